@@ -12,6 +12,7 @@ option(HEED_FETCH_JSON "Download nlohmann/json for heed::io if it is not install
 
 include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
+include(cmake/heed-mpi.cmake)
 
 heed_need_eigen()
 find_package(Threads REQUIRED)
@@ -28,11 +29,11 @@ add_library(heed::io ALIAS heed_io)
 set_target_properties(heed_io PROPERTIES EXPORT_NAME io)
 target_link_libraries(heed_io INTERFACE heed nlohmann_json::nlohmann_json)
 
-heed_want_mpi()
 add_library(heed_mpi INTERFACE)
 add_library(heed::mpi ALIAS heed_mpi)
 set_target_properties(heed_mpi PROPERTIES EXPORT_NAME mpi)
-target_link_libraries(heed_mpi INTERFACE heed MPI::MPI_CXX)
+target_link_libraries(heed_mpi INTERFACE heed)
+cmake_language(DEFER DIRECTORY ${CMAKE_SOURCE_DIR} CALL heed_find_mpi_if_linked heed_mpi)
 
 if(HEED_INSTALL)
   include(cmake/install.cmake)

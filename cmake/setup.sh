@@ -65,8 +65,8 @@ need_libraries() {
 configure() {
   need_programs "${CXX:-c++}:g++:gcc" cmake:cmake:cmake git:git:git
   have ninja || need_programs make:make:make
-    [[ -e build/$1/configured ]] || need_libraries || echo "CMake will download pinned versions instead." >&2
-local flags=(--log-level=WARNING)
+  [[ -e build/$1/configured ]] || need_libraries || echo "CMake will download pinned versions instead." >&2
+  local flags=(--log-level=WARNING)
   [[ -e build/$1/CMakeCache.txt ]] || ! have ninja || flags+=(-G Ninja)
   [[ -z ${HEED_WERROR:-} ]] || flags+=("-DHEED_WERROR=$HEED_WERROR")
   cmake --preset "$1" "${flags[@]}" >/dev/null

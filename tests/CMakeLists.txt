@@ -45,22 +45,20 @@ heed_suite(layers layers/backward_test.cpp layers/classic_test.cpp layers/kv_cac
 heed_suite(io io/checkpoint_test.cpp io/load_layer_test.cpp io/npy_test.cpp io/save_layer_test.cpp)
 
 if(CMAKE_CXX_FLAGS_RELEASE MATCHES "-fsanitize")
-  foreach(target heed_test_support test-core test-ops test-io) # These take far longer to optimise than to run.
-    target_compile_options(${target} PRIVATE -O0)
-  endforeach()
+  heed_compile_unoptimised(heed_test_support test-core test-ops test-io)
 else() # Sanitizers bring their own allocator.
   heed_suite(real-time layers/real_time_test.cpp)
   target_link_options(test-real-time PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--wrap=pthread_mutex_lock>)
 endif()
 
 if(HEED_BUILD_EXAMPLES AND UNIX)
-    heed_suite(text examples/text_test.cpp LIBRARIES heed_text)
+  heed_suite(text examples/text_test.cpp LIBRARIES heed_text)
   heed_test_program(examples examples/mixers_test.cpp examples/models_test.cpp examples/programs_test.cpp)
   add_test(NAME examples COMMAND test-examples --gtest_brief=1)
   foreach(target test-text test-examples)
     target_compile_definitions(${target} PRIVATE HEED_PROGRAMS="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
   endforeach()
-add_dependencies(test-examples examples)
+  add_dependencies(test-examples examples)
   add_executable(tokenize examples/tokenize.cpp)
   target_link_libraries(tokenize PRIVATE heed_text)
 endif()

@@ -17,3 +17,9 @@ jobs:
       - if: matrix.command == './run matrix'
         uses: mamba-org/setup-micromamba@v2
       - run: ${{ matrix.command }}
+  bare:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - run: sudo apt-get update && sudo apt-get install -y debian-archive-keyring
+      - run: sudo ./run bare

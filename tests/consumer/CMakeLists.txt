@@ -25,7 +25,7 @@ else()
   target_compile_definitions(consumer PRIVATE WITH_FILES)
 endif()
 
-if(heed_mpi_FOUND)
+if(WITH_MPI) # Linking the target is enough to ask for it.
   add_executable(on_ranks on_ranks.cpp)
   target_link_libraries(on_ranks PRIVATE heed::mpi)
 endif()

@@ -134,7 +134,7 @@ report_cost() {
       seconds=$(for _ in 1 2 3; do
         time $compiler -std=c++20 -O2 -I"$root/include" -isystem $eigen3 $flag -c "$here/$file.cpp" -o cost.o
       done 2>&1 | sort -n | sed -n 1p)
-echo "$compiler, $name: $seconds s, $(size cost.o | awk 'NR == 2 { print int($4 / 1000) }') KB"
+      echo "$compiler, $name: $seconds s, $(size cost.o | awk 'NR == 2 { print int($4 / 1000) }') KB"
     done
   done
 }

@@ -1,7 +1,9 @@
 # The tests that mpirun starts, on this machine alone.
-if(NOT TARGET MPI::MPI_CXX OR NOT MPIEXEC_EXECUTABLE)
-  add_test(NAME "mpi (no MPI is installed, so its tests are skipped)" COMMAND ${CMAKE_COMMAND} -E echo skipped)
-  set_tests_properties("mpi (no MPI is installed, so its tests are skipped)" PROPERTIES SKIP_REGULAR_EXPRESSION skipped)
+if(NOT MPI_CXX_FOUND)
+  heed_leave_out("the tests mpi.*" "${heed_without_mpi}")
+  return()
+elseif(NOT MPIEXEC_EXECUTABLE)
+  heed_leave_out("the tests mpi.*" "MPI's library was found, but not its mpiexec")
   return()
 endif()
 

@@ -1,0 +1,46 @@
+# Finds MPI for heed::mpi. The search is slow, so a project pays for it only if it asks for that component or links
+# that target. This file serves both heed's source tree and its installed package.
+
+# Sets MPI_CXX_FOUND. The target MPI::MPI_CXX proves nothing, since FindMPI makes it even when the search fails.
+macro(heed_find_mpi)
+  if(NOT TARGET MPI::MPI_CXX OR (DEFINED MPI_CXX_FOUND AND NOT MPI_CXX_FOUND))
+    find_package(MPI QUIET COMPONENTS CXX)
+  else()
+    set(MPI_CXX_FOUND TRUE)
+  endif()
+endmacro()
+
+# Sets `result` to whether any target in `folder` or below it links heed::mpi.
+function(heed_mpi_is_linked folder result)
+  set(${result} FALSE PARENT_SCOPE)
+  get_directory_property(targets DIRECTORY "${folder}" BUILDSYSTEM_TARGETS)
+  foreach(target IN LISTS targets)
+    get_target_property(own ${target} LINK_LIBRARIES)
+    get_target_property(passed_on ${target} INTERFACE_LINK_LIBRARIES)
+    if("${own};${passed_on}" MATCHES "(^|[;:,])heed(::|_)mpi($|[;>,])")
+      set(${result} TRUE PARENT_SCOPE)
+      return()
+    endif()
+  endforeach()
+  get_directory_property(folders DIRECTORY "${folder}" SUBDIRECTORIES)
+  foreach(below IN LISTS folders)
+    heed_mpi_is_linked("${below}" linked)
+    if(linked)
+      set(${result} TRUE PARENT_SCOPE)
+      return()
+    endif()
+  endforeach()
+endfunction()
+
+# Deferred to the end of a folder, when all of its targets are known. `target` is heed::mpi by its real name.
+function(heed_find_mpi_if_linked target)
+  heed_mpi_is_linked("${CMAKE_CURRENT_SOURCE_DIR}" linked)
+  if(NOT linked)
+    return()
+  endif()
+  heed_find_mpi()
+  if(NOT MPI_CXX_FOUND)
+    message(FATAL_ERROR "heed::mpi needs MPI, which was not found. On Debian, install libopenmpi-dev and openmpi-bin.")
+  endif()
+  target_link_libraries(${target} INTERFACE $<BUILD_INTERFACE:MPI::MPI_CXX>)
+endfunction()
