@@ -3,6 +3,11 @@
 #include <thread>
 #include "support/support.hpp"
 
+#if defined(__unix__)
+#include <sys/wait.h>
+#include <unistd.h>
+#endif
+
 namespace heed::test {
 namespace {
 
@@ -72,6 +77,61 @@ TEST(Context, RefusesASecondCallAndBadThreadCounts) {
   EXPECT_REFUSED(attention(x, x, x, {.mask_mod = reenter}, context), "in use by another call");
   EXPECT_REFUSED(Context(0), "threads must be from 1");
 }
+
+/// Attention whose bits show the floating-point mode, on a pool that was made before the mode was set.
+void check_mode_reaches_the_pool(const std::function<void()>& set_mode, const Heads& v) {
+  const Heads x = Random(1).normal(v.extents());
+  const Heads usual = attention(x, x, v);
+  Context context(3);
+  std::atomic<int> arrived = 0;
+  const auto wait_for_a_helper = [&, caller = std::this_thread::get_id()](Site) {
+    if (std::this_thread::get_id() != caller) ++arrived;
+    while (arrived == 0) std::this_thread::yield();
+    return true;
+  };
+  std::fenv_t before;
+  std::fegetenv(&before);
+  set_mode();
+  const Heads serial = attention(x, x, v);
+  const Heads threaded = attention(x, x, v, {.mask_mod = wait_for_a_helper}, context);
+  std::fesetenv(&before);
+  EXPECT_FALSE(equal(serial, usual));
+  EXPECT_TRUE(equal(threaded, serial));
+  arrived = 0;
+  EXPECT_TRUE(equal(attention(x, x, v, {.mask_mod = wait_for_a_helper}, context), usual));
+}
+
+TEST(Context, EveryThreadTakesTheCallersFloatingPointMode) {
+  Heads v = Random(2).normal({1, 4, 100, 32});
+  check_mode_reaches_the_pool([] { std::fesetround(FE_UPWARD); }, v);
+#if defined(__x86_64__)
+  std::fill(v.begin(), v.end(), 1e-39F);
+  check_mode_reaches_the_pool([] { _MM_SET_FLUSH_ZERO_MODE(_MM_FLUSH_ZERO_ON); }, v);
+#endif
+}
+
+#if defined(__unix__)
+TEST(Context, WorksAndEndsInTheChildOfAFork) {
+  const Heads x = Random(1).normal({1, 4, 100, 32});
+  const Heads expected = attention(x, x, x);
+  for (const int idle_milliseconds : {0, 20}) {  // The helpers are awake, and then asleep.
+    Context context(3);
+    (void)attention(x, x, x, {}, context);
+    std::this_thread::sleep_for(std::chrono::milliseconds(idle_milliseconds));
+    const pid_t child = fork();
+    if (child == 0) {
+      alarm(60);
+      const bool same = equal(attention(x, x, x, {}, context), expected);
+      context = Context();
+      _exit(same ? 0 : 1);
+    }
+    int status = -1;
+    waitpid(child, &status, 0);
+    EXPECT_EQ(status, 0);
+    EXPECT_TRUE(equal(attention(x, x, x, {}, context), expected));
+  }
+}
+#endif
 
 }  // namespace
 }  // namespace heed::test

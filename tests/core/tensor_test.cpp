@@ -107,5 +107,62 @@ TEST(Print, LooksLikeNumPy) {
   EXPECT_EQ(printed(Extents<2>(4, 5)), "[4, 5]");
 }
 
+TEST(View, AssigningToATemporaryCopiesAndANamedOneIsRebound) {
+  static_assert(std::is_trivially_copyable_v<View<float, 2>>);
+  static_assert(!std::is_assignable_v<Tensor<float, 2>, Tensor<float, 2>>, "linear.weight() = w would do nothing");
+  Tensor<float, 2> a({2, 2}, {1, 2, 3, 4});
+  Tensor<float, 2> b({2, 2}, {5, 6, 7, 8});
+  a[0] = b[1];
+  EXPECT_TRUE(equal(a, {7, 8, 3, 4}));
+  a[1][0] = std::as_const(b)[0][1];
+  a.slice(1, 1, 2) = Eigen::Vector2f(1, 2) * 10;
+  EXPECT_TRUE(equal(a, {7, 10, 6, 20}));
+  a.permute(1, 0) = b;
+  EXPECT_TRUE(equal(a, {5, 7, 6, 8}));
+
+  View<float, 1> row = a[0];
+  row = b[0];
+  EXPECT_EQ(row.data(), b.data());
+  EXPECT_REFUSED(a.slice(0, 0, 1) = b, "cannot assign [2, 2] to [1, 2]");
+  EXPECT_TRUE(equal(a, {5, 7, 6, 8}));
+}
+
+TEST(View, AssignmentReadsAnOverlappingSourceFirst) {
+  Tensor<int, 1> x({4}, {1, 2, 3, 4});
+  x.slice(0, 1, 4) = x.slice(0, 0, 3);
+  EXPECT_TRUE(equal(x, {1, 1, 2, 3}));
+  x.view() = View<int, 1>(x.data() + 3, {4}, {-1});
+  EXPECT_TRUE(equal(x, {3, 2, 1, 1}));
+  x.reshape(2, 2) = x.reshape(2, 2).permute(1, 0);
+  EXPECT_TRUE(equal(x, {3, 1, 2, 1}));
+}
+
+TEST(EigenInterop, FindsTheLayoutOfAReshapedRow) {
+  Eigen::MatrixXf m{{1, 3, 5, 7, 9, 11}, {2, 4, 6, 8, 10, 12}};
+  auto v = m.row(0).reshaped<Eigen::RowMajor>(2, 3);
+  const Eigen::MatrixXf zero = Eigen::MatrixXf::Zero(2, 1);
+  EXPECT_TRUE(equal(attention(zero, zero, v), {4, 6, 8, 4, 6, 8}));
+  EXPECT_TRUE(equal(view(v.transpose()), {1, 7, 3, 9, 5, 11}));
+  EXPECT_TRUE(equal(view(v.array().bottomRightCorner(1, 2)), {9, 11}));
+  EXPECT_TRUE(equal(view(v.diagonal(1)), {3, 11}));
+  EXPECT_TRUE(equal(view(m.transpose().col(1).reshaped(3, 2)), {2, 8, 4, 10, 6, 12}));
+  EXPECT_TRUE(equal(view(m.reshaped(4, 3).row(2)), {3, 7, 11}));
+  attention_into(v, zero, zero, Eigen::MatrixXf::Ones(2, 3));
+  EXPECT_TRUE(equal(m, {1, 1, 1, 1, 1, 1, 2, 4, 6, 8, 10, 12}));
+}
+
+TEST(EigenInterop, TakesSlices) {
+  using Eigen::indexing::all;
+  Eigen::MatrixXf m{{0, 1}, {2, 3}, {4, 5}, {6, 7}, {8, 9}};
+  const Eigen::MatrixXf zero = Eigen::MatrixXf::Zero(3, 1);
+  EXPECT_TRUE(equal(attention(zero, zero, m(Eigen::seqN(0, 3, 2), all)).row(0), {4, 5}));
+  EXPECT_TRUE(equal(view(std::as_const(m)(Eigen::seqN(4, 2, -3), all).transpose()), {8, 2, 9, 3}));
+  EXPECT_TRUE(equal(Tensor(m(Eigen::seq(1, 3, Eigen::fix<2>), 1)), {3, 7}));
+  EXPECT_TRUE(equal(Tensor(m(std::vector{3, 0, 0}, all)), {6, 7, 0, 1, 0, 1}));
+  EXPECT_EQ(view(m(Eigen::seqN(0, 0, 2), all)).extents(), Extents<2>(0, 2));
+  attention_into(m(Eigen::seqN(0, 3, 2), all), zero, zero, zero.replicate(1, 2));
+  EXPECT_TRUE(equal(m, {0, 0, 2, 3, 0, 0, 6, 7, 0, 0}));
+}
+
 }  // namespace
 }  // namespace heed::test

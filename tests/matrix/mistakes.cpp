@@ -18,5 +18,7 @@ void mistake() {
   (void)layer(q);
 #elif MISTAKE == 6  // the output is read-only
   heed::attention_into(q, q, q, q);
+#elif MISTAKE == 7  // assignment needs a writable view
+  q[0] = q[1];
 #endif
 }

@@ -193,6 +193,10 @@ TEST(Ranks, AllRaiseOneRanksErrorAndCanGoOn) {
     EXPECT_REFUSED(last ? cache.truncate(0) : cache.append(x, x), "the function called must be the same");
   }
   EXPECT_TRUE(equal(call({}), x));
+  const auto taken = last ? std::move(cache) : cache;
+  EXPECT_REFUSED(cache.append(x, x), "it was moved from");  // NOLINT(bugprone-use-after-move)
+  EXPECT_REFUSED(cache.truncate(0), "it was moved from");
+  EXPECT_REFUSED(mpi::attention(zeros(0), cache), "it was moved from");
 }
 
 TEST(Ranks, LeaveTheCallersMessagesAloneOnAnyCommunicator) {

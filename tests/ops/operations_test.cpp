@@ -82,5 +82,30 @@ TEST(Operations, MaskedMeanSkipsHiddenTokens) {
   EXPECT_REFUSED(masked_mean(x, Eigen::MatrixXi(3, 2)), "keep must be [2, 3]");
 }
 
+TEST(Operations, RunDownAnEigenVector) {
+  const Eigen::Vector3f x(1, 2, 3);
+  const Eigen::VectorXf ones = Eigen::VectorXf::Ones(3);
+  static_assert(std::is_same_v<decltype(softmax(x)), Eigen::MatrixXf>);
+  const Eigen::Vector3f shares(0.09003057F, 0.24472847F, 0.66524096F);  // e^x / (e + e^2 + e^3)
+  EXPECT_TRUE(close(softmax(x), shares, rounding<float>));
+  EXPECT_TRUE(close(softmax(x.transpose()), shares.transpose(), rounding<float>));
+  Eigen::MatrixXf columns = Eigen::MatrixXf::Zero(3, 2);
+  softmax_into(columns.col(1), x + ones);
+  EXPECT_TRUE(close(columns.col(1), shares, rounding<float>));
+  EXPECT_TRUE(equal(softmax(Eigen::MatrixXf(x)), ones)) << "a matrix of one column is three rows";
+
+  // The mean is 2, the variance 2/3, and the mean square 14/3.
+  EXPECT_TRUE(close(layer_norm(x, ones, ones, 0), ones + Eigen::Vector3f(-1, 0, 1) * std::sqrt(1.5F), rounding<float>));
+  EXPECT_TRUE(close(rms_norm(x, ones, 0), x * std::sqrt(3.0F / 14), rounding<float>));
+
+  // With g = (1, 0, 0) and n the normalised x, dx = (g - mean g - n mean(g n)) / deviation.
+  const Eigen::Vector3f g(1, 0, 0);
+  const auto centred = layer_norm_backward(g, x, ones, 0);
+  EXPECT_TRUE(close(centred.x, Eigen::Vector3f(1, -2, 1) * std::sqrt(1.5F) / 6, rounding<float>));
+  EXPECT_TRUE(close(centred.weight, {-std::sqrt(1.5), 0, 0}, rounding<float>));
+  EXPECT_TRUE(equal(centred.bias, {1, 0, 0}));
+  EXPECT_TRUE(close(rms_norm_backward(g, x, ones, 0).x, (g - x / 14) * std::sqrt(3.0F / 14), rounding<float>));
+}
+
 }  // namespace
 }  // namespace heed::test

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <span>
+#include <utility>
 
 #include "heed/core/dense.hpp"
 #include "heed/core/element.hpp"
@@ -61,6 +62,14 @@ struct AnyView {
     return data + (a * strides[0] + b * strides[1] + c * strides[2] + d * strides[3]) * element_size(type);
   }
   Block block(Index a, Index b, Index c, Index d = 0) const { return {at(a, b, c, d), type, strides[2], strides[3]}; }
+
+  /// With the last two axes swapped.
+  AnyView transposed() const {
+    AnyView result = *this;
+    std::swap(result.extents[2], result.extents[3]);
+    std::swap(result.strides[2], result.strides[3]);
+    return result;
+  }
 
   template <class To = double>
   To read(Index a, Index b, Index c, Index d) const {

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <atomic>
+#include <cfenv>
 #include <concepts>
 #include <cstring>
 #include <exception>
@@ -43,7 +44,7 @@ class Context {
       detail::fail("Context", {"threads must be from 1 to ", most_threads, ", but is ", threads});
     }
     if (threads == 1) return;
-    threads_.pool = std::make_unique<detail::ThreadPool>(static_cast<int>(threads));
+    threads_.pool.reset(new detail::ThreadPool(static_cast<int>(threads)));
     borrow(*threads_.pool);
   }
 
@@ -71,7 +72,7 @@ class Context {
     int count = 1;
     void* executor = nullptr;
     void (*run)(void* executor, int count, detail::Job job) = nullptr;
-    std::unique_ptr<detail::ThreadPool> pool;
+    std::unique_ptr<detail::ThreadPool, detail::ThreadPool::Delete> pool;
   };
 
   template <class E>
@@ -154,9 +155,24 @@ class Scratch {
   std::size_t floor_;
 };
 
+/// Gives this thread another's floating-point mode (rounding, flush to zero) until the end of the scope.
+class FloatModeScope {
+ public:
+  explicit FloatModeScope(const std::fenv_t& mode) {
+    std::fegetenv(&own_);
+    std::fesetenv(&mode);
+  }
+  FloatModeScope(const FloatModeScope&) = delete;
+  FloatModeScope& operator=(const FloatModeScope&) = delete;
+  ~FloatModeScope() { std::fesetenv(&own_); }
+
+ private:
+  std::fenv_t own_;
+};
+
 /// Calls `task(index, worker)` for each index below `tasks`, in order of index as workers become free. No two
 /// concurrent calls have the same worker, and a worker takes `grain` tasks in a row. The first exception stops the
-/// rest, and reaches the caller.
+/// rest, and reaches the caller. Every task runs in the caller's floating-point mode.
 template <class Task>
 void parallel_for(const Scratch& scratch, Index tasks, int workers, const Task& task, Index grain = 1) {
   if (workers <= 1 || tasks <= 1) {
@@ -166,7 +182,10 @@ void parallel_for(const Scratch& scratch, Index tasks, int workers, const Task& 
   std::atomic<Index> next = 0;
   std::atomic<bool> failed = false;
   std::exception_ptr failure;
+  std::fenv_t callers_mode;
+  std::fegetenv(&callers_mode);
   const auto take_tasks = [&](Index worker) {
+    const FloatModeScope mode(callers_mode);
     for (Index first = next.fetch_add(grain); first < tasks && !failed; first = next.fetch_add(grain)) {
       for (Index index = first; index < smaller(first + grain, tasks); ++index) task(index, worker);
     }

@@ -4,6 +4,8 @@
 #include <type_traits>
 #include <utility>
 
+#include "heed/core/buffer.hpp"
+#include "heed/core/eigen_layout.hpp"
 #include "heed/core/view.hpp"
 
 namespace heed {
@@ -82,8 +84,11 @@ template <detail::Viewable A>
 auto view(A&& x) {
   if constexpr (detail::EigenDense<A>) {
     auto&& dense = x.derived();
-    using T = std::remove_pointer_t<decltype(dense.data())>;
-    return View<T, 2>(dense.data(), {dense.rows(), dense.cols()}, {dense.rowStride(), dense.colStride()});
+    using X = std::remove_reference_t<decltype(dense)>;
+    constexpr bool writable = !std::is_const_v<X> && (X::Flags & Eigen::LvalueBit) != 0;
+    using T = std::conditional_t<writable, typename X::Scalar, const typename X::Scalar>;
+    const auto layout = detail::eigen_layout(dense);
+    return View<T, 2>(const_cast<T*>(layout.data()), layout.extents(), layout.strides());
   } else if constexpr (detail::is_tensor<std::remove_cvref_t<A>>) {
     return x.view();
   } else {
@@ -107,6 +112,26 @@ View<T, NewRank> with_rank(const View<T, Rank>& x) {
     strides[axis] = source < 0 ? 0 : x.strides()[source];
   }
   return {x.data(), extents, strides};
+}
+
+/// `target = source` for a temporary view: copies the elements, as if `source` had been copied first.
+template <class T, int Rank, class A>
+void assign_elements(const View<T, Rank>& target, const A& source) {
+  constexpr bool fits = requires {
+    requires std::is_same_v<ScalarOf<A>, T> && rank_of<A>
+    == Rank;
+  };
+  static_assert(fits, "heed: assignment needs a writable view, and an array of its rank and element type");
+  if constexpr (fits) {
+    const auto& values = evaluated(source);
+    const View<const T, Rank> from = view(values);
+    if (from.extents() != target.extents()) fail("View", {"cannot assign ", from.extents(), " to ", target.extents()});
+    if (!may_overlap(from, target)) return copy_elements(from, target);
+    Buffer<T> elements(from.size());
+    const View<T, Rank> copy(elements.data(), from.extents());
+    copy_elements(from, copy);
+    copy_elements(copy, target);
+  }
 }
 
 /// A view of an argument that a function writes to.

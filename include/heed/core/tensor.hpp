@@ -14,22 +14,6 @@ namespace detail {
 /// Asks for a tensor whose every element the caller is about to write.
 struct Uninitialized {};
 
-/// Copies between views of equal extents, converting each element.
-template <class From, class To, int Rank>
-void copy_elements(const View<From, Rank>& from, const View<To, Rank>& to) {
-  if constexpr (Rank == 0) {
-    to() = static_cast<To>(from());
-  } else if constexpr (Rank == 1) {
-    const Index count = from.extent(0);
-    const Index from_stride = from.stride(0);
-    const Index to_stride = to.stride(0);
-    for (Index i = 0; i < count; ++i) to.data()[i * to_stride] = static_cast<To>(from.data()[i * from_stride]);
-  } else {
-    if (from.size() == 0) return;  // An empty array's first axis may be of any length.
-    for (Index i = 0; i < from.extent(0); ++i) copy_elements(from[i], to[i]);
-  }
-}
-
 }  // namespace detail
 
 /// An array that owns its elements, in row-major order. Copies are deep.
@@ -75,7 +59,9 @@ class Tensor {
 
   Tensor(const Tensor& other) : elements_(other.elements_), view_(elements_.data(), other.extents()) {}
   Tensor(Tensor&& other) noexcept : elements_(std::move(other.elements_)), view_(std::exchange(other.view_, {})) {}
-  Tensor& operator=(Tensor other) noexcept {
+
+  /// Not for a temporary, since `linear.weight() = w` would change only a copy.
+  Tensor& operator=(Tensor other) & noexcept {
     std::swap(elements_, other.elements_);
     std::swap(view_, other.view_);
     return *this;

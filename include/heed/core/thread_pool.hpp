@@ -10,7 +10,20 @@
 
 #include "heed/core/config.hpp"
 
+#if !defined(_WIN32)
+#include <unistd.h>
+#endif
+
 namespace heed::detail {
+
+/// Changes in the child of a `fork`.
+inline long process_id() {
+#if defined(_WIN32)
+  return 0;
+#else
+  return ::getpid();
+#endif
+}
 
 /// A borrowed `void(index)`: two pointers, so that a host's std::function holds it without allocating.
 class Job {
@@ -31,9 +44,17 @@ class Job {
 };
 
 /// The executor behind `Context(threads)`. The calling thread works too, and takes over whatever no helper has
-/// claimed, so a helper that is slow to wake, or has no core to run on, delays nothing.
+/// claimed, so a helper that is slow to wake, or has no core to run on, delays nothing. For the same reason it works in
+/// the child of a `fork`, which has no helpers.
 class ThreadPool {
  public:
+  /// The child of a `fork` leaves its copy of a pool alone: it would wait for ever for helpers that are not there.
+  struct Delete {
+    void operator()(ThreadPool* pool) const {
+      if (!pool->forked()) delete pool;
+    }
+  };
+
   explicit ThreadPool(int threads) : ThreadPool() {  // Delegating makes a failed start run the destructor.
     for (int helper = 1; helper < threads; ++helper) helpers_.emplace_back([this] { help(); });
   }
@@ -60,6 +81,8 @@ class ThreadPool {
 
  private:
   ThreadPool() = default;
+
+  bool forked() const { return process_id() != process_; }
 
   void help() {
     while (!stopping_) {
@@ -94,11 +117,12 @@ class ThreadPool {
   }
 
   void wake() {
-    if (sleepers_ == 0) return;
+    if (sleepers_ == 0 || forked()) return;  // A helper may have held the mutex at the fork.
     { const std::lock_guard lock(mutex_); }  // A thread that has counted itself a sleeper is now waiting.
     changed_.notify_all();
   }
 
+  long process_ = process_id();
   Job job_;
   std::atomic<int> unclaimed_ = 0;
   std::atomic<int> unfinished_ = 0;

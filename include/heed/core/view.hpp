@@ -1,13 +1,25 @@
 #pragma once
 
 #include <concepts>
+#include <cstdint>
 #include <type_traits>
 
 #include "heed/core/extents.hpp"
 
 namespace heed {
 
-/// A borrowed array: a pointer, and an extent and a stride for each axis. Nothing here copies an element.
+template <class T, int Rank>
+class View;
+
+namespace detail {
+
+/// Defined in dense.hpp, which knows every kind of source.
+template <class T, int Rank, class A>
+void assign_elements(const View<T, Rank>& target, const A& source);
+
+}  // namespace detail
+
+/// A borrowed array: a pointer, and an extent and a stride for each axis.
 ///
 /// Strides count elements, and may be zero or negative. `View<const T>` is read-only. Indices are always checked.
 template <class T, int Rank>
@@ -34,6 +46,19 @@ class View {
   View(const View<U, Rank>& other) requires(std::same_as<const U, T> && !std::same_as<U, T>)
       : data_(other.data()), extents_(other.extents()), strides_(other.strides()) {}
 
+  View(const View&) = default;
+  ~View() = default;
+
+  /// A named view is rebound, as a pointer is.
+  View& operator=(const View&) & = default;
+
+  /// A temporary one has its elements overwritten: `a[0] = b[1]`. The source may overlap it. Being a template, this
+  /// leaves View trivially copyable.
+  template <class A>
+  void operator=(const A& source) && {
+    detail::assign_elements(*this, source);
+  }
+
   T* data() const { return data_; }
   const Extents<Rank>& extents() const { return extents_; }
   const Extents<Rank>& strides() const { return strides_; }
@@ -52,6 +77,7 @@ class View {
   }
 
   T& operator()(const Extents<Rank>& index) const {
+    if (Rank == 0 && data_ == nullptr) detail::fail("View", {"it has no element: it is unset, or was moved from"});
     Index offset = 0;
     for (int axis = 0; axis < Rank; ++axis) {
       if (index[axis] < 0 || index[axis] >= extents_[axis]) {
@@ -160,5 +186,38 @@ class View {
   Extents<Rank> extents_;
   Extents<Rank> strides_;
 };
+
+namespace detail {
+
+/// Copies between views of equal extents, converting each element.
+template <class From, class To, int Rank>
+void copy_elements(const View<From, Rank>& from, const View<To, Rank>& to) {
+  if constexpr (Rank == 0) {
+    to() = static_cast<To>(from());
+  } else if constexpr (Rank == 1) {
+    const Index count = from.extent(0);
+    const Index from_stride = from.stride(0);
+    const Index to_stride = to.stride(0);
+    for (Index i = 0; i < count; ++i) to.data()[i * to_stride] = static_cast<To>(from.data()[i * from_stride]);
+  } else {
+    if (from.size() == 0) return;  // An empty array's first axis may be of any length.
+    for (Index i = 0; i < from.extent(0); ++i) copy_elements(from[i], to[i]);
+  }
+}
+
+/// False only if the two views share no element. It compares their ranges of addresses.
+template <class A, class B, int Rank>
+bool may_overlap(const View<A, Rank>& a, const View<B, Rank>& b) {
+  const auto edge = [](const auto& x, int direction) {  // the lowest address for -1, and the highest for 1
+    auto address = reinterpret_cast<std::uintptr_t>(x.data());
+    for (int axis = 0; axis < Rank; ++axis) {
+      if (x.stride(axis) * direction > 0) address += to_size(x.stride(axis) * (x.extent(axis) - 1)) * sizeof(*x.data());
+    }
+    return address;
+  };
+  return a.size() > 0 && b.size() > 0 && edge(a, -1) <= edge(b, 1) && edge(b, -1) <= edge(a, 1);
+}
+
+}  // namespace detail
 
 }  // namespace heed

@@ -21,9 +21,8 @@ class Forward {
       if (queries <= most_decode_queries) partials += partials_size(problem, queries, problem.most_keys);
     }
     const int threads = context.threads();
-    Arena arena(scratch.get(bytes_for<Forward>(problem, partials, threads)));
-    Forward forward(arena, problem, partials, threads);
-    forward.products_ = products;
+    Arena arena(scratch.get(bytes_for<Forward>(problem, partials, threads, products)));
+    const Forward forward(arena, problem, partials, threads, products);
     const Load load = forward.plan(
         problem, threads == 1 ? most_panels : std::clamp<Index>(panels / (Index{24} * threads), 1, most_panels));
 
@@ -39,11 +38,12 @@ class Forward {
   /// Makes room for any call with no larger a shape.
   static void reserve(const char* function, const Shape& shape, Context& context) {
     const Index partials = shape.batch * partials_size(shape, smaller(shape.queries, most_decode_queries), shape.keys);
-    Scratch(function, context, Floor::kernel).reserve(bytes_for<Forward>(shape, partials, context.threads()));
+    Scratch(function, context, Floor::kernel).reserve(bytes_for<Forward>(shape, partials, context.threads(), nullptr));
   }
 
-  Forward(Arena& arena, const Shape& shape, Index partials, int threads)
-      : worker_bytes_(larger(bytes_for<Prefill<T>>(shape),
+  Forward(Arena& arena, const Shape& shape, Index partials, int threads, typename Products<T>::Finder products)
+      : products_(products),
+        worker_bytes_(larger(bytes_for<Prefill<T>>(shape),
                              bytes_for<Decode<T>>(shape, smaller(shape.queries, most_decode_queries)))),
         plans_(arena.take<Plan>(shape.batch)),
         unmerged_(arena.take<std::atomic<Index>>(shape.batch * shape.kv_heads)),
@@ -176,7 +176,7 @@ class Forward {
     }
   }
 
-  typename Products<T>::Finder products_ = nullptr;
+  typename Products<T>::Finder products_;
   Index worker_bytes_;
   Plan* plans_;
   std::atomic<Index>* unmerged_;  // [batch][K/V head]: pieces still running. Whoever ends the last one merges them.

@@ -23,8 +23,10 @@ struct ScoringParts {
   Tensor<T, 4> k;
   Tensor<T, 1> additive{};   // empty for a dot product, and else padded to whole strips
   bool shared_keys = false;  // k is [1, 1, keys, features], and serves every sequence and head
+  MoveGuard guard{};
 
   AnyView keys_beside(const Extents<4>& other) const {
+    guard.check("classic::Scoring");
     AnyView keys = k.view();
     if (shared_keys) keys.extents = {other[0], other[1], k.extent(2), k.extent(3)};
     return keys;

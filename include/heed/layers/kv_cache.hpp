@@ -6,6 +6,7 @@
 #include <limits>
 #include <optional>
 
+#include "heed/core/move_guard.hpp"
 #include "heed/layers/access.hpp"
 #include "heed/layers/page_book.hpp"
 #include "heed/ops/arguments.hpp"
@@ -119,7 +120,10 @@ class KvCache {
     make_room(1);
   }
 
-  Index batch() const { return std::ssize(book_.tables()); }
+  Index batch() const {
+    guard_.check("KvCache");
+    return std::ssize(book_.tables());
+  }
   Index heads() const { return keys_.extents()[1]; }
   Index features() const { return keys_.extents()[3]; }
   Index value_features() const { return values_.extents()[3]; }
@@ -278,10 +282,12 @@ class KvCache {
   }
 
   detail::Paging paging(bool appending) const {
+    guard_.check("KvCache");
     const detail::Band& window = book_.window();
     return {book_.tables(), window.given ? window.before + detail::max_tile_queries : capacity(), window, appending};
   }
 
+  detail::MoveGuard guard_;
   detail::PageBook book_;
   detail::Pages<Storage> keys_;
   detail::Pages<Storage> values_;

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "heed/core/move_guard.hpp"
 #include "heed/kernels/entry.hpp"
 #include "heed/layers/access.hpp"
 #include "heed/ops/rows.hpp"
@@ -36,10 +37,9 @@ class Linear {
   template <Dense W>
   explicit Linear(const W& weight) {
     const detail::Input values(weight);
-    outputs_ = values->extents[2];
-    inputs_ = values->extents[3];
-    const Index padded = detail::round_up(outputs_, detail::packed_multiple<Compute>);
-    strips_ = Tensor<T, 3>({padded / strip, inputs_, strip});
+    shape_ = {values->extents[2], values->extents[3]};
+    const Index padded = detail::round_up(outputs(), detail::packed_multiple<Compute>);
+    strips_ = Tensor<T, 3>({padded / strip, inputs(), strip});
     bias_ = Tensor<Compute, 1>({padded});
     set_weight(values.typed());
   }
@@ -63,37 +63,37 @@ class Linear {
     return with_bias ? Linear(weight, bias) : Linear(weight);
   }
 
-  Index inputs() const { return inputs_; }
-  Index outputs() const { return outputs_; }
+  Index inputs() const { return shape()[1]; }
+  Index outputs() const { return shape()[0]; }
   bool has_bias() const { return has_bias_; }
 
   /// A copy of the weights, [outputs, inputs].
   Tensor<T, 2> weight() const {
-    Tensor<T, 2> weight({outputs_, inputs_}, detail::Uninitialized{});
-    for (Index row = 0; row < outputs_; row += strip)
+    Tensor<T, 2> weight(shape(), detail::Uninitialized{});
+    for (Index row = 0; row < outputs(); row += strip)
       detail::copy_elements(strip_at(strips_.view(), row), rows_at(weight.view(), row));
     return weight;
   }
 
   /// A copy of the bias, or zeros.
-  Tensor<Compute, 1> bias() const { return Tensor<Compute, 1>(bias_.slice(0, 0, outputs_)); }
+  Tensor<Compute, 1> bias() const { return Tensor<Compute, 1>(bias_.slice(0, 0, outputs())); }
 
   template <Dense W>
   void set_weight(const W& weight) {
     static_assert(detail::rank_of<W> == 2, "heed::Linear: the weight must be [outputs, inputs]");
     const detail::Input values(weight);
-    if (values->extents != Extents<4>(1, 1, outputs_, inputs_)) {
-      detail::fail("Linear", {"the weight must be ", Extents<2>(outputs_, inputs_), ", but is ", values->shape()});
+    if (values->extents != Extents<4>(1, 1, outputs(), inputs())) {
+      detail::fail("Linear", {"the weight must be ", shape(), ", but is ", values->shape()});
     }
-    for (Index row = 0; row < outputs_; row += strip)
+    for (Index row = 0; row < outputs(); row += strip)
       detail::copy_elements(rows_at(values.typed(), row), strip_at(strips_.view(), row));
   }
 
   template <Dense B>
   void set_bias(const B& bias) {
     const detail::Input values(bias);
-    const auto row = detail::feature_row<Compute>("Linear", "the bias", values, outputs_);
-    for (Index i = 0; i < outputs_; ++i) bias_(i) = static_cast<Compute>(row.data[i * row.stride]);
+    const auto row = detail::feature_row<Compute>("Linear", "the bias", values, outputs());
+    for (Index i = 0; i < outputs(); ++i) bias_(i) = static_cast<Compute>(row.data[i * row.stride]);
     has_bias_ = true;
   }
 
@@ -101,7 +101,7 @@ class Linear {
   template <Dense X>
   [[nodiscard]] auto operator()(const X& x, const detail::OptionalContext& context = {}) const {
     const detail::Input input(x);
-    auto out = detail::make_result<detail::ResultLike<X>>(detail::output_extents(*input, outputs_));
+    auto out = detail::make_result<detail::ResultLike<X>>(detail::output_extents(*input, outputs()));
     apply_into(out, input.typed(), context);
     return out;
   }
@@ -112,17 +112,17 @@ class Linear {
     detail::check_row_types<X, Out>();
     const detail::Input input(x);
     const detail::AnyView result = detail::output_view(out);
-    if (input->extents[3] != inputs_) {
-      detail::fail("Linear", {"x must have ", inputs_, " features in each row, but is ", input->shape()});
+    if (input->extents[3] != inputs()) {
+      detail::fail("Linear", {"x must have ", inputs(), " features in each row, but is ", input->shape()});
     }
-    detail::check_output("Linear", {"out", result}, detail::output_extents(*input, outputs_), {{"x", *input}});
+    detail::check_output("Linear", {"out", result}, detail::output_extents(*input, outputs()), {{"x", *input}});
     run("Linear", *input, result, {input->extents[1], input->extents[2]}, *context);
   }
 
   /// Gives a context the scratch for up to `rows` tokens at once.
   void reserve(Context& context, Index rows) const {
     detail::checked_size("Linear::reserve", Extents<1>(rows));
-    detail::reserve_linear<T>("Linear::reserve", rows, inputs_, context);
+    detail::reserve_linear<T>("Linear::reserve", rows, inputs(), context);
   }
 
  private:
@@ -130,23 +130,29 @@ class Linear {
 
   static constexpr Index strip = detail::strip_width<Compute>;
 
+  /// [outputs, inputs]. Everything that reads the weights asks this first.
+  const Extents<2>& shape() const {
+    guard_.check("Linear");
+    return shape_;
+  }
+
   void run(const char* function, const detail::AnyView& x, const detail::AnyView& out, const detail::TokenSet& tokens,
            Context& context) const {
-    detail::run_linear<T>({function, x, out, tokens, strips_.data(), bias_.data(), inputs_, outputs_}, context);
+    detail::run_linear<T>({function, x, out, tokens, strips_.data(), bias_.data(), inputs(), outputs()}, context);
   }
 
   /// The rows of a weight that share a strip, and that strip, both as [input, output].
   template <class S>
   View<S, 2> rows_at(const View<S, 2>& weight, Index row) const {
-    return weight.slice(0, row, detail::smaller(row + strip, outputs_)).permute(1, 0);
+    return weight.slice(0, row, detail::smaller(row + strip, outputs())).permute(1, 0);
   }
   template <class S>
   View<S, 2> strip_at(const View<S, 3>& strips, Index row) const {
-    return strips[row / strip].slice(1, 0, detail::smaller(strip, outputs_ - row));
+    return strips[row / strip].slice(1, 0, detail::smaller(strip, outputs() - row));
   }
 
-  Index inputs_ = 0;
-  Index outputs_ = 0;
+  detail::MoveGuard guard_;
+  Extents<2> shape_;
   bool has_bias_ = false;
   Tensor<T, 3> strips_;
   Tensor<Compute, 1> bias_;

@@ -60,9 +60,8 @@ void check_same_form(const Parameters<T>& given, const Parameters<T>& own, const
                               std::span(found->second.shape), " with ", found->second.values.size(), " values"});
     }
   }
-  for (const auto& entry : given) {
-    if (entry.first.starts_with(prefix) && !own.contains(entry.first))
-      fail("set_parameters", {"the layer has no '", entry.first, "'"});
+  for (auto at = given.lower_bound(prefix); at != given.end() && at->first.starts_with(prefix); ++at) {
+    if (!own.contains(at->first)) fail("set_parameters", {"the layer has no '", at->first, "'"});
   }
 }
 

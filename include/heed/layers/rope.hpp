@@ -6,6 +6,7 @@
 #include <span>
 #include <utility>
 
+#include "heed/core/move_guard.hpp"
 #include "heed/layers/access.hpp"
 #include "heed/layers/rope_scaling.hpp"
 #include "heed/ops/elementwise.hpp"
@@ -54,10 +55,7 @@ class Positions {
   std::pair<detail::AnyView, bool> checked(Index batch, Index tokens) const {
     const bool counted = !table_.given();
     detail::AnyView at = counted ? numbers_.list("Rope", "positions", shared_ ? 1 : batch, "sequences") : table_.view();
-    if (counted || (at.extents[3] == 1 && at.extents[2] == tokens && batch == 1)) {
-      std::swap(at.extents[2], at.extents[3]);
-      std::swap(at.strides[2], at.strides[3]);
-    }
+    if (counted || (at.extents[3] == 1 && at.extents[2] == tokens && batch == 1)) at = at.transposed();
     if (!at.given() || at.rank > 2 ||
         (!counted && (at.extents[3] != tokens || (at.extents[2] != 1 && at.extents[2] != batch)))) {
       detail::fail("Rope",
@@ -105,7 +103,10 @@ class Rope {
   /// Turns nothing: tells a loader that a layer really has no rotary embedding.
   static Rope none(Index features) { return {features, Pairing::half_split, {.width = 0}}; }
 
-  Index features() const { return features_; }
+  Index features() const {
+    guard_.check("Rope");
+    return features_;
+  }
   std::span<const double> frequencies() const { return frequencies_.values; }
 
   /// `x` is [tokens, features] or [batch, heads, tokens, features].
@@ -131,7 +132,7 @@ class Rope {
     detail::check_output_type<Out, X>();
     const detail::Input input(x);
     const detail::AnyView result = detail::output_view(out);
-    if (input->extents[3] != features_)
+    if (input->extents[3] != features())
       detail::fail("Rope", {"x must have ", features_, " features per head, but is ", input->shape()});
     const bool in_place = result.data == input->data && result.strides == input->strides;
     detail::check_output("Rope", {"out", result}, input->extents, {{"x", in_place ? detail::AnyView() : *input}});
@@ -190,6 +191,7 @@ class Rope {
     }
   }
 
+  detail::MoveGuard guard_;
   Index features_;
   Pairing pairing_;
   detail::Frequencies frequencies_;

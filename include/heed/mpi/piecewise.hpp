@@ -15,6 +15,22 @@ struct Piece {
   Index count;
 };
 
+/// The pieces of a share in one of several rounds, as they lie in its rank's arrays.
+inline std::vector<Piece> pieces_of(const mpi::Share& share, Index round, Index rounds) {
+  std::vector<Piece> pieces;
+  Index first = 0;
+  for (const mpi::Stretch& stretch : share.stretches()) {
+    // Starting from `first` spreads the remainders of many short stretches over the rounds.
+    const auto edge = [&](Index n) {
+      return stretch.size() / rounds * n + (stretch.size() % rounds * n + first % rounds) / rounds;
+    };
+    if (edge(round + 1) > edge(round))
+      pieces.push_back({stretch.begin + edge(round), first + edge(round), edge(round + 1) - edge(round)});
+    first += stretch.size();
+  }
+  return pieces;
+}
+
 inline AnyView tokens_of(AnyView array, Index first, Index count) {
   array.data = array.at(0, 0, first, 0);
   array.extents[2] = count;
@@ -105,7 +121,7 @@ class Piecewise {
  private:
   void refuse_unsupported() const {
     const auto has_mask = [](const Keep& keep) {
-      return Inside::of(keep).values.given() || Inside::of(keep).pattern != nullptr;
+      return Inside::of(keep).values.given() || Inside::of(keep).pattern.given();
     };
     const std::initializer_list<std::pair<const char*, bool>> unsupported{
         {"align", Inside::of(options_.align).offsets.given() || Inside::of(options_.align).bottom_right},
@@ -132,5 +148,17 @@ class Piecewise {
   std::vector<double> sinks_;
   Buffer<T> scratch_;
 };
+
+/// A row-major result of the compute type, as what a function returns for queries like Q.
+template <class Q, class T>
+ResultLike<Q> as_result(Tensor<T, 4>&& values) {
+  if constexpr (std::is_same_v<ResultLike<Q>, Tensor<T, 4>>) {
+    return std::move(values);
+  } else {
+    auto result = make_result<ResultLike<Q>>(values.extents());
+    copy_elements(values.view(), with_rank<4>(view(result)));
+    return result;
+  }
+}
 
 }  // namespace heed::detail

@@ -12,22 +12,6 @@
 namespace heed {
 namespace detail {
 
-/// The pieces of a share in one of several rounds, as they lie in its rank's arrays.
-inline std::vector<Piece> pieces_of(const mpi::Share& share, Index round, Index rounds) {
-  std::vector<Piece> pieces;
-  Index first = 0;
-  for (const mpi::Stretch& stretch : share.stretches()) {
-    // Starting from `first` spreads the remainders of many short stretches over the rounds.
-    const auto edge = [&](Index n) {
-      return stretch.size() / rounds * n + (stretch.size() % rounds * n + first % rounds) / rounds;
-    };
-    if (edge(round + 1) > edge(round))
-      pieces.push_back({stretch.begin + edge(round), first + edge(round), edge(round + 1) - edge(round)});
-    first += stretch.size();
-  }
-  return pieces;
-}
-
 /// Copies `count` tokens between arrays of one type.
 inline void copy_tokens(const AnyView& from, const AnyView& to, Index count) {
   const std::size_t size = to_size(element_size(from.type));
@@ -57,24 +41,34 @@ class Ring {
 
   Ring(Accord& accord, const std::vector<mpi::Share>& shares, const AnyView& k, const AnyView& v,
        const Extents<4>& rows)
-      : accord_(accord), channel_(accord.channel()), shares_(shares), k_(k), v_(v), max_{rows}, sum_{rows} {
+      : accord_(accord),
+        channel_(accord.channel()),
+        shares_(shares),
+        queries_(pieces_of(shares[to_size(channel_.rank())], 0, 1)),
+        k_(k),
+        v_(v),
+        max_{rows},
+        sum_{rows} {
     for (const mpi::Share& share : shares) rounds_ = larger(rounds_, ceil_div(share.size(), channel_.block_tokens));
     Index most = 0;
     for_each_index(Extents<2>(channel_.ranks() > 1 ? channel_.ranks() : 0, rounds_),
-                   [&](const Extents<2>& at) { most = larger(most, bytes(tokens(static_cast<int>(at[0]), at[1]))); });
+                   [&](const Extents<2>& at) { most = larger(most, bytes(parcel(at[0], at[1]).tokens)); });
     for (Buffer<std::byte>& block : blocks_) block = Buffer<std::byte>(most);
   }
 
  private:
-  /// The pieces that are at this rank after so many steps.
-  std::vector<Piece> pieces(int step, Index round) const {
-    return pieces_of(shares_[to_size((channel_.rank() + channel_.ranks() - step) % channel_.ranks())], round, rounds_);
-  }
+  /// What travels together: one rank's pieces in one round.
+  struct Parcel {
+    std::vector<Piece> pieces;
+    Index tokens = 0;
+  };
 
-  Index tokens(int step, Index round) const {
-    Index count = 0;
-    for (const Piece& piece : pieces(step, round)) count += piece.count;
-    return count;
+  /// The parcel that is at this rank after so many steps.
+  Parcel parcel(Index step, Index round) const {
+    Parcel result{
+        pieces_of(shares_[to_size((channel_.rank() + channel_.ranks() - step) % channel_.ranks())], round, rounds_)};
+    for (const Piece& piece : result.pieces) result.tokens += piece.count;
+    return result;
   }
 
   static Index bytes_of(const AnyView& like, Index count) {
@@ -94,10 +88,10 @@ class Ring {
     return arrays;
   }
 
-  void pack(Index round) {
-    const auto [k, v] = arrays_in(blocks_[0], tokens(0, round));
+  void pack(const Parcel& own) {
+    const auto [k, v] = arrays_in(blocks_[0], own.tokens);
     Index done = 0;
-    for (const Piece& piece : pieces(0, round)) {
+    for (const Piece& piece : own.pieces) {
       copy_tokens(tokens_of(k_, piece.first, piece.count), tokens_of(k, done, piece.count), piece.count);
       copy_tokens(tokens_of(v_, piece.first, piece.count), tokens_of(v, done, piece.count), piece.count);
       done += piece.count;
@@ -105,19 +99,20 @@ class Ring {
   }
 
   void go_round(Index round, Piecewise<T>& piecewise, const StateViews& total) {
-    const std::vector<Piece> queries = pieces_of(shares_[to_size(channel_.rank())], 0, 1);
-    if (channel_.ranks() > 1) pack(round);
+    Parcel arriving = parcel(0, round);
+    if (channel_.ranks() > 1) pack(arriving);
     for (int step = 0; step < channel_.ranks(); ++step) {
-      const Index count = tokens(step, round);
+      const Parcel here = std::exchange(arriving, {});
       if (step + 1 < channel_.ranks()) {
-        channel_.start_passing(blocks_[0].data(), bytes(count), blocks_[1].data(), bytes(tokens(step + 1, round)));
+        arriving = parcel(step + 1, round);
+        channel_.start_passing(blocks_[0].data(), bytes(here.tokens), blocks_[1].data(), bytes(arriving.tokens));
       }
       accord_.attempt([&] {  // A rank that has failed still passes blocks on.
-        const std::array arrays = step == 0 ? std::array{k_, v_} : arrays_in(blocks_[0], count);
+        const std::array arrays = step == 0 ? std::array{k_, v_} : arrays_in(blocks_[0], here.tokens);
         Index done = 0;
-        for (Piece keys : pieces(step, round)) {
+        for (Piece keys : here.pieces) {
           if (step > 0) keys.first = std::exchange(done, done + keys.count);
-          for (const Piece& own : queries)
+          for (const Piece& own : queries_)
             piecewise.add(total, own, arrays[0], arrays[1], keys, [&] { channel_.keep_passing(); });
         }
       });
@@ -129,6 +124,7 @@ class Ring {
   Accord& accord_;
   Channel& channel_;
   const std::vector<mpi::Share>& shares_;
+  std::vector<Piece> queries_;
   AnyView k_;
   AnyView v_;
   Tensor<T, 4> max_;
@@ -136,18 +132,6 @@ class Ring {
   Index rounds_ = 1;
   std::array<Buffer<std::byte>, 2> blocks_;  // the one in use, and the one arriving
 };
-
-/// A row-major result of the compute type, as what a function returns for queries like Q.
-template <class Q, class T>
-ResultLike<Q> as_result(Tensor<T, 4>&& values) {
-  if constexpr (std::is_same_v<ResultLike<Q>, Tensor<T, 4>>) {
-    return std::move(values);
-  } else {
-    auto result = make_result<ResultLike<Q>>(values.extents());
-    copy_elements(values.view(), with_rank<4>(view(result)));
-    return result;
-  }
-}
 
 }  // namespace detail
 

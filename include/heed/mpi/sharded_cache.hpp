@@ -5,7 +5,8 @@
 #include <optional>
 #include <vector>
 
-#include "heed/mpi/ring.hpp"
+#include "heed/core/move_guard.hpp"
+#include "heed/mpi/piecewise.hpp"
 
 namespace heed::mpi {
 
@@ -48,10 +49,13 @@ class ShardedCache {
   }
 
   /// The tokens on all ranks: the position of the next.
-  Index length() const { return inside_.length; }
+  Index length() const {
+    guard_.check("mpi::ShardedCache");
+    return inside_.length;
+  }
 
   /// The tokens on this rank.
-  Share share() const { return Share(held_[detail::to_size(inside_.group.rank())]); }
+  Share share() const { return length() == 0 ? Share() : Share(held_[detail::to_size(inside_.group.rank())]); }
 
   /// Adds tokens that are already shared out, as after prefill. `share` counts from the first new token.
   template <Dense K, Dense V>
@@ -104,6 +108,7 @@ class ShardedCache {
   /// Keeps only the first `tokens`.
   void truncate(Index tokens) {
     detail::Accord accord("mpi::ShardedCache::truncate", inside_.group);
+    accord.attempt([&] { accord.expect_same("the cache's length", length()); });
     accord.expect_same("the length", tokens);
     accord.settle();
     if (tokens < 0 || tokens > length())
@@ -150,6 +155,7 @@ class ShardedCache {
   template <class K, class V>
   void check_new(detail::Accord& accord, const detail::Input<K>& k, const detail::Input<V>& v) const {
     detail::check_ranks<K, V>();
+    accord.expect_same("the cache's length", length());
     const auto check = [&](const char* name, const detail::AnyView& given, Extents<4> expected) {
       expected[2] = k->extents[2];
       if (given.extents != expected)
@@ -157,7 +163,6 @@ class ShardedCache {
     };
     check("k", *k, inside_.k.extents());
     check("v", *v, inside_.v.extents());
-    accord.expect_same("the cache's length", length());
   }
 
   /// Copies some of the new tokens in after this rank's last.
@@ -170,6 +175,7 @@ class ShardedCache {
                           inside_.v.slice(2, end, end + count));
   }
 
+  detail::MoveGuard guard_;
   struct Shard {
     Group group;
     Pages k{};

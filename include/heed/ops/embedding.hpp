@@ -31,10 +31,7 @@ class CheckedIds {
  public:
   template <class Ids>
   CheckedIds(const char* function, const Ids& ids, Index vocabulary) : held_(ids), ids_(held_.view()) {
-    if (id_rank<Ids> == 1 && ids_.extents[2] != 1) {
-      std::swap(ids_.extents[2], ids_.extents[3]);
-      std::swap(ids_.strides[2], ids_.strides[3]);
-    }
+    if (id_rank<Ids> == 1 && ids_.extents[2] != 1) ids_ = ids_.transposed();
     for (Index i = 0; i < size(); ++i) {
       const double id = ids_.read(0, 0, i / ids_.extents[3], i % ids_.extents[3]);
       if (id < 0 || id >= static_cast<double>(vocabulary))

@@ -1,4 +1,4 @@
-// Operations that normalise along the last axis.
+// Operations that normalise along the last axis, or down an Eigen column vector.
 #pragma once
 
 #include <cmath>
@@ -39,16 +39,17 @@ void norm_into(const char* function, Out& out, const X& x, const W& weight, cons
   using T = ComputeOf<X>;
   const Input input(x);
   const Input weights(weight);
-  const AnyView result = output_view(out);
-  const auto gain = feature_row<T>(function, "the weight", weights, input->extents[3]);
+  const AnyView rows = as_rows<X>(*input);
+  const AnyView result = as_rows<X>(output_view(out));
+  const auto gain = feature_row<T>(function, "the weight", weights, rows.extents[3]);
   const AnyView none;
-  check_output(function, {"out", result}, input->extents,
+  check_output(function, {"out", output_view(out)}, input->extents,
                {{"x", *input}, {"the weight", *weights}, {"the bias", bias != nullptr ? **bias : none}});
   check_epsilon(function, epsilon);
   decltype(feature_row<T>(function, "", *bias, 0)) shift{};
   if (bias != nullptr) shift = feature_row<T>(function, "the bias", *bias, gain.size);
   for_each_row(function, result, context, [&](Index index) {
-    const auto from = row_of<const ScalarOf<X>>(*input, index);
+    const auto from = row_of<const ScalarOf<X>>(rows, index);
     const auto to = row_of<ScalarOf<X>>(result, index);
     const Moments<T> moments(from, bias != nullptr, epsilon);
     for (Index i = 0; i < to.size; i += chunk_size) {
@@ -84,10 +85,11 @@ void softmax_into(Out&& out, const X& x, const detail::OptionalContext& context 
   using Chunk = detail::Chunk<T>;
   constexpr T hidden = -detail::infinity<T>;
   const detail::Input input(x);
-  const detail::AnyView result = detail::output_view(out);
-  detail::check_output("softmax", {"out", result}, input->extents, {{"x", *input}});
+  detail::check_output("softmax", {"out", detail::output_view(out)}, input->extents, {{"x", *input}});
+  const detail::AnyView rows = detail::as_rows<X>(*input);
+  const detail::AnyView result = detail::as_rows<X>(detail::output_view(out));
   detail::for_each_row("softmax", result, *context, [&](Index index) {
-    const auto from = detail::row_of<const detail::ScalarOf<X>>(*input, index);
+    const auto from = detail::row_of<const detail::ScalarOf<X>>(rows, index);
     const auto to = detail::row_of<detail::ScalarOf<X>>(result, index);
     T top = std::numeric_limits<T>::lowest();
     for (Index i = 0; i < from.size; i += detail::chunk_size) top = std::fmax(top, from.read(i, hidden).maxCoeff());

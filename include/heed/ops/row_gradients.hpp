@@ -56,7 +56,8 @@ auto norm_backward(const char* function, const G& grad_out, const X& x, const W&
   const Input slopes(grad_out);
   const Input input(x);
   const Input weights(weight);
-  const Index width = input->extents[3];
+  const AnyView rows = as_rows<X>(*input);
+  const Index width = rows.extents[3];
   const auto gain = feature_row<T>(function, "the weight", weights, width);
   if (slopes->extents != input->extents)
     fail(function, {"grad_out is ", slopes->shape(), ", but x is ", input->shape()});
@@ -65,9 +66,10 @@ auto norm_backward(const char* function, const G& grad_out, const X& x, const W&
                                       Tensor<T, 1>({centred ? width : 0})};
   const Row<T> bias{result.bias.data(), 1, result.bias.size()};
   for (Index index = 0; index * width < input->size(); ++index) {
-    const auto g = row_of<const ScalarOf<X>>(*slopes, index);
-    norm_row_backward<T>(g, row_of<const ScalarOf<X>>(*input, index), [&](Index i) { return gain.read(i); }, centred,
-                         epsilon, row_of<ScalarOf<X>>(view(result.x), index), {result.weight.data(), 1, width});
+    const auto g = row_of<const ScalarOf<X>>(as_rows<X>(*slopes), index);
+    norm_row_backward<T>(g, row_of<const ScalarOf<X>>(rows, index), [&](Index i) { return gain.read(i); }, centred,
+                         epsilon, row_of<ScalarOf<X>>(as_rows<X>(view(result.x)), index),
+                         {result.weight.data(), 1, width});
     for (Index i = 0; i < bias.size; i += chunk_size) bias.write(i, bias.read(i) + g.read(i));
   }
   return result;

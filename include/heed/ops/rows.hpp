@@ -79,6 +79,16 @@ constexpr void check_row_types() {
   check_output_type<Out, X>();
 }
 
+/// An argument of an operation that works along rows, whose input is an X. If X's type says that it is an Eigen column
+/// vector, the operation runs down that column, so the argument is transposed.
+template <class X>
+AnyView as_rows(AnyView array) {
+  if constexpr (EigenDense<X>) {
+    if (X::ColsAtCompileTime == 1) return array.transposed();
+  }
+  return array;
+}
+
 /// Allocates a result shaped like `x`, and has `fill(out, x)` write it.
 template <class X, class Fill>
 auto like(const X& x, const Fill& fill) {

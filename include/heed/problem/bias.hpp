@@ -83,7 +83,7 @@ class Bias {
   struct Table {
     detail::HeldArray values;
     bool relative = false;
-    std::shared_ptr<const std::vector<Index>> buckets = nullptr;
+    detail::GuardedPointer<const std::vector<Index>> buckets{};
     Index bucket_count = 0;
   } inside_;
 };

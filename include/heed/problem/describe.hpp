@@ -115,6 +115,8 @@ class Description : public Problem {
         fail(function, {"sinks[", head, "] must be finite or -inf, but is ", sink(head)});
     }
     const auto& hooks = Inside::of(options.score_mod);
+    hooks.function.check();
+    hooks.derivative.check();
     if (hooks.function.given()) score_mod = &hooks.function;
     if (hooks.derivative.given()) score_mod_derivative = &hooks.derivative;
     const double rate = options.dropout.rate;
@@ -157,6 +159,7 @@ class Description : public Problem {
   }
 
   void describe_masks(const AttentionOptions& options, bool cached) {
+    Inside::of(options.mask_mod).function.check();
     if (Inside::of(options.mask_mod).over_tile != nullptr) mask_mod = &options.mask_mod;
 
     const auto& mask = Inside::of(options.keep);
@@ -174,7 +177,7 @@ class Description : public Problem {
     }
 
     const auto& key_mask = Inside::of(options.keep_keys);
-    if (key_mask.pattern != nullptr)
+    if (key_mask.pattern.given())
       fail(function, {"keep_keys must be [batch, keys], but is a Pattern; pass it as keep"});
     keep_keys = {key_mask.values.view(), key_mask.inverted};
     AnyView& rows = keep_keys.values;
@@ -196,19 +199,17 @@ class Description : public Problem {
       bias = values;
       return;
     }
-    const bool bucketed = given.buckets != nullptr;
+    const std::vector<Index>* buckets = given.buckets.get();
+    const bool bucketed = buckets != nullptr;
     const Index table_heads = values.extents[bucketed ? 3 : 2];
     if (values.rank > 2 || (table_heads != 1 && table_heads != heads) ||
         (bucketed ? values.extents[2] != given.bucket_count : values.extents[3] % 2 == 0)) {
       fail(function, {"the relative bias must be ", bucketed ? "[buckets, heads]" : "[heads, 2 x reach + 1]", " with ",
                       heads, " heads, but is ", values.shape()});
     }
-    if (bucketed) {
-      std::swap(values.extents[2], values.extents[3]);
-      std::swap(values.strides[2], values.strides[3]);
-    }
-    relative = {values, bucketed ? given.buckets->data() : nullptr,
-                (bucketed ? std::ssize(*given.buckets) : values.extents[3]) / 2};
+    if (bucketed) values = values.transposed();
+    relative = {values, bucketed ? buckets->data() : nullptr,
+                (bucketed ? std::ssize(*buckets) : values.extents[3]) / 2};
   }
 
   /// The name of something in the call that depends on where the queries stand, if there is one.

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "heed/core/any_view.hpp"
+#include "heed/core/move_guard.hpp"
 #include "heed/core/tensor.hpp"
 
 namespace heed::detail {
@@ -39,7 +40,7 @@ class HeldArray {
     } else if constexpr (Owning<A> || contiguous) {
       // Remember the container and not its elements, so that the caller may refill or resize it between calls.
       if constexpr (lvalue) {
-        container_ = std::shared_ptr<const void>(std::shared_ptr<const void>(), &array);
+        container_ = GuardedPointer<const void>::borrow(&array);
       } else {
         container_ = std::make_shared<Plain>(std::forward<A>(array));
       }
@@ -53,8 +54,8 @@ class HeldArray {
     }
   }
 
-  AnyView view() const { return container_ != nullptr ? look_(container_.get()) : view_; }
-  bool given() const { return container_ != nullptr || view_.given(); }
+  AnyView view() const { return container_.given() ? look_(container_.get()) : view_; }
+  bool given() const { return container_.given() || view_.given(); }
 
  private:
   template <class Plain>
@@ -68,7 +69,7 @@ class HeldArray {
   }
 
   AnyView view_;
-  std::shared_ptr<const void> container_;
+  GuardedPointer<const void> container_;
   AnyView (*look_)(const void*) = nullptr;
 };
 
@@ -108,11 +109,7 @@ class Numbers {
     if (numbers.rank > 2 || (numbers.extents[2] != 1 && numbers.extents[3] != 1)) {
       fail(function, {name, " must be a list of numbers, but is ", numbers.shape()});
     }
-    if (numbers.extents[2] != 1) {
-      std::swap(numbers.extents[2], numbers.extents[3]);
-      std::swap(numbers.strides[2], numbers.strides[3]);
-    }
-    return numbers;
+    return numbers.extents[2] != 1 ? numbers.transposed() : numbers;
   }
 
   /// The same, for a list with one number for each of `count` things.
@@ -153,7 +150,7 @@ class HeldFunction {
   HeldFunction(std::in_place_t /*tag*/, F&& function) {
     using Plain = std::decay_t<F>;
     if constexpr (std::is_lvalue_reference_v<F> && std::is_class_v<Plain>) {
-      object_ = std::shared_ptr<const void>(std::shared_ptr<const void>(), std::addressof(function));
+      object_ = GuardedPointer<const void>::borrow(std::addressof(function));
     } else if constexpr (std::is_trivially_copyable_v<Plain> && sizeof(Plain) <= sizeof small_ && alignof(Plain) <= 8) {
       ::new (small_.data()) Plain(std::forward<F>(function));
     } else {
@@ -162,10 +159,13 @@ class HeldFunction {
   }
 
   /// Points to a `std::decay_t<F>`.
-  const void* get() const { return object_ != nullptr ? object_.get() : small_.data(); }
+  const void* get() const { return object_.given() ? object_.get() : small_.data(); }
+
+  /// Refuses one that was moved from.
+  void check() const { object_.get(); }
 
  private:
-  std::shared_ptr<const void> object_;
+  GuardedPointer<const void> object_;
   alignas(8) std::array<std::byte, 48> small_{};
 };
 

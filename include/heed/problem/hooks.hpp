@@ -62,6 +62,7 @@ class ScoreHook {
         for_double_(&over_tile<std::decay_t<F>, double>) {}
 
   bool given() const { return for_float_ != nullptr; }
+  void check() const { function_.check(); }
 
   /// Replaces each score of a tile, except the -inf of a hidden key, by the function's result.
   void apply(const Tile& tile, float* scores, Index query_stride, Index key_stride) const {

@@ -152,7 +152,7 @@ class Keep {
   struct Mask {
     detail::HeldArray values;
     bool inverted = false;
-    std::shared_ptr<const detail::SquareMap> pattern = nullptr;
+    detail::GuardedPointer<const detail::SquareMap> pattern{};
   } inside_;
 };
 

@@ -110,7 +110,7 @@ class Pattern {
 
  private:
   friend detail::Inside;
-  std::shared_ptr<const detail::SquareMap> inside_;
+  detail::GuardedPointer<const detail::SquareMap> inside_;
 };
 
 }  // namespace heed
