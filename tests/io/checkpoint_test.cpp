@@ -127,5 +127,35 @@ TEST(SafetensorsWriter, RoundTripsAndRefusesBadNames) {
   EXPECT_REFUSED(writer.add("\xFF", m), "not valid UTF-8");
 }
 
+TEST(Checkpoint, RefusesWhatTheFormatForbids) {
+  const Folder folder;
+  const auto entry = [](const std::string& name, int begin, int end) {
+    return detail::join(
+        {'"' + name, R"(":{"dtype":"U8","shape":[)", end - begin, R"(],"data_offsets":[)", begin, ",", end, "]}"});
+  };
+  const auto open = [&](const std::string& members, std::size_t bytes, const std::string& after = "") {
+    return Checkpoint(folder.write("a.safetensors", safetensors("{" + members + "}" + after, std::string(bytes, 'x'))));
+  };
+  const std::string a = entry("a", 0, 4) + ",";
+  EXPECT_EQ(open(entry("b", 4, 8) + "," + a + entry("none", 4, 4), 8, "  ").names().size(), 3U);
+  EXPECT_REFUSED(open(a + entry("b", 8, 12), 12), "has a gap of 4 bytes before 'b'");
+  EXPECT_REFUSED(open(entry("b", 1, 4), 4), "has a gap of 1 bytes");
+  EXPECT_REFUSED(open(a + entry("b", 2, 6), 6), "inside another tensor");
+  EXPECT_REFUSED(open(a + entry("b", 0, 4), 4), "inside another tensor");
+  EXPECT_REFUSED(open(a + entry("b", 4, 8), 9), "has 1 bytes after its last tensor");
+  EXPECT_REFUSED(open(a + entry("a", 4, 8), 8), "has 'a' twice");
+  EXPECT_REFUSED(open(R"("a":{"dtype":"I8","dtype":"U8","shape":[0],"data_offsets":[0,0]})", 0), "has 'dtype' twice");
+  EXPECT_REFUSED(open(a + R"("__metadata__":{"step":1})", 4), "not a map of strings");
+  EXPECT_REFUSED(open(entry("a", 0, 4), 4, "\0hidden"s), "zero byte");
+}
+
+TEST(Checkpoint, ReadsAnyTrueByteAsOne) {
+  const Folder folder;
+  const std::string header = R"({"a":{"dtype":"BOOL","shape":[3],"data_offsets":[0,3]}})";
+  const Checkpoint file(folder.write("a.safetensors", safetensors(header, "\xFF\0\2"s)));
+  EXPECT_TRUE(equal(file.read<float, 1>("a"), {1, 0, 1}));
+  EXPECT_TRUE(equal(file.read<std::int8_t, 1>("a"), {1, 0, 1}));
+}
+
 }  // namespace
 }  // namespace heed::test

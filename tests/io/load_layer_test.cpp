@@ -58,5 +58,36 @@ TEST(LoadLayer, NeverGuessesWhatShapesCannotTell) {
   EXPECT_REFUSED(load("t5_encoder.encoder.block.1.layer.0.SelfAttention", {.heads = 2}), "give .t5_buckets");
 }
 
+TEST(LoadLayer, SkipsWhatOrdinaryCheckpointsStoreAndNeverUse) {
+  const LayerCase t5{"t5_cross", "", {}};
+  const std::string prefix = "decoder.block.0.layer.1.EncDecAttention.";
+  const auto writer = copy_of("t5_cross." + prefix, prefix)
+                          .add(prefix + "relative_attention_bias.weight", Random(1).normal<float, 2>({8, 2}));
+  EXPECT_TRUE(close(load_from(writer, prefix)(t5.read("x"), t5.read("memory"), t5.read("memory")), t5.read("out"),
+                    rounding<float>));
+  EXPECT_REFUSED(load_from(writer, prefix, {.heads = 2, .t5_buckets = T5Buckets::decoder()}), "has no relative bias");
+
+  const LayerCase llama{"llama_default", "", {.heads = 4, .rope = Rope(8, Pairing::half_split, {.base = 100})}};
+  const auto cached = copy_of("llama_default.layers.0.self_attn.", "").add("rotary_emb.cos_cached", zeros(4));
+  EXPECT_TRUE(close(load_from(cached, "", llama.options)(llama.read("x"), {.causal = true}), llama.read("out"),
+                    rounding<float>));
+
+  const LayerCase vit{"vit_no_bias", "attention", {.heads = 2}};
+  EXPECT_TRUE(close(vit.load()(vit.read("x")), vit.read("out"), rounding<float>));
+}
+
+TEST(LoadLayer, NeverTakesOneFamilyForAnother) {
+  const auto check = [](const LayerCase& model, const char* advice) {
+    EXPECT_REFUSED((LayerCase{model.name, model.path, {.heads = 2}}.load()), advice);
+    EXPECT_TRUE(close(model.load()(model.read("x"), {.causal = model.causal}), model.read("out"), rounding<float>))
+        << model.name;
+  };
+  check({"gpt_neo", "h.0.attn.attention", {.heads = 2, .scale = 1}, true}, "give .scale = 1 for GPT-Neo");
+  check({"gpt_j", "h.0.attn", {.heads = 2, .rope = Rope(4, Pairing::interleaved, {.width = 2})}, true},
+        "is a layer of GPT-J");
+  check({"roformer", "encoder.layer.0.attention", {.heads = 2, .rope = Rope(4, Pairing::interleaved)}},
+        "is a layer of RoFormer");
+}
+
 }  // namespace
 }  // namespace heed::test

@@ -1,12 +1,6 @@
 #include <locale>
 #include "support/support.hpp"
 
-#ifdef __linux__
-#include <sys/resource.h>
-
-#include <csignal>
-#endif
-
 namespace heed::test {
 namespace {
 
@@ -73,23 +67,14 @@ TEST(Npy, RoundTripsAnyLayoutAndKeepsTheOldFileOnFailure) {
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder.path()), {}), 1);
 }
 
-#ifdef __linux__
-TEST(Npy, AWriteThatFailsHalfWayLeavesTheOldFile) {
+TEST(Npy, ReadsAnyTrueByteAsOneAndRefusesJunkInTheHeader) {
   const Folder folder;
-  write_npy(folder / "a.npy", counting(3));
-  rlimit usual{};
-  getrlimit(RLIMIT_FSIZE, &usual);
-  const rlimit full_disk{1000, usual.rlim_max};
-  const auto handler = std::signal(SIGXFSZ, SIG_IGN);
-  setrlimit(RLIMIT_FSIZE, &full_disk);
-  const auto refused = refuses([&] { write_npy(folder / "a.npy", counting(1000)); }, "cannot be written");
-  setrlimit(RLIMIT_FSIZE, &usual);
-  std::signal(SIGXFSZ, handler);
-  EXPECT_TRUE(refused);
-  EXPECT_TRUE(equal(read_npy<float, 4>(folder / "a.npy"), {0, 1, 2}));
-  EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder.path()), {}), 1);
+  std::string bytes = contents(npy("bool"));
+  bytes.back() = '\xFF';
+  EXPECT_TRUE(equal(read_npy<float, 1>(folder.write("a.npy", bytes)), {0, 0, 0, 1, 1, 1}));
+  bytes[bytes.find('}') + 1] = '{';
+  EXPECT_REFUSED(npy_shape(folder.write("a.npy", bytes)), "damaged header");
 }
-#endif
 
 }  // namespace
 }  // namespace heed::test

@@ -37,5 +37,21 @@ TEST(SaveLayer, EveryFamilyLoadsBackFromItsParameters) {
                  "cannot have grouped heads");
 }
 
+TEST(SaveLayer, LoadsByTheSamePrefixWithOrWithoutItsDot) {
+  const Folder folder;
+  const LayerCase model{"torch", "attn", {.heads = 2}};
+  SafetensorsWriter writer;
+  for (const char* prefix : {"self_attn", "flat_"}) add_as_torch_attention(writer, model.load(), prefix);
+  for (const char* prefix : {"layer1", "layer10"}) add_parameters(writer, parameters(model.load(), prefix));
+  writer.write(folder / "a.safetensors");
+  const Checkpoint saved(folder.path());
+  EXPECT_TRUE(saved.contains("self_attn.in_proj_weight"));
+  EXPECT_TRUE(saved.contains("flat_in_proj_weight"));
+  for (const char* prefix : {"self_attn", "flat_", "layer1"}) {
+    const auto layer = load_multi_head_attention<float>(saved, prefix, {.heads = 2});
+    EXPECT_TRUE(close(layer(model.read("x")), model.read("out"), rounding<float>)) << prefix;
+  }
+}
+
 }  // namespace
 }  // namespace heed::test

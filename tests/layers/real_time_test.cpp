@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstdlib>
 
+#include "../../bench/count_allocations.hpp"
 #include "support/support.hpp"
 
 #if defined(__linux__) && defined(__GLIBC__)
@@ -14,32 +15,12 @@
 #include <unistd.h>
 
 namespace {
-std::atomic<long> allocations = 0;
-std::atomic<long> allocated_bytes = 0;
 std::atomic<long> locks = 0;
-
-void* counted(void* memory, std::size_t size) {
-  ++allocations;
-  allocated_bytes += static_cast<long>(size);
-  return memory;
-}
 }  // namespace
 
-// Eigen calls malloc itself, so counting operator new would not be enough.
 // NOLINTBEGIN(readability-identifier-naming)
 extern "C" {
-void* __libc_malloc(std::size_t);
-void* __libc_calloc(std::size_t, std::size_t);
-void* __libc_realloc(void*, std::size_t);
-void* __libc_memalign(std::size_t, std::size_t);
 int __real_pthread_mutex_lock(pthread_mutex_t*);
-
-void* malloc(std::size_t size) noexcept { return counted(__libc_malloc(size), size); }
-void* calloc(std::size_t count, std::size_t size) noexcept { return counted(__libc_calloc(count, size), count * size); }
-void* realloc(void* old, std::size_t size) noexcept { return counted(__libc_realloc(old, size), size); }
-void* aligned_alloc(std::size_t alignment, std::size_t size) noexcept {
-  return counted(__libc_memalign(alignment, size), size);
-}
 int __wrap_pthread_mutex_lock(pthread_mutex_t* mutex) {
   ++locks;
   return __real_pthread_mutex_lock(mutex);
@@ -51,9 +32,9 @@ namespace heed::test {
 namespace {
 
 long allocations_in(const std::function<void()>& steps) {
-  const long before = allocations + locks;
+  const long before = heap::allocations + locks;
   steps();
-  return allocations + locks - before;
+  return heap::allocations + locks - before;
 }
 
 TEST(RealTime, TheCounterSeesEigenTensorsAndLocks) {
@@ -110,12 +91,21 @@ TEST(RealTime, ScratchDoesNotGrowWithQueriesTimesKeys) {
   const auto scratch = [](Index tokens) {
     const Tensor<Half, 4> x({1, 1, tokens, 64});
     Tensor<Half, 4> out(x.extents());
-    const long before = allocated_bytes;
-    attention_into(out, x, x, x, {.window = Window::last(64), .softcap = 5, .alibi_slopes = {1}});
-    return allocated_bytes - before;
+    return heap::peak_during(
+        [&] { attention_into(out, x, x, x, {.window = Window::last(64), .softcap = 5, .alibi_slopes = {1}}); });
   };
   EXPECT_EQ(scratch(16384), scratch(1024));
   EXPECT_LT(scratch(1024), 1 << 20);
+}
+
+/// The sizes are such that a cost of the count squared would run far past CTest's limit.
+TEST(Cost, OfAFileFollowsTheNumberOfItsTensors) {
+  constexpr int count = 300'000;
+  const std::string stem(100, 'a');
+  const Tensor<float, 0> value;
+  SafetensorsWriter writer;
+  for (int i = count; i < 2 * count; ++i) writer.add(stem + std::to_string(i), value);
+  EXPECT_REFUSED(writer.add(stem + std::to_string(count), value), "is taken");
 }
 
 /// A layer and a cache, reserved, with steps that roll over many pages and roll back, reorder and clear.

@@ -5,14 +5,16 @@
 #include <string>
 #include <vector>
 
+#include "heed/core/move_guard.hpp"
 #include "heed/io/safetensors.hpp"
+#include "heed/problem/held.hpp"
 
 namespace heed {
 namespace detail {
 
 /// For each shard that an index names, its tensors. A shard must lie in the index's folder or below it.
 inline std::map<std::string, std::vector<std::string>> parse_shard_index(const FileBytes& file) {
-  const Json index = parse_object(file, file.text());
+  const Json index = parse_object(file, file.text(), RepeatedKeys::take_last);  // as transformers does
   const Json& map = member(index, "weight_map");
   if (!map.is_object())
     file.refuse({"is JSON, but has no weight_map, so it is not a shard index; give the model's folder"});
@@ -56,7 +58,8 @@ inline std::filesystem::path weights_in(const std::filesystem::path& folder) {
 }  // namespace detail
 
 /// Named tensors in a .safetensors file, in the shards of an index, or in a model's folder. The files are mapped, and
-/// checked when opened; do not overwrite one in place while its Checkpoint lives.
+/// checked when opened. While a Checkpoint lives, its files must not be overwritten in place or cut short: reading past
+/// a mapped file's new end kills the process with SIGBUS.
 class Checkpoint {
  public:
   explicit Checkpoint(const std::filesystem::path& path) {
@@ -64,18 +67,19 @@ class Checkpoint {
     const std::filesystem::path source = std::filesystem::is_directory(path, ignored) ? detail::weights_in(path) : path;
     const detail::MappedFile file("Checkpoint", source);
     name_ = file.name;
+    inside_.paths.push_back(source);
     if (source.extension() != ".json" || detail::looks_like_safetensors(file)) {
-      arrays_ = detail::parse_safetensors(files_.emplace_back(file));
+      inside_.arrays = detail::parse_safetensors(files_.emplace_back(file));
       return;
     }
     file.refuse_impostors("a shard index");
     for (const auto& [shard, names] : detail::parse_shard_index(file)) {
-      auto arrays = detail::parse_safetensors(
-          files_.emplace_back("Checkpoint", source.parent_path() / detail::path_from_utf8(shard)));
+      inside_.paths.push_back(source.parent_path() / detail::path_from_utf8(shard));
+      auto arrays = detail::parse_safetensors(files_.emplace_back("Checkpoint", inside_.paths.back()));
       for (const std::string& name : names) {
         if (!arrays.contains(name))
           file.refuse({"puts ", detail::quote(name), " in ", detail::quote(shard), ", which does not hold it"});
-        arrays_.insert(arrays.extract(name));
+        inside_.arrays.insert(arrays.extract(name));
       }
     }
   }
@@ -83,12 +87,12 @@ class Checkpoint {
   /// In alphabetical order.
   std::vector<std::string> names() const {
     std::vector<std::string> names;
-    names.reserve(arrays_.size());
-    for (const auto& entry : arrays_) names.push_back(entry.first);
+    names.reserve(arrays().size());
+    for (const auto& entry : arrays()) names.push_back(entry.first);
     return names;
   }
 
-  bool contains(const std::string& name) const { return arrays_.contains(name); }
+  bool contains(const std::string& name) const { return arrays().contains(name); }
   std::vector<Index> shape(const std::string& name) const { return find("Checkpoint::shape", name).shape; }
 
   /// As the file spells it: "F32", "BF16", "I64" and so on.
@@ -101,16 +105,27 @@ class Checkpoint {
   }
 
  private:
+  friend detail::Inside;
+
+  const std::map<std::string, detail::StoredArray>& arrays() const {
+    guard_.check("Checkpoint");
+    return inside_.arrays;
+  }
+
   const detail::StoredArray& find(const char* function, const std::string& name) const {
-    const auto found = arrays_.find(name);
-    if (found == arrays_.end())
+    const auto found = arrays().find(name);
+    if (found == arrays().end())
       detail::fail(function, {name_, " has no tensor ", detail::quote(name), detail::near_names(name, names())});
     return found->second;
   }
 
+  detail::MoveGuard guard_;
   std::string name_;
   std::vector<detail::MappedFile> files_;
-  std::map<std::string, detail::StoredArray> arrays_;
+  struct Contents {
+    std::vector<std::filesystem::path> paths;  // of every file that was opened
+    std::map<std::string, detail::StoredArray> arrays;
+  } inside_;
 };
 
 }  // namespace heed

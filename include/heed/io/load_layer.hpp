@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <cmath>
 #include <string>
 
 #include "heed/io/prefix_reader.hpp"
@@ -111,8 +112,7 @@ class LayerLoader {
 
   /// GPT-2 stores [inputs, outputs], the square c_proj too.
   MultiHeadAttention<T> load_gpt2() {
-    reader_.ignore("bias");  // the causal mask
-    reader_.ignore("masked_bias");
+    ignore_stored_mask();
     const Index width = reader_.read<T, 2>("c_proj.weight", {any, any}).extent(1);
     check_heads("c_proj.weight", width);
     const auto projection = reader_.read<T, 2>("c_proj.weight", {width, width});
@@ -125,7 +125,7 @@ class LayerLoader {
     const auto& [q, k, v, o] = layout.modules;
     const Family family = layout.family;
     const auto has_bias = [&](const char* module) { return reader_.has(join({module, ".bias"})); };
-    const bool biased = family == Family::bert || (family != Family::t5 && (has_bias(q) || has_bias(k) || has_bias(v)));
+    const bool biased = family != Family::t5 && (has_bias(q) || has_bias(k) || has_bias(v));
     const bool grouped = family == Family::llama || family == Family::whisper;
 
     Linear<T> query = linear(q, any, any, biased);
@@ -142,9 +142,11 @@ class LayerLoader {
                                             " features for ", options_.heads, " query heads to share"});
     }
     Linear<T> value = linear(v, family == Family::whisper ? any : key.outputs(), any, biased);
-    Linear<T> output = linear(o, family == Family::whisper ? any : query.inputs(),
-                              value.outputs() / kv_heads * options_.heads, grouped ? has_bias(o) : biased);
+    Linear<T> output =
+        linear(o, family == Family::whisper ? any : query.inputs(), value.outputs() / kv_heads * options_.heads,
+               family == Family::bert || (grouped && has_bias(o)));
     apply_family(family, features);
+    refuse_look_alikes(family, features, !biased && output.has_bias());
     return {std::move(query), std::move(key), std::move(value), std::move(output), options_};
   }
 
@@ -153,20 +155,50 @@ class LayerLoader {
       for (const char* name : {"weight", "bias", "gamma", "beta"}) reader_.ignore(join({"output.LayerNorm.", name}));
     }
     if (family == Family::llama) {
-      reader_.ignore("rotary_emb.inv_freq");
+      for (const char* name : {"inv_freq", "cos_cached", "sin_cached"}) reader_.ignore(join({"rotary_emb.", name}));
       if (!options_.rope) {
         reader_.refuse("o_proj.weight",
                        {"is of the Llama family, whose weights cannot tell the rotary embedding; give .rope = Rope(",
                         features, ", Pairing::half_split, {.base = rope_theta}), or Rope::none(", features, ")"});
       }
     }
+    if (family == Family::whisper) ignore_stored_mask();
     if (family == Family::t5) {
       options_.scale = options_.scale.value_or(1);
-      if (!options_.t5_buckets && (reader_.has(bias_table_name) || reader_.prefix().ends_with("SelfAttention."))) {
+      if (reader_.prefix().ends_with("EncDecAttention.")) {
+        if (options_.t5_buckets)
+          reader_.refuse("q.weight", {"is of T5's cross-attention, which has no relative bias; leave out .t5_buckets"});
+        reader_.ignore(bias_table_name);  // The first T5s store one here, and never use it.
+      } else if (!options_.t5_buckets && reader_.prefix().ends_with("SelfAttention.")) {
         reader_.refuse("q.weight", {"is of T5's self-attention, which has a relative bias; give .t5_buckets = "
                                     "T5Buckets::encoder() or ::decoder()"});
       }
     }
+  }
+
+  /// Some models share a family's names but not its arithmetic. Where the checkpoint gives one away, the caller must
+  /// say what it computes.
+  void refuse_look_alikes(Family family, Index features, bool only_output_biased) const {
+    if (options_.rope) return;
+    if (family == Family::whisper && only_output_biased && !options_.scale) {
+      reader_.refuse("out_proj.bias", {"is the only bias, as in GPT-Neo, which does not scale its scores; give .scale "
+                                       "= 1 for GPT-Neo, with .window in its local layers, or else the usual .scale = ",
+                                       1 / std::sqrt(static_cast<double>(features))});
+    }
+    const bool gpt_j = family == Family::whisper && reader_.has_around("mlp.fc_in.weight");
+    const bool roformer = family == Family::bert &&
+                          (reader_.prefix().starts_with("roformer.") || reader_.has_around("embed_positions.weight"));
+    if (gpt_j || roformer) {
+      reader_.refuse(
+          "", {"is a layer of ", gpt_j ? "GPT-J" : "RoFormer", ", which has a rotary embedding; give .rope = Rope(",
+               features, ", Pairing::interleaved", gpt_j ? ", {.width = rotary_dim})" : ")"});
+    }
+  }
+
+  /// Older checkpoints of GPT-2, GPT-Neo and GPT-J store their causal mask.
+  void ignore_stored_mask() {
+    reader_.ignore("bias");
+    reader_.ignore("masked_bias");
   }
 
   /// T5 stores the table in its first block alone, and every block uses it.
@@ -181,6 +213,9 @@ class LayerLoader {
 
   MultiHeadAttention<T> finish(MultiHeadAttention<T> layer) {
     if (options_.t5_buckets) layer.set_relative_bias(read_bias_table());
+    if (reader_.is_unused(bias_table_name))
+      reader_.refuse(bias_table_name,
+                     {"is T5's relative bias; give .t5_buckets = T5Buckets::encoder() or ::decoder()"});
     if (options_.qk_norm) {
       layer.query_norm() = reader_.read<S, 1>("q_norm.weight", {layer.features()});
       layer.key_norm() = reader_.read<S, 1>("k_norm.weight", {layer.features()});

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "heed/io/replace_file.hpp"
+#include "heed/io/output_file.hpp"
 #include "heed/io/stored_array.hpp"
 #include "heed/ops/arguments.hpp"
 
@@ -41,6 +41,7 @@ class NpyHeader {
       found |= key == "descr" ? 1U : key == "shape" ? 2U : 4U;
       if (!accept(",") && !rest_.starts_with('}')) expect("}");
     }
+    if (rest_.find_first_not_of(" \t\r\n") != std::string_view::npos) complain("its end");
     if (found != 7) file_.refuse({"lacks one of descr, fortran_order and shape in its header"});
     return array;
   }
@@ -150,9 +151,8 @@ void write_npy(const std::filesystem::path& path, const A& array) {
     header.resize(detail::to_size(detail::round_up(std::ssize(header) + 11, 64) - 11), ' ');
     header += '\n';
     const std::string version{1, 0};
-    detail::replace_file(
-        "write_npy", path,
-        {detail::npy_magic, version, detail::little_endian(header.size(), 2), header, detail::stored_bytes(x)});
+    detail::OutputFile("write_npy", path)
+        .write({detail::npy_magic, version, detail::little_endian(header.size(), 2), header, detail::stored_bytes(x)});
   }
 }
 

@@ -14,24 +14,43 @@ class PrefixReader {
   /// Stands for any extent in an expected shape.
   static constexpr Index any = -1;
 
-  PrefixReader(const char* function, const Checkpoint& checkpoint, std::string prefix)
-      : function_(function), checkpoint_(checkpoint), names_(checkpoint.names()), prefix_(std::move(prefix)) {
-    if (!prefix_.empty() && !prefix_.ends_with('.')) prefix_ += '.';
+  PrefixReader(const char* function, const Checkpoint& checkpoint, const std::string& prefix)
+      : function_(function), checkpoint_(checkpoint), prefix_(prefix) {
+    if (prefix.empty()) return;
+    if (!prefix.ends_with('.')) prefix_ += '.';
+    if (!under(prefix_).empty()) return;
     // GPT-2 is published both with and without this.
     const std::string optional = "transformer.";
     const std::string other = prefix_.starts_with(optional) ? prefix_.substr(optional.size()) : optional + prefix_;
-    if (!prefix_.empty() && under(prefix_).empty() && !under(other).empty()) prefix_ = other;
+    // `parameters` joins a prefix to a name as it is, with no dot between.
+    const auto is_there = [&](const char* name) { return checkpoint.contains(prefix + name); };
+    if (is_there("out_proj.weight") &&
+        (is_there("q_proj.weight") || is_there("in_proj_weight") || is_there("q_proj_weight"))) {
+      prefix_ = prefix;
+    } else if (!under(other).empty()) {
+      prefix_ = other;
+    }
   }
 
   const std::string& prefix() const { return prefix_; }
   bool has(const std::string& name) const { return checkpoint_.contains(prefix_ + name); }
+
+  /// Whether a module that holds this one, at any depth, has a tensor of this name.
+  bool has_around(const std::string& name) const {
+    for (std::size_t end = 0; end < prefix_.size(); ++end) {
+      if ((end == 0 || prefix_[end - 1] == '.') && checkpoint_.contains(prefix_.substr(0, end) + name)) return true;
+    }
+    return false;
+  }
+
   void ignore(const std::string& name) { used_.insert(prefix_ + name); }
+  bool is_unused(const std::string& name) const { return has(name) && !used_.contains(prefix_ + name); }
 
   [[noreturn]] void refuse(const std::string& name, std::initializer_list<Phrase> phrases) const {
     fail(function_, {quote(prefix_ + name), " ", join(phrases)});
   }
 
-  std::string hint(const std::string& name) const { return near_names(prefix_ + name, names_); }
+  std::string hint(const std::string& name) const { return near_names(prefix_ + name, checkpoint_.names()); }
 
   template <class T, int Rank>
   Tensor<T, Rank> read(const std::string& name, const Extents<Rank>& expected) {
@@ -53,11 +72,12 @@ class PrefixReader {
 
   /// A tensor that nothing read means that the layer would compute something other than the model does.
   void check_all_used() const {
+    if (!prefix_.empty() && !prefix_.ends_with('.')) return;  // Without a dot, "layer1" is also the start of "layer10".
     for (const std::string& name : under(prefix_)) {
       if (!used_.contains(name)) {
         fail(function_,
              {quote(name), " lies under the prefix, but the layer has no use for it, so it would not match the model",
-              near_names(name, names_)});
+              near_names(name, checkpoint_.names())});
       }
     }
   }
@@ -65,14 +85,14 @@ class PrefixReader {
  private:
   std::vector<std::string> under(const std::string& prefix) const {
     std::vector<std::string> names;
-    std::copy_if(names_.begin(), names_.end(), std::back_inserter(names),
-                 [&](const std::string& name) { return name.starts_with(prefix); });
+    const auto& arrays = Inside::of(checkpoint_).arrays;
+    for (auto at = arrays.lower_bound(prefix); at != arrays.end() && at->first.starts_with(prefix); ++at)
+      names.push_back(at->first);
     return names;
   }
 
   const char* function_;
   const Checkpoint& checkpoint_;
-  std::vector<std::string> names_;
   std::string prefix_;
   std::set<std::string> used_;
 };

@@ -5,10 +5,12 @@
 #include <filesystem>
 #include <map>
 #include <string>
+#include <tuple>
 #include <vector>
 
+#include "heed/core/move_guard.hpp"
 #include "heed/io/json.hpp"
-#include "heed/io/replace_file.hpp"
+#include "heed/io/output_file.hpp"
 #include "heed/io/stored_array.hpp"
 
 namespace heed {
@@ -27,7 +29,11 @@ inline std::vector<Index> whole_numbers(const FileBytes& file, const std::string
   return list.get<std::vector<Index>>();
 }
 
-inline StoredArray parse_entry(const FileBytes& file, Index data_start, const std::string& name, const Json& entry) {
+/// Where each tensor starts and ends in the data, and its name.
+using ByteRanges = std::vector<std::tuple<Index, Index, std::string_view>>;
+
+inline StoredArray parse_entry(const FileBytes& file, Index data_start, const std::string& name, const Json& entry,
+                               ByteRanges& ranges) {
   if (!member(entry, "dtype").is_string()) file.refuse({"gives no dtype for ", quote(name)});
   StoredArray array;
   array.type_name = member(entry, "dtype").get<std::string>();
@@ -44,7 +50,27 @@ inline StoredArray parse_entry(const FileBytes& file, Index data_start, const st
   if (offsets[1] > file.size() - data_start)
     file.refuse_as_cut(join({"at least ", data_start + offsets[1], " for ", quote(name)}));
   array.data = file.bytes.data() + data_start + offsets[0];
+  ranges.emplace_back(offsets[0], offsets[1], name);
   return array;
+}
+
+/// The format has each byte of the data belong to exactly one tensor, so that a file can hide nothing.
+inline void check_coverage(const FileBytes& file, ByteRanges ranges, Index data_bytes) {
+  std::sort(ranges.begin(), ranges.end());
+  Index covered = 0;
+  for (const auto& [begin, end, name] : ranges) {
+    if (begin < covered)
+      file.refuse({"has ", quote(name), " start at byte ", begin, " of its data, inside another tensor"});
+    if (begin > covered) file.refuse({"has a gap of ", begin - covered, " bytes before ", quote(name)});
+    covered = end;
+  }
+  if (covered < data_bytes) file.refuse({"has ", data_bytes - covered, " bytes after its last tensor"});
+}
+
+inline void check_metadata(const FileBytes& file, const Json& metadata) {
+  const auto is_string = [](const Json& value) { return value.is_string(); };
+  if (metadata.is_null() || (metadata.is_object() && std::all_of(metadata.begin(), metadata.end(), is_string))) return;
+  file.refuse({"has __metadata__ that is not a map of strings"});
 }
 
 /// A header's length can begin with any bytes, but its text begins with a brace.
@@ -62,12 +88,15 @@ inline std::map<std::string, StoredArray> parse_safetensors(const FileBytes& fil
   const auto length = static_cast<Index>(read_little_endian(file.bytes.first(8)));
   if (length > most_json_bytes) file.refuse({"has a header of ", length, " bytes; the limit is ", most_json_bytes});
   if (8 + length > file.size()) file.refuse_as_cut(join({"over ", 8 + length}));
-  const Json header = parse_object(file, file.text().substr(8, to_size(length)));
+  const Json header = parse_object(file, file.text().substr(8, to_size(length)), RepeatedKeys::refuse);
+  check_metadata(file, member(header, "__metadata__"));
   std::map<std::string, StoredArray> arrays;
+  ByteRanges ranges;
   for (auto entry = header.begin(); entry != header.end(); ++entry) {
     if (entry.key() != "__metadata__")
-      arrays.emplace(entry.key(), parse_entry(file, 8 + length, entry.key(), entry.value()));
+      arrays.emplace(entry.key(), parse_entry(file, 8 + length, entry.key(), entry.value(), ranges));
   }
+  check_coverage(file, std::move(ranges), file.size() - 8 - length);
   return arrays;
 }
 
@@ -79,21 +108,14 @@ class SafetensorsWriter {
   template <Dense A>
   SafetensorsWriter& add(const std::string& name, const A& array) {
     check_text(name);
-    const auto same = [&](const Entry& entry) { return entry.name == name; };
-    if (name == "__metadata__" || std::any_of(entries_.begin(), entries_.end(), same)) {
+    if (name == "__metadata__" || entries_.contains(name))
       detail::fail("SafetensorsWriter", {"the name ", detail::quote(name), " is taken"});
-    }
     const auto& values = detail::evaluated(array);
     const detail::ConstViewOf<A> x = view(values);
-    // Widest type first, so that each tensor is aligned with no gap before it.
-    const auto narrower = [](const Entry& entry) {
-      return detail::element_size(entry.type->element) < detail::size_of<detail::ScalarOf<A>>;
-    };
-    entries_.insert(std::find_if(entries_.begin(), entries_.end(), narrower),
-                    Entry{name,
-                          &detail::stored_type_of<detail::ScalarOf<A>>(),
-                          {x.extents().begin(), x.extents().end()},
-                          detail::stored_bytes(x)});
+    entries_.emplace(name, Entry{std::ssize(entries_),
+                                 &detail::stored_type_of<detail::ScalarOf<A>>(),
+                                 {x.extents().begin(), x.extents().end()},
+                                 detail::stored_bytes(x)});
     return *this;
   }
 
@@ -106,33 +128,44 @@ class SafetensorsWriter {
 
   /// A failure leaves the old file whole.
   void write(const std::filesystem::path& path) const {
+    guard_.check("SafetensorsWriter");
+    // Widest type first, so that each tensor is aligned with no gap before it; then in the order added.
+    std::map<std::pair<Index, Index>, const std::string*> order;
+    for (const auto& [name, entry] : entries_)
+      order[{-detail::element_size(entry.type->element), entry.number}] = &name;
     detail::Json header = {{"__metadata__", metadata_}};
     std::vector<std::string_view> parts(2);
     std::size_t offset = 0;
-    for (const Entry& entry : entries_) {
-      header[entry.name] = {{"dtype", std::string(entry.type->safetensors)},
-                            {"shape", entry.shape},
-                            {"data_offsets", {offset, offset + entry.bytes.size()}}};
+    for (const auto& [place, name] : order) {
+      const Entry& entry = entries_.at(*name);
+      header[*name] = {{"dtype", std::string(entry.type->safetensors)},
+                       {"shape", entry.shape},
+                       {"data_offsets", {offset, offset + entry.bytes.size()}}};
       offset += entry.bytes.size();
       parts.emplace_back(entry.bytes);
     }
     std::string text = header.dump();
     text.resize(detail::to_size(detail::round_up(std::ssize(text), 8)), ' ');
+    if (std::ssize(text) > detail::most_json_bytes) {
+      detail::fail("SafetensorsWriter::write", {"the names and metadata take ", text.size(),
+                                                " bytes; the format's limit is ", detail::most_json_bytes});
+    }
     const std::string length = detail::little_endian(text.size(), 8);
     parts[0] = length;
     parts[1] = text;
-    detail::replace_file("SafetensorsWriter::write", path, parts);
+    detail::OutputFile("SafetensorsWriter::write", path).write(parts);
   }
 
  private:
   struct Entry {
-    std::string name;
+    Index number;  // how many were added before it
     const detail::StoredType* type;
     std::vector<Index> shape;
     std::string bytes;
   };
 
-  static void check_text(const std::string& text) {
+  void check_text(const std::string& text) const {
+    guard_.check("SafetensorsWriter");
     const detail::Json json = text;
     using Handler = detail::Json::error_handler_t;
     if (json.dump(-1, ' ', false, Handler::ignore) != json.dump(-1, ' ', false, Handler::replace)) {
@@ -140,7 +173,8 @@ class SafetensorsWriter {
     }
   }
 
-  std::vector<Entry> entries_;
+  detail::MoveGuard guard_;
+  std::map<std::string, Entry> entries_;
   std::map<std::string, std::string> metadata_{{"format", "pt"}};  // transformers asks for this
 };
 

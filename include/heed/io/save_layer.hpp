@@ -1,6 +1,7 @@
 // Layers into a safetensors file, under names that PyTorch's load_state_dict accepts.
 #pragma once
 
+#include <cctype>
 #include <string>
 
 #include "heed/io/safetensors.hpp"
@@ -19,9 +20,10 @@ void add_parameters(SafetensorsWriter& writer, const Parameters<T>& values) {
 }
 
 /// Adds a layer as `nn.MultiheadAttention` stores one. It is an error if that module would compute something else.
+/// A dot is put after a prefix that ends in a letter or a digit.
 template <class T>
-void add_as_torch_attention(SafetensorsWriter& writer, const MultiHeadAttention<T>& layer,
-                            const std::string& prefix = "") {
+void add_as_torch_attention(SafetensorsWriter& writer, const MultiHeadAttention<T>& layer, std::string prefix = "") {
+  if (!prefix.empty() && std::isalnum(static_cast<unsigned char>(prefix.back())) != 0) prefix += '.';
   using S = detail::Compute<T>;
   const auto refuse = [](const char* what) {
     detail::fail("add_as_torch_attention", {"nn.MultiheadAttention cannot have ", what, "; use add_parameters"});

@@ -120,10 +120,12 @@ struct StoredArray {
   template <class T>
   void read_elements(const char* function, const std::string& label, T* to, Index count) const {
     const bool swapped = byte_order != std::endian::native;
+    const bool boolean = type == &stored_type_of<bool>();  // Any byte but 0 is true, and counts as 1.
     visit_element(type->element, [&]<class From>(From) {
       for (Index i = 0; i < count; ++i) {
         auto bytes = load_unaligned<std::array<std::byte, sizeof(From)>>(data + i * size_of<From>);
         if (swapped) std::reverse(bytes.begin(), bytes.end());
+        if (boolean && bytes[0] != std::byte{0}) bytes[0] = std::byte{1};
         const auto stored = load_unaligned<From>(bytes.data());
         const std::optional<T> value = convert<T>(stored);
         if (!value) {
