@@ -1,5 +1,4 @@
 heed_need_benchmark()
-heed_need_cli11()
 
 add_library(heed_machine STATIC machine.cpp)
 set_target_properties(heed_machine PROPERTIES POSITION_INDEPENDENT_CODE ON)
@@ -10,8 +9,7 @@ heed_program(heed-bench decode.cpp heap.cpp mixers.cpp options.cpp scaling.cpp s
   LIBRARIES heed_machine benchmark::benchmark_main)
 set_target_properties(heed-bench PROPERTIES UNITY_BUILD ON)
 
-heed_program(heed-time time.cpp LIBRARIES heed_machine CLI11::CLI11)
-target_include_directories(heed-time PRIVATE ../examples)
+heed_program(heed-time time.cpp LIBRARIES heed_machine heed_program_support)
 
 # What compare/ loads, to time heed and its peers in one process.
 add_library(heed_bridge MODULE bridge.cpp)

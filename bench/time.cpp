@@ -1,33 +1,35 @@
 // heed-time: times attention on a shape of one's own.
 #include <iomanip>
 #include <iostream>
-#include <program.hpp>
+#include <program/program.hpp>
 
 #include "machine.hpp"
 #include "workload.hpp"
 
 int main(int argc, char** argv) {
-  CLI::App app("Times attention on one shape, in float, on data from N(0, 1).", "heed-time");
-  bench::Workload w{.heads = 12, .kv_heads = 0, .queries = 1024, .keys = 0};
+  example::Program program("heed-time", "Times attention on one shape, in float, on data from N(0, 1).");
+  bench::Workload w{.heads = 12, .queries = 1024};
+  std::optional<heed::Index> kv_heads;
+  std::optional<heed::Index> keys;
+  std::optional<heed::Index> window;
   int threads = 1;
   double duration = 1;
-  const auto size = [&](const char* name, heed::Index& value, const char* help) {
-    return app.add_option(name, value, help)->check(CLI::Range(1, 1 << 30));
-  };
-  size("--batch", w.batch, "Sequences")->capture_default_str();
-  size("--heads", w.heads, "Query heads")->capture_default_str();
-  size("--kv-heads", w.kv_heads, "K/V heads; by default as many");
-  size("--queries", w.queries, "Queries in each sequence")->capture_default_str();
-  size("--keys", w.keys, "Keys; by default as many");
-  size("--features", w.features, "Features in each head")->capture_default_str();
-  size("--window", w.window, "See only the last so many keys");
-  app.add_flag("--causal", w.causal, "Causal, with the last query at the last key");
-  app.add_flag("--half", w.half, "Store K and V in half");
-  app.add_option("--seconds", duration, "How long to keep trying")->capture_default_str();
-  example::add_threads_flag(app, threads);
-  return example::run(app, argc, argv, [&] {
-    if (w.kv_heads == 0) w.kv_heads = w.heads;
-    if (w.keys == 0) w.keys = w.queries;
+  const example::Range<heed::Index> size{1, 1 << 30};
+  program.number("--batch", w.batch, "Sequences", size);
+  program.number("--heads", w.heads, "Query heads", size);
+  program.number("--kv-heads", kv_heads, "K/V heads; by default as many", size);
+  program.number("--queries", w.queries, "Queries in each sequence", size);
+  program.number("--keys", keys, "Keys; by default as many", size);
+  program.number("--features", w.features, "Features in each head", size);
+  program.number("--window", window, "See only the last so many keys", size);
+  program.toggle("--causal", w.causal, "Causal, with the last query at the last key");
+  program.toggle("--half", w.half, "Store K and V in half");
+  program.number("--seconds", duration, "How long to keep trying", {0, 1e9});
+  program.threads(threads);
+  return program.run(argc, argv, [&] {
+    w.kv_heads = kv_heads.value_or(w.heads);
+    w.keys = keys.value_or(w.queries);
+    w.window = window.value_or(0);
     bench::Call call(w, threads);
     double best = bench::seconds(std::ref(call));
     double peak = 0;

@@ -1,10 +1,9 @@
-heed_need_cli11()
 heed_need_unicode()
 add_custom_target(examples)
 
 function(heed_example name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" LIBRARIES)
-  heed_program(heed-${name} ${arg_UNPARSED_ARGUMENTS} LIBRARIES CLI11::CLI11 ${arg_LIBRARIES})
+  heed_program(heed-${name} ${arg_UNPARSED_ARGUMENTS} LIBRARIES heed_program_support ${arg_LIBRARIES})
   add_dependencies(examples heed-${name})
 endfunction()
 
@@ -26,14 +25,15 @@ elseif(UNIX)
   heed_example(long-context long_context.cpp LIBRARIES heed::mpi)
 endif()
 
-add_library(heed_text STATIC text/settings.cpp text/tokenizer.cpp)
+add_library(heed_text STATIC text/settings.cpp text/tokenizer.cpp text/tokenizer_config.cpp)
 target_include_directories(heed_text INTERFACE .)
 target_link_libraries(heed_text PUBLIC heed_unicode nlohmann_json::nlohmann_json heed_warnings)
 target_compile_features(heed_text PUBLIC cxx_std_20)
 set_target_properties(heed_text PROPERTIES UNITY_BUILD ON)
 
-add_library(heed_models STATIC models/model.cpp)
-target_link_libraries(heed_models PUBLIC heed_kernels heed_text)
+add_library(heed_models STATIC models/folder.cpp models/model.cpp)
+target_link_libraries(heed_models PUBLIC heed_kernels heed_text heed_program_support)
+set_target_properties(heed_models PROPERTIES UNITY_BUILD ON)
 
 heed_example(generate generate.cpp LIBRARIES heed_models)
 heed_example(embed embed.cpp LIBRARIES heed_models)

@@ -42,8 +42,10 @@ void attend(const AttendFlags& flags, heed::Context& context) {
   const auto write_heads = [&](const std::string& path, const char* name, const auto& heads) {
     matrices&& heads.extent(0) == 1 ? write(path, name, heads[0][0]) : write(path, name, heads);
   };
+  // Everything is worked out before anything is written, so that a failure leaves all the old files.
+  const auto weights = flags.weights.empty() ? heed::Tensor<T, 4>() : heed::attention_weights(q, k, options, context);
   write_heads(flags.output, "output", heed::Tensor<T, 4>(state.output));
-  if (!flags.weights.empty()) write_heads(flags.weights, "weights", heed::attention_weights(q, k, options, context));
+  if (!flags.weights.empty()) write_heads(flags.weights, "weights", weights);
   if (!flags.log_sum_exp.empty()) write_heads(flags.log_sum_exp, "log_sum_exp", heed::log_sum_exp(state));
 }
 
@@ -53,7 +55,7 @@ heed::MultiHeadAttention<T> load_layer(const AttendFlags& flags) {
     return heed::load_multi_head_attention<T>(heed::Checkpoint(flags.checkpoint), flags.prefix, flags.layer_options());
   } catch (const heed::Error& error) {
     const std::string message = error.what();
-    if (message.find("give .rope") == std::string::npos) throw;
+    if (message.find("Pairing::half_split") == std::string::npos) throw;
     throw std::runtime_error(message + ". Here that is --rope half-split --head-features N --rope-base ROPE_THETA");
   }
 }
@@ -70,20 +72,17 @@ void run_layer(const AttendFlags& flags, heed::Context& context) {
   const auto memory = flags.memory.empty() ? x : read(flags.memory);
   const heed::AttentionOptions options = flags.options(layer.heads());
   const auto out = flags.memory.empty() ? layer(x, options, context) : layer(x, memory, memory, options, context);
+  heed::Tensor<Scalar, 4> weights;
+  if (!flags.weights.empty())
+    weights = flags.memory.empty() ? layer.weights(x, options, context) : layer.weights(x, memory, options, context);
   matrices ? write(flags.output, "output", out[0]) : write(flags.output, "output", out);
-  if (flags.weights.empty()) return;
-  write(flags.weights, "weights",
-        flags.memory.empty() ? layer.weights(x, options, context) : layer.weights(x, memory, options, context));
+  if (!flags.weights.empty()) write(flags.weights, "weights", weights);
 }
 
 template <class T>
 int run(const AttendFlags& flags) {
   if (flags.q.empty() && flags.checkpoint.empty())
     throw std::runtime_error("give --q, --k and --v, or --checkpoint, --heads and --input; see --help");
-  for (const std::string& path : {flags.output, flags.weights, flags.log_sum_exp}) {
-    if (path.find(".safetensors:") != std::string::npos)
-      throw std::runtime_error("an output is FILE.npy or FILE.safetensors, with no :NAME");
-  }
   heed::Context context(flags.threads);
   flags.q.empty() ? run_layer<T>(flags, context) : attend<T>(flags, context);
   return 0;
@@ -92,9 +91,10 @@ int run(const AttendFlags& flags) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  CLI::App app("Attention from files to a file. An input is FILE.npy or FILE.safetensors:NAME.", "heed-attend");
-  AttendFlags flags(app);
-  return example::run(app, argc, argv, [&] {
+  example::Program program("heed-attend",
+                           "Attention from files to a file. An input is FILE.npy or FILE.safetensors:NAME.");
+  AttendFlags flags(program);
+  return program.run(argc, argv, [&] {
     if (flags.type == "double") return run<double>(flags);
     if (flags.type == "half") return run<Eigen::half>(flags);
     return flags.type == "bfloat16" ? run<Eigen::bfloat16>(flags) : run<float>(flags);

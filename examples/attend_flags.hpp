@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "program.hpp"
+#include "program/program.hpp"
 
 namespace example {
 
@@ -15,15 +15,19 @@ using heed::Index;
 /// An array in a file: "x.npy", or "file.safetensors:name".
 class Source {
  public:
-  explicit Source(std::string path) : path_(std::move(path)) {
-    const std::string ending = ".safetensors";
-    const std::size_t at = path_.rfind(ending + ":");
-    if (at == std::string::npos && !path_.ends_with(ending)) return;
-    checkpoint_.emplace(path_.substr(0, at == std::string::npos ? at : at + ending.size()));
+  explicit Source(const std::string& text) : path_(file_of(text)) {
+    if (!path_.ends_with(ending)) return;
+    checkpoint_.emplace(path_);
     const auto names = checkpoint_->names();
-    if (at == std::string::npos && names.size() != 1)
+    if (text == path_ && names.size() != 1)
       throw std::runtime_error(path_ + " holds " + std::to_string(names.size()) + " tensors; name one as FILE:NAME");
-    name_ = at == std::string::npos ? names[0] : path_.substr(at + ending.size() + 1);
+    name_ = text == path_ ? names[0] : text.substr(path_.size() + 1);
+  }
+
+  /// Without its ":name".
+  static std::string file_of(const std::string& text) {
+    const std::size_t at = text.rfind(std::string(ending) + ":");
+    return at == std::string::npos ? text : text.substr(0, at + ending.size());
   }
 
   std::size_t rank() const { return (checkpoint_ ? checkpoint_->shape(name_) : heed::npy_shape(path_)).size(); }
@@ -45,6 +49,8 @@ class Source {
   }
 
  private:
+  static constexpr std::string_view ending = ".safetensors";
+
   std::string path_;
   std::string name_;
   std::optional<heed::Checkpoint> checkpoint_;
@@ -57,14 +63,14 @@ struct AttendFlags {
   std::string type = "float";
   int threads = 1;
 
-  explicit AttendFlags(CLI::App& app) {
-    add_files(app);
-    add_masks(*app.add_option_group("Masks"));
-    add_scores(*app.add_option_group("Scores"));
-    app.add_option("--type", type, "Storage type of Q, K and V, or of the layer's weights")
-        ->check(CLI::IsMember({"float", "double", "half", "bfloat16"}))
-        ->capture_default_str();
-    add_threads_flag(app, threads);
+  explicit AttendFlags(Program& program) {
+    const Flag queries = add_files(program);
+    program.choice("--type", type, {"float", "double", "half", "bfloat16"},
+                   "Storage type of Q, K and V, or of the layer's weights");
+    program.threads(threads);
+    add_layer(program, queries);
+    add_masks(program);
+    add_scores(program);
   }
 
   heed::AttentionOptions options(Index heads) const {
@@ -74,6 +80,7 @@ struct AttendFlags {
     if (!offsets_.empty())
       o.align = offsets_.size() == 1 ? heed::Align::offset(offsets_[0]) : heed::Align::offsets(offsets_);
     if (window_) o.window = heed::Window::last(*window_).and_first(first_);
+    if (!around_.empty() && around_.size() != 2) throw std::runtime_error("--around takes two numbers, BEFORE,AFTER");
     if (!around_.empty()) o.window = heed::Window::around(around_[0], around_[1]);
     if (!query_lengths_.empty()) o.query_lengths = query_lengths_;
     if (!key_lengths_.empty()) o.key_lengths = key_lengths_;
@@ -90,10 +97,10 @@ struct AttendFlags {
   }
 
   heed::LayerOptions layer_options() const {
-    heed::LayerOptions o{.heads = heads_, .scale = scale_};
+    heed::LayerOptions o{.heads = heads_.value_or(0), .scale = scale_};
     if (!rope_.empty()) {
       const auto pairing = rope_ == "interleaved" ? heed::Pairing::interleaved : heed::Pairing::half_split;
-      o.rope = rope_ == "none" ? heed::Rope::none(features_) : heed::Rope(features_, pairing, {.base = rope_base_});
+      o.rope = rope_ == "none" ? heed::Rope::none(*features_) : heed::Rope(*features_, pairing, {.base = rope_base_});
     }
     if (!qk_norm_.empty())
       o.qk_norm = qk_norm_ == "rms" ? heed::QkNorm::rms(epsilon_) : heed::QkNorm::rms_one_plus(epsilon_);
@@ -103,83 +110,90 @@ struct AttendFlags {
   }
 
  private:
-  void add_files(CLI::App& app) {
-    auto* queries = app.add_option("--q", q, "Queries: [tokens, features] or [batch, heads, tokens, features]");
-    auto* keys = app.add_option("--k", k, "Keys")->needs(queries);
-    auto* values = app.add_option("--v", v, "Values")->needs(queries);
-    queries->needs(keys, values);
-    app.add_option("-o,--output", output, "Where to write the result: .npy, or .safetensors with one tensor, 'output'")
-        ->required();
-    app.add_option("--weights", weights, "Where to write the attention weights too");
-    app.add_option("--log-sum-exp", log_sum_exp, "Where to write each row's log-sum-exp too")->needs(queries);
-
-    app.add_option("--cache", cache, "Pass K and V through a cache of this type, to see what it costs in accuracy")
-        ->check(CLI::IsMember({"float", "half", "bfloat16", "int8"}))
-        ->needs(queries)
-        ->excludes("--weights");
-
-    CLI::App& layer = *app.add_option_group("A layer, in place of Q, K and V");
-    auto* source = layer.add_option("--checkpoint", checkpoint, "A .safetensors file, a shard index or a model folder")
-                       ->excludes(queries);
-    const auto add = [&](const char* name, auto& value, const char* help) {
-      return layer.add_option(name, value, help)->needs(source);
-    };
-    add("--prefix", prefix, "The layer's name, such as h.0.attn");
-    source->needs(add("--heads", heads_, "Query heads"),
-                  add("--input", input, "[tokens, width] or [batch, tokens, width]"));
-    add("--memory", memory, "The keys' and values' input, for cross-attention");
-    auto* rope =
-        add("--rope", rope_, "The rotary pairing")->check(CLI::IsMember({"half-split", "interleaved", "none"}));
-    rope->needs(add("--head-features", features_, "Features per head, for --rope")->needs(rope));
-    add("--rope-base", rope_base_, "The model's rope_theta")->needs(rope)->capture_default_str();
-    auto* norm =
-        add("--qk-norm", qk_norm_, "As in Qwen3, or in Gemma 3")->check(CLI::IsMember({"rms", "rms-one-plus"}));
-    add("--qk-norm-epsilon", epsilon_, "")->needs(norm)->capture_default_str();
-    auto* t5 = add("--t5-buckets", t5_, "Use T5's relative bias")->check(CLI::IsMember({"encoder", "decoder"}));
-    add("--t5-max-distance", t5_distance_, "")->needs(t5)->capture_default_str();
+  static Flag add_array(Program& program, const char* name, std::string& source, const char* help) {
+    return program.input(name, source, help, [](const std::string& text) { return Paths{Source::file_of(text)}; });
   }
 
-  void add_masks(CLI::App& app) {
-    app.add_flag("--causal", causal_, "Hide the keys after each query's position");
-    auto* align = app.add_option("--align", align_, "Where the queries stand among the keys")
-                      ->check(CLI::IsMember({"top-left", "bottom-right"}));
-    app.add_option("--offset", offsets_, "The first query's position, or one for each sequence")
-        ->delimiter(',')
-        ->excludes(align);
-    auto* window = app.add_option("--window", window_, "See only the last so many keys");
-    app.add_option("--first", first_, "And also the first so many")->needs(window);
-    app.add_option("--around", around_, "See only BEFORE,AFTER keys around the position")
-        ->delimiter(',')
-        ->expected(2)
-        ->excludes(window);
-    auto* packed = app.add_option("--packed", packed_, "Offsets of sequences laid end to end: 0,5,12")->delimiter(',');
-    app.add_option("--query-lengths", query_lengths_, "Real queries in each sequence")
-        ->delimiter(',')
-        ->excludes(packed);
-    app.add_option("--key-lengths", key_lengths_, "Real keys in each sequence")->delimiter(',')->excludes(packed);
-    auto* keep = app.add_option("--keep", keep_, "A mask in which true is visible");
-    app.add_option("--hide", hide_, "A mask in which true is hidden")->excludes(keep);
-    app.add_option("--keep-keys", keep_keys_, "A tokenizer's mask, [batch, keys]");
+  static Flag add_result(Program& program, const char* name, std::string& path, const char* help) {
+    return program.output(name, path, help).check([](const std::string& text) {
+      return Source::file_of(text) == text ? "" : "an output is FILE.npy or FILE.safetensors, with no :NAME";
+    });
   }
 
-  void add_scores(CLI::App& app) {
-    app.add_option("--scale", scale_, "By default 1 / sqrt(features)");
-    app.add_option("--softcap", softcap_, "softcap x tanh(score / softcap)");
-    auto* bias = app.add_option("--bias", bias_, "Numbers to add to the scores");
-    app.add_option("--relative-bias", relative_, "A table of [heads, 2 x reach + 1]")->excludes(bias);
-    auto* alibi = app.add_flag("--alibi", alibi_, "ALiBi, with the standard slopes");
-    app.add_option("--alibi-slopes", slopes_, "ALiBi, with a slope for each head")->delimiter(',')->excludes(alibi);
-    app.add_option("--sinks", sinks_, "A logit for each head, with no value")->delimiter(',');
+  /// Returns --q.
+  Flag add_files(Program& program) {
+    const Flag queries =
+        add_array(program, "--q", q, "Queries: [tokens, features] or [batch, heads, tokens, features]");
+    queries.needs(add_array(program, "--k", k, "Keys").needs(queries));
+    queries.needs(add_array(program, "--v", v, "Values").needs(queries));
+    add_result(program, "-o,--output", output,
+               "Where to write the result: .npy, or .safetensors with one tensor, 'output'")
+        .required();
+    const Flag all_weights = add_result(program, "--weights", weights, "Where to write the attention weights too");
+    add_result(program, "--log-sum-exp", log_sum_exp, "Where to write each row's log-sum-exp too").needs(queries);
+    program
+        .choice("--cache", cache, {"float", "half", "bfloat16", "int8"},
+                "Pass K and V through a cache of this type, to see what it costs in accuracy")
+        .needs(queries)
+        .excludes(all_weights);
+    return queries;
+  }
+
+  void add_layer(Program& program, Flag queries) {
+    program.section("A layer, in place of Q, K and V");
+    const Flag layer =
+        program
+            .input("--checkpoint", checkpoint, "A .safetensors file, a shard index or a model folder", checkpoint_files)
+            .excludes(queries);
+    program.text("--prefix", prefix, "The layer's name, such as h.0.attn").needs(layer);
+    layer.needs(program.number("--heads", heads_, "Query heads").needs(layer));
+    layer.needs(add_array(program, "--input", input, "[tokens, width] or [batch, tokens, width]").needs(layer));
+    add_array(program, "--memory", memory, "The keys' and values' input, for cross-attention").needs(layer);
+    const Flag rope =
+        program.choice("--rope", rope_, {"half-split", "interleaved", "none"}, "The rotary pairing").needs(layer);
+    rope.needs(program.number("--head-features", features_, "Features per head, for --rope").needs(rope));
+    program.number("--rope-base", rope_base_, "The model's rope_theta").needs(rope);
+    const Flag norm =
+        program.choice("--qk-norm", qk_norm_, {"rms", "rms-one-plus"}, "As in Qwen3, or in Gemma 3").needs(layer);
+    program.number("--qk-norm-epsilon", epsilon_, "").needs(norm);
+    const Flag t5 = program.choice("--t5-buckets", t5_, {"encoder", "decoder"}, "Use T5's relative bias").needs(layer);
+    program.number("--t5-max-distance", t5_distance_, "").needs(t5);
+  }
+
+  void add_masks(Program& program) {
+    program.section("Masks");
+    program.toggle("--causal", causal_, "Hide the keys after each query's position");
+    const Flag align =
+        program.choice("--align", align_, {"top-left", "bottom-right"}, "Where the queries stand among the keys");
+    program.numbers("--offset", offsets_, "The first query's position, or one for each sequence").excludes(align);
+    const Flag window = program.number("--window", window_, "See only the last so many keys");
+    program.number("--first", first_, "And also the first so many").needs(window);
+    program.numbers("--around", around_, "See only BEFORE,AFTER keys around the position").excludes(window);
+    const Flag packed = program.numbers("--packed", packed_, "Offsets of sequences laid end to end: 0,5,12");
+    program.numbers("--query-lengths", query_lengths_, "Real queries in each sequence").excludes(packed);
+    program.numbers("--key-lengths", key_lengths_, "Real keys in each sequence").excludes(packed);
+    const Flag keep = add_array(program, "--keep", keep_, "A mask in which true is visible");
+    add_array(program, "--hide", hide_, "A mask in which true is hidden").excludes(keep);
+    add_array(program, "--keep-keys", keep_keys_, "A tokenizer's mask, [batch, keys]");
+  }
+
+  void add_scores(Program& program) {
+    program.section("Scores");
+    program.number("--scale", scale_, "By default 1 / sqrt(features)");
+    program.number("--softcap", softcap_, "softcap x tanh(score / softcap)");
+    const Flag bias = add_array(program, "--bias", bias_, "Numbers to add to the scores");
+    add_array(program, "--relative-bias", relative_, "A table of [heads, 2 x reach + 1]").excludes(bias);
+    const Flag alibi = program.toggle("--alibi", alibi_, "ALiBi, with the standard slopes");
+    program.numbers("--alibi-slopes", slopes_, "ALiBi, with a slope for each head").excludes(alibi);
+    program.numbers("--sinks", sinks_, "A logit for each head, with no value");
   }
 
   std::string align_, keep_, hide_, keep_keys_, bias_, relative_, rope_, qk_norm_, t5_;
   std::vector<Index> offsets_, around_, packed_, query_lengths_, key_lengths_;
   std::vector<double> slopes_, sinks_;
   std::optional<double> scale_, softcap_;
-  std::optional<Index> window_;
+  std::optional<Index> window_, heads_, features_;
   Index first_ = 0;
-  Index heads_ = 0;
-  Index features_ = 0;
   Index t5_distance_ = 128;
   double rope_base_ = 10000;
   double epsilon_ = 1e-6;

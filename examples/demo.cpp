@@ -7,7 +7,8 @@
 #include <iomanip>
 #include <iostream>
 
-#include "program.hpp"
+#include "program/program.hpp"
+#include "program/stopwatch.hpp"
 
 namespace {
 
@@ -108,12 +109,12 @@ void race(int threads) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  CLI::App app("Walks through attention on a small example, then times a layer.", "heed-demo");
+  example::Program program("heed-demo", "Walks through attention on a small example, then times a layer.");
   int threads = 1;
   bool untimed = false;
-  example::add_threads_flag(app, threads);
-  app.add_flag("--no-timing", untimed, "Only the worked example");
-  return example::run(app, argc, argv, [&] {
+  program.threads(threads);
+  program.toggle("--no-timing", untimed, "Only the worked example");
+  return program.run(argc, argv, [&] {
     std::cout << std::fixed << std::setprecision(4);
     walk_through(heed::Checkpoint(HEED_EXAMPLE_DATA "/worked_example.safetensors"));
     if (!untimed) race(threads);

@@ -5,7 +5,8 @@
 #include <numeric>
 
 #include "models/pooling.hpp"
-#include "program.hpp"
+#include "program/stopwatch.hpp"
+#include "text/file.hpp"
 
 namespace {
 
@@ -18,7 +19,7 @@ struct Flags {
   std::string file;
   std::string output;
   std::optional<std::string> query;
-  std::size_t top = 0;
+  std::optional<std::size_t> top;
   std::optional<std::string> word;
   std::optional<int> layers;
   int threads = 1;
@@ -27,15 +28,15 @@ struct Flags {
 class Embedder {
  public:
   explicit Embedder(const Flags& flags)
-      : folder_(flags.folder, {"bert"}, "sentence-transformers/all-MiniLM-L6-v2"),
-        pool_(folder_),
-        model_(models::load_encoder(folder_, flags.layers)),
+      : folder_(flags.folder, {"bert"}),
+        settings_(folder_, flags.query.has_value()),
         word_(folder_.tokenizer.encode(flags.word.value_or(""))),
         context_(flags.threads) {
     if (flags.word && word_.empty()) throw std::runtime_error("--word has no tokens");
+    model_ = models::load_encoder(folder_, flags.layers);
   }
 
-  /// [texts, width]. `kind` says what the texts' numbers count.
+  /// [texts, width]. `kind` says what the texts' numbers count: "text", "line" or "query".
   Rows operator()(const std::vector<text::Line>& texts, const std::string& kind) {
     // Enough rows to keep the products busy, and few enough for the activations to stay in cache.
     const Index batch_tokens = Index{512} * context_.threads();
@@ -52,7 +53,7 @@ class Embedder {
       Index first = 0;
       for (const text::Ids& ids : batch) {
         const auto [begin, end] = part_to_pool(ids);
-        pool_(vectors[static_cast<Index>(done++)], rows.slice(0, first + begin, first + end));
+        models::pool(vectors[static_cast<Index>(done++)], rows.slice(0, first + begin, first + end), settings_);
         first += std::ssize(ids);
       }
       if (watch.seconds() > reported + 0.5 || (reported > 0 && done == texts.size())) {
@@ -67,15 +68,17 @@ class Embedder {
  private:
   text::Ids tokenize(const text::Line& line, const std::string& kind) const {
     const std::string name = kind + " " + std::to_string(line.number);
-    const Index limit = std::min(model_->most_tokens(), pool_.most_tokens());
-    const Index frame = std::ssize(folder_.tokenizer.framed({}));
-    text::Ids ids = folder_.tokenizer.encode(line.text);
-    if (std::ssize(ids) + frame > limit) {
-      std::cerr << "\rheed-embed: " << name << " has " << std::ssize(ids) + frame
+    const Index limit = settings_.most_tokens;
+    const std::size_t frame = folder_.tokenizer.framed({}).size();
+    const auto room = static_cast<std::size_t>(std::max<Index>(limit - static_cast<Index>(frame), 0));
+    // A prompt tells the model what a whole text is for, so it does not go with --word.
+    const std::string prompt = !word_.empty() ? "" : kind == "query" ? settings_.query_prompt : settings_.text_prompt;
+    const text::Excerpt excerpt = folder_.tokenizer.excerpt(prompt + line.text, room, folder_.tokenizer.kept);
+    if (!excerpt.counted || excerpt.total > room) {
+      std::cerr << "\rheed-embed: " << name << " has " << (excerpt.counted ? "" : "more than ") << excerpt.total + frame
                 << " tokens, and is cut to this model's limit of " << limit << '\n';
-      ids.resize(static_cast<std::size_t>(std::max<Index>(limit - frame, 0)));
     }
-    ids = folder_.tokenizer.framed(ids);
+    text::Ids ids = folder_.tokenizer.framed(excerpt.ids);
     models::check_length(name.c_str(), ids, limit);
     if (part_to_pool(ids).first == std::ssize(ids)) throw std::runtime_error(name + " does not hold the --word");
     return ids;
@@ -92,7 +95,7 @@ class Embedder {
   }
 
   models::Folder folder_;
-  models::Pooling pool_;
+  models::SentenceSettings settings_;
   std::unique_ptr<models::Encoder> model_;
   text::Ids word_;
   heed::Context context_;
@@ -107,7 +110,7 @@ void rank(const std::vector<text::Line>& texts, const Rows& vectors, const Rows&
   }
   std::sort(ranked.begin(), ranked.end(),
             [](const auto& a, const auto& b) { return std::tie(b.first, a.second) < std::tie(a.first, b.second); });
-  if (top > 0 && top < ranked.size()) ranked.resize(top);
+  if (top < ranked.size()) ranked.resize(top);
   for (const auto& [cosine, line] : ranked) {
     std::cout << std::fixed << std::setprecision(4) << cosine << '\t' << line->number << '\t' << text::shown(line->text)
               << '\n';
@@ -117,19 +120,12 @@ void rank(const std::vector<text::Line>& texts, const Rows& vectors, const Rows&
 void embed(const Flags& flags) {
   if (flags.texts.empty() && flags.file.empty()) throw std::runtime_error("give --text or --file");
   if (flags.output.empty() && !flags.query) throw std::runtime_error("give --output, --query or both");
-  if (flags.output.ends_with(".safetensors")) throw std::runtime_error("--output is written as .npy, not safetensors");
   std::vector<text::Line> texts;
   if (!flags.file.empty()) texts = text::read_lines(flags.file);
   for (const std::string& one : flags.texts) texts.push_back({texts.size() + 1, one});
   if (texts.empty()) throw std::runtime_error(text::quote(flags.file) + " holds no text");
   if (const std::size_t blank = texts.back().number - texts.size(); blank > 0) {
     std::cerr << "Blank lines have no row: " << blank << " skipped.\n";
-  }
-  std::error_code ignored;
-  if (std::filesystem::equivalent(flags.file, flags.output, ignored))
-    throw std::runtime_error("--output would replace --file");
-  if (!flags.output.empty() && !is_directory(std::filesystem::absolute(flags.output).parent_path(), ignored)) {
-    throw std::runtime_error("the folder of --output " + text::quote(flags.output) + " does not exist");
   }
 
   Embedder embedder(flags);
@@ -139,30 +135,30 @@ void embed(const Flags& flags) {
   std::cerr << std::fixed << std::setprecision(1) << "Embedded " << vectors.extents() << " in " << 1e3 * watch.seconds()
             << " ms\n";
   if (!flags.output.empty()) heed::write_npy(flags.output, vectors);
-  if (flags.query) rank(texts, vectors, query, flags.top);
+  if (flags.query) rank(texts, vectors, query, flags.top.value_or(texts.size()));
 }
 
 }  // namespace
 
 int main(int argc, char** argv) {
-  CLI::App app("Turns texts into vectors with a model of the BERT family.", "heed-embed");
+  example::Program program("heed-embed", "Turns texts into vectors with a model of the BERT family.");
   Flags flags;
-  app.add_option("folder", flags.folder, "A model from Hugging Face")->required();
-  // A callback, because CLI11 would split a text in square brackets as if it were a list.
-  CLI::Option* texts =
-      app.add_option_function<std::string>(
-             "--text", [&](const std::string& one) { flags.texts.push_back(one); }, "A text; repeat it for more")
-          ->trigger_on_parse();
-  app.add_option("--file", flags.file, "A UTF-8 file with a text on each line; blank lines are skipped")
-      ->excludes(texts);
-  app.add_option("-o,--output", flags.output, "A .npy file for the vectors, [texts, width]");
-  CLI::Option* query =
-      app.add_option("--query", flags.query, "Print the texts by their cosine with this one, best first");
-  app.add_option("--top", flags.top, "Print only so many")->check(CLI::Range(1, 1 << 30))->needs(query);
-  app.add_option("--word", flags.word, "Embed only this word, where it first stands in each text");
-  app.add_option("--layers", flags.layers, "Run only so many of the first layers")->check(CLI::Range(0, 1 << 24));
-  example::add_threads_flag(app, flags.threads);
-  return example::run(app, argc, argv, [&] {
+  models::Folder::add_argument(program, flags.folder, "sentence-transformers/all-MiniLM-L6-v2");
+  const example::Flag texts = program.texts("--text", flags.texts, "A text; repeat it for more");
+  program.input("--file", flags.file, "A UTF-8 file with a text on each line; blank lines are skipped").excludes(texts);
+  program.output("-o,--output", flags.output, "A .npy file for the vectors, [texts, width]")
+      .check([](const std::string& path) {
+        return path.ends_with(".safetensors") ? "it is written as .npy, not safetensors" : "";
+      });
+  const example::Flag query =
+      program.text("--query", flags.query, "Print the texts by their cosine with this one, best first");
+  program.number("--top", flags.top, "Print only so many", {1, 1 << 30}).needs(query);
+  program.text("--word", flags.word, "Embed only this word, where it first stands in each text");
+  program.number("--layers", flags.layers, "Run only so many of the first layers", {0, 1 << 24});
+  program.threads(flags.threads);
+  program.prints_results([&] { return flags.query.has_value(); });
+  program.prints_progress();
+  return program.run(argc, argv, [&] {
     embed(flags);
     return 0;
   });

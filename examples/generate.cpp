@@ -4,9 +4,11 @@
 #include <map>
 #include <set>
 
+#include "models/generation.hpp"
 #include "models/model.hpp"
 #include "models/sampler.hpp"
-#include "program.hpp"
+#include "program/stopwatch.hpp"
+#include "text/unicode.hpp"
 
 namespace {
 
@@ -46,45 +48,42 @@ class Printer {
   std::string held_;
 };
 
-std::set<int> end_tokens(const models::Folder& folder) {
-  const auto preferred = text::Settings::read_if_there(folder.path / "generation_config.json")["eos_token_id"];
-  const text::Settings given = preferred.given() ? preferred : folder.config["eos_token_id"];
-  if (given.given() && !given.is_list()) return {given.whole()};
-  std::set<int> ids;
-  for (const text::Settings& id : given.items()) ids.insert(id.whole());
-  return ids;
-}
-
 void generate(const Flags& flags) {
-  const models::Folder folder(flags.folder, {"gpt2", "llama"}, "distilbert/distilgpt2");
-  const std::set<int> ends = end_tokens(folder);
+  const models::Folder folder(flags.folder, {"gpt2", "llama"});
+  const models::Generation settings(folder.path, folder.settings);
+  const Index limit = folder.config.positions;
+  text::Ids ids = folder.tokenizer.framed(folder.tokenizer.encode(flags.prompt));
+  if (ids.empty() && settings.start) ids = {*settings.start};
+  models::check_length("the prompt", ids, limit);
+
   const auto model = models::load_decoder(folder);
+  const models::Head head = models::load_head(folder);
   heed::Context context(flags.threads);
   models::Sampler sample(flags.temperature, flags.top_p, flags.seed);
   Printer printer(flags.raw);
 
   const example::Stopwatch watch;
-  text::Ids ids = folder.tokenizer.framed(folder.tokenizer.encode(flags.prompt));
-  if (ids.empty() && folder.config["bos_token_id"].given()) ids = {folder.config["bos_token_id"].whole()};
-  models::check_length("the prompt", ids, model->most_tokens());
   const Index prompt_tokens = std::ssize(ids);
-  const Index most = std::min(flags.max_tokens, model->most_tokens() - prompt_tokens);
+  const Index most = std::min(flags.max_tokens, limit - prompt_tokens);
   models::Memory memory(prompt_tokens + most, cache_types.at(flags.cache));
+  std::set<int> seen;
   printer.write(flags.prompt);
 
   Index made = 0;
   double until_first = 0;
   for (; made < most; ++made) {
-    const models::Rows logits = model->next(ids, memory, context);
+    models::Rows logits = head(model->next(ids, memory, context), context);
+    seen.insert(ids.begin(), ids.end());
+    models::penalise_repeats({logits.begin(), logits.end()}, seen, settings.repetition_penalty);
     ids = {sample({logits.begin(), logits.end()})};
     if (made == 0) until_first = watch.seconds();
-    if (ends.contains(ids[0])) break;
+    if (settings.ends.contains(ids[0])) break;
     printer.write(folder.tokenizer.bytes(ids[0]));
   }
   printer.write("\n", true);
 
   if (made == most && most < flags.max_tokens)
-    std::cerr << "Stopped at this model's limit of " << model->most_tokens() << " tokens.\n";
+    std::cerr << "Stopped at this model's limit of " << limit << " tokens.\n";
   const double total = watch.seconds();
   std::cerr << std::fixed << std::setprecision(1) << made << " tokens in " << 1e3 * total << " ms, "
             << static_cast<double>(made) / total << " tokens/s; the prompt's " << prompt_tokens << " took "
@@ -94,19 +93,19 @@ void generate(const Flags& flags) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  CLI::App app("Continues a text with a model of the GPT-2 or Llama family.", "heed-generate");
+  example::Program program("heed-generate", "Continues a text with a model of the GPT-2 or Llama family.");
   Flags flags;
-  app.option_defaults()->always_capture_default();
-  app.add_option("folder", flags.folder, "A model from Hugging Face")->required();
-  app.add_option("--prompt", flags.prompt, "The text to continue")->required();
-  app.add_option("--max-tokens", flags.max_tokens, "The most tokens to add")->check(CLI::Range(0, 1 << 30));
-  app.add_option("--temperature", flags.temperature, "0 always takes the likeliest token");
-  app.add_option("--top-p", flags.top_p, "Draw only from the likeliest tokens that reach this share");
-  app.add_option("--seed", flags.seed, "For the draws");
-  app.add_option("--cache", flags.cache, "How keys and values are stored")->check(CLI::IsMember(cache_types));
-  app.add_flag("--raw", flags.raw, "Write control characters and stray bytes as they are, and not as \\x1b");
-  example::add_threads_flag(app, flags.threads);
-  return example::run(app, argc, argv, [&] {
+  models::Folder::add_argument(program, flags.folder, "distilbert/distilgpt2");
+  program.text("--prompt", flags.prompt, "The text to continue").required();
+  program.number("--max-tokens", flags.max_tokens, "The most tokens to add", {0, 1 << 30});
+  program.number("--temperature", flags.temperature, "0 always takes the likeliest token");
+  program.number("--top-p", flags.top_p, "Draw only from the likeliest tokens that reach this share");
+  program.number("--seed", flags.seed, "For the draws");
+  program.choice("--cache", flags.cache, {"float", "half", "bfloat16", "int8"}, "How keys and values are stored");
+  program.toggle("--raw", flags.raw, "Write control characters and stray bytes as they are, and not as \\x1b");
+  program.threads(flags.threads);
+  program.prints_results();
+  return program.run(argc, argv, [&] {
     if (!(flags.temperature >= 0 && std::isfinite(flags.temperature)))
       throw std::runtime_error("--temperature must be finite and at least 0");
     if (!(flags.top_p > 0 && flags.top_p <= 1)) throw std::runtime_error("--top-p must be above 0 and at most 1");

@@ -5,7 +5,8 @@
 #include <iomanip>
 #include <iostream>
 
-#include "program.hpp"
+#include "program/program.hpp"
+#include "program/stopwatch.hpp"
 
 namespace {
 
@@ -19,12 +20,12 @@ struct Flags {
   Index kv_heads = 2;
   Index features = 64;
   Index steps = 16;
-  Index window = 0;
+  std::optional<Index> window;
   int threads = 1;
   bool check = false;
 
   heed::AttentionOptions options() const {
-    return {.causal = true, .window = window > 0 ? heed::Window::last(window) : heed::Window()};
+    return {.causal = true, .window = window ? heed::Window::last(*window) : heed::Window()};
   }
 };
 
@@ -141,21 +142,20 @@ int main(int argc, char** argv) {
     if (std::freopen("/dev/null", "w", stdout) != nullptr) std::cerr.setstate(std::ios::failbit);
   }
 
-  CLI::App app("Attends over one long sequence that the ranks share. Start it with mpirun.", "heed-long-context");
+  example::Program program("heed-long-context",
+                           "Attends over one long sequence that the ranks share. Start it with mpirun.");
   Flags flags;
-  const auto size = [&](const char* name, Index& value, const char* help) {
-    app.add_option(name, value, help)->check(CLI::Range(Index{1}, Index{1} << 40))->capture_default_str();
-  };
-  size("--tokens", flags.tokens, "Tokens to prefill");
-  size("--heads", flags.heads, "Query heads");
-  size("--kv-heads", flags.kv_heads, "K/V heads");
-  size("--features", flags.features, "Features in each head");
-  size("--steps", flags.steps, "Tokens to decode afterwards");
-  app.add_option("--window", flags.window, "See only the last so many keys")
-      ->check(CLI::Range(Index{1}, Index{1} << 40));
-  app.add_option("--threads", flags.threads, "Threads in each rank")->check(CLI::Range(1, 4096))->capture_default_str();
-  app.add_flag("--check", flags.check, "Compare with one process; each rank then needs memory for the whole sequence");
-  const int status = example::run(app, argc, argv, [&] {
+  const example::Range<Index> size{1, Index{1} << 40};
+  program.number("--tokens", flags.tokens, "Tokens to prefill", size);
+  program.number("--heads", flags.heads, "Query heads", size);
+  program.number("--kv-heads", flags.kv_heads, "K/V heads", size);
+  program.number("--features", flags.features, "Features in each head", size);
+  program.number("--steps", flags.steps, "Tokens to decode afterwards", size);
+  program.number("--window", flags.window, "See only the last so many keys", size);
+  program.number("--threads", flags.threads, "Threads in each rank", {1, 4096});
+  program.toggle("--check", flags.check,
+                 "Compare with one process; each rank then needs memory for the whole sequence");
+  const int status = program.run(argc, argv, [&] {
     try {
       return run(flags);
     } catch (const heed::Error&) {

@@ -5,7 +5,8 @@
 #include <iostream>
 #include <vector>
 
-#include "program.hpp"
+#include "program/program.hpp"
+#include "program/stopwatch.hpp"
 
 namespace {
 
@@ -40,12 +41,12 @@ class Follower {
 }  // namespace
 
 int main(int argc, char** argv) {
-  CLI::App app("Follows a tone, a frame at a time, in fixed memory.", "heed-stream");
+  example::Program program("heed-stream", "Follows a tone, a frame at a time, in fixed memory.");
   std::size_t frames = 50'000;
   Index window = 256;
-  app.add_option("--frames", frames, "Frames to follow")->check(CLI::Range(1, 100'000'000))->capture_default_str();
-  app.add_option("--window", window, "Frames that each one attends to")->capture_default_str();
-  return example::run(app, argc, argv, [&] {
+  program.number("--frames", frames, "Frames to follow", {1, 100'000'000});
+  program.number("--window", window, "Frames that each one attends to", {.least = 1});
+  return program.run(argc, argv, [&] {
     Follower follower(window);
     std::vector<double> times(frames);
     std::array<float, width> in{};

@@ -4,7 +4,6 @@
 #include <iostream>
 
 #include "../models/model.hpp"
-#include "../program.hpp"
 #include "page.hpp"
 #include "terminal.hpp"
 
@@ -25,6 +24,8 @@ struct Flags {
   std::string weights;
   std::string colour = "auto";
   int threads = 1;
+
+  bool writes() const { return !html.empty() || !weights.empty(); }
 };
 
 bool terminal_has_colour() {
@@ -38,44 +39,36 @@ bool terminal_has_colour() {
 #endif
 }
 
-/// Refuses a text whose maps would hold more than `most_weights`.
-inspect::Maps watch_model(const Flags& flags, Index most_weights) {
-  const models::Folder folder(flags.folder, {"gpt2", "llama", "bert"}, "distilbert/distilgpt2");
+/// The maps of every layer if they are to be written, and else of the one to be drawn.
+inspect::Maps watch_model(const Flags& flags, const models::Folder& folder) {
   const text::Ids ids = folder.tokenizer.framed(folder.tokenizer.encode(flags.text));
-  const bool gpt2 = folder.type() == "gpt2";
-  const Index layers = folder.config[gpt2 ? "n_layer" : "num_hidden_layers"].whole(12);
-  const Index heads = folder.config[gpt2 ? "n_head" : "num_attention_heads"].whole(12);
+  const Index heads = folder.config.attention.heads;
   const auto check_index = [](const std::string& name, Index index, Index count) {
     if (index < 0 || index >= count)
       throw std::runtime_error("--" + name + " must be from 0 to " + std::to_string(count - 1) + " for this model");
   };
-  check_index("layer", flags.layer, layers);
+  check_index("layer", flags.layer, folder.config.layers);
   check_index("head", flags.head.value_or(0), heads);
+  models::check_length("the text", ids, folder.config.positions);
+  const Index layers = flags.writes() ? folder.config.layers : 1;
+  const Index most_weights = flags.html.empty() ? Index{1} << 29 : inspect::most_page_weights;
+  if (const auto most = static_cast<std::size_t>(std::sqrt(most_weights / layers / heads)); ids.size() > most) {
+    throw std::runtime_error("the text has " + std::to_string(ids.size()) + " tokens, but the limit for this model's " +
+                             (flags.html.empty() ? "maps is " : "page is ") + std::to_string(most));
+  }
 
-  inspect::Maps maps;
-  const auto make_room = [&](Index most_tokens) {
-    models::check_length("the text", ids, most_tokens);
-    if (const auto most = static_cast<std::size_t>(std::sqrt(most_weights / layers / heads)); ids.size() > most) {
-      throw std::runtime_error("the text has " + std::to_string(ids.size()) +
-                               " tokens, but the limit for this model's " +
-                               (flags.html.empty() ? "maps is " : "page is ") + std::to_string(most));
-    }
-    maps.weights = heed::Tensor<float, 4>({layers, heads, ids.size(), ids.size()});
-  };
-  Index layer = 0;
-  const models::Watcher keep = [&](const heed::Tensor<float, 4>& weights) {
-    std::copy(weights.begin(), weights.end(), maps.weights[layer++].data());
+  inspect::Maps maps{{}, heed::Tensor<float, 4>({layers, heads, ids.size(), ids.size()})};
+  Index place = flags.writes() ? 0 : -flags.layer;  // of the next layer's weights in `maps`
+  const models::Watcher keep = [&](const auto& work_out) {
+    if (place >= 0 && place < layers) maps.weights.slice(0, place, place + 1) = work_out();
+    ++place;
   };
   heed::Context context(flags.threads);
-  if (folder.type() == "bert") {
-    const auto model = models::load_encoder(folder);
-    make_room(model->most_tokens());
-    model->read({&ids, 1}, context, keep);
+  if (folder.config.type == "bert") {
+    models::check_finite(models::load_encoder(folder)->read({&ids, 1}, context, keep));
   } else {
-    const auto model = models::load_decoder(folder);
-    make_room(model->most_tokens());
     models::Memory memory(std::ssize(ids), models::CacheType::full, keep);
-    model->next(ids, memory, context);
+    models::check_finite(models::load_decoder(folder)->next(ids, memory, context));
   }
   models::check_finite(maps.weights);
   for (const int id : ids) maps.tokens.push_back(text::shown(folder.tokenizer.bytes(id)));
@@ -89,18 +82,17 @@ std::string model_name(const std::string& folder) {
 }
 
 void show(const Flags& flags) {
-  if (!flags.html.empty() && flags.html == flags.weights)
-    throw std::runtime_error("--html and --weights name one file");
-  const inspect::Maps maps = watch_model(flags, flags.html.empty() ? Index{1} << 29 : inspect::most_page_weights);
-  if (!flags.html.empty()) text::write_file(flags.html, inspect::page(maps, model_name(flags.folder)));
+  const models::Folder folder(flags.folder, {"gpt2", "llama", "bert"});
+  const inspect::Maps maps = watch_model(flags, folder);
+  if (!flags.html.empty()) example::write_file(flags.html, inspect::page(maps, model_name(flags.folder)));
   if (!flags.weights.empty()) heed::write_npy(flags.weights, maps.weights);
 
-  const auto layer = maps.weights[flags.layer];
+  const auto layer = maps.weights[flags.writes() ? flags.layer : 0];
   const Index first = flags.head.value_or(0);
   const Index count = flags.head ? 1 : layer.extent(0);
   Eigen::MatrixXf mean = Eigen::MatrixXf::Zero(layer.extent(1), layer.extent(2));
   for (Index head = first; head < first + count; ++head) mean += layer[head].matrix() / static_cast<float>(count);
-  std::cout << "Layer " << flags.layer << " of " << maps.weights.extent(0) << ", "
+  std::cout << "Layer " << flags.layer << " of " << folder.config.layers << ", "
             << (flags.head ? "head " + std::to_string(first) + " of " : "the mean of ") << layer.extent(0)
             << (flags.head ? "" : " heads") << "\n\n";
   inspect::draw(std::cout, maps.tokens, mean,
@@ -110,18 +102,19 @@ void show(const Flags& flags) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  CLI::App app("Shows what a model of the GPT-2, Llama or BERT family attends to.", "heed-inspect");
+  example::Program program("heed-inspect", "Shows what a model of the GPT-2, Llama or BERT family attends to.");
   Flags flags;
-  app.add_option("folder", flags.folder, "A model from Hugging Face")->required();
-  app.add_option("--text", flags.text, "The text to read")->required();
-  app.add_option("--layer", flags.layer, "The layer to draw in the terminal")->capture_default_str();
-  app.add_option("--head", flags.head, "The head to draw in the terminal; by default, the mean of all");
-  app.add_option("--html", flags.html, "Also write every layer and head as one page");
-  app.add_option("--weights", flags.weights, "Also write them as .npy, [layers, heads, tokens, tokens]");
-  app.add_option("--color", flags.colour, "By default, only in a terminal and without NO_COLOR")
-      ->check(CLI::IsMember({"auto", "always", "never"}));
-  example::add_threads_flag(app, flags.threads);
-  return example::run(app, argc, argv, [&] {
+  models::Folder::add_argument(program, flags.folder, "distilbert/distilgpt2");
+  program.text("--text", flags.text, "The text to read").required();
+  program.number("--layer", flags.layer, "The layer to draw in the terminal");
+  program.number("--head", flags.head, "The head to draw in the terminal; by default, the mean of all");
+  program.output("--html", flags.html, "Also write every layer and head as one page");
+  program.output("--weights", flags.weights, "Also write them as .npy, [layers, heads, tokens, tokens]");
+  program.choice("--color", flags.colour, {"auto", "always", "never"},
+                 "By default, only in a terminal and without NO_COLOR");
+  program.threads(flags.threads);
+  program.prints_results();
+  return program.run(argc, argv, [&] {
     show(flags);
     return 0;
   });

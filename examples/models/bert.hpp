@@ -7,25 +7,20 @@ namespace models {
 
 class Bert : public Encoder {
  public:
-  Bert(const text::Settings& config, const Weights& body, int layers)
-      : tokens_((body / "embeddings.word_embeddings").read()),
-        positions_((body / "embeddings.position_embeddings").read()),
-        segments_((body / "embeddings.token_type_embeddings").read()),
-        first_norm_((body / "embeddings.LayerNorm").layer_norm(config["layer_norm_eps"].number(1e-12))) {
-    config["hidden_act"].expect({"gelu"});
-    config["position_embedding_type"].expect({"absolute"});
-    config["is_decoder"].expect_flag(false);
-    const double epsilon = first_norm_.epsilon;
-    for (int i = 0; i < layers; ++i) {
+  Bert(const Config& config, const Weights& all) : tokens_(all.read(config.tokens)) {
+    const Weights body = all.body(config);
+    positions_ = (body / "embeddings.position_embeddings").read();
+    segments_ = (body / "embeddings.token_type_embeddings").read();
+    first_norm_ = (body / "embeddings.LayerNorm").layer_norm(config.epsilon);
+    for (int i = 0; i < config.layers; ++i) {
       const Weights block = body / "encoder.layer" / i;
-      blocks_.push_back({(block / "attention").attention({.heads = config["num_attention_heads"].whole(12)}),
-                         (block / "attention.output.LayerNorm").layer_norm(epsilon),
+      blocks_.push_back({(block / "attention").attention(config.attention),
+                         (block / "attention.output.LayerNorm").layer_norm(config.epsilon),
                          (block / "intermediate.dense").linear(true), (block / "output.dense").linear(true),
-                         (block / "output.LayerNorm").layer_norm(epsilon)});
+                         (block / "output.LayerNorm").layer_norm(config.epsilon)});
     }
   }
 
-  Index most_tokens() const override { return positions_.extent(0); }
   Index width() const override { return tokens_.extent(1); }
 
   Rows read(std::span<const text::Ids> texts, heed::Context& c, const Watcher& watch) const override {
@@ -46,7 +41,7 @@ class Bert : public Encoder {
     Rows y(x.extents());
     Rows wide({x.extent(0), blocks_.empty() ? 0 : blocks_[0].up.outputs()});
     for (const Block& block : blocks_) {
-      if (watch) watch(block.attention.weights(x, packed, c));
+      if (watch) watch([&] { return block.attention.weights(x, packed, c); });
       block.attention.apply_into(y, x, packed, c);
       add_and_norm(x, y, block.attention_norm, c);
       block.up.apply_into(wide, x, c);

@@ -12,13 +12,11 @@
 
 namespace models {
 
-using heed::Index;
-
 /// [tokens, width]
 using Rows = heed::Tensor<float, 2>;
 
-/// Is shown each layer's attention weights in turn, as [1, heads, tokens, tokens].
-using Watcher = std::function<void(const heed::Tensor<float, 4>&)>;
+/// Is called for each layer in turn, with a function that works out its attention weights, [1, heads, tokens, tokens].
+using Watcher = std::function<void(const std::function<heed::Tensor<float, 4>()>& weights)>;
 
 enum class CacheType { full, half, bfloat16, int8 };
 
@@ -37,7 +35,7 @@ class Memory {
   template <class T>
   Rows attend(std::size_t index, const heed::MultiHeadAttention<T>& layer, const Rows& x, heed::Context& context) {
     if (index == caches_.size()) caches_.push_back(make_cache(layer));
-    if (watch_) watch_(layer.weights(x, {.causal = true}, context));
+    if (watch_) watch_([&] { return layer.weights(x, {.causal = true}, context); });
     return std::visit([&](auto& cache) { return layer(x, cache, {.causal = true}, context); }, caches_[index]);
   }
 
@@ -64,9 +62,8 @@ class Memory {
 class Decoder {
  public:
   virtual ~Decoder() = default;
-  virtual Index most_tokens() const = 0;
 
-  /// Reads `ids`, which follow what is in `memory`, and gives the logits of the token after them: [1, vocabulary].
+  /// Reads `ids`, which follow what is in `memory`, and gives the last one's row, for the head: [1, width].
   virtual Rows next(const text::Ids& ids, Memory& memory, heed::Context& context) const = 0;
 };
 
@@ -74,14 +71,17 @@ class Decoder {
 class Encoder {
  public:
   virtual ~Encoder() = default;
-  virtual Index most_tokens() const = 0;
   virtual Index width() const = 0;
 
   /// A row for each token of each text, end to end.
   virtual Rows read(std::span<const text::Ids> texts, heed::Context& context, const Watcher& watch) const = 0;
 };
 
+/// From a decoder's row to the logits of the next token, [1, vocabulary].
+using Head = std::function<Rows(const Rows&, heed::Context&)>;
+
 std::unique_ptr<Decoder> load_decoder(const Folder& folder);
+Head load_head(const Folder& folder);
 
 /// With `layers`, only so many of the first.
 std::unique_ptr<Encoder> load_encoder(const Folder& folder, std::optional<int> layers = {});

@@ -5,11 +5,21 @@
 #include <cstdint>
 #include <numeric>
 #include <random>
+#include <set>
 #include <span>
 #include <stdexcept>
 #include <vector>
 
 namespace models {
+
+/// Makes each token that has been seen less likely, by a factor on its logit (Keskar and others, 2019).
+inline void penalise_repeats(std::span<float> logits, const std::set<int>& seen, double penalty) {
+  for (const int id : seen) {
+    if (id >= std::ssize(logits)) continue;
+    float& logit = logits[static_cast<std::size_t>(id)];
+    logit = logit < 0 ? logit * static_cast<float>(penalty) : logit / static_cast<float>(penalty);
+  }
+}
 
 /// Picks the next token. Temperature 0 takes the likeliest; `top_p` draws only from the fewest that reach that share.
 class Sampler {

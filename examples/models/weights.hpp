@@ -3,6 +3,7 @@
 #include <heed/io.hpp>
 #include <string>
 
+#include "../text/unicode.hpp"
 #include "model.hpp"
 
 namespace models {
@@ -34,6 +35,7 @@ class Weights {
 
   Weights operator/(const std::string& module) const { return Weights(checkpoint_, prefix_ + module + "."); }
   Weights operator/(int number) const { return *this / std::to_string(number); }
+  Weights body(const Config& config) const { return Weights(checkpoint_, config.body); }
   bool has(const std::string& name) const { return checkpoint_.contains(prefix_ + name); }
 
   template <class T = float, int Rank = 2>

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <queue>
 #include <string>
 #include <unordered_map>
@@ -20,15 +21,17 @@ class BytePairs {
     model["byte_fallback"].expect_flag(false);
     model["continuing_subword_prefix"].expect({""});
     model["end_of_word_suffix"].expect({""});
-    model["vocab"].for_each_member(
-        [&](const std::string& token, const Settings& id) { ids_[bytes_of(token)] = id.whole(); });
+    const Settings vocabulary = model["vocab"];
+    vocabulary.for_each_member([&](const std::string& token, const Settings& id) {
+      if (const auto bytes = bytes_of(token)) ids_[*bytes] = id.whole();
+    });
     for (std::size_t byte = 0; byte < byte_ids_.size(); ++byte) {
       const auto found = ids_.find(std::string(1, static_cast<char>(byte)));
       byte_ids_[byte] = found == ids_.end() ? none : found->second;
       if (found == ids_.end()) model["unk_token"].expect_absent();
     }
     int rank = 0;
-    for (const Settings& merge : model["merges"].items()) add_merge(merge, rank++);
+    for (const Settings& merge : model["merges"].items()) add_merge(merge, rank++, vocabulary);
   }
 
   const std::unordered_map<std::string, int>& vocabulary() const { return ids_; }
@@ -62,12 +65,13 @@ class BytePairs {
   };
 
   /// The file spells a byte that prints as that character of Latin-1, and the others, in order, from U+0100 on.
-  static std::string bytes_of(const std::string& token) {
+  /// A token with any other character, such as a plain space, can never be reached from a text.
+  static std::optional<std::string> bytes_of(const std::string& token) {
     std::string bytes;
     for (std::string_view rest = token; !rest.empty();) {
       const CodePoint point = take_character(rest);
       const int moved = point - 0x100;  // 00 to 20, 7F to A0, and AD
-      if (moved > 0x43) return token;
+      if (moved > 0x43 || point <= 0x20 || (point >= 0x7F && point <= 0xA0) || point == 0xAD) return std::nullopt;
       bytes += static_cast<char>(moved < 0 ? point : moved <= 0x20 ? moved : moved < 0x43 ? moved - 0x21 + 0x7F : 0xAD);
     }
     return bytes;
@@ -78,7 +82,7 @@ class BytePairs {
   }
 
   /// Older files have "left right", and newer ones ["left", "right"].
-  void add_merge(const Settings& merge, int rank) {
+  void add_merge(const Settings& merge, int rank, const Settings& vocabulary) {
     std::vector<std::string> parts;
     if (merge.is_string()) {
       const std::string both = merge.string();
@@ -89,9 +93,10 @@ class BytePairs {
     }
     if (parts.size() != 2) merge.refuse("must be a pair of tokens");
     const auto id_of = [&](const std::string& token) {
-      const auto found = ids_.find(bytes_of(token));
-      if (found == ids_.end()) merge.refuse(quote(token) + " is not in the vocabulary");
-      return found->second;
+      const auto bytes = bytes_of(token);
+      if (const auto found = bytes ? ids_.find(*bytes) : ids_.end(); found != ids_.end()) return found->second;
+      if (!vocabulary.has(token)) merge.refuse(quote(token) + " is not in the vocabulary");
+      return vocabulary[token].whole();
     };
     const int left = id_of(parts[0]);
     const std::uint64_t pair = pair_of(left, id_of(parts[1]));

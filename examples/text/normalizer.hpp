@@ -1,10 +1,9 @@
 // The first stage of a tokenizer: one spelling for each text.
 #pragma once
 
-#include <cstdlib>
+#include <algorithm>
+#include <array>
 #include <functional>
-#include <memory>
-#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -56,13 +55,33 @@ class Normalizer {
 
   void add_form(utf8proc_option_t form) {
     steps_.emplace_back([form](std::string_view valid) {
-      utf8proc_uint8_t* mapped = nullptr;
-      const auto size =
-          utf8proc_map(reinterpret_cast<const utf8proc_uint8_t*>(valid.data()), std::ssize(valid), &mapped, form);
-      const std::unique_ptr<void, void (*)(void*)> owner(mapped, std::free);
-      if (size < 0) throw std::runtime_error(utf8proc_errmsg(size));
-      return std::string(mapped, mapped + size);
+      std::vector<CodePoint> points = decomposed(valid);
+      if (form == UTF8PROC_COMPOSE) {  // STABLE leaves apart the pairs that Unicode excludes from composition.
+        const auto options = static_cast<utf8proc_option_t>(UTF8PROC_COMPOSE | UTF8PROC_STABLE);
+        points.resize(static_cast<std::size_t>(utf8proc_normalize_utf32(points.data(), std::ssize(points), options)));
+      }
+      std::string result;
+      for (const CodePoint point : points) append(result, point);
+      return result;
     });
+  }
+
+  /// NFD. The marks after a letter are sorted here, since utf8proc's own sort is quadratic in their number.
+  static std::vector<CodePoint> decomposed(std::string_view valid) {
+    std::vector<CodePoint> points;
+    while (!valid.empty()) {
+      std::array<CodePoint, 4> parts{};  // No canonical decomposition is longer.
+      const auto count =
+          utf8proc_decompose_char(take_character(valid), parts.data(), parts.size(), UTF8PROC_DECOMPOSE, nullptr);
+      points.insert(points.end(), parts.begin(), parts.begin() + std::clamp<std::ptrdiff_t>(count, 0, parts.size()));
+    }
+    const auto rank = [](CodePoint point) { return utf8proc_get_property(point)->combining_class; };
+    for (auto marks = points.begin(); marks != points.end();) {
+      const auto end = std::find_if(marks, points.end(), [&](CodePoint point) { return rank(point) == 0; });
+      if (end - marks > 1) std::stable_sort(marks, end, [&](CodePoint a, CodePoint b) { return rank(a) < rank(b); });
+      marks = end == marks ? end + 1 : end;
+    }
+    return points;
   }
 
   static void clean(CodePoint point, std::string& to) {

@@ -3,6 +3,7 @@
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 
+#include <algorithm>
 #include <array>
 #include <memory>
 #include <stdexcept>
@@ -18,6 +19,7 @@ namespace text {
 class Regex {
  public:
   explicit Regex(std::string_view pattern) {
+    refuse_other_dialect(pattern);
     const std::string spelt = with_unicode_spaces(pattern);
     int error = 0;
     PCRE2_SIZE offset = 0;
@@ -46,6 +48,24 @@ class Regex {
   }
 
  private:
+  /// Hugging Face's patterns are Oniguruma's. These parts of them would compile here, but with another meaning.
+  static void refuse_other_dialect(std::string_view pattern) {
+    bool in_class = false;
+    for (std::string_view rest = pattern; !rest.empty();
+         rest.remove_prefix(std::min<std::size_t>(rest[0] == '\\' ? 2 : 1, rest.size()))) {
+      if (rest.starts_with("\\p{") || rest.starts_with("\\P{")) {
+        rest.remove_prefix(std::min(rest.find('}'), rest.size() - 1));
+        continue;
+      }
+      for (const std::string_view part : {"\\h", "\\H", "\\v", in_class ? "[" : "(?m", in_class ? "&&" : "}+", "{,"}) {
+        if (rest.starts_with(part) && !(in_class && part == "{,"))
+          throw std::runtime_error("the tokenizer's pattern " + quote(pattern) + " has " + quote(part) +
+                                   ", which is not supported there");
+      }
+      in_class = rest[0] == '[' || (in_class && rest[0] != ']');
+    }
+  }
+
   /// PCRE2's \s has one character more than Unicode's and Hugging Face's, U+180E. From 10.40 on, it can name theirs.
   static std::string with_unicode_spaces(std::string_view pattern) {
     std::string spelt;

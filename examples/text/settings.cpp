@@ -1,8 +1,10 @@
 #include "settings.hpp"
 
 #include <algorithm>
+#include <iostream>
 #include <nlohmann/json.hpp>
 #include <stdexcept>
+#include <unordered_set>
 
 #include "file.hpp"
 
@@ -31,19 +33,21 @@ struct Settings::Document {
   std::string file;
   Json root;
   Json null;
+  mutable std::unordered_set<const Json*> asked_for;
 };
 
 Settings::Settings(std::shared_ptr<const Document> document, const Json* value, std::string name)
     : document_(std::move(document)), value_(value), name_(std::move(name)) {}
 
-Settings Settings::read(const std::filesystem::path& path) { return parse(read_file(path), quote_path(path)); }
+Settings Settings::read(const std::filesystem::path& path) {
+  return parse(read_file(path, 100'000'000), quote_path(path));
+}
 
 Settings Settings::read_if_there(const std::filesystem::path& path) {
   return exists(symlink_status(path)) ? read(path) : parse("null", quote_path(path));
 }
 
 Settings Settings::parse(std::string_view json, std::string file) {
-  if (json.size() > 100'000'000) throw std::runtime_error(file + " is larger than the limit of 100 MB");
   if (json.starts_with("version https://git-lfs")) {
     throw std::runtime_error(file + " is a Git LFS pointer, not the data; run `git lfs pull` in its repository");
   }
@@ -62,10 +66,14 @@ Settings Settings::parse(std::string_view json, std::string file) {
 Settings Settings::operator[](const std::string& key) const {
   if (given() && !value_->is_object()) refuse("must be an object");
   const auto found = value_->find(key);
+  if (found != value_->end()) document_->asked_for.insert(&*found);
   return {document_, found == value_->end() ? &document_->null : &*found, name_.empty() ? key : name_ + "." + key};
 }
 
 bool Settings::given() const { return !value_->is_null(); }
+bool Settings::has(const std::string& key) const { return value_->contains(key); }
+bool Settings::empty() const { return value_->empty(); }
+bool Settings::is_object() const { return value_->is_object(); }
 bool Settings::is_list() const { return value_->is_array(); }
 bool Settings::is_string() const { return value_->is_string(); }
 
@@ -122,6 +130,30 @@ void Settings::expect_absent() const {
 
 void Settings::expect_flag(bool supported) const {
   if (flag(supported) != supported) refuse(supported ? "only true is supported" : "only false is supported");
+}
+
+void Settings::expect_value(std::string_view supported_json) const {
+  if (given() && *value_ != Json::parse(supported_json))
+    refuse("only " + std::string(supported_json) + " is supported");
+}
+
+void Settings::ignore(std::initializer_list<const char*> keys) const {
+  for (const char* key : keys) (*this)[key];
+}
+
+void Settings::forbid(std::initializer_list<const char*> keys) const {
+  for (const char* key : keys) {
+    if (const Settings member = (*this)[key]; !member.empty()) member.expect_absent();
+  }
+}
+
+void Settings::warn_of_unknown() const {
+  std::string names;
+  for_each_member([&](const std::string& /*key*/, const Settings& member) {
+    if (!member.empty() && !document_->asked_for.contains(member.value_))
+      names.append(names.empty() ? "" : ", ").append(quote(member.name_));
+  });
+  if (!names.empty()) std::cerr << "Ignoring unknown settings in " << document_->file << ": " << names << '\n';
 }
 
 void Settings::refuse(std::string_view why) const {

@@ -1,5 +1,6 @@
 #include "tokenizer.hpp"
 
+#include <map>
 #include <variant>
 
 #include "added_tokens.hpp"
@@ -26,17 +27,30 @@ Model read_model(const Settings& file, bool byte_level) {
   return BytePairs(model);
 }
 
+std::vector<AddedToken> added_tokens_of(const Settings& file) {
+  std::vector<AddedToken> added;
+  for (const Settings& token : file["added_tokens"].items()) added.push_back(AddedToken::read(token, false));
+  return added;
+}
+
 }  // namespace
+
+AddedToken AddedToken::read(const Settings& token, bool special) {
+  if (token.is_string()) return {token.string(), !special};
+  for (const char* name : {"single_word", "lstrip", "rstrip"}) token[name].expect_flag(false);
+  return {token["content"].string(), token["normalized"].flag(!token["special"].flag(special)),
+          token["id"].given() ? std::optional(token["id"].whole()) : std::nullopt};
+}
 
 class Tokenizer::Stages {
  public:
-  explicit Stages(const Settings& file)
+  Stages(const Settings& file, const std::vector<AddedToken>& added)
       : normalize_(file["normalizer"]), split_(file["pre_tokenizer"]), model_(read_model(file, split_.byte_level())) {
     for (const auto& [token, id] : std::visit(
              [](const auto& model) -> auto& { return model.vocabulary(); }, model_)) {
       tokens[id] = token;
     }
-    for (const Settings& token : file["added_tokens"].items()) add_token(token);
+    add_tokens(added, file["model"]["vocab"]);
     add_frame(file["post_processor"]);
   }
 
@@ -56,11 +70,26 @@ class Tokenizer::Stages {
   Ids after;
 
  private:
-  void add_token(const Settings& token) {
-    for (const char* name : {"single_word", "lstrip", "rstrip"}) token[name].expect_flag(false);
-    const int id = token["id"].whole();
-    tokens[id] = token["content"].string();
-    token["normalized"].flag() ? as_normalized_.add(normalize_(tokens[id]), id) : as_written_.add(tokens[id], id);
+  /// As in tokenizers, a token keeps its id in the vocabulary, and the others take the next ids in order, whatever the
+  /// file says. The exception is one whose stated id is in the vocabulary: that renames an entry, where a new id would
+  /// have no trained embedding.
+  void add_tokens(const std::vector<AddedToken>& added, const Settings& vocabulary) {
+    int size = 0;
+    vocabulary.for_each_member([&](const std::string&, const Settings&) { ++size; });
+    int next = size;
+    std::map<std::string, std::pair<int, bool>> known;  // the id of each, and whether its last form is normalized
+    for (const auto& [content, normalized, stated_id] : added) {
+      if (content.empty()) continue;
+      const int fresh = stated_id.value_or(size) < size ? *stated_id : next;
+      const int id = known.contains(content) ? known[content].first : vocabulary[content].whole(fresh);
+      if (!vocabulary.has(content) || !tokens.contains(id)) tokens[id] = content;
+      known[content] = {id, normalized};
+      next = std::max(next, id + 1);
+    }
+    for (const auto& [content, form] : known) {
+      const auto [id, normalized] = form;
+      normalized ? as_normalized_.add(normalize_(content), id) : as_written_.add(content, id);
+    }
   }
 
   void add_frame(const Settings& step) {
@@ -105,11 +134,33 @@ class Tokenizer::Stages {
   AddedTokens as_normalized_;
 };
 
-Tokenizer::Tokenizer(const Settings& file) : stages_(std::make_shared<Stages>(file)) {}
+Tokenizer::Tokenizer(const Settings& file) : Tokenizer(file, added_tokens_of(file)) {}
+
+Tokenizer::Tokenizer(const Settings& file, const std::vector<AddedToken>& added)
+    : stages_(std::make_shared<Stages>(file, added)) {}
 
 Ids Tokenizer::encode(std::string_view text) const {
   if (!is_utf8(text)) throw std::runtime_error("the text " + quote(text) + " is not UTF-8");
   return stages_->encode(text);
+}
+
+/// Encodes ever longer parts of the text. Cutting one out can change the tokens of the word that is cut, so a part is
+/// enough once it has far more tokens than are wanted.
+Excerpt Tokenizer::excerpt(std::string_view text, std::size_t most, Side kept) const {
+  const std::size_t enough = most + 1024;
+  for (std::size_t size = 8 * enough;; size *= 2) {
+    const bool whole = size >= text.size();
+    std::size_t cut = whole ? 0 : kept == Side::start ? size : text.size() - size;
+    while (cut > 0 && continues_character(text[cut])) --cut;
+    Ids ids = encode(whole ? text : kept == Side::start ? text.substr(0, cut) : text.substr(cut));
+    const std::size_t total = ids.size();
+    if (!whole && total <= enough) continue;
+    if (total > most) {
+      const auto first = kept == Side::start ? ids.begin() : ids.end() - static_cast<std::ptrdiff_t>(most);
+      ids = Ids(first, first + static_cast<std::ptrdiff_t>(most));
+    }
+    return {ids, whole ? total : most, whole};
+  }
 }
 
 Ids Tokenizer::framed(Ids ids) const {

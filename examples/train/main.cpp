@@ -3,7 +3,7 @@
 #include <iomanip>
 #include <iostream>
 
-#include "../program.hpp"
+#include "../program/program.hpp"
 #include "adamw.hpp"
 #include "model.hpp"
 
@@ -91,30 +91,31 @@ void converse(const Model& model, heed::Context& context) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  CLI::App app("Trains one transformer block to say whether a string holds both an a and a b.", "heed-train");
+  example::Program program("heed-train",
+                           "Trains one transformer block to say whether a string holds both an a and a b.");
   Index width = 16;
   std::uint64_t seed = 0;
   int steps = 3000;
   std::string path;
   train::Strings texts;
   bool ask = false;
-  app.add_option("--width", width, "The model's width, an even number")
-      ->check(CLI::Range(2, 4096))
-      ->capture_default_str();
-  app.add_option("--seed", seed, "For the first weights and the training strings")->capture_default_str();
-  app.add_option("--steps", steps, "Batches of 64 strings")->check(CLI::Range(0, 100'000'000))->capture_default_str();
-  app.add_option("--save", path, "Write the weights as safetensors, for PyTorch's load_state_dict");
-  app.add_flag("--ask", ask, "Then answer strings that you type");
-  app.add_option("strings", texts, "Strings to answer")->check([](const std::string& text) {
+  program.number("--width", width, "The model's width, an even number", {2, 4096});
+  program.number("--seed", seed, "For the first weights and the training strings");
+  program.number("--steps", steps, "Batches of 64 strings", {0, 100'000'000});
+  program.output("--save", path, "Write the weights as safetensors, for PyTorch's load_state_dict");
+  program.toggle("--ask", ask, "Then answer strings that you type");
+  program.texts("strings", texts, "Strings to answer").check([](const std::string& text) {
     return is_valid(text) ? "" : "use only the letters a, b and c";
   });
-  return example::run(app, argc, argv, [&] {
+  program.prints_results();
+  program.prints_progress();
+  return program.run(argc, argv, [&] {
     heed::Context context;
     Model model(width, seed);
     learn(model, seed, steps, context);
+    if (!path.empty()) model.save(path);  // First, since a closed standard output would end the program.
     test(model, context);
     show_heads(model, context);
-    if (!path.empty()) model.save(path);
     for (const std::string& text : texts) answer(model, text, context);
     if (ask) converse(model, context);
     return 0;

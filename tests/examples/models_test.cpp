@@ -8,14 +8,6 @@ const std::string prompt = "The river's bank";
 
 Checkpoint expected_of(const std::string& name) { return Checkpoint(tiny_model(name + ".safetensors")); }
 
-/// A copy of a tiny model, to damage.
-struct ModelCopy : Folder {
-  explicit ModelCopy(const std::string& name) { copy(tiny_model(name), path()); }
-  void edit(const std::string& file, const std::string& from, const std::string& to) const {
-    write(file, replaced(contents(path() / file), from, to));
-  }
-};
-
 Outcome generate(const std::string& folder, std::vector<std::string> flags) {
   flags.insert(flags.begin(), {folder, "--prompt", prompt});
   return run_program("heed-generate", flags);

@@ -52,6 +52,8 @@ TEST(Tokenizer, RefusesWhatItCannotDoByName) {
            {R"("lstrip":false)", R"("lstrip":true)", "added_tokens[0].lstrip"},
            {R"("TemplateProcessing")", R"("RobertaProcessing")", "is 'RobertaProcessing'"},
            {R"("merges":[)", R"("merges":[["no such","token"],)", "'no such' is not in the vocabulary"},
+           {"(?i:", "[^(a|[b])]|(?i:", "has '['"},
+           {"(?i:", "a{1,3}+|(?i:", "has '}+'"},
            {"(?i:", "((?i:", "missing closing parenthesis"},
            {R"("version")", R"("deep":)" + std::string(70, '['), "nested more than 64 deep"},
            {R"("version")", "version", "has invalid JSON"}}) {
@@ -82,6 +84,42 @@ TEST(Sampler, DrawsInProportion) {
   EXPECT_TRUE(close(shares(0.5, 0.9), {0, 4 / 13.0, 9 / 13.0}, four_deviations));
   EXPECT_TRUE(close(shares(0, 1), {0, 0, 1}, 1e-9));
   EXPECT_TRUE(has(complaint([] { models::Sampler(0, 1, 0)(std::array{0.0F, nan}); }), "not finite"));
+}
+
+TEST(Tokenizer, SortsAnyNumberOfMarksAndComposesAsUnicodeSays) {
+  const text::Tokenizer tokenizer(text::Settings::read(tiny_model("llama") / "tokenizer.json"));
+  const auto normalized = [&](const std::string& written) {
+    std::string bytes;
+    for (const int id : tokenizer.encode(written)) bytes += tokenizer.bytes(id);
+    return bytes;
+  };
+  // So many that a quadratic sort would run far past CTest's limit. U+0316 sorts first, and one U+0301 joins the a.
+  std::string mixed = "a";
+  std::string below;
+  std::string above;
+  for (int i = 0; i < 300'000; ++i) {
+    mixed += "\u0301\u0316";
+    below += "\u0316";
+    above += i == 0 ? "" : "\u0301";
+  }
+  EXPECT_TRUE(normalized(mixed) == "\u00E1" + below + above);
+  EXPECT_EQ(normalized("\u0958"), "\u0915\u093C") << "Unicode excludes this pair from composition";
+}
+
+TEST(Tokenizer, AnExcerptReadsOnlyItsOwnSideOfALongText) {
+  const text::Tokenizer tokenizer(text::Settings::read(tiny_model("bert") / "tokenizer.json"));
+  std::string line;
+  while (line.size() < 100'000) line += "é,";
+  // A byte that is not UTF-8 is refused if it is read.
+  const text::Excerpt start = tokenizer.excerpt(line + '\xFF', 3, text::Side::start);
+  EXPECT_EQ(start.ids, tokenizer.encode("e,e"));
+  EXPECT_FALSE(start.counted);
+  EXPECT_EQ(tokenizer.excerpt('\xFF' + line, 3, text::Side::end).ids, tokenizer.encode(",e,"));
+  const text::Excerpt sparse = tokenizer.excerpt("a" + std::string(100'000, ' ') + "b c", 2, text::Side::start);
+  EXPECT_EQ(sparse.ids, tokenizer.encode("a b"));
+  EXPECT_EQ(sparse.total, 3U);
+  EXPECT_TRUE(has(complaint([] { text::read_file("/dev/zero"); }), "holds zero bytes"));
+  EXPECT_TRUE(has(complaint([] { text::read_file(tiny_model("bert") / "config.json", 9); }), "limit of 9 bytes"));
 }
 
 }  // namespace

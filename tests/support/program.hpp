@@ -13,16 +13,20 @@ struct Outcome {
   std::string errors;
 };
 
-inline Outcome run_program(const std::string& name, const std::vector<std::string>& arguments) {
-  const auto for_shell = [](const std::string& text) {
-    std::string word = " '";
-    for (const char letter : text) word += letter == '\'' ? std::string("'\\''") : std::string(1, letter);
-    return word + "'";
-  };
+/// One word of a shell command, after a space.
+inline std::string for_shell(const std::string& text) {
+  std::string word = " '";
+  for (const char letter : text) word += letter == '\'' ? std::string("'\\''") : std::string(1, letter);
+  return word + "'";
+}
+
+/// `redirection` is shell text, which overrules the capture of the streams.
+inline Outcome run_program(const std::string& name, const std::vector<std::string>& arguments,
+                           const std::string& redirection = "") {
   const Folder folder;
   std::string command = for_shell(HEED_PROGRAMS "/" + name);
   for (const std::string& argument : arguments) command += for_shell(argument);
-  command += " </dev/null >" + for_shell(folder / "out") + " 2>" + for_shell(folder / "errors");
+  command += " </dev/null >" + for_shell(folder / "out") + " 2>" + for_shell(folder / "errors") + " " + redirection;
   const bool succeeded = std::system(command.c_str()) == 0;
   return {succeeded, contents(folder / "out"), contents(folder / "errors")};
 }
@@ -36,8 +40,23 @@ inline std::string replaced(std::string text, const std::string& from, const std
   return text.replace(text.find(from), from.size(), to);
 }
 
+/// A copy of a tiny model, to damage.
+struct ModelCopy : Folder {
+  explicit ModelCopy(const std::string& name) { copy(tiny_model(name), path()); }
+  void edit(const std::string& file, const std::string& from, const std::string& to) const {
+    write(file, replaced(contents(path() / file), from, to));
+  }
+};
+
 inline ::testing::AssertionResult has(const std::string& text, std::string_view words) {
   return ::testing::AssertionResult(text.find(words) != std::string::npos) << "the text is: " << text;
+}
+
+/// Passes if the program failed with `words` in its message, and printed no result.
+inline ::testing::AssertionResult refused(const Outcome& outcome, std::string_view words) {
+  if (outcome.succeeded || !outcome.out.empty())
+    return ::testing::AssertionFailure() << "it ran: " << outcome.out << outcome.errors;
+  return has(outcome.errors, words);
 }
 
 }  // namespace heed::test

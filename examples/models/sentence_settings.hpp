@@ -1,0 +1,112 @@
+// The files that sentence-transformers adds to a folder. The keys here are those of its version 6.3.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <string>
+
+#include "folder.hpp"
+
+namespace models {
+
+/// Without those files: the mean of the tokens, scaled to length 1.
+struct SentenceSettings {
+  static constexpr std::array files{"modules.json", "config_sentence_transformers.json", "1_Pooling/config.json",
+                                    "2_Normalize/config.json"};
+
+  /// The names that the first module's settings have had. The first file that has any counts.
+  static constexpr std::array transformer_files{"sentence_bert_config.json",       "sentence_roberta_config.json",
+                                                "sentence_distilbert_config.json", "sentence_camembert_config.json",
+                                                "sentence_albert_config.json",     "sentence_xlm-roberta_config.json",
+                                                "sentence_xlnet_config.json"};
+
+  /// In a search, texts are ranked against a query, and the two may have different prompts.
+  SentenceSettings(const Folder& folder, bool search) {
+    read_transformer(folder);
+    const auto overall = text::Settings::read_if_there(folder.path / "config_sentence_transformers.json");
+    read_prompts(overall, search);
+    read_modules(folder.path);
+    overall["model_type"].expect({"SentenceTransformer"});
+    overall.forbid({"truncate_dim"});
+    const text::Settings similarity = overall["similarity_fn_name"];
+    if (search && normalises) similarity.expect({"cosine", "dot", "euclidean"});  // At length 1, these rank alike.
+    if (search && !normalises) similarity.expect({"cosine"});
+    overall.ignore({"__version__", "requirements"});
+    overall.warn_of_unknown();
+  }
+
+  bool first_token_only = false;
+  bool normalises = true;
+  Index most_tokens = 0;    // what the model was trained to pool, which can be less than it has positions for
+  std::string text_prompt;  // goes before each text
+  std::string query_prompt;
+
+ private:
+  void read_transformer(const Folder& folder) {
+    text::Settings file = text::Settings::parse("null", "");
+    for (const char* name : transformer_files) {
+      if (file.empty()) file = text::Settings::read_if_there(folder.path / name);
+    }
+    const auto usual = static_cast<int>(std::clamp(folder.tokenizer.max_length, 0.0, 0x1p24));
+    most_tokens = std::min<Index>(folder.config.positions, file["max_seq_length"].whole(usual));
+    file["do_lower_case"].expect_flag(false);
+    file["transformer_task"].expect({"feature-extraction"});
+    file["module_output_name"].expect({"token_embeddings"});
+    file["modality_config"].expect_value(
+        R"({"text": {"method": "forward", "method_output_name": "last_hidden_state"}})");
+    file.forbid({"config_args", "config_kwargs", "document_length", "model_args", "model_kwargs", "processing_kwargs",
+                 "processor_kwargs", "query_expansion", "query_length", "tokenizer_args", "tokenizer_name_or_path"});
+    file.ignore({"backend", "unpad_inputs"});
+    file.warn_of_unknown();
+  }
+
+  void read_prompts(const text::Settings& overall, bool search) {
+    const text::Settings prompts = overall["prompts"];
+    const text::Settings usual = overall["default_prompt_name"];
+    if (usual.given() && !prompts.has(usual.string()) && usual.string() != "query" && usual.string() != "document")
+      usual.refuse("prompts has no such name");
+    if (search) query_prompt = prompts["query"].string("");
+    if (search || usual.given()) text_prompt = prompts[search ? "document" : usual.string()].string("");
+  }
+
+  void read_modules(const std::filesystem::path& folder) {
+    const auto file = text::Settings::read_if_there(folder / "modules.json");
+    if (!file.given()) return;
+    const std::vector<text::Settings> modules = file.items();
+    constexpr std::array order{".Transformer", ".Pooling", ".Normalize"};
+    constexpr const char* supported = "only a Transformer, then a Pooling, and then perhaps a Normalize are supported";
+    for (std::size_t i = 0; i < modules.size(); ++i) {
+      if (i >= order.size() || !modules[i]["type"].string().ends_with(order[i])) modules[i]["type"].refuse(supported);
+      modules[i].ignore({"idx", "kwargs", "name", "path"});
+      modules[i].warn_of_unknown();
+    }
+    if (modules.size() < 2) file.refuse(supported);
+    modules[0]["path"].expect({"", "."});
+    modules[1]["path"].expect({"1_Pooling"});
+    read_pooling(text::Settings::read(folder / "1_Pooling" / "config.json"));
+    normalises = modules.size() == 3;
+    if (!normalises) return;
+    const auto norm = text::Settings::read_if_there(folder / modules[2]["path"].string("2_Normalize") / "config.json");
+    for (const char* key : {"module_input_name", "module_output_name"}) norm[key].expect({"sentence_embedding"});
+  }
+
+  /// Older versions write a flag for each mode, and newer ones `pooling_mode`, which overrules those.
+  void read_pooling(const text::Settings& file) {
+    text::Settings mode = file["pooling_mode"];
+    if (mode.is_list() && mode.items().size() == 1) mode = mode.items()[0];
+    mode.expect({"mean", "cls"});
+    const bool first = file["pooling_mode_cls_token"].flag(false);
+    first_token_only = mode.string(first ? "cls" : "mean") == "cls";
+    for (const std::string name :
+         {"mean_tokens", "max_tokens", "mean_sqrt_len_tokens", "weightedmean_tokens", "lasttoken"}) {
+      const text::Settings flag = file["pooling_mode_" + name];
+      if (!mode.given() && (first || name != "mean_tokens")) flag.expect_flag(false);
+    }
+    const text::Settings pools_prompt = file["include_prompt"];
+    if (!text_prompt.empty() || !query_prompt.empty()) pools_prompt.expect_flag(true);
+    file.ignore({"embedding_dimension", "word_embedding_dimension"});
+    file.warn_of_unknown();
+  }
+};
+
+}  // namespace models
