@@ -30,7 +30,7 @@ function(heed_suite name)
   add_dependencies(suites test-${name})
   foreach(isa IN LISTS back_ends)
     add_test(NAME ${name}.${isa} COMMAND test-${name} --gtest_brief=1)
-    set_tests_properties(${name}.${isa} PROPERTIES ENVIRONMENT HEED_ISA=${isa} SKIP_RETURN_CODE 77 LABELS suite)
+    set_tests_properties(${name}.${isa} PROPERTIES ENVIRONMENT HEED_ISA=${isa} SKIP_RETURN_CODE 77 LABELS suite TIMEOUT 300)
   endforeach()
 endfunction()
 
@@ -41,8 +41,9 @@ heed_suite(kernels
 heed_suite(ops ops/attention_test.cpp ops/operations_test.cpp ops/reference_test.cpp
   ops/row_gradients_test.cpp ops/state_test.cpp)
 heed_suite(layers layers/backward_test.cpp layers/classic_test.cpp layers/kv_cache_test.cpp layers/linear_test.cpp
-  layers/multi_head_attention_test.cpp layers/rope_test.cpp)
-heed_suite(io io/checkpoint_test.cpp io/load_layer_test.cpp io/npy_test.cpp io/save_layer_test.cpp)
+  layers/multi_head_attention_test.cpp layers/rope_test.cpp core/move_guard_test.cpp)
+heed_suite(io io/checkpoint_test.cpp io/load_layer_test.cpp io/npy_test.cpp io/output_file_test.cpp
+  io/save_layer_test.cpp)
 
 if(CMAKE_CXX_FLAGS_RELEASE MATCHES "-fsanitize")
   heed_compile_unoptimised(heed_test_support test-core test-ops test-io)
@@ -53,7 +54,9 @@ endif()
 
 if(HEED_BUILD_EXAMPLES AND UNIX)
   heed_suite(text examples/text_test.cpp LIBRARIES heed_text)
-  heed_test_program(examples examples/mixers_test.cpp examples/models_test.cpp examples/programs_test.cpp)
+  heed_test_program(examples examples/mixers_test.cpp examples/models_test.cpp examples/programs_test.cpp
+    examples/program_test.cpp examples/settings_test.cpp releases/flags_test.cpp)
+  heed_compile_unoptimised(test-examples)
   add_test(NAME examples COMMAND test-examples --gtest_brief=1)
   foreach(target test-text test-examples)
     target_compile_definitions(${target} PRIVATE HEED_PROGRAMS="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
@@ -68,6 +71,11 @@ if(TARGET heed-executors)
 endif()
 
 include(mpi/ranks.cmake)
+
+# A program and files from each release, which must go on working.
+heed_program(release-0.1.0 releases/0.1.0/program.cpp)
+heed_compile_unoptimised(release-0.1.0)
+add_test(NAME release.0.1.0 COMMAND release-0.1.0 ${CMAKE_CURRENT_SOURCE_DIR}/releases/0.1.0/files)
 
 if(HEED_TEST_BUILDS)
   include(builds.cmake)

@@ -1,0 +1,40 @@
+// The programs still take every flag that a release gave them.
+#include <sstream>
+
+#include "support/program.hpp"
+
+namespace heed::test {
+namespace {
+
+TEST(Release, EveryFlagIsStillTaken) {
+  std::istringstream lines(contents(source_path("tests/releases/0.1.0/flags.txt")));
+  int checked = 0;
+  for (std::string line; std::getline(lines, line);) {
+    std::istringstream words(line);
+    std::string program;
+    words >> program;
+    if (!program.starts_with("heed-") || !std::filesystem::exists(HEED_PROGRAMS "/" + program)) continue;
+    const Folder folder;
+    std::vector<std::string> arguments;
+    for (std::string word; words >> word;) {
+      if (word.starts_with("fixtures/")) word = source_path("tests/" + word);
+      if (word.starts_with("out/")) word = folder / word.substr(4);
+      arguments.push_back(word);
+    }
+    const Outcome outcome = run_program(program, arguments);
+    EXPECT_TRUE(outcome.succeeded) << line << '\n' << outcome.errors;
+    ++checked;
+  }
+  EXPECT_GE(checked, 24) << "only heed-time may be left out";
+}
+
+TEST(Release, LayersSavedWithoutADotLoadByTheirPrefix) {
+  const Checkpoint file(source_path("tests/releases/0.1.0/files"));
+  for (const char* prefix : {"torch_without_dot", "own_without_dot"}) {
+    const auto layer = load_multi_head_attention<float>(file, prefix, {.heads = 1});
+    EXPECT_TRUE(equal(layer(Tensor<float, 2>({2, 1}, {1, 2})), {3, 3})) << prefix;
+  }
+}
+
+}  // namespace
+}  // namespace heed::test
