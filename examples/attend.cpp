@@ -55,8 +55,11 @@ heed::MultiHeadAttention<T> load_layer(const AttendFlags& flags) {
     return heed::load_multi_head_attention<T>(heed::Checkpoint(flags.checkpoint), flags.prefix, flags.layer_options());
   } catch (const heed::Error& error) {
     const std::string message = error.what();
-    if (message.find("Pairing::half_split") == std::string::npos) throw;
-    throw std::runtime_error(message + ". Here that is --rope half-split --head-features N --rope-base ROPE_THETA");
+    if (message.find("give .") == std::string::npos) throw;
+    throw std::runtime_error(message +
+                             (message.find("Pairing::half_split") != std::string::npos
+                                  ? ". Here that is --rope half-split --head-features N --rope-base ROPE_THETA"
+                                  : ". Here such options are flags; see --help"));
   }
 }
 

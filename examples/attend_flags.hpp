@@ -142,8 +142,7 @@ struct AttendFlags {
   void add_layer(Program& program, Flag queries) {
     program.section("A layer, in place of Q, K and V");
     const Flag layer =
-        program
-            .input("--checkpoint", checkpoint, "A .safetensors file, a shard index or a model folder", checkpoint_files)
+        program.input("--checkpoint", checkpoint, "A .safetensors file, a shard index or a model folder", model_files)
             .excludes(queries);
     program.text("--prefix", prefix, "The layer's name, such as h.0.attn").needs(layer);
     layer.needs(program.number("--heads", heads_, "Query heads").needs(layer));

@@ -146,10 +146,7 @@ int main(int argc, char** argv) {
   models::Folder::add_argument(program, flags.folder, "sentence-transformers/all-MiniLM-L6-v2");
   const example::Flag texts = program.texts("--text", flags.texts, "A text; repeat it for more");
   program.input("--file", flags.file, "A UTF-8 file with a text on each line; blank lines are skipped").excludes(texts);
-  program.output("-o,--output", flags.output, "A .npy file for the vectors, [texts, width]")
-      .check([](const std::string& path) {
-        return path.ends_with(".safetensors") ? "it is written as .npy, not safetensors" : "";
-      });
+  program.output("-o,--output", flags.output, "A .npy file for the vectors, [texts, width]", ".safetensors");
   const example::Flag query =
       program.text("--query", flags.query, "Print the texts by their cosine with this one, best first");
   program.number("--top", flags.top, "Print only so many", {1, 1 << 30}).needs(query);

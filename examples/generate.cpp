@@ -52,8 +52,7 @@ void generate(const Flags& flags) {
   const models::Folder folder(flags.folder, {"gpt2", "llama"});
   const models::Generation settings(folder.path, folder.settings);
   const Index limit = folder.config.positions;
-  text::Ids ids = folder.tokenizer.framed(folder.tokenizer.encode(flags.prompt));
-  if (ids.empty() && settings.start) ids = {*settings.start};
+  text::Ids ids = settings.checked_prompt(folder.tokenizer.framed(folder.tokenizer.encode(flags.prompt)));
   models::check_length("the prompt", ids, limit);
 
   const auto model = models::load_decoder(folder);
@@ -75,6 +74,7 @@ void generate(const Flags& flags) {
     models::Rows logits = head(model->next(ids, memory, context), context);
     seen.insert(ids.begin(), ids.end());
     models::penalise_repeats({logits.begin(), logits.end()}, seen, settings.repetition_penalty);
+    if (!settings.may_end(prompt_tokens, made)) models::suppress({logits.begin(), logits.end()}, settings.ends);
     ids = {sample({logits.begin(), logits.end()})};
     if (made == 0) until_first = watch.seconds();
     if (settings.ends.contains(ids[0])) break;
@@ -100,7 +100,7 @@ int main(int argc, char** argv) {
   program.number("--max-tokens", flags.max_tokens, "The most tokens to add", {0, 1 << 30});
   program.number("--temperature", flags.temperature, "0 always takes the likeliest token");
   program.number("--top-p", flags.top_p, "Draw only from the likeliest tokens that reach this share");
-  program.number("--seed", flags.seed, "For the draws");
+  program.seed("--seed", flags.seed, "For the draws");
   program.choice("--cache", flags.cache, {"float", "half", "bfloat16", "int8"}, "How keys and values are stored");
   program.toggle("--raw", flags.raw, "Write control characters and stray bytes as they are, and not as \\x1b");
   program.threads(flags.threads);

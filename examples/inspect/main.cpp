@@ -109,7 +109,8 @@ int main(int argc, char** argv) {
   program.number("--layer", flags.layer, "The layer to draw in the terminal");
   program.number("--head", flags.head, "The head to draw in the terminal; by default, the mean of all");
   program.output("--html", flags.html, "Also write every layer and head as one page");
-  program.output("--weights", flags.weights, "Also write them as .npy, [layers, heads, tokens, tokens]");
+  program.output("--weights", flags.weights, "Also write them as .npy, [layers, heads, tokens, tokens]",
+                 ".safetensors");
   program.choice("--color", flags.colour, {"auto", "always", "never"},
                  "By default, only in a terminal and without NO_COLOR");
   program.threads(flags.threads);

@@ -38,42 +38,27 @@ class ConfigReader {
  private:
   void read_common() {
     file_["quantization_config"].expect_absent();
-    file_.forbid({"sliding_window", "attention_chunk_size", "per_layer_config", "kv_sharing_modes",
-                  "num_kv_shared_layers", "configuration_files", "text_config"});
+    file_.forbid(
+        "sliding_window attention_chunk_size per_layer_config kv_sharing_modes num_kv_shared_layers "
+        "configuration_files text_config");
     file_["transformers_weights"].expect({"model.safetensors"});
     for (const text::Settings& kind : file_["layer_types"].items()) kind.expect({"full_attention"});
-    file_["is_causal"].expect_flag(config_.type != "bert");
+    const bool causal = config_.type != "bert";
+    if (file_.has("is_causal") && file_["is_causal"].flag(false) != causal)  // Here null counts as false.
+      file_["is_causal"].refuse(causal ? "only true is supported" : "only false is supported");
     file_["add_cross_attention"].expect_flag(false);
     // These describe the file, or matter only to training, to other heads, or to how transformers does its arithmetic.
-    file_.ignore({"_attn_implementation",
-                  "_attn_implementation_autoset",
-                  "_name_or_path",
-                  "_num_labels",
-                  "architectures",
-                  "attn_implementation",
-                  "chunk_size_feed_forward",
-                  "classifier_dropout",
-                  "dtype",
-                  "finetuning_task",
-                  "gradient_checkpointing",
-                  "id2label",
-                  "initializer_range",
-                  "label2id",
-                  "num_labels",
-                  "output_past",
-                  "problem_type",
-                  "return_dict",
-                  "task_specific_params",
-                  "torch_dtype",
-                  "torchscript",
-                  "transformers.js_config",
-                  "use_bfloat16"});
+    file_.ignore(
+        "_attn_implementation _attn_implementation_autoset _name_or_path _num_labels architectures "
+        "attn_implementation chunk_size_feed_forward classifier_dropout dtype finetuning_task gradient_checkpointing "
+        "id2label initializer_range label2id num_labels output_past problem_type return_dict task_specific_params "
+        "torch_dtype torchscript transformers.js_config use_bfloat16");
   }
 
   void read_gpt2() {
     // transformers takes the usual name of a size over GPT-2's own.
     const auto either = [&](const char* usual, const char* own) {
-      file_.ignore({own});
+      file_.ignore(own);
       return file_[file_[usual].given() ? usual : own];
     };
     find_body("wpe.weight", "transformer.");
@@ -88,9 +73,10 @@ class ConfigReader {
         {"gelu_new", "gelu_pytorch_tanh", "gelu_python_tanh", "gelu_fast", "gelu_accurate"});
     file_["scale_attn_weights"].expect_flag(true);
     file_["scale_attn_by_inverse_layer_idx"].expect_flag(false);
-    file_.ignore({"attn_pdrop", "embd_pdrop", "n_ctx", "n_special", "predict_special_tokens", "reorder_and_upcast_attn",
-                  "resid_pdrop", "summary_activation", "summary_first_dropout", "summary_last_dropout",
-                  "summary_proj_to_labels", "summary_type", "summary_use_proj"});
+    file_.ignore(
+        "attn_pdrop embd_pdrop n_ctx n_special predict_special_tokens reorder_and_upcast_attn resid_pdrop "
+        "summary_activation summary_first_dropout summary_last_dropout summary_proj_to_labels summary_type "
+        "summary_use_proj");
   }
 
   void read_llama() {
@@ -112,7 +98,7 @@ class ConfigReader {
       if (!biased.flag(false) && checkpoint_.contains(config_.body + "layers.0.self_attn." + projection + "_proj.bias"))
         biased.refuse("the weights have attention biases, which transformers would then drop");
     }
-    file_.ignore({"attention_dropout", "is_llama_config", "pretraining_tp"});
+    file_.ignore("attention_dropout is_llama_config pretraining_tp");
   }
 
   void read_bert() {
@@ -129,9 +115,10 @@ class ConfigReader {
     file_["hidden_act"].expect({"gelu", "gelu_python"});
     file_["position_embedding_type"].expect({"absolute"});
     file_["is_decoder"].expect_flag(false);
-    file_.ignore({"attention_probs_dropout_prob", "directionality", "embedding_size", "hidden_dropout_prob",
-                  "is_encoder_decoder", "pooler_fc_size", "pooler_num_attention_heads", "pooler_num_fc_layers",
-                  "pooler_size_per_head", "pooler_type", "tie_word_embeddings"});
+    file_.ignore(
+        "attention_probs_dropout_prob directionality embedding_size hidden_dropout_prob is_encoder_decoder "
+        "pooler_fc_size pooler_num_attention_heads pooler_num_fc_layers pooler_size_per_head pooler_type "
+        "tie_word_embeddings");
   }
 
   /// A model that was saved with a head has its other weights under a prefix.

@@ -4,7 +4,6 @@
 
 #include "../text/file.hpp"
 #include "generation.hpp"
-#include "sentence_settings.hpp"
 
 namespace models {
 namespace {
@@ -24,17 +23,7 @@ example::Paths files_in(const std::filesystem::path& folder, const std::string& 
   need("config.json");
   need("tokenizer.json");
   if (!exists(folder / "model.safetensors.index.json", ignored)) need("model.safetensors");
-  example::Paths files = example::checkpoint_files(folder);
-  const auto add = [&](const auto& names) {
-    for (const char* name : names) {
-      if (exists(folder / name, ignored)) files.push_back(folder / name);
-    }
-  };
-  add(std::array{"config.json", "generation_config.json"});
-  add(text::tokenizer_files);
-  add(SentenceSettings::files);
-  add(SentenceSettings::transformer_files);
-  return files;
+  return example::model_files(folder);
 }
 
 text::Settings read_settings(const std::filesystem::path& folder, std::initializer_list<std::string_view> types) {
@@ -60,7 +49,7 @@ Folder::Folder(const std::filesystem::path& where, std::initializer_list<std::st
       checkpoint(where),
       config(ConfigReader(settings, checkpoint).read()),
       tokenizer(text::read_tokenizer(where, settings)) {
-  settings.ignore({"tokenizer_class"});
+  settings.ignore("tokenizer_class");
   Generation::pass_over(settings);
   settings.warn_of_unknown();
 }

@@ -11,7 +11,7 @@ namespace models {
 
 /// A model as downloaded from Hugging Face. Its settings are checked, but its weights are only mapped.
 struct Folder {
-  /// Declares a program's first argument, and every file in it that the program may read. `example` names a model that
+  /// Declares a program's first argument, and the model's files in it as inputs. `example` names a model that
   /// would do, for the message about a folder that holds none.
   static void add_argument(example::Program& program, std::string& path, const std::string& example);
 

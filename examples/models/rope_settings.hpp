@@ -28,12 +28,12 @@ inline heed::YarnScaling read_yarn(const text::Settings& rope, int context, int 
 /// The rotary embedding of a config.json. transformers 4 writes rope_theta and rope_scaling, and 5 rope_parameters,
 /// which a rope_scaling overrules unless it is empty.
 inline heed::Rope read_rope(const text::Settings& config, heed::Index features) {
-  config.ignore({"rope_parameters"});
+  config.ignore("rope_parameters");
   const text::Settings rope = config[config["rope_scaling"].empty() ? "rope_parameters" : "rope_scaling"];
-  rope.ignore({"type"});
+  rope.ignore("type");
   const text::Settings type = rope[rope["rope_type"].given() ? "rope_type" : "type"];
   type.expect({"default", "linear", "llama3", "yarn"});
-  rope.forbid({"full_attention", "sliding_attention"});
+  rope.forbid("full_attention sliding_attention");
   config["original_max_position_embeddings"].expect_absent();
   config["rope_interleaved"].expect_flag(false);
   config["partial_rotary_factor"].expect_value("1");

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <limits>
 #include <numeric>
 #include <random>
 #include <set>
@@ -18,6 +19,13 @@ inline void penalise_repeats(std::span<float> logits, const std::set<int>& seen,
     if (id >= std::ssize(logits)) continue;
     float& logit = logits[static_cast<std::size_t>(id)];
     logit = logit < 0 ? logit * static_cast<float>(penalty) : logit / static_cast<float>(penalty);
+  }
+}
+
+/// Makes it impossible to draw these tokens.
+inline void suppress(std::span<float> logits, const std::set<int>& ids) {
+  for (const int id : ids) {
+    if (id < std::ssize(logits)) logits[static_cast<std::size_t>(id)] = std::numeric_limits<float>::lowest();
   }
 }
 

@@ -3,35 +3,29 @@
 
 #include <algorithm>
 #include <array>
+#include <iostream>
 #include <string>
 
+#include "../text/unicode.hpp"
 #include "folder.hpp"
 
 namespace models {
 
 /// Without those files: the mean of the tokens, scaled to length 1.
 struct SentenceSettings {
-  static constexpr std::array files{"modules.json", "config_sentence_transformers.json", "1_Pooling/config.json",
-                                    "2_Normalize/config.json"};
-
-  /// The names that the first module's settings have had. The first file that has any counts.
-  static constexpr std::array transformer_files{"sentence_bert_config.json",       "sentence_roberta_config.json",
-                                                "sentence_distilbert_config.json", "sentence_camembert_config.json",
-                                                "sentence_albert_config.json",     "sentence_xlm-roberta_config.json",
-                                                "sentence_xlnet_config.json"};
-
   /// In a search, texts are ranked against a query, and the two may have different prompts.
   SentenceSettings(const Folder& folder, bool search) {
     read_transformer(folder);
     const auto overall = text::Settings::read_if_there(folder.path / "config_sentence_transformers.json");
     read_prompts(overall, search);
     read_modules(folder.path);
-    overall["model_type"].expect({"SentenceTransformer"});
-    overall.forbid({"truncate_dim"});
-    const text::Settings similarity = overall["similarity_fn_name"];
-    if (search && normalises) similarity.expect({"cosine", "dot", "euclidean"});  // At length 1, these rank alike.
-    if (search && !normalises) similarity.expect({"cosine"});
-    overall.ignore({"__version__", "requirements"});
+    overall.forbid("truncate_dim");
+    if (exists(folder.path / "modules.json")) overall["model_type"].expect({"SentenceTransformer"});
+    const std::string similarity = overall["similarity_fn_name"].string("cosine");
+    if (search && similarity != "cosine" &&
+        (!normalises || similarity == "manhattan"))  // At length 1 the rest rank alike.
+      std::cerr << "Ranking by cosine, though this model's similarity_fn_name is " << text::quote(similarity) << ".\n";
+    overall.ignore("__version__ model_type requirements");
     overall.warn_of_unknown();
   }
 
@@ -44,8 +38,8 @@ struct SentenceSettings {
  private:
   void read_transformer(const Folder& folder) {
     text::Settings file = text::Settings::parse("null", "");
-    for (const char* name : transformer_files) {
-      if (file.empty()) file = text::Settings::read_if_there(folder.path / name);
+    for (const std::string family : {"bert", "roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet"}) {
+      if (file.empty()) file = text::Settings::read_if_there(folder.path / ("sentence_" + family + "_config.json"));
     }
     const auto usual = static_cast<int>(std::clamp(folder.tokenizer.max_length, 0.0, 0x1p24));
     most_tokens = std::min<Index>(folder.config.positions, file["max_seq_length"].whole(usual));
@@ -54,9 +48,15 @@ struct SentenceSettings {
     file["module_output_name"].expect({"token_embeddings"});
     file["modality_config"].expect_value(
         R"({"text": {"method": "forward", "method_output_name": "last_hidden_state"}})");
-    file.forbid({"config_args", "config_kwargs", "document_length", "model_args", "model_kwargs", "processing_kwargs",
-                 "processor_kwargs", "query_expansion", "query_length", "tokenizer_args", "tokenizer_name_or_path"});
-    file.ignore({"backend", "unpad_inputs"});
+    file.forbid("document_length processing_kwargs query_expansion query_length tokenizer_name_or_path");
+    for (const auto& overrules :
+         file.each("config_args config_kwargs model_args model_kwargs processor_kwargs tokenizer_args")) {
+      overrules.for_each_member([](const std::string& key, const text::Settings& value) {
+        if (key != "trust_remote_code" && key != "use_fast" && key != "attn_implementation" && !key.ends_with("dtype"))
+          value.expect_absent();
+      });
+    }
+    file.ignore("backend unpad_inputs");
     file.warn_of_unknown();
   }
 
@@ -77,11 +77,11 @@ struct SentenceSettings {
     constexpr const char* supported = "only a Transformer, then a Pooling, and then perhaps a Normalize are supported";
     for (std::size_t i = 0; i < modules.size(); ++i) {
       if (i >= order.size() || !modules[i]["type"].string().ends_with(order[i])) modules[i]["type"].refuse(supported);
-      modules[i].ignore({"idx", "kwargs", "name", "path"});
+      modules[i].ignore("idx kwargs name path");
       modules[i].warn_of_unknown();
     }
     if (modules.size() < 2) file.refuse(supported);
-    modules[0]["path"].expect({"", "."});
+    modules[0]["path"].expect({"", ".", "./"});
     modules[1]["path"].expect({"1_Pooling"});
     read_pooling(text::Settings::read(folder / "1_Pooling" / "config.json"));
     normalises = modules.size() == 3;
@@ -104,7 +104,7 @@ struct SentenceSettings {
     }
     const text::Settings pools_prompt = file["include_prompt"];
     if (!text_prompt.empty() || !query_prompt.empty()) pools_prompt.expect_flag(true);
-    file.ignore({"embedding_dimension", "word_embedding_dimension"});
+    file.ignore("embedding_dimension word_embedding_dimension");
     file.warn_of_unknown();
   }
 };

@@ -57,9 +57,20 @@ void check_files(const std::vector<NamedFile>& inputs, const std::vector<NamedFi
   for (const NamedFile& stream : printed) check_apart(stream, inputs);
 }
 
-Paths checkpoint_files(const std::filesystem::path& path) {
+Paths model_files(const std::filesystem::path& path) {
   const heed::Checkpoint checkpoint(path);
-  return heed::detail::Inside::of(checkpoint).paths;
+  Paths files = heed::detail::Inside::of(checkpoint).paths;
+  for (const auto& folder : {path, path / "1_Pooling", path / "2_Normalize"}) {
+    std::error_code ignored;
+    for (const std::filesystem::path& file : std::filesystem::directory_iterator(folder, ignored)) {
+      const std::filesystem::path name = file.filename();
+      const bool of_model = name.extension() == ".json" || name == "vocab.txt" || name == "merges.txt" ||
+                            name == "tokenizer.model" || name == "pytorch_model.bin";
+      // An empty file is no model's. The shell has just made it, for this program's output.
+      if (of_model && is_regular_file(file, ignored) && !is_empty(file, ignored)) files.push_back(file);
+    }
+  }
+  return files;
 }
 
 void write_file(const std::filesystem::path& path, std::string_view bytes) { OutputFile("write", path).write({bytes}); }

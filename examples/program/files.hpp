@@ -22,8 +22,8 @@ struct NamedFile {
 void check_files(const std::vector<NamedFile>& inputs, const std::vector<NamedFile>& outputs,
                  const std::vector<NamedFile>& printed);
 
-/// The files that `heed::Checkpoint(path)` opens: one, or an index and its shards.
-Paths checkpoint_files(const std::filesystem::path& path);
+/// The files that `heed::Checkpoint(path)` opens, and if `path` is a folder, the model's settings and vocabulary too.
+Paths model_files(const std::filesystem::path& path);
 
 /// A failure leaves the old file whole.
 void write_file(const std::filesystem::path& path, std::string_view bytes);

@@ -3,6 +3,7 @@
 
 #include <cerrno>
 #include <charconv>
+#include <cmath>
 #include <cstdlib>
 #include <limits>
 #include <optional>
@@ -22,7 +23,7 @@ std::optional<T> parse_number(std::string text) {
     char* stop = nullptr;
     errno = 0;
     const double value = std::strtod(text.c_str(), &stop);
-    return stop == end && errno == 0 ? std::optional(value) : std::nullopt;
+    return stop == end && (errno == 0 || std::isfinite(value)) ? std::optional(value) : std::nullopt;
   } else {
     const bool hexadecimal = text.starts_with("0x") || text.starts_with("0X");
     const char* digits = text.data() + (hexadecimal ? 2 : text[0] == '+' ? 1 : 0);

@@ -54,7 +54,7 @@ Flag Program::add(Name name, Name type, Name shown_default, Name help, Setter se
 
 Flag Program::add_list(Name name, Name type, Name help, Setter add_item) {
   const auto add_items = [add_item = std::move(add_item)](Name text) {
-    std::istringstream items(text + ',');
+    std::istringstream items(text.ends_with(',') ? text : text + ',');
     for (std::string item; std::getline(items, item, ',');) add_item(item);
   };
   return Flag(add_option(name, type + ",...", help, add_items)->expected(1, -1)->allow_extra_args());
@@ -65,6 +65,8 @@ Flag Program::add_path(Name name, Name help, Setter set) {
     if (path.empty()) throw std::invalid_argument("the path is empty");
     if (path == "-") throw std::invalid_argument("'-' is not a path; for a stream, give /dev/stdin or /dev/stdout");
     if (path.starts_with("--")) throw std::invalid_argument("expected a path, but found the flag '" + path + "'");
+    if (path.starts_with('='))
+      throw std::invalid_argument("'" + path + "' starts with '='; put a space after a short flag");
     set(path);
   });
 }
@@ -94,6 +96,13 @@ Flag Program::texts(Name name, std::vector<std::string>& values, Name help) {
   return Flag(name.starts_with('-') ? option->trigger_on_parse() : option->expected(1, -1)->allow_extra_args());
 }
 
+Flag Program::seed(Name name, std::uint64_t& value, Name help) {
+  return add(name, "INT", spelt(value), help, [&value](Name text) {
+    value = text.starts_with('-') ? static_cast<std::uint64_t>(read<std::int64_t>(text, {}))
+                                  : read<std::uint64_t>(text, {});
+  });
+}
+
 Flag Program::threads(int& value) {
   value = std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
   return number("--threads", value, "Threads to use", {1, 4096});
@@ -107,8 +116,12 @@ Flag Program::input(Name name, std::string& value, Name help, std::function<Path
   return add_path(name, help, [&value](Name path) { value = path; });
 }
 
-Flag Program::output(Name name, std::string& value, Name help) {
-  return add_path(name, help, [this, name, &value](Name path) { outputs_.push_back({long_name(name), value = path}); });
+Flag Program::output(Name name, std::string& value, Name help, Name misleading) {
+  return add_path(name, help, [this, name, &value, misleading](Name path) {
+    if (!misleading.empty() && path.ends_with(misleading))
+      throw std::invalid_argument("it is not written as " + misleading + "; see --help");
+    outputs_.push_back({long_name(name), value = path});
+  });
 }
 
 void Program::prints_results(std::function<bool()> when) { prints_results_ = std::move(when); }

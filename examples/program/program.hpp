@@ -2,6 +2,7 @@
 // work starts.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -70,12 +71,17 @@ class Program {
     return add_list(name, type_name<T>, help, [&values](Name text) { values.push_back(read<T>(text, {})); });
   }
 
+  /// Any 64 bits: a negative number stands for its two's complement.
+  Flag seed(Name name, std::uint64_t& value, Name help);
+
   /// --threads, by default one for each core.
   Flag threads(int& value);
 
   /// `files_of` gives the files that the program will read for the flag's value, where that is not simply one path.
   Flag input(Name name, std::string& value, Name help, std::function<Paths(Name)> files_of = {});
-  Flag output(Name name, std::string& value, Name help);
+
+  /// `misleading` is an ending that would name another format than the one written.
+  Flag output(Name name, std::string& value, Name help, Name misleading = "");
 
   /// Declares that the program prints its results to standard output, or its progress to standard error, so that no
   /// other file may be that stream.

@@ -69,6 +69,7 @@ class Normalizer {
   /// NFD. The marks after a letter are sorted here, since utf8proc's own sort is quadratic in their number.
   static std::vector<CodePoint> decomposed(std::string_view valid) {
     std::vector<CodePoint> points;
+    points.reserve(valid.size());
     while (!valid.empty()) {
       std::array<CodePoint, 4> parts{};  // No canonical decomposition is longer.
       const auto count =

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <iostream>
 #include <nlohmann/json.hpp>
+#include <sstream>
 #include <stdexcept>
 #include <unordered_set>
 
@@ -137,13 +138,18 @@ void Settings::expect_value(std::string_view supported_json) const {
     refuse("only " + std::string(supported_json) + " is supported");
 }
 
-void Settings::ignore(std::initializer_list<const char*> keys) const {
-  for (const char* key : keys) (*this)[key];
+std::vector<Settings> Settings::each(std::string_view keys) const {
+  std::vector<Settings> members;
+  std::istringstream words{std::string(keys)};
+  for (std::string key; words >> key;) members.push_back((*this)[key]);
+  return members;
 }
 
-void Settings::forbid(std::initializer_list<const char*> keys) const {
-  for (const char* key : keys) {
-    if (const Settings member = (*this)[key]; !member.empty()) member.expect_absent();
+void Settings::ignore(std::string_view keys) const { each(keys); }
+
+void Settings::forbid(std::string_view keys) const {
+  for (const Settings& member : each(keys)) {
+    if (!member.empty()) member.expect_absent();
   }
 }
 
@@ -157,11 +163,11 @@ void Settings::warn_of_unknown() const {
 }
 
 void Settings::refuse(std::string_view why) const {
-  const std::string value = !given()                 ? "missing"
-                            : is_string()            ? quote(value_->get_ref<const std::string&>())
-                            : value_->is_primitive() ? value_->dump()
-                            : is_list()              ? "a list"
-                                                     : "an object";
+  const std::string value = value_ == &document_->null ? "missing"
+                            : is_string()              ? quote(value_->get_ref<const std::string&>())
+                            : value_->is_primitive()   ? value_->dump()
+                            : is_list()                ? "a list"
+                                                       : "an object";
   throw std::runtime_error(
       (name_.empty() ? "" : shown(name_) + " in ").append(document_->file + " is " + value + ", but ").append(why));
 }

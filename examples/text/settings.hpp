@@ -55,11 +55,14 @@ class Settings {
   void expect_absent() const;
   void expect_value(std::string_view supported_json) const;
 
-  /// Members that cannot change the result.
-  void ignore(std::initializer_list<const char*> keys) const;
+  /// Members that cannot change the result. `keys` has spaces between them.
+  void ignore(std::string_view keys) const;
 
   /// Members that would change the result and are not supported, so that each must be empty.
-  void forbid(std::initializer_list<const char*> keys) const;
+  void forbid(std::string_view keys) const;
+
+  /// The members with these keys.
+  std::vector<Settings> each(std::string_view keys) const;
 
   /// Names on standard error each member that nothing has asked for. They are not refused, because the libraries that
   /// these files are made for pass over a key that they do not know, and many real files have one.

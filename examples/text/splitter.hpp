@@ -16,6 +16,8 @@ class Splitter {
   /// Whether the vocabulary spells bytes, and not characters.
   bool byte_level() const { return byte_level_; }
 
+  bool drops_spaces() const { return !steps_.empty() && !steps_[0].keeps_gaps; }
+
   std::vector<std::string> operator()(std::string_view valid) const {
     std::vector<std::string> words{std::string(valid)};
     for (const Step& step : steps_) {

@@ -37,9 +37,8 @@ std::vector<AddedToken> added_tokens_of(const Settings& file) {
 
 AddedToken AddedToken::read(const Settings& token, bool special) {
   if (token.is_string()) return {token.string(), !special};
-  for (const char* name : {"single_word", "lstrip", "rstrip"}) token[name].expect_flag(false);
   return {token["content"].string(), token["normalized"].flag(!token["special"].flag(special)),
-          token["id"].given() ? std::optional(token["id"].whole()) : std::nullopt};
+          token["id"].given() ? std::optional(token["id"].whole()) : std::nullopt, token};
 }
 
 class Tokenizer::Stages {
@@ -77,18 +76,25 @@ class Tokenizer::Stages {
     int size = 0;
     vocabulary.for_each_member([&](const std::string&, const Settings&) { ++size; });
     int next = size;
-    std::map<std::string, std::pair<int, bool>> known;  // the id of each, and whether its last form is normalized
-    for (const auto& [content, normalized, stated_id] : added) {
+    std::map<std::string, std::pair<int, const AddedToken*>> known;  // the id and the last form of each
+    for (const AddedToken& token : added) {
+      const std::string& content = token.content;
       if (content.empty()) continue;
-      const int fresh = stated_id.value_or(size) < size ? *stated_id : next;
+      const int fresh = token.stated_id.value_or(size) < size ? *token.stated_id : next;
       const int id = known.contains(content) ? known[content].first : vocabulary[content].whole(fresh);
       if (!vocabulary.has(content) || !tokens.contains(id)) tokens[id] = content;
-      known[content] = {id, normalized};
+      known[content] = {id, &token};
       next = std::max(next, id + 1);
     }
-    for (const auto& [content, form] : known) {
-      const auto [id, normalized] = form;
-      normalized ? as_normalized_.add(normalize_(content), id) : as_written_.add(content, id);
+    for (const auto& [content, entry] : known) {
+      const auto [id, token] = entry;
+      if (token
+              ->source) {  // Where the splitter drops spaces, it does not matter whether a token takes those beside it.
+        for (const Settings& flag :
+             token->source->each(split_.drops_spaces() ? "single_word" : "single_word lstrip rstrip"))
+          flag.expect_flag(false);
+      }
+      token->normalized ? as_normalized_.add(normalize_(content), id) : as_written_.add(content, id);
     }
   }
 
@@ -148,8 +154,8 @@ Ids Tokenizer::encode(std::string_view text) const {
 /// enough once it has far more tokens than are wanted.
 Excerpt Tokenizer::excerpt(std::string_view text, std::size_t most, Side kept) const {
   const std::size_t enough = most + 1024;
-  for (std::size_t size = 8 * enough;; size *= 2) {
-    const bool whole = size >= text.size();
+  for (std::size_t size = 8 * enough;; size *= 8) {
+    const bool whole = size >= text.size() / 8;  // So the parts add little to the cost of the whole.
     std::size_t cut = whole ? 0 : kept == Side::start ? size : text.size() - size;
     while (cut > 0 && continues_character(text[cut])) --cut;
     Ids ids = encode(whole ? text : kept == Side::start ? text.substr(0, cut) : text.substr(cut));

@@ -26,16 +26,20 @@ const std::vector<TokenizerClass>& tokenizer_classes() {
   const std::string qwen_words =
       R"(Split (?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
   static const std::vector<TokenizerClass> classes{
-      {{"PreTrainedTokenizer", "TokenizersBackend", "PythonBackend", "LlamaTokenizer"}},
+      {{"PreTrainedTokenizer", "TokenizersBackend", "PythonBackend", "LlamaTokenizer", "BloomTokenizer",
+        "RealmTokenizer", "RetriBertTokenizer"}},
       {{"BertTokenizer", "DistilBertTokenizer", "ConvBertTokenizer", "ElectraTokenizer", "MobileBertTokenizer",
-        "SqueezeBertTokenizer"},
+        "SqueezeBertTokenizer", "LayoutLMTokenizer", "LxmertTokenizer", "DPRContextEncoderTokenizer",
+        "DPRQuestionEncoderTokenizer", "DPRReaderTokenizer"},
        {"BertNormalizer", "BertPreTokenizer"},
        {{"unk_token", "[UNK]"},
         {"sep_token", "[SEP]"},
         {"pad_token", "[PAD]"},
         {"cls_token", "[CLS]"},
         {"mask_token", "[MASK]"}}},
-      {{"GPT2Tokenizer"}, {"ByteLevel"}, {{"unk_token", end}, {"bos_token", end}, {"eos_token", end}}},
+      {{"GPT2Tokenizer", "CodeGenTokenizer"},
+       {"ByteLevel"},
+       {{"unk_token", end}, {"bos_token", end}, {"eos_token", end}}},
       {{"GPTNeoXTokenizer"},
        {"NFC", "ByteLevel"},
        {{"unk_token", end}, {"bos_token", end}, {"eos_token", end}, {"pad_token", "<|padding|>"}}},
@@ -84,8 +88,7 @@ class TokenizerFiles {
   }
 
   PretrainedTokenizer read() const {
-    config_.forbid(
-        {"init_inputs", "fast_tokenizer_files", "gguf_file", "tokenizer_object", "vocab", "merges", "post_processor"});
+    config_.forbid("init_inputs fast_tokenizer_files gguf_file tokenizer_object vocab merges post_processor");
     for (const char* name : {"split_special_tokens", "fix_mistral_regex"}) setting(name).expect_flag(false);
     const Tokenizer tokenizer(file_, added_tokens());
     if (!class_->steps.empty()) check_agreement(tokenizer);
@@ -97,47 +100,14 @@ class TokenizerFiles {
     const double max_length = setting("model_max_length").number(setting("max_len").number(1e30));
 
     // With a tokenizer.json, transformers does not use these, or uses them only to pad, to decode or to chat.
-    config_.ignore({"add_bos_token",
-                    "add_eos_token",
-                    "add_prefix_space",
-                    "backend",
-                    "chat_control_tokens",
-                    "chat_template",
-                    "clean_up_tokenization_spaces",
-                    "do_basic_tokenize",
-                    "do_lower_case",
-                    "errors",
-                    "from_slow",
-                    "full_tokenizer_file",
-                    "is_local",
-                    "legacy",
-                    "local_files_only",
-                    "max_length",
-                    "merges_file",
-                    "model_input_names",
-                    "name_or_path",
-                    "never_split",
-                    "pad_to_multiple_of",
-                    "pad_token_type_id",
-                    "padding_side",
-                    "processor_class",
-                    "response_schema",
-                    "response_template",
-                    "sanitize_control_tokens",
-                    "sp_model_kwargs",
-                    "spaces_between_special_tokens",
-                    "special_tokens_map_file",
-                    "stride",
-                    "strip_accents",
-                    "tokenize_chinese_chars",
-                    "tokenizer_file",
-                    "trim_offsets",
-                    "truncation_strategy",
-                    "use_default_system_prompt",
-                    "use_fast",
-                    "verbose",
-                    "vocab_file",
-                    "vocab_size"});
+    config_.ignore(
+        "add_bos_token add_eos_token add_prefix_space backend chat_control_tokens chat_template "
+        "clean_up_tokenization_spaces do_basic_tokenize do_lower_case errors from_slow full_tokenizer_file is_local "
+        "legacy local_files_only max_length merges_file model_input_names name_or_path never_split pad_to_multiple_of "
+        "pad_token_type_id padding_side processor_class response_schema response_template sanitize_control_tokens "
+        "sp_model_kwargs spaces_between_special_tokens special_tokens_map_file stride strip_accents "
+        "tokenize_chinese_chars tokenizer_file trim_offsets truncation_strategy use_default_system_prompt use_fast "
+        "verbose vocab_file vocab_size");
     config_.warn_of_unknown();
     special_.warn_of_unknown();
     return {tokenizer, cuts_left ? Side::end : Side::start, max_length};
@@ -184,7 +154,7 @@ class TokenizerFiles {
       if (!list.is_list()) continue;
       for (const Settings& token : list.items()) add(token);
     }
-    config_.ignore({"additional_special_tokens"});
+    config_.ignore("additional_special_tokens");
     return tokens;
   }
 
@@ -241,8 +211,9 @@ class TokenizerFiles {
 
   void agree(const char* key, bool in_config, bool in_file) const {
     if (in_config == in_file) return;
-    setting(key).refuse(std::string("tokenizer.json says otherwise") +
-                        (setting(key).given() ? "" : " than " + name_ + "'s default") + to_follow_the_file);
+    const std::string why = setting(key).given() ? "tokenizer.json says otherwise"
+                                                 : "tokenizer.json differs from the default of transformers' " + name_;
+    setting(key).refuse(why + to_follow_the_file);
   }
 
   void check_bert(const Tokenizer& tokenizer) const {

@@ -1,15 +1,11 @@
 // A folder's tokenizer as transformers builds it: tokenizer.json, and the files beside it that can overrule that.
 #pragma once
 
-#include <array>
 #include <filesystem>
 
 #include "tokenizer.hpp"
 
 namespace text {
-
-inline constexpr std::array tokenizer_files{"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json",
-                                            "added_tokens.json"};
 
 struct PretrainedTokenizer : Tokenizer {
   Side kept;          // of a text that is too long

@@ -100,9 +100,9 @@ int main(int argc, char** argv) {
   train::Strings texts;
   bool ask = false;
   program.number("--width", width, "The model's width, an even number", {2, 4096});
-  program.number("--seed", seed, "For the first weights and the training strings");
+  program.seed("--seed", seed, "For the first weights and the training strings");
   program.number("--steps", steps, "Batches of 64 strings", {0, 100'000'000});
-  program.output("--save", path, "Write the weights as safetensors, for PyTorch's load_state_dict");
+  program.output("--save", path, "Write the weights as safetensors, for PyTorch's load_state_dict", ".npy");
   program.toggle("--ask", ask, "Then answer strings that you type");
   program.texts("strings", texts, "Strings to answer").check([](const std::string& text) {
     return is_valid(text) ? "" : "use only the letters a, b and c";

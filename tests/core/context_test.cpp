@@ -110,6 +110,20 @@ TEST(Context, EveryThreadTakesTheCallersFloatingPointMode) {
 #endif
 }
 
+TEST(Context, KeepsTheExceptionFlagsThatATaskRaises) {
+  struct OnTheCallersThread {
+    static int concurrency() { return 2; }
+    static void run(int count, const std::function<void(int)>& task) {
+      while (count-- > 0) task(count);
+    }
+  } executor;
+  Heads x({1, 1, 512, 64});
+  std::fill(x.begin(), x.end(), 3e38F);
+  std::feclearexcept(FE_ALL_EXCEPT);
+  EXPECT_EQ(add(x, x, Context(executor))(0, 0, 0, 0), inf);
+  EXPECT_NE(std::fetestexcept(FE_OVERFLOW), 0);
+}
+
 #if defined(__unix__)
 TEST(Context, WorksAndEndsInTheChildOfAFork) {
   const Heads x = Random(1).normal({1, 4, 100, 32});

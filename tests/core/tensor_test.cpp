@@ -124,6 +124,7 @@ TEST(View, AssigningToATemporaryCopiesAndANamedOneIsRebound) {
   row = b[0];
   EXPECT_EQ(row.data(), b.data());
   EXPECT_REFUSED(a.slice(0, 0, 1) = b, "cannot assign [2, 2] to [1, 2]");
+  EXPECT_REFUSED((View<float, 1>(a.data(), {2}, {0}) = b[0]), "two elements in one place");
   EXPECT_TRUE(equal(a, {5, 7, 6, 8}));
 }
 

@@ -9,6 +9,7 @@ root=$(dirname "$(dirname "$here")")
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
+export PKG_CONFIG_LIBDIR=$scratch PKG_CONFIG_PATH= # FindMPI asks pkg-config too.
 
 # make_mpi NAME makes as much of an MPI as CMake's FindMPI looks at.
 make_mpi() {
@@ -22,11 +23,11 @@ make_mpi() {
 }
 make_mpi whole
 make_mpi headless
-rm headless/include/mpi.h # as with Debian's openmpi-bin alone
+echo '#error no header' >headless/include/mpi.h # As with Debian's openmpi-bin alone, but this hides any real one too.
 mpi_present=(-DMPI_CXX_COMPILER="$PWD/whole/bin/mpicxx" -DMPIEXEC_EXECUTABLE="$cmake")
 mpi_no_launcher=(-DMPI_CXX_COMPILER="$PWD/whole/bin/mpicxx" -DMPIEXEC_EXECUTABLE=)
 mpi_no_header=(-DMPI_CXX_COMPILER="$PWD/headless/bin/mpicxx" -DMPIEXEC_EXECUTABLE="$cmake" -DMPI_SKIP_GUESSING=ON)
-mpi_absent=(-DMPI_SKIP_COMPILER_WRAPPER=ON -DMPI_SKIP_GUESSING=ON -DMPIEXEC_EXECUTABLE=)
+mpi_absent=(-DMPI_SKIP_COMPILER_WRAPPER=ON -DMPI_SKIP_GUESSING=ON -DMPI_ASSUME_NO_BUILTIN_MPI=ON -DMPIEXEC_EXECUTABLE=)
 
 json_absent=(-DCMAKE_DISABLE_FIND_PACKAGE_nlohmann_json=ON)
 mkdir old_json

@@ -55,6 +55,7 @@ TEST(Models, RefuseWhatTheyCannotRunByName) {
            {"gpt2", R"("n_layer": 2)", R"("n_layer": 3)", "has no tensor 'transformer.h.2.ln_1.weight'"},
            {"llama", "{", R"({"sliding_window": 2,)", "sliding_window in"},
            {"llama", "{", R"({"is_causal": false,)", "is_causal in"},
+           {"llama", "{", R"({"is_causal": null,)", "is null, but only true"},
            {"llama", "llama3", "longrope", "rope_parameters.rope_type in"},
            {"llama", "{", R"({"quantization_config": {},)", "quantization_config in"},
            {"bert", "{", R"({"position_embedding_type": "relative_key",)", "is 'relative_key'"}}) {

@@ -51,7 +51,8 @@ TEST(ProgramFiles, AModelsFilesAreInputs) {
   const ModelCopy model("bert");
   const std::string lines = model.write("lines.txt", "a bank\n");
   const std::string folder = model.path();
-  for (const char* file : {"config.json", "tokenizer.json"}) {
+  model.write("vocab.txt", "a");
+  for (const char* file : {"config.json", "tokenizer.json", "vocab.txt"}) {
     EXPECT_TRUE(refused(run_program("heed-embed", {folder, "--text", "a", "-o", model / file}), "and folder name one"));
     EXPECT_TRUE(refused(run_program("heed-inspect", {folder, "--text", "a", "--html", model / file}), "name one file"));
   }
@@ -73,7 +74,7 @@ TEST(ProgramFiles, AModelsFilesAreInputs) {
 
 TEST(ProgramFiles, ABadPathIsRefusedBeforeAnyWork) {
   const Attend attend;
-  const std::string missing = attend / "missing/w.safetensors";
+  const std::string missing = attend / "missing/w";
   const Outcome training = run_program("heed-train", {"--steps", "100", "--save", missing});
   EXPECT_TRUE(refused(training, "--save '" + missing + "' cannot be written: there is no folder"));
   EXPECT_FALSE(has(training.errors, "step"));
@@ -102,18 +103,19 @@ TEST(ProgramFlags, NumbersAreReadAsWritten) {
   // A window of 10 shows the last query keys 2 to 11.
   for (const char* ten : {"10", "010", "+10", "0xA"}) EXPECT_EQ(attend.last_output({"--window", ten}), 6.5F) << ten;
   for (const char* list : {"09,0", "[9, 0]"}) EXPECT_EQ(attend.last_output({"--around", list}), 6.5F) << list;
-  EXPECT_EQ(attend.last_output({"--around", "9", "0"}), 6.5F);
+  EXPECT_EQ(attend.last_output({"--around", "9,", "0"}), 6.5F);
   EXPECT_EQ(attend.last_output({"--causal", "--offset", "-010"}), 0.5F);
   for (const char* bad : {"", " ", "1.5", "1e1", "10x", "true", "+-1", "99999999999999999999"})
     EXPECT_TRUE(refused(attend({"--window", bad, "-o", "/dev/null"}), "--window: '")) << bad;
-  for (const char* bad : {"", ",", "4,", "4,,6"})
+  for (const char* bad : {"", ",", ",4", "4,,6"})
     EXPECT_TRUE(refused(attend({"--key-lengths", bad, "-o", "/dev/null"}), "--key-lengths: '")) << bad;
   for (const char* bad : {"", "1,5", "1e999", "nan"})
     EXPECT_TRUE(refused(run_program("heed-generate", {tiny_model("gpt2"), "--prompt", "a", "--temperature", bad}),
                         "--temperature: '"))
         << bad;
   EXPECT_TRUE(refused(attend({"--around", "1", "-o", "/dev/null"}), "two numbers"));
-  EXPECT_TRUE(refused(run_program("heed-train", {"--seed", "-1"}), "--seed: '-1' is not a whole number from 0"));
+  EXPECT_TRUE(refused(run_program("heed-train", {"--seed", "18446744073709551616"}), "is not a whole number from 0"));
+  EXPECT_TRUE(refused(run_program("heed-train", {"--save", "w.npy"}), "is not written as .npy"));
 }
 
 TEST(ProgramFlags, AnEmptyValueIsNeverTakenForAnAbsentOne) {

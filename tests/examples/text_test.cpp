@@ -109,7 +109,7 @@ TEST(Tokenizer, SortsAnyNumberOfMarksAndComposesAsUnicodeSays) {
 TEST(Tokenizer, AnExcerptReadsOnlyItsOwnSideOfALongText) {
   const text::Tokenizer tokenizer(text::Settings::read(tiny_model("bert") / "tokenizer.json"));
   std::string line;
-  while (line.size() < 100'000) line += "é,";
+  while (line.size() < 200'000) line += "é,";
   // A byte that is not UTF-8 is refused if it is read.
   const text::Excerpt start = tokenizer.excerpt(line + '\xFF', 3, text::Side::start);
   EXPECT_EQ(start.ids, tokenizer.encode("e,e"));

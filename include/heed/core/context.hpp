@@ -164,7 +164,7 @@ class FloatModeScope {
   }
   FloatModeScope(const FloatModeScope&) = delete;
   FloatModeScope& operator=(const FloatModeScope&) = delete;
-  ~FloatModeScope() { std::fesetenv(&own_); }
+  ~FloatModeScope() { std::feupdateenv(&own_); }  // This keeps the exception flags that were raised meanwhile.
 
  private:
   std::fenv_t own_;

@@ -126,6 +126,10 @@ void assign_elements(const View<T, Rank>& target, const A& source) {
     const auto& values = evaluated(source);
     const View<const T, Rank> from = view(values);
     if (from.extents() != target.extents()) fail("View", {"cannot assign ", from.extents(), " to ", target.extents()});
+    for (int axis = 0; axis < Rank; ++axis) {
+      if (target.strides()[axis] == 0 && target.extents()[axis] > 1 && target.size() > 0)
+        fail("View", {"cannot assign to a view whose strides ", target.strides(), " put two elements in one place"});
+    }
     if (!may_overlap(from, target)) return copy_elements(from, target);
     Buffer<T> elements(from.size());
     const View<T, Rank> copy(elements.data(), from.extents());

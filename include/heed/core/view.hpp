@@ -54,7 +54,7 @@ class View {
 
   /// A temporary one has its elements overwritten: `a[0] = b[1]`. The source may overlap it. Being a template, this
   /// leaves View trivially copyable.
-  template <class A>
+  template <class A, class = typename A::Scalar>
   void operator=(const A& source) && {
     detail::assign_elements(*this, source);
   }
@@ -211,7 +211,8 @@ bool may_overlap(const View<A, Rank>& a, const View<B, Rank>& b) {
   const auto edge = [](const auto& x, int direction) {  // the lowest address for -1, and the highest for 1
     auto address = reinterpret_cast<std::uintptr_t>(x.data());
     for (int axis = 0; axis < Rank; ++axis) {
-      if (x.stride(axis) * direction > 0) address += to_size(x.stride(axis) * (x.extent(axis) - 1)) * sizeof(*x.data());
+      const Index reach = x.strides()[axis] * (x.extents()[axis] - 1);
+      if (reach * direction > 0) address += to_size(reach) * sizeof(*x.data());
     }
     return address;
   };

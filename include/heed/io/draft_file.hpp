@@ -86,7 +86,8 @@ class DraftFile {
     if (replaces) {
       const bool same_group =
           ::fchown(file, old.st_uid, old.st_gid) == 0 || ::fchown(file, static_cast<uid_t>(-1), old.st_gid) == 0;
-      ::fchmod(file, old.st_mode & (same_group ? 0777 : 0707));  // Another group must not inherit the old one's rights.
+      const mode_t group = same_group ? old.st_mode & 070 : (old.st_mode & 07) << 3;  // Another group counts as others.
+      ::fchmod(file, (old.st_mode & 0707) | group);
     }
     stream_ = ::fdopen(file, "wb");
     if (stream_ == nullptr) ::close(file);

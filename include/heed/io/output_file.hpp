@@ -28,7 +28,7 @@ class OutputFile {
     if (is_directory(status) || !path.has_filename()) refuse("it names a folder, not a file");
     follow_links(path);
     is_stream_ = is_stream_ || (exists(status) && !is_regular_file(status));
-    if (exists(status) && !permits_writing(status)) refuse("it is read-only");
+    if (exists(status) && !permits_writing(status)) refuse("it is read-only, or is not this user's to replace");
   }
 
   /// The absolute path, with no symbolic link in it.
@@ -90,6 +90,12 @@ class OutputFile {
 #else
   bool permits_writing(const std::filesystem::file_status& /*status*/) const {
     if (descriptor_ >= 0) return (::fcntl(descriptor_, F_GETFL) & O_ACCMODE) != O_RDONLY;
+    struct stat folder {};
+    struct stat file {};
+    if (!is_stream_ && ::stat(target_.parent_path().c_str(), &folder) == 0 && ::stat(target_.c_str(), &file) == 0) {
+      const uid_t user = ::geteuid();  // In a folder such as /tmp, only its owner may replace a file.
+      if ((folder.st_mode & S_ISVTX) != 0 && user != 0 && user != file.st_uid && user != folder.st_uid) return false;
+    }
     return ::faccessat(AT_FDCWD, target_.c_str(), W_OK, AT_EACCESS) == 0;
   }
 

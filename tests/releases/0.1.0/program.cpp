@@ -31,9 +31,8 @@ void record(bool passed, int line) {
 
 template <Dense A>
 List list(const A& array) {
-  const Tensor copy(array);
   List values;
-  for (const auto value : copy) values.push_back(static_cast<double>(value));
+  for (const auto value : Tensor(array)) values.push_back(static_cast<double>(value));
   return values;
 }
 
