@@ -16,9 +16,9 @@ using heed::Index;
 template <class Work>
 double time_on_all_threads(heed::Context& context, const Work& work) {
   static std::atomic<float> sink;
-  const heed::detail::Scratch scratch("bench", context, heed::detail::Floor::kernel);
   return seconds([&] {
-    parallel_for(scratch, context.threads(), context.threads(), [&](Index thread, Index) { sink = work(thread); });
+    heed::detail::parallel_for("bench", context, context.threads(), context.threads(),
+                               [&](Index thread, Index) { sink = work(thread); });
   });
 }
 

@@ -35,11 +35,10 @@ TEST(Context, BorrowsTheHostsExecutor) {
 
 TEST(Context, PoolRunsEveryTaskOnceAwakeOrAsleep) {
   Context context(4);
-  const detail::Scratch scratch("test", context, detail::Floor::kernel);
   for (int round = 0; round < 300; ++round) {
     if (round % 100 == 0) std::this_thread::sleep_for(std::chrono::milliseconds(3));
     std::array<std::atomic<int>, 17> runs{};
-    detail::parallel_for(scratch, 17, 4, [&](Index task, Index) { ++runs[detail::to_size(task)]; });
+    detail::parallel_for("test", context, 17, 4, [&](Index task, Index) { ++runs[detail::to_size(task)]; });
     for (const auto& count : runs) ASSERT_EQ(count, 1);
   }
 }
@@ -146,6 +145,16 @@ TEST(Context, WorksAndEndsInTheChildOfAFork) {
   }
 }
 #endif
+
+TEST(Context, RefusesAnotherThreadBetweenOneCallsKernels) {
+  const Heads x = zeros(2);
+  Context context;
+  {
+    const detail::ScratchFrame layers_own = detail::take_scratch("test", context, 64);
+    std::thread([&] { EXPECT_REFUSED(attention(x, x, x, {}, context), "in use by another call"); }).join();
+  }
+  std::thread([&] { EXPECT_TRUE(equal(attention(x, x, x, {}, context), x)); }).join();
+}
 
 }  // namespace
 }  // namespace heed::test

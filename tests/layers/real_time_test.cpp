@@ -174,6 +174,35 @@ TEST(RealTimeDeathTest, AStepAllocatesNothingLocksNothingAndCallsNoSystem) {
   check_stream<std::int8_t>({.pool_tokens = 8000});
 }
 
+TEST(RealTime, ALayerRunsInsideAnotherCallsScratchToAnyDepth) {
+  const auto layer = MultiHeadAttention<float>::random(16, {.heads = 2}, 1);
+  const auto x = Random(1).normal<float, 2>({40, 16});
+  Tensor<float, 2> out(x.extents());
+  Context context;
+  int damaged = 0;
+  const std::function<void(int)> nest = [&](int depth) {
+    const Index bytes = Index{1000} * depth;
+    const detail::ScratchFrame frame = detail::take_scratch("test", context, bytes);
+    std::fill_n(frame.data(), bytes, static_cast<std::byte>(depth));
+    layer.apply_into(out, x, {}, context);
+    if (depth < 9) nest(depth + 1);
+    damaged += std::count(frame.data(), frame.data() + bytes, static_cast<std::byte>(depth)) == bytes ? 0 : 1;
+  };
+  nest(1);
+  EXPECT_EQ(allocations_in([&] { nest(1); }), 0);
+  EXPECT_EQ(damaged, 0);
+  EXPECT_TRUE(equal(out, layer(x)));
+}
+
+TEST(RealTime, AFailedAllocationLeavesTheScratchAsItWas) {
+  const Heads x = zeros(9);
+  Heads out(x.extents());
+  Context context;
+  attention_into(out, x, x, x, {}, context);
+  EXPECT_THROW(detail::take_scratch("test", context, Index{1} << 60), std::bad_alloc);
+  EXPECT_EQ(allocations_in([&] { attention_into(out, x, x, x, {}, context); }), 0);
+}
+
 }  // namespace
 }  // namespace heed::test
 #else

@@ -1,16 +1,12 @@
 #pragma once
 
-#include <array>
-#include <atomic>
-#include <cfenv>
 #include <concepts>
-#include <cstring>
-#include <exception>
 #include <memory>
+#include <optional>
 #include <utility>
 
-#include "heed/core/buffer.hpp"
 #include "heed/core/error.hpp"
+#include "heed/core/scratch_stack.hpp"
 #include "heed/core/thread_pool.hpp"
 
 namespace heed {
@@ -24,10 +20,7 @@ concept Executor = requires(E& executor, detail::Job task) {
 
 namespace detail {
 
-/// A context has one block of scratch for each floor, since a layer keeps its own while it calls a kernel.
-enum class Floor { kernel, problem, layer };
-
-class Scratch;
+struct ContextAccess;
 
 }  // namespace detail
 
@@ -57,7 +50,7 @@ class Context {
   Context(Context&& other) noexcept { *this = std::move(other); }
   Context& operator=(Context&& other) noexcept {
     threads_ = std::exchange(other.threads_, {});
-    scratch_ = std::exchange(other.scratch_, {});
+    scratch_ = std::move(other.scratch_);
     return *this;
   }
   ~Context() = default;
@@ -65,7 +58,7 @@ class Context {
   int threads() const { return threads_.count; }
 
  private:
-  friend class detail::Scratch;
+  friend detail::ContextAccess;
   static constexpr int most_threads = 4096;
 
   struct Threads {
@@ -93,16 +86,26 @@ class Context {
   }
 
   Threads threads_;
-  std::array<detail::Buffer<std::byte>, 3> scratch_;
-  std::array<std::atomic<bool>, 3> busy_{};
+  detail::ScratchStack scratch_;
 };
 
 namespace detail {
 
+struct ContextAccess {
+  static ScratchStack& scratch(Context& context) { return context.scratch_; }
+  static void run(Context& context, int workers, Job job) {
+    context.threads_.run(context.threads_.executor, workers, job);
+  }
+};
+
+inline ScratchFrame take_scratch(const char* function, Context& context, Index bytes) {
+  return {function, ContextAccess::scratch(context), bytes};
+}
+
 /// The last parameter of a function: the caller's context, or else a serial one that lasts for the call.
 class OptionalContext {
  public:
-  OptionalContext() : context_(own_) {}
+  OptionalContext() : context_(own_.emplace()) { ContextAccess::scratch(context_).keeps_memory = false; }
   OptionalContext(Context& context) : context_(context) {}
   OptionalContext(Context&& context) : context_(context) {}
   OptionalContext(const OptionalContext&) = delete;
@@ -112,98 +115,9 @@ class OptionalContext {
   Context& operator*() const { return context_; }
 
  private:
-  mutable Context own_;
+  std::optional<Context> own_;
   Context& context_;
 };
-
-/// Holds one floor's scratch for a call, which also catches a second call on the same context.
-class Scratch {
- public:
-  Scratch(const char* function, Context& context, Floor floor)
-      : context_(context), floor_(static_cast<std::size_t>(floor)) {
-    if (context.busy_[floor_].exchange(true, std::memory_order_acquire)) {
-      fail(function, {"the Context is in use by another call; give each calling thread its own"});
-    }
-  }
-  Scratch(const Scratch&) = delete;
-  Scratch& operator=(const Scratch&) = delete;
-  ~Scratch() { context_.busy_[floor_].store(false, std::memory_order_release); }
-
-  /// At least `bytes`, with no promise about what they hold.
-  std::byte* get(Index bytes) const {
-    Buffer<std::byte>& block = context_.scratch_[floor_];
-    if (block.size() < bytes) block = Buffer<std::byte>(bytes);
-    return block.data();
-  }
-
-  /// Touches the pages too, so that a later call does not wait for the system to map them.
-  void reserve(Index bytes) const {
-    if (bytes > 0) std::memset(get(bytes), 0, to_size(bytes));
-  }
-
-  /// How many threads are worth waking for this many multiply-adds.
-  int workers_for(double work) const {
-    constexpr double per_worker = 1e5;
-    const int threads = context_.threads();
-    return work >= per_worker * threads ? threads : static_cast<int>(work / per_worker) + 1;
-  }
-
-  void run(int workers, Job job) const { context_.threads_.run(context_.threads_.executor, workers, job); }
-
- private:
-  Context& context_;
-  std::size_t floor_;
-};
-
-/// Gives this thread another's floating-point mode (rounding, flush to zero) until the end of the scope.
-class FloatModeScope {
- public:
-  explicit FloatModeScope(const std::fenv_t& mode) {
-    std::fegetenv(&own_);
-    std::fesetenv(&mode);
-  }
-  FloatModeScope(const FloatModeScope&) = delete;
-  FloatModeScope& operator=(const FloatModeScope&) = delete;
-  ~FloatModeScope() { std::feupdateenv(&own_); }  // This keeps the exception flags that were raised meanwhile.
-
- private:
-  std::fenv_t own_;
-};
-
-/// Calls `task(index, worker)` for each index below `tasks`, in order of index as workers become free. No two
-/// concurrent calls have the same worker, and a worker takes `grain` tasks in a row. The first exception stops the
-/// rest, and reaches the caller. Every task runs in the caller's floating-point mode.
-template <class Task>
-void parallel_for(const Scratch& scratch, Index tasks, int workers, const Task& task, Index grain = 1) {
-  if (workers <= 1 || tasks <= 1) {
-    for (Index index = 0; index < tasks; ++index) task(index, 0);
-    return;
-  }
-  std::atomic<Index> next = 0;
-  std::atomic<bool> failed = false;
-  std::exception_ptr failure;
-  std::fenv_t callers_mode;
-  std::fegetenv(&callers_mode);
-  const auto take_tasks = [&](Index worker) {
-    const FloatModeScope mode(callers_mode);
-    for (Index first = next.fetch_add(grain); first < tasks && !failed; first = next.fetch_add(grain)) {
-      for (Index index = first; index < smaller(first + grain, tasks); ++index) task(index, worker);
-    }
-  };
-  const auto work = [&](Index worker) {
-#if HEED_EXCEPTIONS
-    try {
-      take_tasks(worker);
-    } catch (...) {
-      if (!failed.exchange(true)) failure = std::current_exception();
-    }
-#else
-    take_tasks(worker);
-#endif
-  };
-  scratch.run(static_cast<int>(smaller(workers, tasks)), Job(&work));
-  if (failed) std::rethrow_exception(failure);
-}
 
 }  // namespace detail
 }  // namespace heed

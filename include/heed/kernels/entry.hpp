@@ -2,7 +2,7 @@
 // includes <heed/kernels.hpp> in one file.
 #pragma once
 
-#include "heed/core/context.hpp"
+#include "heed/core/parallel_for.hpp"
 #include "heed/problem/linear_problem.hpp"
 #include "heed/problem/visibility.hpp"
 #include "heed/simd/isa.hpp"

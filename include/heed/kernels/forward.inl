@@ -12,7 +12,6 @@ class Forward {
   static void run(const Problem& problem, const Operands& operands, Context& context,
                   typename Products<T>::Finder products) {
     if (problem.batch == 0 || problem.heads == 0 || problem.queries == 0) return;
-    const Scratch scratch(problem.function, context, Floor::kernel);
     Index panels = 0;
     Index partials = 0;
     for (const Sequence& sequence : problem.sequences) {
@@ -21,24 +20,26 @@ class Forward {
       if (queries <= most_decode_queries) partials += partials_size(problem, queries, problem.most_keys);
     }
     const int threads = context.threads();
-    Arena arena(scratch.get(bytes_for<Forward>(problem, partials, threads, products)));
+    const ScratchFrame scratch =
+        take_scratch(problem.function, context, bytes_for<Forward>(problem, partials, threads, products));
+    Arena arena(scratch.data());
     const Forward forward(arena, problem, partials, threads, products);
     const Load load = forward.plan(
         problem, threads == 1 ? most_panels : std::clamp<Index>(panels / (Index{24} * threads), 1, most_panels));
 
     // Small tasks go out in runs, so that a thread knows which is next and can fetch its memory.
-    const int workers = scratch.workers_for(
-        load.pairs * static_cast<double>(problem.group() * (problem.features + problem.value_features)));
+    const int workers = workers_for(
+        context, load.pairs * static_cast<double>(problem.group() * (problem.features + problem.value_features)));
     const auto grain = static_cast<Index>(load.pairs / load.largest_task / (24 * workers)) + 1;
     parallel_for(
-        scratch, load.tasks, workers,
+        problem.function, context, load.tasks, workers,
         [&](Index task, Index worker) { forward.run_task(problem, operands, task, worker); }, grain);
   }
 
   /// Makes room for any call with no larger a shape.
   static void reserve(const char* function, const Shape& shape, Context& context) {
     const Index partials = shape.batch * partials_size(shape, smaller(shape.queries, most_decode_queries), shape.keys);
-    Scratch(function, context, Floor::kernel).reserve(bytes_for<Forward>(shape, partials, context.threads(), nullptr));
+    take_scratch(function, context, bytes_for<Forward>(shape, partials, context.threads(), nullptr)).prefault();
   }
 
   Forward(Arena& arena, const Shape& shape, Index partials, int threads, typename Products<T>::Finder products)

@@ -8,12 +8,13 @@ template <class T>
 class Gradients {
  public:
   static void run(const Problem& problem, const BackwardOperands& operands, Context& context) {
-    const Scratch scratch(problem.function, context, Floor::kernel);
     const Index bytes = bytes_for<Backward<T>>(problem);
-    std::byte* memory = scratch.get(context.threads() * bytes);
+    const ScratchFrame scratch = take_scratch(problem.function, context, context.threads() * bytes);
     const int workers =
-        scratch.workers_for(static_cast<double>(operands.q.size()) * static_cast<double>(5 * problem.keys));
-    const auto in_parallel = [&](Index tasks, const auto& task) { parallel_for(scratch, tasks, workers, task); };
+        workers_for(context, static_cast<double>(operands.q.size()) * static_cast<double>(5 * problem.keys));
+    const auto in_parallel = [&](Index tasks, const auto& task) {
+      parallel_for(problem.function, context, tasks, workers, task);
+    };
 
     // A bias that sequences or heads share collects from them in turn, within one task.
     const AnyView& dbias = operands.dbias;
@@ -31,7 +32,7 @@ class Gradients {
       for (const AnyView* array : {&operands.dq, &operands.dk, &operands.dv, &dbias}) clear(*array, in_parallel);
       for (Index round = 0; round < rounds; ++round) {
         in_parallel(batches * heads * rounds, [&](Index task, Index worker) {
-          Arena arena(memory + worker * bytes);
+          Arena arena(scratch.data() + worker * bytes);
           Backward<T> backward(arena, problem);
           const Index part = task % rounds;
           for (Index b = task / rounds / heads; b < problem.batch; b += batches) {

@@ -9,11 +9,10 @@ class Projection {
   static void run(const LinearProblem& problem, Context& context) {
     const Index rows = problem.tokens.size();
     if (rows == 0 || problem.outputs == 0) return;
-    const Scratch scratch(problem.function, context, Floor::kernel);
     const Index bytes = bytes_for<Projection>(rows, problem.inputs);
-    std::byte* memory = scratch.get(context.threads() * bytes);
-    const int workers = scratch.workers_for(static_cast<double>(larger(rows, 4)) *
-                                            static_cast<double>(problem.inputs * problem.outputs));
+    const ScratchFrame scratch = take_scratch(problem.function, context, context.threads() * bytes);
+    const int workers = workers_for(
+        context, static_cast<double>(larger(rows, 4)) * static_cast<double>(problem.inputs * problem.outputs));
 
     // Each share of a block's columns copies the block again, so cut by rows where there are enough.
     const Index cuts = round_up(ceil_div(rows, most_rows), rows >= Index{48} * workers ? workers : 1);
@@ -21,10 +20,10 @@ class Projection {
     const Index blocks = ceil_div(rows, block_rows);
     const Index groups = ceil_div(problem.outputs, group_width);
     const Index shares = blocks >= workers ? 1 : smaller(groups, ceil_div(Index{2} * workers, blocks));
-    parallel_for(scratch, blocks * shares, workers, [&](Index task, Index worker) {
+    parallel_for(problem.function, context, blocks * shares, workers, [&](Index task, Index worker) {
       const Index row = task / shares * block_rows;
       const Index share = task % shares;
-      Arena arena(memory + worker * bytes);
+      Arena arena(scratch.data() + worker * bytes);
       Projection(arena, rows, problem.inputs)
           .run_block(problem, row, smaller(block_rows, rows - row), groups * share / shares * group_width,
                      smaller(groups * (share + 1) / shares * group_width, problem.outputs));
@@ -32,7 +31,7 @@ class Projection {
   }
 
   static void reserve(const char* function, Index rows, Index inputs, Context& context) {
-    Scratch(function, context, Floor::kernel).reserve(context.threads() * bytes_for<Projection>(rows, inputs));
+    take_scratch(function, context, context.threads() * bytes_for<Projection>(rows, inputs)).prefault();
   }
 
   Projection(Arena& arena, Index rows, Index inputs)

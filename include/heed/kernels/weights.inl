@@ -7,14 +7,13 @@ class Weights {
   static void run(const Problem& problem, const WeightOperands& operands, Context& context) {
     const Extents<4>& extents = operands.out.extents;
     if (operands.out.size() == 0) return;
-    const Scratch scratch(problem.function, context, Floor::kernel);
     const Index bytes = bytes_for<Weights>(problem);
-    std::byte* memory = scratch.get(context.threads() * bytes);
+    const ScratchFrame scratch = take_scratch(problem.function, context, context.threads() * bytes);
     const Index chunks = ceil_div(extents[2], task_rows);
     const int workers =
-        scratch.workers_for(static_cast<double>(operands.out.size()) * static_cast<double>(2 * problem.features));
-    parallel_for(scratch, extents[0] * extents[1] * chunks, workers, [&](Index task, Index worker) {
-      Arena arena(memory + worker * bytes);
+        workers_for(context, static_cast<double>(operands.out.size()) * static_cast<double>(2 * problem.features));
+    parallel_for(problem.function, context, extents[0] * extents[1] * chunks, workers, [&](Index task, Index worker) {
+      Arena arena(scratch.data() + worker * bytes);
       Weights(arena, problem)
           .run_rows(problem, operands, task / chunks / extents[1], task / chunks % extents[1],
                     task % chunks * task_rows);

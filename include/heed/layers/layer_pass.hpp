@@ -49,9 +49,9 @@ class LayerPass {
             const Arguments& all, Context& context)
       : parts_(parts),
         context_(context),
-        scratch_(function, context, Floor::layer),
-        problem(function, all, options, context) {
-    Arena arena(scratch_.get(bytes_for<Activations<S>>(fresh)));
+        problem(function, all, options, context),
+        scratch_(take_scratch(function, context, bytes_for<Activations<S>>(fresh))) {
+    Arena arena(scratch_.data());
     const Activations<S> memory(arena, fresh);
     q = {memory.q, fresh.q};
     k = {memory.k, fresh.k};
@@ -132,7 +132,6 @@ class LayerPass {
  private:
   const LayerParts<T>& parts_;
   Context& context_;
-  Scratch scratch_;
 
  public:
   const Description problem;
@@ -140,6 +139,9 @@ class LayerPass {
   Projected k;
   Projected v;
   Projected found;  // the heads' outputs
+
+ private:
+  ScratchFrame scratch_;  // after `problem`, so that a bad call is refused before this is taken
 };
 
 }  // namespace heed::detail

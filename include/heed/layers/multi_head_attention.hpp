@@ -259,15 +259,16 @@ class MultiHeadAttention {
   /// keys.
   void reserve(Context& context, Index batch, Index tokens, Index keys = 0) const {
     keys = detail::larger(keys, tokens);
-    heed::reserve<Compute>(context, {batch, heads(), kv_heads(), tokens, keys, features(), value_features()});
-    reserve_projections(context, batch, tokens, keys);
+    reserve_around(context, batch, tokens, keys, [&] {
+      heed::reserve<Compute>(context, {batch, heads(), kv_heads(), tokens, keys, features(), value_features()});
+    });
   }
 
   /// Readies a context and a cache for steps of up to `tokens` for each sequence.
   template <class Storage>
   void reserve(Context& context, KvCache<Storage>& cache, Index tokens) const {
-    heed::reserve<Compute>(context, cache, heads(), tokens);
-    reserve_projections(context, cache.batch(), tokens, tokens);
+    reserve_around(context, cache.batch(), tokens, tokens,
+                   [&] { heed::reserve<Compute>(context, cache, heads(), tokens); });
   }
 
  private:
@@ -330,10 +331,14 @@ class MultiHeadAttention {
     return chosen.compute<Tensor<Compute, 4>>(pass.problem, context);
   }
 
-  void reserve_projections(Context& context, Index batch, Index tokens, Index keys) const {
-    const detail::Arguments extents = checked().extents(batch, tokens, batch, keys);
-    detail::Scratch(name, context, detail::Floor::layer)
-        .reserve(detail::bytes_for<detail::Activations<Compute>>(extents));
+  /// Holds what a pass holds, while attention and then each projection reserve their own scratch on top of it.
+  template <class ReserveAttention>
+  void reserve_around(Context& context, Index batch, Index tokens, Index keys,
+                      const ReserveAttention& attention) const {
+    const Index activations =
+        detail::bytes_for<detail::Activations<Compute>>(checked().extents(batch, tokens, batch, keys));
+    const auto pass = detail::take_scratch(name, context, detail::Description::scratch_bytes(batch) + activations);
+    attention();
     for (const Linear<T>* linear : {&parts_.query, &parts_.key, &parts_.value, &parts_.output})
       linear->reserve(context, batch * keys);
   }

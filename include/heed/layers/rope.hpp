@@ -151,15 +151,16 @@ class Rope {
             const Position& position) const {
     constexpr Index per_task = 16;
     const Index count = x.size() == 0 ? 0 : tokens.size();
-    const detail::Scratch scratch("Rope", context, detail::Floor::kernel);
-    const int workers = scratch.workers_for(static_cast<double>(count * features_ * (200 + 16 * x.extents[1])));
-    detail::parallel_for(scratch, detail::ceil_div(count, per_task), workers, [&](Index task, Index /*worker*/) {
-      tokens.for_each_run(task * per_task, detail::smaller(per_task, count - task * per_task),
-                          [&](Index b, Index first, Index, Index length) {
-                            for (Index token = first; token < first + length; ++token)
-                              turn_token<S>(x, tokens.place(b), token, direction * position(b, token));
-                          });
-    });
+    const int workers =
+        detail::workers_for(context, static_cast<double>(count * features_ * (200 + 16 * x.extents[1])));
+    detail::parallel_for(
+        "Rope", context, detail::ceil_div(count, per_task), workers, [&](Index task, Index /*worker*/) {
+          tokens.for_each_run(task * per_task, detail::smaller(per_task, count - task * per_task),
+                              [&](Index b, Index first, Index, Index length) {
+                                for (Index token = first; token < first + length; ++token)
+                                  turn_token<S>(x, tokens.place(b), token, direction * position(b, token));
+                              });
+        });
   }
 
   template <class S>

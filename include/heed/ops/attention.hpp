@@ -74,7 +74,7 @@ void reserve(Context& context, const AttentionShape& largest) {
   if (shape.kv_heads < 1 || shape.heads % shape.kv_heads != 0) {
     detail::fail("reserve", {shape.heads, " heads are not a multiple of ", shape.kv_heads, " kv_heads"});
   }
-  detail::Description::reserve("reserve", context, shape.batch);
+  const auto sequences = detail::take_scratch("reserve", context, detail::Description::scratch_bytes(shape.batch));
   detail::reserve_forward<detail::Compute<T>>("reserve", shape, context);
 }
 

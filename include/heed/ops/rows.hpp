@@ -4,7 +4,7 @@
 // array of fixed size makes a row's bits independent of its address and strides, and needs no allocation.
 #pragma once
 
-#include "heed/core/context.hpp"
+#include "heed/core/parallel_for.hpp"
 #include "heed/ops/arguments.hpp"
 
 namespace heed::detail {
@@ -61,11 +61,10 @@ Row<S, T> row_of(const AnyView& array, Index index) {
 template <class Visit>
 void for_each_row(const char* function, const AnyView& array, Context& context, const Visit& visit) {
   if (array.size() == 0) return;
-  const Scratch scratch(function, context, Floor::kernel);
   const Index rows = array.size() / array.extents[3];
   const Index per_task = ceil_div(4096, array.extents[3]);
-  parallel_for(scratch, ceil_div(rows, per_task), scratch.workers_for(16 * static_cast<double>(array.size())),
-               [&](Index task, Index /*worker*/) {
+  parallel_for(function, context, ceil_div(rows, per_task),
+               workers_for(context, 16 * static_cast<double>(array.size())), [&](Index task, Index /*worker*/) {
                  for (Index index = task * per_task; index < smaller(rows, (task + 1) * per_task); ++index)
                    visit(index);
                });

@@ -3,6 +3,7 @@
 
 #include <cmath>
 #include <memory>
+#include <optional>
 #include <span>
 
 #include "heed/core/context.hpp"
@@ -19,14 +20,13 @@ struct Arguments {
   bool rotary = false;
 };
 
-/// A Problem, and the hold on the scratch in which its sequences lie.
+/// A Problem, and the scratch in which its sequences lie.
 class Description : public Problem {
  public:
-  Description(const char* name, const Arguments& arguments, const AttentionOptions& options, Context& context)
-      : scratch_(name, context, Floor::problem) {
+  Description(const char* name, const Arguments& arguments, const AttentionOptions& options, Context& context) {
     function = name;
     check_heads(arguments);
-    place_sequences(arguments, options);
+    place_sequences(arguments, options, context);
     describe_scores(options);
     describe_band(options, arguments.cache);
     describe_masks(options, arguments.cache != nullptr);
@@ -34,9 +34,7 @@ class Description : public Problem {
     align(arguments, options);
   }
 
-  static void reserve(const char* name, Context& context, Index batch_size) {
-    Scratch(name, context, Floor::problem).reserve(batch_size * size_of<Sequence>);
-  }
+  static Index scratch_bytes(Index batch_size) { return round_up(batch_size * size_of<Sequence>, cache_line); }
 
  private:
   void check_heads(const Arguments& arguments) {
@@ -62,7 +60,7 @@ class Description : public Problem {
     return layout.longest();
   }
 
-  void place_sequences(const Arguments& arguments, const AttentionOptions& options) {
+  void place_sequences(const Arguments& arguments, const AttentionOptions& options, Context& context) {
     const Paging* cache = arguments.cache;
     if (cache != nullptr && options.key_lengths.given()) {
       fail(function, {"key_lengths cannot be given with a cache, which knows its own"});
@@ -76,7 +74,8 @@ class Description : public Problem {
       fail(function, {cache != nullptr ? "the cache" : "k", " has a batch of ", key_batch, ", but q has ", batch,
                       packed && cache == nullptr ? "; if both are packed, give both their offsets" : ""});
     }
-    placed_ = Arena(scratch_.get(batch * size_of<Sequence>)).take<Sequence>(batch);
+    scratch_.emplace(function, ContextAccess::scratch(context), scratch_bytes(batch));
+    placed_ = Arena(scratch_->data()).take<Sequence>(batch);
     std::uninitialized_default_construct_n(placed_, batch);
     sequences = {placed_, to_size(batch)};
     queries = place(query_layout, &Sequence::queries);
@@ -247,7 +246,7 @@ class Description : public Problem {
     }
   }
 
-  Scratch scratch_;
+  std::optional<ScratchFrame> scratch_;
   Sequence* placed_ = nullptr;
 };
 

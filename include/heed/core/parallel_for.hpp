@@ -1,0 +1,88 @@
+// Runs a call's tasks on the threads of its context.
+#pragma once
+
+#include <atomic>
+#include <cfenv>
+#include <exception>
+
+#include "heed/core/context.hpp"
+
+namespace heed::detail {
+
+/// Gives this thread another's floating-point mode (rounding, flush to zero) until the end of the scope.
+class FloatModeScope {
+ public:
+  explicit FloatModeScope(const std::fenv_t& mode) {
+    std::fegetenv(&own_);
+    std::fesetenv(&mode);
+  }
+  FloatModeScope(const FloatModeScope&) = delete;
+  FloatModeScope& operator=(const FloatModeScope&) = delete;
+  ~FloatModeScope() { std::feupdateenv(&own_); }  // This keeps the exception flags that were raised meanwhile.
+
+ private:
+  std::fenv_t own_;
+};
+
+/// Holds a context while its tasks run, so that a hook which uses the same context is refused.
+class TaskScope {
+ public:
+  TaskScope(const char* function, ScratchStack& stack) : stack_(stack) {
+    stack.enter(function);
+    stack.in_tasks = true;
+  }
+  TaskScope(const TaskScope&) = delete;
+  TaskScope& operator=(const TaskScope&) = delete;
+  ~TaskScope() {
+    stack_.in_tasks = false;
+    stack_.leave(false);
+  }
+
+ private:
+  ScratchStack& stack_;
+};
+
+/// How many threads are worth waking for this many multiply-adds.
+inline int workers_for(const Context& context, double work) {
+  constexpr double per_worker = 1e5;
+  const int threads = context.threads();
+  return work >= per_worker * threads ? threads : static_cast<int>(work / per_worker) + 1;
+}
+
+/// Calls `task(index, worker)` for each index below `tasks`, in order of index as workers become free. No two
+/// concurrent calls have the same worker, and a worker takes `grain` tasks in a row. The first exception stops the
+/// rest, and reaches the caller. Every task runs in the caller's floating-point mode.
+template <class Task>
+void parallel_for(const char* function, Context& context, Index tasks, int workers, const Task& task, Index grain = 1) {
+  const TaskScope scope(function, ContextAccess::scratch(context));
+  if (workers <= 1 || tasks <= 1) {
+    for (Index index = 0; index < tasks; ++index) task(index, 0);
+    return;
+  }
+  std::atomic<Index> next = 0;
+  std::atomic<bool> failed = false;
+  std::exception_ptr failure;
+  std::fenv_t callers_mode;
+  std::fegetenv(&callers_mode);
+  const auto take_tasks = [&](Index worker) {
+    const FloatModeScope mode(callers_mode);
+    for (Index first = next.fetch_add(grain); first < tasks && !failed; first = next.fetch_add(grain)) {
+      for (Index index = first; index < smaller(first + grain, tasks); ++index) task(index, worker);
+    }
+  };
+  const auto work = [&](Index worker) {
+#if HEED_EXCEPTIONS
+    try {
+      take_tasks(worker);
+    } catch (...) {
+      if (!failed.exchange(true)) failure = std::current_exception();
+    }
+#else
+    take_tasks(worker);
+#endif
+  };
+  ContextAccess::run(context, static_cast<int>(smaller(workers, tasks)), Job(&work));
+  if (failed) std::rethrow_exception(failure);
+}
+
+}  // namespace heed::detail
