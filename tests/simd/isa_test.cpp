@@ -12,6 +12,32 @@ void set_isa(const std::string& name) {
 #endif
 }
 
+TEST(Isa, AreThoseThatTheCompilersOwnDetectorFinds) {
+  std::vector<std::string> expected{"portable"};
+#if defined(__aarch64__)
+  expected.emplace_back("neon");
+#elif defined(HEED_EMULATED_AVX512)
+  expected.insert(expected.end(), {"avx2", "avx512"});
+#elif defined(__x86_64__)
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) expected.emplace_back("avx2");
+  if (__builtin_cpu_supports("avx512f")) expected.emplace_back("avx512");
+#elif defined(_M_X64)
+  GTEST_SKIP() << "MSVC has no detector";
+#endif
+  EXPECT_EQ(supported_isas(), expected);
+}
+
+TEST(Isa, IsReadWhenAContextIsMade) {
+  const std::string before(active_isa());
+  const Heads x = counting(1);
+  Context early;
+  set_isa("mmx");
+  Context late(2);
+  EXPECT_TRUE(equal(attention(x, x, x, {}, early), x));
+  set_isa(before);
+  EXPECT_REFUSED(attention(x, x, x, {}, Context(std::move(late))), "HEED_ISA is 'mmx'");
+}
+
 TEST(Isa, IsTheFastestUnlessTheEnvironmentNamesAnother) {
   const std::string before(active_isa());
   set_isa("");

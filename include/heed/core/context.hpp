@@ -1,8 +1,11 @@
 #pragma once
 
 #include <concepts>
+#include <cstdlib>
 #include <memory>
 #include <optional>
+#include <string>
+#include <string_view>
 #include <utility>
 
 #include "heed/core/error.hpp"
@@ -22,9 +25,16 @@ namespace detail {
 
 struct ContextAccess;
 
+/// The back end that the environment asks for, or "".
+inline std::string requested_isa() {
+  const char* name = std::getenv("HEED_ISA");
+  return name == nullptr ? "" : name;
+}
+
 }  // namespace detail
 
 /// The threads and the scratch memory of a call. Reuse one, and calls stop allocating. It serves one call at a time.
+/// Its calls run on the back end that HEED_ISA named when it was made.
 class Context {
  public:
   /// Serial: all work is done on the calling thread.
@@ -51,6 +61,7 @@ class Context {
   Context& operator=(Context&& other) noexcept {
     threads_ = std::exchange(other.threads_, {});
     scratch_ = std::move(other.scratch_);
+    isa_ = other.isa_;
     return *this;
   }
   ~Context() = default;
@@ -87,12 +98,14 @@ class Context {
 
   Threads threads_;
   detail::ScratchStack scratch_;
+  std::string isa_ = detail::requested_isa();
 };
 
 namespace detail {
 
 struct ContextAccess {
   static ScratchStack& scratch(Context& context) { return context.scratch_; }
+  static std::string_view isa(const Context& context) { return context.isa_; }
   static void run(Context& context, int workers, Job job) {
     context.threads_.run(context.threads_.executor, workers, job);
   }

@@ -22,10 +22,10 @@
 namespace heed::detail {
 inline namespace HEED_FLAGS {
 
-/// Calls `run(BackEnd<T>())` for the back end in use.
+/// Calls `run(BackEnd<T>())` for the context's back end.
 template <class T, class Run>
-void dispatch(const char* function, const Run& run) {
-  switch (choose_isa(function)) {
+void dispatch(const char* function, const Context& context, const Run& run) {
+  switch (choose_isa(function, ContextAccess::isa(context))) {
 #if HEED_X86
     case Isa::avx2:
       return run(avx2::BackEnd<T>());
@@ -42,33 +42,33 @@ void dispatch(const char* function, const Run& run) {
 
 template <class T, bool Narrow>
 void run_forward(const Problem& problem, const Operands& operands, Context& context) {
-  dispatch<T>(problem.function,
+  dispatch<T>(problem.function, context,
               [&]<class B>(B) { B::ForwardKernel::template run<Narrow>(problem, operands, context); });
 }
 
 template <class T>
 void reserve_forward(const char* function, const Shape& shape, Context& context) {
-  dispatch<T>(function, [&]<class B>(B) { B::ForwardKernel::reserve(function, shape, context); });
+  dispatch<T>(function, context, [&]<class B>(B) { B::ForwardKernel::reserve(function, shape, context); });
 }
 
 template <class T>
 void run_weights(const Problem& problem, const WeightOperands& operands, Context& context) {
-  dispatch<T>(problem.function, [&]<class B>(B) { B::WeightsKernel::run(problem, operands, context); });
+  dispatch<T>(problem.function, context, [&]<class B>(B) { B::WeightsKernel::run(problem, operands, context); });
 }
 
 template <class T>
 void run_backward(const Problem& problem, const BackwardOperands& operands, Context& context) {
-  dispatch<T>(problem.function, [&]<class B>(B) { B::BackwardKernel::run(problem, operands, context); });
+  dispatch<T>(problem.function, context, [&]<class B>(B) { B::BackwardKernel::run(problem, operands, context); });
 }
 
 template <class Storage>
 void run_linear(const LinearProblem& problem, Context& context) {
-  dispatch<Storage>(problem.function, [&]<class B>(B) { B::LinearKernel::run(problem, context); });
+  dispatch<Storage>(problem.function, context, [&]<class B>(B) { B::LinearKernel::run(problem, context); });
 }
 
 template <class Storage>
 void reserve_linear(const char* function, Index rows, Index inputs, Context& context) {
-  dispatch<Storage>(function, [&]<class B>(B) { B::LinearKernel::reserve(function, rows, inputs, context); });
+  dispatch<Storage>(function, context, [&]<class B>(B) { B::LinearKernel::reserve(function, rows, inputs, context); });
 }
 
 }  // namespace HEED_FLAGS

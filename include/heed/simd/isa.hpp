@@ -3,12 +3,11 @@
 
 #include <array>
 #include <cstdint>
-#include <cstdlib>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "heed/core/error.hpp"
+#include "heed/core/context.hpp"
 
 #if defined(__x86_64__) || (defined(_M_X64) && !defined(_M_ARM64EC))
 #define HEED_X86 1
@@ -110,9 +109,8 @@ namespace detail {
   fail(function, {"HEED_ISA is '", wanted, "', but this CPU runs only: ", names});
 }
 
-inline Isa choose_isa(const char* function) {
-  const char* variable = std::getenv("HEED_ISA");
-  const std::string_view wanted = variable == nullptr ? "" : variable;
+/// The back end of this name, or for "" the fastest.
+inline Isa choose_isa(const char* function, std::string_view wanted) {
   for (std::size_t i = isa_names.size(); i-- > 0;) {
     const auto isa = static_cast<Isa>(i);
     if ((wanted.empty() || wanted == isa_names[i]) && is_supported(isa)) return isa;
@@ -122,9 +120,9 @@ inline Isa choose_isa(const char* function) {
 
 }  // namespace detail
 
-/// The back end that calls run on: the fastest, unless the environment variable HEED_ISA names another.
+/// The back end that a new Context runs on: the fastest, unless the environment variable HEED_ISA names another.
 inline std::string_view active_isa() {
-  return detail::isa_names[static_cast<std::size_t>(detail::choose_isa("active_isa"))];
+  return detail::isa_names[static_cast<std::size_t>(detail::choose_isa("active_isa", detail::requested_isa()))];
 }
 
 }  // namespace heed
