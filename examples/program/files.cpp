@@ -59,7 +59,7 @@ void check_files(const std::vector<NamedFile>& inputs, const std::vector<NamedFi
 
 Paths model_files(const std::filesystem::path& path) {
   const heed::Checkpoint checkpoint(path);
-  Paths files = heed::detail::Inside::of(checkpoint).paths;
+  Paths files = heed::detail::PrivateAccess::of(checkpoint).paths;
   for (const auto& folder : {path, path / "1_Pooling", path / "2_Normalize"}) {
     std::error_code ignored;
     for (const std::filesystem::path& file : std::filesystem::directory_iterator(folder, ignored)) {

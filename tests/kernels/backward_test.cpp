@@ -9,7 +9,7 @@ using Doubles = Tensor<double, 4>;
 template <class T>
 auto gradients_of(const Tensor<T, 4>& grad_out, const Tensor<T, 4>& q, const Tensor<T, 4>& k, const Tensor<T, 4>& v,
                   const AttentionOptions& options, int threads = 1) {
-  const AlsoGradients also{detail::Inside::of(options.bias).values.given(), options.sinks.given()};
+  const AlsoGradients also{detail::PrivateAccess::of(options.bias).values.given(), options.sinks.given()};
   return attention_backward(grad_out, q, k, v, attention_forward(q, k, v, options), options, also, Context(threads));
 }
 

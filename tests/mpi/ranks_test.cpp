@@ -61,7 +61,7 @@ TEST(Share, BalancedSharesTileTheSequenceWithEvenCausalWork) {
 template <class Storage, class Query = float>
 void check_prefill(const Group& group, Index seed, double tolerance = 1e-5) {
   Random random(seed);
-  detail::Inside::of(group)->block_tokens = random.one_of({17, 100, 4096});
+  detail::PrivateAccess::of(group)->block_tokens = random.one_of({17, 100, 4096});
   const Index tokens = random.one_of({0, 1, 3, 64, 150, 700});
   const Index batch = random.one_of({0, 1, 1, 1, 2, 2});
   const auto q = random.normal<Query>({batch, 4, tokens, 16});
@@ -91,7 +91,7 @@ TEST(Ring, TakesOtherTypes) {
 
 TEST(Ring, CutsMessagesThatAnIntCouldNotCount) {
   const Group group(MPI_COMM_WORLD);
-  detail::Inside::of(group)->most_message_bytes = 100;
+  detail::PrivateAccess::of(group)->max_message_bytes = 100;
   for (Index seed = 40; seed < 44; ++seed) check_prefill<float>(group, seed);
 }
 

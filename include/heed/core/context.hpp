@@ -43,8 +43,8 @@ class Context {
   /// Owns a pool in which the calling thread is one of `threads`.
   template <std::integral I>
   explicit Context(I threads) {
-    if (std::cmp_less(threads, 1) || std::cmp_greater(threads, most_threads)) {
-      detail::fail("Context", {"threads must be from 1 to ", most_threads, ", but is ", threads});
+    if (std::cmp_less(threads, 1) || std::cmp_greater(threads, max_threads)) {
+      detail::fail("Context", {"threads must be from 1 to ", max_threads, ", but is ", threads});
     }
     if (threads == 1) return;
     threads_.pool.reset(new detail::ThreadPool(static_cast<int>(threads)));
@@ -70,7 +70,7 @@ class Context {
 
  private:
   friend detail::ContextAccess;
-  static constexpr int most_threads = 4096;
+  static constexpr int max_threads = 4096;
 
   struct Threads {
     int count = 1;

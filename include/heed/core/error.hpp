@@ -29,15 +29,15 @@ class Error : public std::runtime_error {
 namespace detail {
 
 /// One part of a message. It is formatted only on failure, so a check that passes costs a comparison.
-class Phrase {
+class MessagePart {
  public:
-  Phrase(const char* text) : data_(text), number_(-1) {}
-  Phrase(std::string_view text) : data_(text.data()), number_(static_cast<long long>(text.size())) {}
-  Phrase(const std::string& text) : Phrase(std::string_view(text)) {}
+  MessagePart(const char* text) : data_(text), number_(-1) {}
+  MessagePart(std::string_view text) : data_(text.data()), number_(static_cast<long long>(text.size())) {}
+  MessagePart(const std::string& text) : MessagePart(std::string_view(text)) {}
   template <std::integral I>
-  Phrase(I number) : kind_(Kind::integer), number_(static_cast<long long>(number)) {}
-  Phrase(double real) : kind_(Kind::real), real_(real) {}
-  Phrase(std::span<const Index> shape)
+  MessagePart(I number) : kind_(Kind::integer), number_(static_cast<long long>(number)) {}
+  MessagePart(double real) : kind_(Kind::real), real_(real) {}
+  MessagePart(std::span<const Index> shape)
       : kind_(Kind::shape), data_(shape.data()), number_(static_cast<long long>(shape.size())) {}
 
   HEED_COLD void append_to(std::string& message) const {
@@ -68,9 +68,9 @@ class Phrase {
   double real_ = 0;
 };
 
-inline std::string join(std::initializer_list<Phrase> phrases) {
+inline std::string join(std::initializer_list<MessagePart> parts) {
   std::string text;
-  for (const Phrase& phrase : phrases) phrase.append_to(text);
+  for (const MessagePart& part : parts) part.append_to(text);
   return text;
 }
 
@@ -83,9 +83,9 @@ inline std::string join(std::initializer_list<Phrase> phrases) {
 #endif
 }
 
-/// Raises "heed::<function>: <phrases>".
-[[noreturn]] HEED_COLD inline void fail(std::string_view function, std::initializer_list<Phrase> phrases) {
-  fail_with(join({"heed::", function, ": ", join(phrases)}));
+/// Raises "heed::<function>: <parts>".
+[[noreturn]] HEED_COLD inline void fail(std::string_view function, std::initializer_list<MessagePart> parts) {
+  fail_with(join({"heed::", function, ": ", join(parts)}));
 }
 
 }  // namespace detail

@@ -31,7 +31,7 @@ class Extents {
   constexpr const Index* end() const { return values_.data() + Rank; }
 
   constexpr bool operator==(const Extents&) const = default;
-  operator detail::Phrase() const { return std::span<const Index>(values_); }
+  operator detail::MessagePart() const { return std::span<const Index>(values_); }
 
  private:
   std::array<Index, detail::to_size(Rank)> values_{};

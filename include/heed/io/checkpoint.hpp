@@ -67,19 +67,19 @@ class Checkpoint {
     const std::filesystem::path source = std::filesystem::is_directory(path, ignored) ? detail::weights_in(path) : path;
     const detail::MappedFile file("Checkpoint", source);
     name_ = file.name;
-    inside_.paths.push_back(source);
+    private_.paths.push_back(source);
     if (source.extension() != ".json" || detail::looks_like_safetensors(file)) {
-      inside_.arrays = detail::parse_safetensors(files_.emplace_back(file));
+      private_.arrays = detail::parse_safetensors(files_.emplace_back(file));
       return;
     }
     file.refuse_impostors("a shard index");
     for (const auto& [shard, names] : detail::parse_shard_index(file)) {
-      inside_.paths.push_back(source.parent_path() / detail::path_from_utf8(shard));
-      auto arrays = detail::parse_safetensors(files_.emplace_back("Checkpoint", inside_.paths.back()));
+      private_.paths.push_back(source.parent_path() / detail::path_from_utf8(shard));
+      auto arrays = detail::parse_safetensors(files_.emplace_back("Checkpoint", private_.paths.back()));
       for (const std::string& name : names) {
         if (!arrays.contains(name))
           file.refuse({"puts ", detail::quote(name), " in ", detail::quote(shard), ", which does not hold it"});
-        inside_.arrays.insert(arrays.extract(name));
+        private_.arrays.insert(arrays.extract(name));
       }
     }
   }
@@ -105,11 +105,11 @@ class Checkpoint {
   }
 
  private:
-  friend detail::Inside;
+  friend detail::PrivateAccess;
 
   const std::map<std::string, detail::StoredArray>& arrays() const {
     guard_.check("Checkpoint");
-    return inside_.arrays;
+    return private_.arrays;
   }
 
   const detail::StoredArray& find(const char* function, const std::string& name) const {
@@ -125,7 +125,7 @@ class Checkpoint {
   struct Contents {
     std::vector<std::filesystem::path> paths;  // of every file that was opened
     std::map<std::string, detail::StoredArray> arrays;
-  } inside_;
+  } private_;
 };
 
 }  // namespace heed

@@ -12,8 +12,8 @@ namespace heed::detail {
 
 using Json = nlohmann::json;
 
-inline constexpr Index most_json_bytes = 100'000'000;  // the safetensors format's own limit
-inline constexpr int most_json_depth = 64;
+inline constexpr Index max_json_bytes = 100'000'000;  // the safetensors format's own limit
+inline constexpr int max_json_depth = 64;
 
 /// Reads JSON only to measure its depth, to find a repeated key, and to keep the parser's complaint without an
 /// exception.
@@ -22,7 +22,7 @@ struct JsonCheck : Json::json_sax_t {
   std::optional<std::string> repeated_key;
   std::string complaint;
 
-  bool too_deep() const { return std::ssize(open) > most_json_depth; }
+  bool too_deep() const { return std::ssize(open) > max_json_depth; }
 
   bool null() override { return true; }
   bool boolean(bool /*value*/) override { return true; }
@@ -55,8 +55,8 @@ enum class RepeatedKeys { refuse, take_last };
 
 /// Parses a JSON object that is all or part of `file`. A UTF-8 byte-order mark is skipped.
 inline Json parse_object(const FileBytes& file, std::string_view text, RepeatedKeys repeated) {
-  if (std::ssize(text) > most_json_bytes)
-    file.refuse({"has ", text.size(), " bytes of JSON; the limit is ", most_json_bytes});
+  if (std::ssize(text) > max_json_bytes)
+    file.refuse({"has ", text.size(), " bytes of JSON; the limit is ", max_json_bytes});
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF") ||
       text.substr(0, 2).find('\0') != std::string_view::npos) {
     file.refuse({"seems to be UTF-16 text; save it as UTF-8"});
@@ -64,7 +64,7 @@ inline Json parse_object(const FileBytes& file, std::string_view text, RepeatedK
   if (text.find('\0') != std::string_view::npos) file.refuse({"has invalid JSON: it holds a zero byte"});
   JsonCheck check;
   if (!Json::sax_parse(text, &check)) {
-    if (check.too_deep()) file.refuse({"has JSON nested more than ", most_json_depth, " deep"});
+    if (check.too_deep()) file.refuse({"has JSON nested more than ", max_json_depth, " deep"});
     file.refuse({"has invalid JSON: ", printable(check.complaint.substr(check.complaint.find("] ") + 2, 300))});
   }
   if (check.repeated_key && repeated == RepeatedKeys::refuse)

@@ -30,9 +30,9 @@ struct FileBytes {
   Index size() const { return std::ssize(bytes); }
   std::string_view text() const { return {reinterpret_cast<const char*>(bytes.data()), bytes.size()}; }
 
-  [[noreturn]] void refuse(std::initializer_list<Phrase> phrases) const { fail(function, {name, " ", join(phrases)}); }
+  [[noreturn]] void refuse(std::initializer_list<MessagePart> parts) const { fail(function, {name, " ", join(parts)}); }
 
-  [[noreturn]] void refuse_as_cut(Phrase needed) const {
+  [[noreturn]] void refuse_as_cut(MessagePart needed) const {
     refuse({"is cut short: it has ", size(), " bytes, but needs ", needed, "; download or write it again"});
   }
 

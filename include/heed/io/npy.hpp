@@ -14,7 +14,7 @@ namespace heed {
 namespace detail {
 
 inline constexpr std::string_view npy_magic = "\x93NUMPY";
-inline constexpr Index most_npy_header_bytes = 1 << 20;
+inline constexpr Index max_npy_header_bytes = 1 << 20;
 
 /// Reads the little of Python's syntax that a header uses.
 class NpyHeader {
@@ -89,7 +89,7 @@ class NpyHeader {
       Index extent = -1;
       const char* end = std::from_chars(rest_.data(), rest_.data() + rest_.size(), extent).ptr;
       if (extent < 0) complain("an extent");
-      if (std::ssize(extents) == most_stored_axes) file_.refuse({"has more than ", most_stored_axes, " axes"});
+      if (std::ssize(extents) == max_stored_axes) file_.refuse({"has more than ", max_stored_axes, " axes"});
       rest_.remove_prefix(to_size(end - rest_.data()));
       extents.push_back(extent);
       accept("L");  // as Python 2 wrote it
@@ -112,8 +112,8 @@ inline StoredArray parse_npy(const FileBytes& file) {
   if (version < 1 || version > 3) file.refuse({"is of .npy version ", version, ", but only 1 to 3 are known"});
   const Index start = version == 1 ? 10 : 12;
   const auto length = static_cast<Index>(read_little_endian(file.bytes.subspan(8, to_size(start - 8))));
-  if (length > most_npy_header_bytes)
-    file.refuse({"has a header of ", length, " bytes; the limit is ", most_npy_header_bytes});
+  if (length > max_npy_header_bytes)
+    file.refuse({"has a header of ", length, " bytes; the limit is ", max_npy_header_bytes});
   if (start + length > file.size()) file.refuse_as_cut(join({"over ", start + length}));
   StoredArray array = NpyHeader(file, file.text().substr(to_size(start), to_size(length))).parse();
   array.data = file.bytes.data() + start + length;

@@ -46,8 +46,8 @@ class PrefixReader {
   void ignore(const std::string& name) { used_.insert(prefix_ + name); }
   bool is_unused(const std::string& name) const { return has(name) && !used_.contains(prefix_ + name); }
 
-  [[noreturn]] void refuse(const std::string& name, std::initializer_list<Phrase> phrases) const {
-    fail(function_, {quote(prefix_ + name), " ", join(phrases)});
+  [[noreturn]] void refuse(const std::string& name, std::initializer_list<MessagePart> parts) const {
+    fail(function_, {quote(prefix_ + name), " ", join(parts)});
   }
 
   std::string hint(const std::string& name) const { return near_names(prefix_ + name, checkpoint_.names()); }
@@ -60,7 +60,7 @@ class PrefixReader {
     if (!std::equal(shape.begin(), shape.end(), expected.begin(), expected.end(), fits)) {
       std::string wanted;
       for (const Index extent : expected)
-        wanted += join({wanted.empty() ? "[" : ", ", extent == any ? Phrase("any") : Phrase(extent)});
+        wanted += join({wanted.empty() ? "[" : ", ", extent == any ? MessagePart("any") : MessagePart(extent)});
       refuse(name, {"must be ", wanted, "], but is ", std::span(shape), hint(name)});
     }
     const std::string type = checkpoint_.dtype(prefix_ + name);
@@ -85,7 +85,7 @@ class PrefixReader {
  private:
   std::vector<std::string> under(const std::string& prefix) const {
     std::vector<std::string> names;
-    const auto& arrays = Inside::of(checkpoint_).arrays;
+    const auto& arrays = PrivateAccess::of(checkpoint_).arrays;
     for (auto at = arrays.lower_bound(prefix); at != arrays.end() && at->first.starts_with(prefix); ++at)
       names.push_back(at->first);
     return names;

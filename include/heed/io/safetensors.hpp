@@ -22,8 +22,8 @@ inline std::vector<Index> whole_numbers(const FileBytes& file, const std::string
   const auto whole = [](const Json& n) {
     return n.is_number_unsigned() && n.get<std::uint64_t>() < std::uint64_t{1} << 62;
   };
-  if (!list.is_array() || std::ssize(list) > most_stored_axes || !std::all_of(list.begin(), list.end(), whole)) {
-    file.refuse({"must give ", key, " of ", quote(name), " as a list of at most ", most_stored_axes,
+  if (!list.is_array() || std::ssize(list) > max_stored_axes || !std::all_of(list.begin(), list.end(), whole)) {
+    file.refuse({"must give ", key, " of ", quote(name), " as a list of at most ", max_stored_axes,
                  " whole numbers below 2^62"});
   }
   return list.get<std::vector<Index>>();
@@ -86,7 +86,7 @@ inline std::map<std::string, StoredArray> parse_safetensors(const FileBytes& fil
                                                       : "is not a safetensors file or a shard index"});
   }
   const auto length = static_cast<Index>(read_little_endian(file.bytes.first(8)));
-  if (length > most_json_bytes) file.refuse({"has a header of ", length, " bytes; the limit is ", most_json_bytes});
+  if (length > max_json_bytes) file.refuse({"has a header of ", length, " bytes; the limit is ", max_json_bytes});
   if (8 + length > file.size()) file.refuse_as_cut(join({"over ", 8 + length}));
   const Json header = parse_object(file, file.text().substr(8, to_size(length)), RepeatedKeys::refuse);
   check_metadata(file, member(header, "__metadata__"));
@@ -146,9 +146,9 @@ class SafetensorsWriter {
     }
     std::string text = header.dump();
     text.resize(detail::to_size(detail::round_up(std::ssize(text), 8)), ' ');
-    if (std::ssize(text) > detail::most_json_bytes) {
+    if (std::ssize(text) > detail::max_json_bytes) {
       detail::fail("SafetensorsWriter::write", {"the names and metadata take ", text.size(),
-                                                " bytes; the format's limit is ", detail::most_json_bytes});
+                                                " bytes; the format's limit is ", detail::max_json_bytes});
     }
     const std::string length = detail::little_endian(text.size(), 8);
     parts[0] = length;

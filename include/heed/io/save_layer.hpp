@@ -30,7 +30,7 @@ void add_as_torch_attention(SafetensorsWriter& writer, const MultiHeadAttention<
   };
   const LayerOptions& options = layer.options();
   if (options.scale || options.rope || options.qk_norm || options.softcap || options.t5_buckets ||
-      detail::Inside::of(options.window).given) {
+      detail::PrivateAccess::of(options.window).given) {
     refuse("a scale, a rope, a Q/K norm, a softcap, a relative bias or a window of its own");
   }
   const auto projections = detail::projections_of(layer);

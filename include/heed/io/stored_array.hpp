@@ -17,7 +17,7 @@
 
 namespace heed::detail {
 
-inline constexpr Index most_stored_axes = 32;
+inline constexpr Index max_stored_axes = 32;
 
 /// How each format names a type. NumPy has no bfloat16.
 struct StoredType {
@@ -87,8 +87,8 @@ struct StoredArray {
 
   /// The size that the shape implies, refusing one that overflows.
   Index bytes(const FileBytes& file) const {
-    if (std::ssize(shape) > most_stored_axes)
-      file.refuse({"has an array of ", shape.size(), " axes; the limit is ", most_stored_axes});
+    if (std::ssize(shape) > max_stored_axes)
+      file.refuse({"has an array of ", shape.size(), " axes; the limit is ", max_stored_axes});
     double size = 1;
     for (const Index extent : shape) size *= static_cast<double>(larger(extent, 1));
     if (size > 0x1p52) file.refuse({"has an array of shape ", std::span(shape), ", which no file could hold"});

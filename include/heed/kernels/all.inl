@@ -20,5 +20,5 @@ struct BackEnd {
   using ForwardKernel = Forward<T>;
   using WeightsKernel = Weights<T>;
   using BackwardKernel = Gradients<T>;
-  using LinearKernel = Projection<T>;
+  using LinearKernel = PackedGemm<T>;
 };

@@ -65,11 +65,11 @@ struct DecodeProducts {
   HEED_NOINLINE static void add(const T* weights, Index rows, Index width, const Block values, Index count,
                                 const Wanted& wanted, T* outputs) {
     TrickleFor<S> trickle(wanted);
-    Product<T, S> p{weights, decode_keys, 1, values.as<const S>(), values.row_stride, outputs, width, count};
+    GemmArgs<T, S> p{weights, decode_keys, 1, values.as<const S>(), values.row_stride, outputs, width, count};
     const Index vectors = width / lanes<T>;
-    for (; rows >= 4; rows -= 4, p.skip_rows(4)) multiply_across<4, tile_vectors, Finish::add>(p, vectors, trickle);
-    for (; rows >= 2; rows -= 2, p.skip_rows(2)) multiply_across<2, 4, Finish::add>(p, vectors, trickle);
-    if (rows == 1) multiply_across<1, 8, Finish::add>(p, vectors, trickle);
+    for (; rows >= 4; rows -= 4, p.skip_rows(4)) multiply_across<4, tile_vectors, Epilogue::add>(p, vectors, trickle);
+    for (; rows >= 2; rows -= 2, p.skip_rows(2)) multiply_across<2, 4, Epilogue::add>(p, vectors, trickle);
+    if (rows == 1) multiply_across<1, 8, Epilogue::add>(p, vectors, trickle);
   }
 };
 
@@ -152,8 +152,8 @@ class Decode {
       }
     }
     std::uninitialized_default_construct_n(masks_, group_ + 1);
-    for (const bool careful : {false, true}) {
-      sweep(problem, operands, batch, kv_head, begin, end, state, careful);
+    for (const bool nan_safe : {false, true}) {
+      sweep(problem, operands, batch, kv_head, begin, end, state, nan_safe);
       Vec<T> check = zero<T>();
       for (Index i = 0; i < rows_ * value_width_; i += lanes<T>) check = check + load(state.outputs + i) * zero<T>();
       if (sum_of_lanes(check) == 0) break;
@@ -183,7 +183,7 @@ class Decode {
 
  private:
   void sweep(const Problem& problem, const Operands& operands, Index batch, Index kv_head, Index begin, Index end,
-             const Partial<T>& state, bool careful) {
+             const Partial<T>& state, bool nan_safe) {
     fill_vectors(state.outputs, rows_ * value_width_, T(0));
     fill_vectors(lane_sums_, rows_ * lanes<T>, T(0));
     std::fill_n(state.max, rows_, no_maximum<T>);
@@ -198,7 +198,7 @@ class Decode {
           after < range.end ? tile.with_keys(after, range.stop(after, decode_keys)) : tile.with_keys(key, key);
       const TileMask& mask = find_masks(problem, tile.with_keys(key, stop));
       for (Tile run = tile.with_keys(key, key); mask.next_run(run);) {
-        attend(problem, operands, kv_head, run, next, state, careful);
+        attend(problem, operands, kv_head, run, next, state, nan_safe);
       }
     }
     for (Index r = 0; r < rows_; ++r) state.sum[r] = sum_of_lanes(load(lane_sums_ + r * lanes<T>));
@@ -223,7 +223,7 @@ class Decode {
   }
 
   void attend(const Problem& problem, const Operands& operands, Index kv_head, const Tile& run, const Tile& next,
-              const Partial<T>& state, bool careful) {
+              const Partial<T>& state, bool nan_safe) {
     const Placement& place = problem.sequence(run.corner.batch).keys;
     const Block keys = place.block(operands.k.values, kv_head, run.corner.key);
     const Block values = place.block(operands.v.values, kv_head, run.corner.key);
@@ -252,17 +252,17 @@ class Decode {
     for (Index r = 0; r < rows_; ++r) update_softmax(r, run.keys, state);
     if (operands.v.scales.given())
       scale_columns(weights_, place.block(operands.v.scales, kv_head, run.corner.key), run.keys);
-    for (Index g = 0; g < group_ && (careful || problem.dropout.active()); ++g) {
+    for (Index g = 0; g < group_ && (nan_safe || problem.dropout.active()); ++g) {
       T* weights = weights_ + g * queries_ * decode_keys;
       if (problem.dropout.active()) drop_weights(problem.dropout, scores_of(run, g).in(weights));
-      if (careful) mark_hidden(scores_of(run, g), weights);
+      if (nan_safe) mark_hidden(scores_of(run, g), weights);
     }
 
-    const Block v = readable(values, run.keys, problem.value_features, careful);
-    if (careful) {
-      const Product<T> p{weights_,      decode_keys,  1,       v.as<const T>(), v.row_stride,
-                         state.outputs, value_width_, run.keys};
-      multiply_unhidden<Finish::add>(p, rows_, value_width_ / lanes<T>, true);
+    const Block v = readable(values, run.keys, problem.value_features, nan_safe);
+    if (nan_safe) {
+      const GemmArgs<T> p{weights_,      decode_keys,  1,       v.as<const T>(), v.row_stride,
+                          state.outputs, value_width_, run.keys};
+      multiply_nan_safe<Epilogue::add>(p, rows_, value_width_ / lanes<T>, true);
     } else {
       const Block next_keys = place.block(operands.k.values, kv_head, next.corner.key);
       const Wanted wanted =

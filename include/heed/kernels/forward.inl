@@ -17,7 +17,7 @@ class Forward {
     for (const Sequence& sequence : problem.sequences) {
       const Index queries = sequence.queries.valid;
       panels += count_panels<T>(problem, queries) * problem.kv_heads;
-      if (queries <= most_decode_queries) partials += partials_size(problem, queries, problem.most_keys);
+      if (queries <= max_decode_queries) partials += partials_size(problem, queries, problem.max_keys);
     }
     const int threads = context.threads();
     const ScratchFrame scratch =
@@ -25,7 +25,7 @@ class Forward {
     Arena arena(scratch.data());
     const Forward forward(arena, problem, partials, threads, products);
     const Load load = forward.plan(
-        problem, threads == 1 ? most_panels : std::clamp<Index>(panels / (Index{24} * threads), 1, most_panels));
+        problem, threads == 1 ? max_panels : std::clamp<Index>(panels / (Index{24} * threads), 1, max_panels));
 
     // Small tasks go out in runs, so that a thread knows which is next and can fetch its memory.
     const int workers = workers_for(
@@ -38,21 +38,21 @@ class Forward {
 
   /// Makes room for any call with no larger a shape.
   static void reserve(const char* function, const Shape& shape, Context& context) {
-    const Index partials = shape.batch * partials_size(shape, smaller(shape.queries, most_decode_queries), shape.keys);
+    const Index partials = shape.batch * partials_size(shape, smaller(shape.queries, max_decode_queries), shape.keys);
     take_scratch(function, context, bytes_for<Forward>(shape, partials, context.threads(), nullptr)).prefault();
   }
 
   Forward(Arena& arena, const Shape& shape, Index partials, int threads, typename Products<T>::Finder products)
       : products_(products),
         worker_bytes_(larger(bytes_for<Prefill<T>>(shape),
-                             bytes_for<Decode<T>>(shape, smaller(shape.queries, most_decode_queries)))),
+                             bytes_for<Decode<T>>(shape, smaller(shape.queries, max_decode_queries)))),
         plans_(arena.take<Plan>(shape.batch)),
         unmerged_(arena.take<std::atomic<Index>>(shape.batch * shape.kv_heads)),
         partials_(arena.take<T>(partials)),
         workers_(arena.take<std::byte>(threads * worker_bytes_)) {}
 
  private:
-  static constexpr Index most_decode_queries = panel_width<T> / 2;
+  static constexpr Index max_decode_queries = panel_width<T> / 2;
   static constexpr Index least_piece_keys = 8 * decode_keys;
 
   /// One sequence's tasks: `pieces` for each K/V head.
@@ -67,16 +67,16 @@ class Forward {
 
   /// Decode pays a sum across lanes for each score and prefill pays for empty lanes, but only decode shares out keys.
   static bool decodes(Index queries, Index keys) {
-    return queries <= lanes<T> / 2 || (queries <= most_decode_queries && keys >= least_piece_keys);
+    return queries <= lanes<T> / 2 || (queries <= max_decode_queries && keys >= least_piece_keys);
   }
 
   /// Enough pieces for many threads even with one K/V head, and so few that their states stay small.
-  static Index most_pieces(const Shape& shape, Index keys) {
+  static Index max_pieces(const Shape& shape, Index keys) {
     return smaller(ceil_div(keys + decode_keys, least_piece_keys), ceil_div(64, shape.kv_heads));
   }
 
   static Index partials_size(const Shape& shape, Index queries, Index keys) {
-    const Index pieces = most_pieces(shape, keys);
+    const Index pieces = max_pieces(shape, keys);
     return pieces == 1 ? 0 : shape.kv_heads * pieces * Partial<T>::size(shape, shape.group() * queries);
   }
 
@@ -101,7 +101,7 @@ class Forward {
         plan.piece_size =
             larger(least_piece_keys, round_up(ceil_div(keys, ceil_div(64, problem.kv_heads)), decode_keys));
         plan.pieces = larger(1, ceil_div(keys, plan.piece_size));
-        partials += partials_size(problem, queries, problem.most_keys);
+        partials += partials_size(problem, queries, problem.max_keys);
         for (Index head = 0; head < problem.kv_heads; ++head)
           std::construct_at(unmerged_ + b * problem.kv_heads + head, plan.pieces);
       } else {

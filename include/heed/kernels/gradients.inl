@@ -28,7 +28,7 @@ class Gradients {
     for (const Sequence& sequence : problem.sequences)
       rounds = larger(rounds, cut ? count_parts(problem, sequence) : 1);
 
-    for (const bool careful : {false, true}) {
+    for (const bool nan_safe : {false, true}) {
       for (const AnyView* array : {&operands.dq, &operands.dk, &operands.dv, &dbias}) clear(*array, in_parallel);
       for (Index round = 0; round < rounds; ++round) {
         in_parallel(batches * heads * rounds, [&](Index task, Index worker) {
@@ -39,13 +39,13 @@ class Gradients {
             const Index parts = cut ? count_parts(problem, problem.sequence(b)) : 1;
             for (Index kv_head = task / rounds % heads; kv_head < problem.kv_heads && larger(part, round) < parts;
                  kv_head += heads) {
-              run_parts(backward, problem, operands, b, kv_head, {part, (part + round) % parts}, parts, careful);
+              run_parts(backward, problem, operands, b, kv_head, {part, (part + round) % parts}, parts, nan_safe);
             }
           }
         });
       }
-      if (careful || (is_finite(operands.dq, in_parallel) && is_finite(operands.dk, in_parallel) &&
-                      is_finite(operands.dv, in_parallel)))
+      if (nan_safe || (is_finite(operands.dq, in_parallel) && is_finite(operands.dk, in_parallel) &&
+                       is_finite(operands.dv, in_parallel)))
         break;
     }
   }
@@ -58,15 +58,15 @@ class Gradients {
   }
 
   static void run_parts(Backward<T>& backward, const Problem& problem, const BackwardOperands& operands, Index batch,
-                        Index kv_head, const Extents<2>& part, Index parts, bool careful) {
+                        Index kv_head, const Extents<2>& part, Index parts, bool nan_safe) {
     const Sequence& sequence = problem.sequence(batch);
-    const Index queries = round_up(ceil_div(sequence.queries.valid, parts), Backward<T>::most_queries);
+    const Index queries = round_up(ceil_div(sequence.queries.valid, parts), Backward<T>::max_queries);
     const Index keys = round_up(ceil_div(sequence.keys.valid, parts), Backward<T>::block);
     for (Index head = kv_head * problem.group(); head < (kv_head + 1) * problem.group(); ++head) {
       backward.run(problem, operands,
                    {batch, head, part[0] * queries, smaller((part[0] + 1) * queries, sequence.queries.valid),
                     part[1] * keys, (part[1] + 1) * keys},
-                   careful);
+                   nan_safe);
     }
   }
 

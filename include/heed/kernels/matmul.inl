@@ -1,4 +1,5 @@
-// The micro-kernel. Every matrix product in the library is this one loop:
+// The GEMM micro-kernel. `Linear` and attention, forward and backward, multiply with this loop, except for the scores
+// in decode:
 //
 //   for each step k:  C[r][v] += broadcast(A(r, k)) x B[k][v]     for a few rows r and vectors v, all in registers
 //
@@ -7,7 +8,7 @@
 // that holds it: tiling never changes the bits, and long sums are made in blocks, which keeps them accurate.
 
 template <class T, class B = T>
-struct Product {
+struct GemmArgs {
   const T* a;  // A(r, k) is a[r * a_row + k * a_step]
   Index a_row;
   Index a_step;
@@ -16,7 +17,7 @@ struct Product {
   T* c;  // row r starts at c + r * c_row
   Index c_row;
   Index depth;                     // at least 1
-  const T* rescale = nullptr;      // for Finish::rescale, a factor for each column
+  const T* rescale = nullptr;      // for Epilogue::rescale, a factor for each column
   Index b_strip = strip_width<T>;  // from one strip of a row of B to the next
 
   HEED_INLINE const B* b_vector(Index v) const {
@@ -36,18 +37,18 @@ struct Product {
   }
 };
 
-enum class Finish { assign, add, rescale };  // C = AB;  C += AB;  C = C x rescale + AB
+enum class Epilogue { assign, add, rescale };  // C = AB;  C += AB;  C = C x rescale + AB
 
-template <Finish How, class T, class B>
-HEED_INLINE void finish_vector(const Product<T, B>& p, Index r, Index v, Vec<T> sum) {
+template <Epilogue How, class T, class B>
+HEED_INLINE void apply_epilogue(const GemmArgs<T, B>& p, Index r, Index v, Vec<T> sum) {
   T* c = p.c + r * p.c_row + v * lanes<T>;
-  if constexpr (How == Finish::add) sum = sum + load(c);
-  if constexpr (How == Finish::rescale) sum = mul_add(load(c), load(p.rescale + v * lanes<T>), sum);
+  if constexpr (How == Epilogue::add) sum = sum + load(c);
+  if constexpr (How == Epilogue::rescale) sum = mul_add(load(c), load(p.rescale + v * lanes<T>), sum);
   store(c, sum);
 }
 
 template <int Rows, int Vectors, bool First, class T, class B, class... Pace>
-HEED_INLINE void multiply_step(Product<T, B>& p, Vec<T> (*sums)[to_size(Vectors)], Pace&... trickle) {
+HEED_INLINE void multiply_step(GemmArgs<T, B>& p, Vec<T> (*sums)[to_size(Vectors)], Pace&... trickle) {
   (trickle.template advance<Vectors * lanes<T> * size_of<B>>(), ...);
   Vec<T> b[to_size(Vectors)];
   HEED_UNROLL
@@ -62,8 +63,8 @@ HEED_INLINE void multiply_step(Product<T, B>& p, Vec<T> (*sums)[to_size(Vectors)
   p.b += p.b_step;
 }
 
-template <int Rows, int Vectors, Finish How, class T, class B, class... Pace>
-HEED_INLINE void multiply_tile(Product<T, B> p, Pace&... trickle) {
+template <int Rows, int Vectors, Epilogue How, class T, class B, class... Pace>
+HEED_INLINE void multiply_tile(GemmArgs<T, B> p, Pace&... trickle) {
   Vec<T> sums[to_size(Rows)][to_size(Vectors)];
   // Starting from a product, and not from zeroed registers, lets this tile overlap the stores of the one before.
   multiply_step<Rows, Vectors, true>(p, sums, trickle...);
@@ -71,21 +72,21 @@ HEED_INLINE void multiply_tile(Product<T, B> p, Pace&... trickle) {
   HEED_UNROLL
   for (int r = 0; r < Rows; ++r) {
     HEED_UNROLL
-    for (int v = 0; v < Vectors; ++v) finish_vector<How>(p, r, v, sums[r][v]);
+    for (int v = 0; v < Vectors; ++v) apply_epilogue<How>(p, r, v, sums[r][v]);
   }
 }
 
 /// One tile of `rows` rows, which is at most `Rows`.
-template <int Rows, int Vectors, Finish How, class T, class B>
-HEED_INLINE void multiply_rest(const Product<T, B>& p, Index rows) {
+template <int Rows, int Vectors, Epilogue How, class T, class B>
+HEED_INLINE void multiply_rest(const GemmArgs<T, B>& p, Index rows) {
   if (rows == Rows) return multiply_tile<Rows, Vectors, How>(p);
   if constexpr (Rows > 1) multiply_rest<Rows - 1, Vectors, How>(p, rows);
 }
 
 /// Any number of rows, by a fixed number of vectors. Fewer than 8 accumulators wait on the multiplier's latency, so a
 /// narrow tile is taller, and a short last tile takes rows from the one before it.
-template <int Vectors, Finish How, class T, class B>
-HEED_INLINE void multiply_down(Product<T, B> p, Index rows, Lookahead& lookahead) {
+template <int Vectors, Epilogue How, class T, class B>
+HEED_INLINE void multiply_down(GemmArgs<T, B> p, Index rows, Lookahead& lookahead) {
   constexpr int tall = tile_rows * Vectors < 8 ? 8 : tile_rows;
   constexpr int rest = tall == 6 ? 5 : tall == 8 ? 4 : 3;
   for (; rows >= tall && (tall != 6 || rows == 6 || rows > 9); rows -= tall, p.skip_rows(tall)) {
@@ -100,19 +101,19 @@ HEED_INLINE void multiply_down(Product<T, B> p, Index rows, Lookahead& lookahead
 }
 
 /// A fixed number of rows, by any number of vectors: tiles of `Vectors`, then narrower ones.
-template <int Rows, int Vectors, Finish How, class T, class B, class... Pace>
-HEED_INLINE void multiply_across(Product<T, B> p, Index vectors, Pace&... trickle) {
+template <int Rows, int Vectors, Epilogue How, class T, class B, class... Pace>
+HEED_INLINE void multiply_across(GemmArgs<T, B> p, Index vectors, Pace&... trickle) {
   for (; vectors >= Vectors; vectors -= Vectors, p.skip_vectors(Vectors)) {
     multiply_tile<Rows, Vectors, How>(p, trickle...);
   }
   if constexpr (Vectors > 1) multiply_across<Rows, Vectors / 2, How>(p, vectors, trickle...);
 }
 
-/// The careful twin, for when a result was not finite. 0 x NaN is NaN, so a hidden key's weight of 0 does not hide its
+/// The NaN-safe twin, for when a result was not finite. 0 x NaN is NaN, so a hidden key's weight of 0 does not hide its
 /// value. Here such a weight is marked as -inf, in A or else in B, and its term is left out. All other terms are summed
 /// in the same order, so the rows that saw nothing bad keep their bits.
-template <Finish How, class T, class B>
-HEED_NOINLINE void multiply_unhidden(const Product<T, B>& p, Index rows, Index vectors, bool weights_in_a) {
+template <Epilogue How, class T, class B>
+HEED_NOINLINE void multiply_nan_safe(const GemmArgs<T, B>& p, Index rows, Index vectors, bool weights_in_a) {
   for (Index r = 0; r < rows; ++r) {
     for (Index v = 0; v < vectors; ++v) {
       Vec<T> sum = zero<T>();
@@ -121,7 +122,7 @@ HEED_NOINLINE void multiply_unhidden(const Product<T, B>& p, Index rows, Index v
         const Vec<T> b = load(p.b_vector(v) + k * p.b_step);
         sum = where_equal(weights_in_a ? a : b, splat(-infinity<T>), sum, mul_add(a, b, sum));
       }
-      finish_vector<How>(p, r, v, sum);
+      apply_epilogue<How>(p, r, v, sum);
     }
   }
 }

@@ -74,7 +74,7 @@ bool unpack_panel(T* panel, const T* divisors, const Tile& tile, const Block& ro
       row[i] = whole == 0 ? nullptr : rows.as<T>() + smaller(first + i, tile.queries - 1) * rows.row_stride;
     for (Index f = 0; f < whole; f += width) {
       Vec<T> square[to_size(width)];
-      Vec<T> total = zero<T>();  // Should it overflow, the careful path only confirms the result.
+      Vec<T> total = zero<T>();  // Should it overflow, the NaN-safe path only confirms the result.
       HEED_UNROLL
       for (int i = 0; i < width; ++i) {
         square[i] = load(panel + (f + i) * panel_width<T> + first);
@@ -105,11 +105,11 @@ template <class T>
 HEED_NOINLINE void dot_with_panel(Rows<T> rows, const Tile& tile, const T* panel, Index features, T* result,
                                   Lookahead& lookahead) {
   if (features == 0) return fill_vectors(result, tile.keys * panel_width<T>, T(0));
-  const Product<T> product{rows.data, rows.stride, 1, panel, panel_width<T>, result, panel_width<T>, features};
+  const GemmArgs<T> product{rows.data, rows.stride, 1, panel, panel_width<T>, result, panel_width<T>, features};
   if (is_narrow<T>(tile)) {
-    multiply_down<tile_vectors / 2, Finish::assign>(product, tile.keys, lookahead);
+    multiply_down<tile_vectors / 2, Epilogue::assign>(product, tile.keys, lookahead);
   } else {
-    multiply_down<tile_vectors, Finish::assign>(product, tile.keys, lookahead);
+    multiply_down<tile_vectors, Epilogue::assign>(product, tile.keys, lookahead);
   }
 }
 
@@ -135,15 +135,15 @@ void score_panel(const Problem& problem, Rows<T> keys, const T* panel, const Sco
 /// weights[key][lane]
 template <class T>
 HEED_NOINLINE void add_to_panel(Rows<T> rows, const Tile& tile, const T* weights, const T* rescale, Index features,
-                                bool careful, T* panel, Lookahead& lookahead) {
-  const Product<T> product{rows.data,      1,         rows.stride, weights, panel_width<T>, panel,
-                           panel_width<T>, tile.keys, rescale};
-  if (careful) {
-    multiply_unhidden<Finish::rescale>(Product<T>(product), features, vectors_of<T>(tile), false);
+                                bool nan_safe, T* panel, Lookahead& lookahead) {
+  const GemmArgs<T> product{rows.data,      1,         rows.stride, weights, panel_width<T>, panel,
+                            panel_width<T>, tile.keys, rescale};
+  if (nan_safe) {
+    multiply_nan_safe<Epilogue::rescale>(GemmArgs<T>(product), features, vectors_of<T>(tile), false);
   } else if (is_narrow<T>(tile)) {
-    multiply_down<tile_vectors / 2, Finish::rescale>(product, features, lookahead);
+    multiply_down<tile_vectors / 2, Epilogue::rescale>(product, features, lookahead);
   } else {
-    multiply_down<tile_vectors, Finish::rescale>(product, features, lookahead);
+    multiply_down<tile_vectors, Epilogue::rescale>(product, features, lookahead);
   }
 }
 

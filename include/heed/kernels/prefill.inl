@@ -2,7 +2,7 @@
 // fetched from memory once and then serves every panel from cache; a tile of scores never leaves L1; and nothing the
 // size of queries x keys ever exists.
 
-inline constexpr Index most_panels = 16;
+inline constexpr Index max_panels = 16;
 
 /// The panels of one K/V head, counted by queries and then by the query heads that share it.
 template <class T>
@@ -22,7 +22,7 @@ template <class T>
 class Prefill {
  public:
   HEED_NOINLINE Prefill(Arena& arena, const Shape& shape) {
-    const Index panels = smaller(most_panels, count_panels<T>(shape, shape.queries));
+    const Index panels = smaller(max_panels, count_panels<T>(shape, shape.queries));
     queries_ = arena.take<T>(panels * shape.features * panel_width<T>);
     outputs_ = arena.take<T>(panels * shape.value_features * panel_width<T>);
     softmaxes_ = arena.take<PanelSoftmax<T>>(panels);
@@ -97,7 +97,7 @@ class Prefill {
 
   /// Takes panels [first, end) past their keys.
   void sweep(const Problem& problem, const Operands& operands, const PanelSpan& span, Index first, Index end,
-             const PanelSpan* next, bool careful) {
+             const PanelSpan* next, bool nan_safe) {
     for (Index p = first; p < end; ++p) softmaxes_[p].reset();
     fill_vectors(output_panel(problem, first), (end - first) * problem.value_features * panel_width<T>, T(0));
 
@@ -125,23 +125,23 @@ class Prefill {
           }
           const Index skipped = run.corner.key - key;
           attend(problem, mask, run, p, {keys.row(skipped), keys.stride}, {values.row(skipped), values.stride},
-                 careful);
+                 nan_safe);
         }
       }
     }
   }
 
   void attend(const Problem& problem, const TileMask& mask, const Tile& run, Index p, Rows<T> keys, Rows<T> values,
-              bool careful) {
+              bool nan_safe) {
     const Scores<T> scores{scores_, panel_width<T>, false, run};
     score_panel(problem, keys, query_panel(problem, p), scores, lookahead_);
     finish_scores(problem, mask, scores, spare_);
-    T* weights = careful ? spare_ : scores_;
+    T* weights = nan_safe ? spare_ : scores_;
     softmaxes_[p].update(scores, weights);
     if (problem.dropout.active()) drop_weights(problem.dropout, scores.in(weights));
-    if (careful) mark_hidden(scores, weights);
-    add_to_panel(values, run, weights, softmaxes_[p].rescale, problem.value_features, careful, output_panel(problem, p),
-                 lookahead_);
+    if (nan_safe) mark_hidden(scores, weights);
+    add_to_panel(values, run, weights, softmaxes_[p].rescale, problem.value_features, nan_safe,
+                 output_panel(problem, p), lookahead_);
   }
 
   /// Writes a panel's results, and says whether they were all finite.

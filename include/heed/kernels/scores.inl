@@ -165,7 +165,7 @@ void drop_weights(const DropoutRule rule, const Scores<T> weights) {
   }
 }
 
-/// Readies weights for `multiply_unhidden`: -inf wherever the score is.
+/// Readies weights for `multiply_nan_safe`: -inf wherever the score is.
 template <class T>
 void mark_hidden(const Scores<T> scores, T* weights) {
   const Vec<T> hidden = splat(-infinity<T>);

@@ -22,7 +22,7 @@ struct LayerAccess {
   /// Undoes a `store`, which always leaves what the token before it would see.
   template <class Cache>
   static void take_back(Cache& cache, Index sequence, Index tokens) {
-    cache.book_.truncate(sequence, cache.book_.tables()[to_size(sequence)].length - tokens);
+    cache.allocator_.truncate(sequence, cache.allocator_.tables()[to_size(sequence)].length - tokens);
   }
 
   template <class Linear, class... Arguments>
@@ -31,13 +31,13 @@ struct LayerAccess {
   }
 
   template <class Rope, class Out, class X, class Positions>
-  static void turn_back(const Rope& rope, Out& out, const X& x, const Positions& positions, Context& context) {
-    rope.turn_into(out, x, positions, -1, context);
+  static void rotate_back(const Rope& rope, Out& out, const X& x, const Positions& positions, Context& context) {
+    rope.rotate_into(out, x, positions, -1, context);
   }
 
   template <class S, class Rope, class... Arguments>
-  static void turn(const Rope& rope, Arguments&&... arguments) {
-    rope.template turn<S>(std::forward<Arguments>(arguments)...);
+  static void rotate(const Rope& rope, Arguments&&... arguments) {
+    rope.template rotate<S>(std::forward<Arguments>(arguments)...);
   }
 };
 

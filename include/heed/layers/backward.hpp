@@ -46,21 +46,21 @@ Tensor<S, 2> real_rows(const AnyView& x, const TokenSet& tokens) {
 template <class T, class S>
 void linear_backward(const Linear<T>& linear, const AnyView& grad_out, const AnyView& x, const TokenSet& tokens,
                      const AnyView& dx, const std::string& prefix, Parameters<S>& parameters, Context& context) {
-  const Tensor<S, 2> slopes = real_rows<S>(grad_out, tokens);
+  const Tensor<S, 2> grads = real_rows<S>(grad_out, tokens);
   Tensor<S, 2> inputs = real_rows<S>(x, tokens);
   for (Index row = 0; row < inputs.extent(0); ++row) {  // A hidden token has no gradient, and may hold NaN.
-    if (slopes.matrix().row(row).isZero(0)) inputs.matrix().row(row).setZero();
+    if (grads.matrix().row(row).isZero(0)) inputs.matrix().row(row).setZero();
   }
   const Tensor<T, 2> weight = linear.weight();
-  parameters.emplace(prefix + "weight", Linear<S>(inputs.permute(1, 0))(slopes.permute(1, 0), context));
+  parameters.emplace(prefix + "weight", Linear<S>(inputs.permute(1, 0))(grads.permute(1, 0), context));
   if (linear.has_bias()) {
     Tensor<double, 1> sums({linear.outputs()});
-    for (Index row = 0; row < slopes.size(); row += sums.size()) {
-      for (Index i = 0; i < sums.size(); ++i) sums.data()[i] += static_cast<double>(slopes.data()[row + i]);
+    for (Index row = 0; row < grads.size(); row += sums.size()) {
+      for (Index i = 0; i < sums.size(); ++i) sums.data()[i] += static_cast<double>(grads.data()[row + i]);
     }
     parameters.emplace(prefix + "bias", sums);
   }
-  const Tensor<S, 2> rows = Linear<T>(weight.permute(1, 0))(slopes, context);
+  const Tensor<S, 2> rows = Linear<T>(weight.permute(1, 0))(grads, context);
   tokens.for_each_run(0, rows.extent(0), [&](Index b, Index /*token*/, Index done, Index count) {
     const Placement place = tokens.place(b);
     typed<S>(dx)[0][place.batch].slice(0, place.start, place.start + count).matrix() +=
@@ -104,11 +104,11 @@ class LayerBackward {
 
     Tensor<S, 1> memory({bytes_for<Activations<S>>(extents_) / size_of<S>});
     Arena arena(static_cast<std::byte*>(static_cast<void*>(memory.data())));
-    const Activations<S> slopes(arena, extents_);
-    const Projected dq(slopes.q, extents_.q);
-    const Projected dk(slopes.k, extents_.k);
-    const Projected dv(slopes.v, extents_.v);
-    const Projected dfound(slopes.found, pass_.found.heads.extents);
+    const Activations<S> grads(arena, extents_);
+    const Projected dq(grads.q, extents_.q);
+    const Projected dk(grads.k, extents_.k);
+    const Projected dv(grads.v, extents_.v);
+    const Projected dfound(grads.found, pass_.found.heads.extents);
     Parameters<S>& named = result.parameters;
     linear_backward(parts_.output, grad_out, pass_.found.rows, pass_.queries(), dfound.rows, projection_names[3], named,
                     context_);
@@ -118,8 +118,8 @@ class LayerBackward {
                   result.sinks, context_);
     if (parts_.options.t5_buckets) named.emplace(bias_table_name, Tensor<S, 2>(result.bias[0][0]));
 
-    pass_.turn(dq.heads, true, -1);
-    pass_.turn(dk.heads, false, -1);
+    pass_.rotate(dq.heads, true, -1);
+    pass_.rotate(dk.heads, false, -1);
     if (parts_.options.qk_norm) {
       named.emplace("q_norm.weight",
                     through_norm(parts_.query, inputs_[0], pass_.q, dq, parts_.query_norm, pass_.queries()));
@@ -132,9 +132,9 @@ class LayerBackward {
   }
 
  private:
-  /// Takes `slopes` back through a Q/K norm, whose input it projects again into `raw`, and returns the weight's
+  /// Takes `grads` back through a Q/K norm, whose input it projects again into `raw`, and returns the weight's
   /// gradient.
-  Tensor<S, 1> through_norm(const Linear<T>& linear, const AnyView& x, const Projected& raw, const Projected& slopes,
+  Tensor<S, 1> through_norm(const Linear<T>& linear, const AnyView& x, const Projected& raw, const Projected& grads,
                             const Tensor<S, 1>& weight, const TokenSet& tokens) const {
     const QkNorm& norm = *parts_.options.qk_norm;
     const Index width = weight.size();
@@ -147,9 +147,9 @@ class LayerBackward {
       const auto row = [&](const Projected& array) {
         return Row<S>{place.block(array.heads, head, token).template as<S>(), 1, width};
       };
-      const S* slope = row(slopes).data;
-      if (std::all_of(slope, slope + width, [](S value) { return value == 0; })) return;
-      norm_row_backward<S>(row(slopes), row(raw), gain, false, norm.epsilon, row(slopes), {sums.data(), 1, width});
+      const S* grad = row(grads).data;
+      if (std::all_of(grad, grad + width, [](S value) { return value == 0; })) return;
+      norm_row_backward<S>(row(grads), row(raw), gain, false, norm.epsilon, row(grads), {sums.data(), 1, width});
     });
     return sums;
   }
@@ -167,13 +167,13 @@ template <class T, Dense G, Dense X>
 [[nodiscard]] auto backward(const Linear<T>& linear, const G& grad_out, const X& x,
                             const detail::OptionalContext& context = {}) {
   detail::check_linear_input<detail::Compute<T>, G, X>();
-  const detail::Input slopes(grad_out);
+  const detail::Input grads(grad_out);
   const detail::Input input(x);
   if (input->extents[3] != linear.inputs())
     detail::fail("backward", {"x must have ", linear.inputs(), " features in each row, but is ", input->shape()});
-  detail::check_grad_out(*slopes, *input, linear.outputs());
+  detail::check_grad_out(*grads, *input, linear.outputs());
   detail::GradientsFor<X> result{detail::make_zeros<decltype(result.x)>(input->extents)};
-  detail::linear_backward(linear, *slopes, *input, {input->extents[1], input->extents[2]}, view(result.x), "",
+  detail::linear_backward(linear, *grads, *input, {input->extents[1], input->extents[2]}, view(result.x), "",
                           result.parameters, *context);
   return result;
 }
@@ -182,8 +182,9 @@ template <class T, Dense G, Dense X>
 template <Dense G>
 [[nodiscard]] auto backward(const Rope& rope, const G& grad_out, const Positions& positions = {},
                             const detail::OptionalContext& context = {}) {
-  return detail::like(
-      grad_out, [&](auto& out, const auto& in) { detail::LayerAccess::turn_back(rope, out, in, positions, *context); });
+  return detail::like(grad_out, [&](auto& out, const auto& in) {
+    detail::LayerAccess::rotate_back(rope, out, in, positions, *context);
+  });
 }
 
 /// Of `layer(x, options)`.

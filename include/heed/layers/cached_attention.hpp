@@ -88,7 +88,7 @@ template <Dense Q, class Storage>
 /// Readies a context and a cache for steps of up to `tokens` queries of type T in each of `heads` query heads.
 template <class T, class Storage>
 void reserve(Context& context, KvCache<Storage>& cache, Index heads, Index tokens) {
-  reserve<T>(context, {cache.batch(), heads, cache.heads(), tokens, detail::LayerAccess::paging(cache, false).most_keys,
+  reserve<T>(context, {cache.batch(), heads, cache.heads(), tokens, detail::LayerAccess::paging(cache, false).max_keys,
                        cache.features(), cache.value_features()});
   cache.reserve(tokens);
 }

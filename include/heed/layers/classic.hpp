@@ -71,11 +71,11 @@ namespace classic {
 template <class Result>
 class Scoring {
  public:
-  explicit Scoring(detail::ScoringParts<detail::ComputeOf<Result>> parts) : inside_(std::move(parts)) {}
+  explicit Scoring(detail::ScoringParts<detail::ComputeOf<Result>> parts) : private_(std::move(parts)) {}
 
  private:
-  friend detail::Inside;
-  detail::ScoringParts<detail::ComputeOf<Result>> inside_;
+  friend detail::PrivateAccess;
+  detail::ScoringParts<detail::ComputeOf<Result>> private_;
 };
 
 }  // namespace classic
@@ -192,7 +192,7 @@ template <class Result, Dense V>
 [[nodiscard]] Result attention(const classic::Scoring<Result>& scoring, const V& v,
                                const AttentionOptions& options = {}, const detail::OptionalContext& context = {}) {
   detail::check_types<Result, V>();
-  const auto& parts = detail::Inside::of(scoring);
+  const auto& parts = detail::PrivateAccess::of(scoring);
   const detail::Input values(v);
   const detail::ScoringProblem problem("attention", parts, values->extents, options, *context);
   auto out = detail::make_result<Result>(detail::output_extents(parts.q.view(), problem.value_features));
@@ -204,7 +204,7 @@ template <class Result, Dense V>
 template <class Result>
 [[nodiscard]] Result attention_weights(const classic::Scoring<Result>& scoring, const AttentionOptions& options = {},
                                        const detail::OptionalContext& context = {}) {
-  const auto& parts = detail::Inside::of(scoring);
+  const auto& parts = detail::PrivateAccess::of(scoring);
   const detail::AnyView keys = parts.keys_beside(parts.q.extents());
   const detail::ScoringProblem problem("attention_weights", parts, keys.extents, options, *context);
   return detail::ChosenWeights(problem, parts.q.view(), {keys, {}}, {}).template compute<Result>(problem, *context);

@@ -8,7 +8,7 @@
 
 #include "heed/core/move_guard.hpp"
 #include "heed/layers/access.hpp"
-#include "heed/layers/page_book.hpp"
+#include "heed/layers/page_allocator.hpp"
 #include "heed/ops/arguments.hpp"
 
 namespace heed {
@@ -113,7 +113,7 @@ class KvCache {
 
  public:
   explicit KvCache(const CacheOptions& options)
-      : book_(options.batch, checked_capacity(options), detail::Inside::of(options.window)),
+      : allocator_(options.batch, checked_capacity(options), detail::PrivateAccess::of(options.window)),
         keys_(0, options.heads, options.features),
         values_(0, options.heads, options.value_features.value_or(options.features)),
         fixed_pool_(options.pool_tokens ? detail::ceil_div(*options.pool_tokens, detail::page_tokens) : 0) {
@@ -122,20 +122,20 @@ class KvCache {
 
   Index batch() const {
     guard_.check("KvCache");
-    return std::ssize(book_.tables());
+    return std::ssize(allocator_.tables());
   }
   Index heads() const { return keys_.extents()[1]; }
   Index features() const { return keys_.extents()[3]; }
   Index value_features() const { return values_.extents()[3]; }
-  Index capacity() const { return book_.capacity(); }
+  Index capacity() const { return allocator_.capacity(); }
 
   /// All the tokens that a sequence has been given, dropped ones too: the position of its next.
   Index length(Index sequence = 0) const {
-    return book_.tables()[detail::to_size(checked("KvCache::length", sequence))].length;
+    return allocator_.tables()[detail::to_size(checked("KvCache::length", sequence))].length;
   }
 
   /// The room in pages that no sequence holds.
-  Index free_tokens() const { return std::ssize(book_.free_pages()) * detail::page_tokens; }
+  Index free_tokens() const { return std::ssize(allocator_.free_pages()) * detail::page_tokens; }
 
   /// The size of the pool.
   Index bytes() const { return keys_.bytes() + values_.bytes(); }
@@ -151,7 +151,7 @@ class KvCache {
     const detail::Input new_keys(k);
     const detail::Input new_values(v);
     const Index tokens = new_keys->extents[2];
-    const Index rows = detail::Inside::of(counts).packed ? 1 : batch();
+    const Index rows = detail::PrivateAccess::of(counts).packed ? 1 : batch();
     const Extents<4> key_extents(rows, heads(), tokens, features());
     const Extents<4> value_extents(rows, heads(), tokens, value_features());
     if (new_keys->extents != key_extents)
@@ -173,18 +173,18 @@ class KvCache {
       detail::fail("KvCache::truncate",
                    {"the longest sequence holds ", longest, " tokens, so none can be cut to ", length});
     for (Index b = 0; b < batch(); ++b)
-      book_.check_truncation("KvCache::truncate", b, detail::smaller(length, this->length(b)));
-    for (Index b = 0; b < batch(); ++b) book_.truncate(b, detail::smaller(length, this->length(b)));
+      allocator_.check_truncation("KvCache::truncate", b, detail::smaller(length, this->length(b)));
+    for (Index b = 0; b < batch(); ++b) allocator_.truncate(b, detail::smaller(length, this->length(b)));
   }
 
   /// Keeps only the first `length` tokens of one sequence.
   void truncate_sequence(Index sequence, Index length) {
-    book_.check_truncation("KvCache::truncate_sequence", checked("KvCache::truncate_sequence", sequence), length);
-    book_.truncate(sequence, length);
+    allocator_.check_truncation("KvCache::truncate_sequence", checked("KvCache::truncate_sequence", sequence), length);
+    allocator_.truncate(sequence, length);
   }
 
   void clear() { truncate(0); }
-  void clear_sequence(Index sequence) { book_.truncate(checked("KvCache::clear_sequence", sequence), 0); }
+  void clear_sequence(Index sequence) { allocator_.truncate(checked("KvCache::clear_sequence", sequence), 0); }
 
   /// Sequence b becomes what sequence `sources[b]` was, as after a step of beam search. Pages are shared, not copied.
   void reorder(const detail::Numbers& sources) {
@@ -195,14 +195,14 @@ class KvCache {
       return detail::whole_number("KvCache::reorder", "sources", list, b, 0, batch() - 1);
     };
     for (Index b = 0; b < batch(); ++b) source(b);
-    book_.reorder(source);
+    allocator_.reorder(source);
   }
 
   /// Replaces sequence `to` with a sequence that shares all the tokens of `from`.
   void fork(Index from, Index to) {
     checked("KvCache::fork", from);
     checked("KvCache::fork", to);
-    book_.reorder([&](Index b) { return b == to ? from : b; });
+    allocator_.reorder([&](Index b) { return b == to ? from : b; });
   }
 
   /// Makes room for appends of up to `tokens` at a time, and has the system map all the memory now. Without it, a
@@ -210,7 +210,7 @@ class KvCache {
   void reserve(Index tokens) {
     detail::checked_size("KvCache::reserve", Extents<2>(tokens, detail::larger(batch(), 1)));
     make_room(tokens);
-    for (const Index page : book_.free_pages()) {
+    for (const Index page : allocator_.free_pages()) {
       keys_.clear_page(page);
       values_.clear_page(page);
     }
@@ -220,7 +220,7 @@ class KvCache {
   friend detail::LayerAccess;
 
   static Index checked_capacity(const CacheOptions& options) {
-    const detail::Band& window = detail::Inside::of(options.window);
+    const detail::Band& window = detail::PrivateAccess::of(options.window);
     const Index capacity = options.capacity != 0 ? options.capacity
                            : window.given        ? window.before + 1
                                                  : options.pool_tokens.value_or(0);
@@ -250,17 +250,17 @@ class KvCache {
   }
 
   void make_room(Index chunk) {
-    const Index pool = fixed_pool_ > 0 ? fixed_pool_ : batch() * book_.pages_per_sequence(chunk);
+    const Index pool = fixed_pool_ > 0 ? fixed_pool_ : batch() * allocator_.pages_per_sequence(chunk);
     if (pool > (std::numeric_limits<std::int32_t>::max)())
       detail::fail("KvCache", {"a pool of ", pool, " pages is too large"});
-    if (pool > book_.pages()) {
+    if (pool > allocator_.pages()) {
       for (detail::Pages<Storage>* pages : {&keys_, &values_}) {
         detail::Pages<Storage> grown(pool, heads(), pages->extents()[3]);
-        for (Index page = 0; page < book_.pages(); ++page) grown.copy_page(*pages, page, page);
+        for (Index page = 0; page < allocator_.pages(); ++page) grown.copy_page(*pages, page, page);
         *pages = std::move(grown);
       }
     }
-    book_.reserve(pool, chunk);
+    allocator_.reserve(pool, chunk);
   }
 
   /// `tokens.place(b)` says where the new tokens of sequence b lie in `k` and `v`.
@@ -270,25 +270,26 @@ class KvCache {
     Index chunk = 0;
     for (Index b = 0; b < batch(); ++b) chunk = detail::larger(chunk, count(b));
     make_room(chunk);
-    book_.check_room(function, count);
-    book_.extend(count, [&](Index from, Index to) {
+    allocator_.check_room(function, count);
+    allocator_.extend(count, [&](Index from, Index to) {
       keys_.copy_page(keys_, from, to);
       values_.copy_page(values_, from, to);
     });
     for (Index b = 0; b < batch(); ++b) {
-      keys_.template write<K>(k, tokens.place(b), book_.tables()[detail::to_size(b)]);
-      values_.template write<V>(v, tokens.place(b), book_.tables()[detail::to_size(b)]);
+      keys_.template write<K>(k, tokens.place(b), allocator_.tables()[detail::to_size(b)]);
+      values_.template write<V>(v, tokens.place(b), allocator_.tables()[detail::to_size(b)]);
     }
   }
 
   detail::Paging paging(bool appending) const {
     guard_.check("KvCache");
-    const detail::Band& window = book_.window();
-    return {book_.tables(), window.given ? window.before + detail::max_tile_queries : capacity(), window, appending};
+    const detail::Band& window = allocator_.window();
+    return {allocator_.tables(), window.given ? window.before + detail::max_tile_queries : capacity(), window,
+            appending};
   }
 
   detail::MoveGuard guard_;
-  detail::PageBook book_;
+  detail::PageAllocator allocator_;
   detail::Pages<Storage> keys_;
   detail::Pages<Storage> values_;
   Index fixed_pool_;  // the pages of a paged cache, or 0

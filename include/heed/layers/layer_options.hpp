@@ -122,18 +122,18 @@ struct LayerParts {
     };
     add("scale", call.scale, options.scale);
     add("softcap", call.softcap, options.softcap);
-    if (const Band& own = Inside::of(options.window); own.given) {
-      if (Inside::of(call.window).given && Inside::of(call.window) != own)
+    if (const Band& own = PrivateAccess::of(options.window); own.given) {
+      if (PrivateAccess::of(call.window).given && PrivateAccess::of(call.window) != own)
         fail(function, {"the call gives a window, but the layer was built with another"});
       call.window = options.window;
     }
     if (options.t5_buckets) {
-      if (Inside::of(call.bias).values.given())
+      if (PrivateAccess::of(call.bias).values.given())
         fail(function, {"the call gives a bias, but the layer has its own relative one; pass a mask as keep"});
       call.bias = relative_bias;
     }
     if (self_attention && !call.key_lengths.given()) call.key_lengths = call.query_lengths;
-    if (self_attention && Inside::of(call.key_lengths).packed && !call.query_lengths.given())
+    if (self_attention && PrivateAccess::of(call.key_lengths).packed && !call.query_lengths.given())
       call.query_lengths = call.key_lengths;
     return call;
   }

@@ -70,26 +70,26 @@ class LayerPass {
   void make_queries(const AnyView& x) const {
     project(parts_.query, x, q.rows, queries());
     normalise(q.heads, parts_.query_norm, queries());
-    turn(q.heads, true, 1);
+    rotate(q.heads, true, 1);
   }
 
   /// With a cache, the new keys are the queries' own tokens, and stand where they do.
   void make_keys(const AnyView& x, bool of_queries) const {
     project(parts_.key, x, k.rows, of_queries ? queries() : keys());
     normalise(k.heads, parts_.key_norm, of_queries ? queries() : keys());
-    turn(k.heads, of_queries, 1);
+    rotate(k.heads, of_queries, 1);
   }
 
   void make_values(const AnyView& x, bool of_queries) const {
     project(parts_.value, x, v.rows, of_queries ? queries() : keys());
   }
 
-  void turn(const AnyView& heads, bool of_queries, double direction) const {
+  void rotate(const AnyView& heads, bool of_queries, double direction) const {
     if (!parts_.options.rope) return;
-    LayerAccess::turn<S>(*parts_.options.rope, heads, of_queries ? queries() : keys(), direction, context_,
-                         [&](Index b, Index token) {
-                           return static_cast<double>(token + (of_queries ? problem.sequence(b).offset : 0));
-                         });
+    LayerAccess::rotate<S>(*parts_.options.rope, heads, of_queries ? queries() : keys(), direction, context_,
+                           [&](Index b, Index token) {
+                             return static_cast<double>(token + (of_queries ? problem.sequence(b).offset : 0));
+                           });
   }
 
   /// Calls `visit(place, head, token)` for every real token of every head.

@@ -159,7 +159,7 @@ class MultiHeadAttention {
     const AttentionOptions all_options = parts_.with_own_options(name, options, false);
     const detail::Arguments fresh = parts_.extents_for(name, *input, nullptr, nullptr);
     check_source("the memory", k.extents, v.extents);
-    if (fresh.rotary && detail::Inside::of(options.key_lengths).packed) {
+    if (fresh.rotary && detail::PrivateAccess::of(options.key_lengths).packed) {
       detail::fail(
           name,
           {"project_kv turned the memory as one sequence, so it cannot be packed; call layer(x, memory, memory)"});
@@ -180,8 +180,8 @@ class MultiHeadAttention {
     const detail::AnyView result = result_view<X>(out);
     const detail::Paging paging = Access::paging(cache, true);
     AttentionOptions all_options = parts_.with_own_options(name, options, false);
-    if (!detail::Inside::of(options.window).given &&
-        paging.window.first > detail::Inside::of(all_options.window).first) {
+    if (!detail::PrivateAccess::of(options.window).given &&
+        paging.window.first > detail::PrivateAccess::of(all_options.window).first) {
       all_options.window = all_options.window.and_first(paging.window.first);  // They were kept in order to be seen.
     }
     const detail::Arguments fresh = parts_.extents_for(name, *input, &*input, &*input);

@@ -95,7 +95,8 @@ template <class T>
     all.emplace(prefix + "k_norm.weight", layer.key_norm());
   }
   if (layer.options().t5_buckets) {
-    const detail::AnyView table = detail::Inside::of(detail::LayerAccess::parts(layer).relative_bias).values.view();
+    const detail::AnyView table =
+        detail::PrivateAccess::of(detail::LayerAccess::parts(layer).relative_bias).values.view();
     all.emplace(prefix + detail::bias_table_name, Tensor<S, 2>(detail::typed<S>(table)[0][0]));
   }
   return all;

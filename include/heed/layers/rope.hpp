@@ -44,7 +44,7 @@ class Positions {
   template <class A>
   static Positions per_token(A&& table) requires(Dense<A> || detail::NumberRange<A>) {
     Positions positions;
-    positions.table_ = detail::HeldArray(std::forward<A>(table));
+    positions.table_ = detail::ArrayArgument(std::forward<A>(table));
     return positions;
   }
 
@@ -72,7 +72,7 @@ class Positions {
 
   detail::Numbers numbers_;
   bool shared_;
-  detail::HeldArray table_;
+  detail::ArrayArgument table_;
 };
 
 /// Rotary position embedding (Su and others, 2021): turns each pair of features by position x its frequency, so that
@@ -120,14 +120,14 @@ class Rope {
   template <Dense Out, Dense X>
   void apply_into(Out&& out, const X& x, const Positions& positions = {},
                   const detail::OptionalContext& context = {}) const {
-    turn_into(out, x, positions, 1, *context);
+    rotate_into(out, x, positions, 1, *context);
   }
 
  private:
   friend detail::LayerAccess;
 
   template <class Out, class X>
-  void turn_into(Out& out, const X& x, const Positions& positions, double direction, Context& context) const {
+  void rotate_into(Out& out, const X& x, const Positions& positions, double direction, Context& context) const {
     detail::check_types<X, Out>();
     detail::check_output_type<Out, X>();
     const detail::Input input(x);
@@ -139,16 +139,16 @@ class Rope {
     const auto at = positions.checked(result.extents[0], result.extents[2]);
     detail::check_disjoint("Rope", {"out", result}, {{"the positions", at.first}});
     if (!in_place) detail::copy_elements(input.typed(), detail::output_view(out));
-    turn<detail::ScalarOf<X>>(result, {result.extents[0], result.extents[2]}, direction, context,
-                              [&](Index b, Index token) {
-                                return at.first.read(0, 0, b, token) + (at.second ? static_cast<double>(token) : 0);
-                              });
+    rotate<detail::ScalarOf<X>>(result, {result.extents[0], result.extents[2]}, direction, context,
+                                [&](Index b, Index token) {
+                                  return at.first.read(0, 0, b, token) + (at.second ? static_cast<double>(token) : 0);
+                                });
   }
 
   /// Turns the given tokens of [batch, heads, tokens, features] in place.
   template <class S, class Position>
-  void turn(const detail::AnyView& x, const detail::TokenSet& tokens, double direction, Context& context,
-            const Position& position) const {
+  void rotate(const detail::AnyView& x, const detail::TokenSet& tokens, double direction, Context& context,
+              const Position& position) const {
     constexpr Index per_task = 16;
     const Index count = x.size() == 0 ? 0 : tokens.size();
     const int workers =
@@ -158,13 +158,13 @@ class Rope {
           tokens.for_each_run(task * per_task, detail::smaller(per_task, count - task * per_task),
                               [&](Index b, Index first, Index, Index length) {
                                 for (Index token = first; token < first + length; ++token)
-                                  turn_token<S>(x, tokens.place(b), token, direction * position(b, token));
+                                  rotate_token<S>(x, tokens.place(b), token, direction * position(b, token));
                               });
         });
   }
 
   template <class S>
-  void turn_token(const detail::AnyView& x, const detail::Placement& place, Index token, double position) const {
+  void rotate_token(const detail::AnyView& x, const detail::Placement& place, Index token, double position) const {
     using T = detail::Compute<S>;
     constexpr Index most = 64;  // pairs whose sines are kept at once, for all the heads
     const Index pairs = std::ssize(frequencies_.values);

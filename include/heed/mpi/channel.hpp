@@ -54,7 +54,7 @@ class Channel {
   Index bytes_sent() const { return sent_; }
 
   // Only tests lower these.
-  Index most_message_bytes = Index{1} << 30;
+  Index max_message_bytes = Index{1} << 30;
   Index block_tokens = 4096;  // in the ring: enough for merging to cost little beside attending
 
   void broadcast(void* data, Index bytes, int root) {
@@ -66,7 +66,7 @@ class Channel {
 
   /// `all` has `bytes` for each rank, in order. Each rank fills in its own, and receives the rest.
   void gather(void* all, Index bytes) {
-    if (bytes > most_message_bytes) {
+    if (bytes > max_message_bytes) {
       for (int root = 0; root < ranks_; ++root) broadcast(static_cast<std::byte*>(all) + root * bytes, bytes, root);
       return;
     }
@@ -101,8 +101,8 @@ class Channel {
  private:
   template <class Call>
   void in_parts(Index bytes, const Call& call) const {
-    for (Index at = 0; at < bytes; at += most_message_bytes)
-      check_mpi(call(at, static_cast<int>(smaller(bytes - at, most_message_bytes))));
+    for (Index at = 0; at < bytes; at += max_message_bytes)
+      check_mpi(call(at, static_cast<int>(smaller(bytes - at, max_message_bytes))));
   }
 
   MPI_Comm own_ = MPI_COMM_NULL;

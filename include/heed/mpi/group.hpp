@@ -12,23 +12,23 @@ namespace heed::mpi {
 /// It talks on its own duplicate of the communicator, and only from the calling thread. Copies share that duplicate.
 class Group {
  public:
-  explicit Group(MPI_Comm communicator) : inside_(std::make_shared<detail::Channel>(communicator)) {}
+  explicit Group(MPI_Comm communicator) : private_(std::make_shared<detail::Channel>(communicator)) {}
   Group(const Group&) = default;  // No move, which would leave a group with no channel.
   Group& operator=(const Group&) = default;
   ~Group() = default;
 
-  int rank() const { return inside_->rank(); }
-  int ranks() const { return inside_->ranks(); }
+  int rank() const { return private_->rank(); }
+  int ranks() const { return private_->ranks(); }
 
   /// The tokens that this rank should hold of a sequence of so many.
   Share share(Index tokens) const { return Share::balanced(tokens, rank(), ranks()); }
 
   /// What this rank has sent so far, counting each receiver.
-  Index bytes_sent() const { return inside_->bytes_sent(); }
+  Index bytes_sent() const { return private_->bytes_sent(); }
 
  private:
-  friend detail::Inside;
-  std::shared_ptr<detail::Channel> inside_;
+  friend detail::PrivateAccess;
+  std::shared_ptr<detail::Channel> private_;
 };
 
 }  // namespace heed::mpi

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "heed/mpi/accord.hpp"
+#include "heed/mpi/collective_check.hpp"
 #include "heed/ops/state.hpp"
 
 namespace heed::detail {
@@ -61,33 +61,34 @@ template <class T>
 class Piecewise {
  public:
   /// So few that the state of one call stays small, and that MPI is looked after often.
-  static constexpr Index most_queries = 512;
+  static constexpr Index max_queries = 512;
 
-  /// Checks the call, and tells `accord` what every rank must agree on.
-  Piecewise(Accord& accord, const AnyView& q, const AnyView& k, const AnyView& v, const AttentionOptions& options,
-            Context& context)
-      : function_(accord.function()), q_(q), options_(options), context_(context) {
+  /// Checks the call, and tells `collective` what every rank must agree on.
+  Piecewise(CollectiveCheck& collective, const AnyView& q, const AnyView& k, const AnyView& v,
+            const AttentionOptions& options, Context& context)
+      : function_(collective.function()), q_(q), options_(options), context_(context) {
     refuse_unsupported();
     options_.align = Align::top_left();
     const Description problem(function_, {q.extents, k.extents, v.extents}, options_, context);
     band_ = problem.band;
     for (Index head = 0; head < problem.sinks.size(); ++head) sinks_.push_back(problem.sink(head));
-    accord.expect_same("the batch", problem.batch);
-    accord.expect_same("the number of heads", problem.heads);
-    accord.expect_same("the number of K/V heads", problem.kv_heads);
-    accord.expect_same("the number of features", problem.features);
-    accord.expect_same("the number of value features", problem.value_features);
-    accord.expect_same("q's type", q.type);
-    accord.expect_same("k's type", k.type);
-    accord.expect_same("v's type", v.type);
-    accord.expect_same("scale", problem.scale);
-    accord.expect_same("causal", Index{options.causal});
-    accord.expect_same("window", View<const Index, 1>(std::array{band_.before, band_.after, band_.first}.data(), {3}));
-    accord.expect_same("softcap", problem.softcap);
-    accord.expect_same("alibi_slopes", problem.alibi_slopes);
-    accord.expect_same("sinks", problem.sinks);
+    collective.expect_same("the batch", problem.batch);
+    collective.expect_same("the number of heads", problem.heads);
+    collective.expect_same("the number of K/V heads", problem.kv_heads);
+    collective.expect_same("the number of features", problem.features);
+    collective.expect_same("the number of value features", problem.value_features);
+    collective.expect_same("q's type", q.type);
+    collective.expect_same("k's type", k.type);
+    collective.expect_same("v's type", v.type);
+    collective.expect_same("scale", problem.scale);
+    collective.expect_same("causal", Index{options.causal});
+    collective.expect_same("window",
+                           View<const Index, 1>(std::array{band_.before, band_.after, band_.first}.data(), {3}));
+    collective.expect_same("softcap", problem.softcap);
+    collective.expect_same("alibi_slopes", problem.alibi_slopes);
+    collective.expect_same("sinks", problem.sinks);
     scratch_ = Buffer<T>(FlatState<T>::size(
-        {problem.batch, problem.heads, smaller(problem.queries, most_queries), problem.value_features}));
+        {problem.batch, problem.heads, smaller(problem.queries, max_queries), problem.value_features}));
   }
 
   std::span<const double> sinks() const { return sinks_; }
@@ -104,9 +105,9 @@ class Piecewise {
     options_.window = options_.window.and_first(kept);
     const AnyView piece_k = tokens_of(k, keys.first, keys.count);
     const AnyView piece_v = tokens_of(v, keys.first, keys.count);
-    for (Index i = begin; i < end; i += most_queries) {
+    for (Index i = begin; i < end; i += max_queries) {
       const auto rows = [&](const AnyView& array) {
-        return tokens_of(array, queries.first + i, smaller(most_queries, end - i));
+        return tokens_of(array, queries.first + i, smaller(max_queries, end - i));
       };
       const StateViews so_far(rows(total.output), rows(total.max), rows(total.sum), sinks_);
       const StateViews found = FlatState<T>::at(scratch_.data(), so_far.output.extents, sinks_);
@@ -121,17 +122,17 @@ class Piecewise {
  private:
   void refuse_unsupported() const {
     const auto has_mask = [](const Keep& keep) {
-      return Inside::of(keep).values.given() || Inside::of(keep).pattern.given();
+      return PrivateAccess::of(keep).values.given() || PrivateAccess::of(keep).pattern.given();
     };
     const std::initializer_list<std::pair<const char*, bool>> unsupported{
-        {"align", Inside::of(options_.align).offsets.given() || Inside::of(options_.align).bottom_right},
+        {"align", PrivateAccess::of(options_.align).offsets.given() || PrivateAccess::of(options_.align).bottom_right},
         {"query_lengths", options_.query_lengths.given()},
         {"key_lengths", options_.key_lengths.given()},
         {"keep", has_mask(options_.keep)},
         {"keep_keys", has_mask(options_.keep_keys)},
-        {"bias", Inside::of(options_.bias).values.given()},
-        {"mask_mod", Inside::of(options_.mask_mod).over_tile != nullptr},
-        {"score_mod", Inside::of(options_.score_mod).function.given()},
+        {"bias", PrivateAccess::of(options_.bias).values.given()},
+        {"mask_mod", PrivateAccess::of(options_.mask_mod).over_tile != nullptr},
+        {"score_mod", PrivateAccess::of(options_.score_mod).function.given()},
         {"dropout", options_.dropout.rate != 0}};
     for (const auto& [name, given] : unsupported) {
       if (given)

@@ -27,22 +27,22 @@ template <class T>
 class Ring {
  public:
   /// `out` is row-major, and of type T.
-  static void run(Accord& accord, const mpi::Share& share, const AnyView& q, const AnyView& k, const AnyView& v,
-                  Piecewise<T>& piecewise, const AnyView& out) {
-    const std::vector<mpi::Share> shares = gather_shares(accord, share);
+  static void run(CollectiveCheck& collective, const mpi::Share& share, const AnyView& q, const AnyView& k,
+                  const AnyView& v, Piecewise<T>& piecewise, const AnyView& out) {
+    const std::vector<mpi::Share> shares = gather_shares(collective, share);
     std::optional<Ring> ring;
-    accord.attempt([&] { ring.emplace(accord, shares, k, v, output_extents(q, 1)); });
-    accord.settle();
+    collective.attempt([&] { ring.emplace(collective, shares, k, v, output_extents(q, 1)); });
+    collective.settle();
     const StateViews total(out, ring->max_.view(), ring->sum_.view(), piecewise.sinks());
     clear_state<T>(total);
     for (Index round = 0; round < ring->rounds_; ++round) ring->go_round(round, piecewise, total);
-    accord.settle();
+    collective.settle();
   }
 
-  Ring(Accord& accord, const std::vector<mpi::Share>& shares, const AnyView& k, const AnyView& v,
+  Ring(CollectiveCheck& collective, const std::vector<mpi::Share>& shares, const AnyView& k, const AnyView& v,
        const Extents<4>& rows)
-      : accord_(accord),
-        channel_(accord.channel()),
+      : collective_(collective),
+        channel_(collective.channel()),
         shares_(shares),
         queries_(pieces_of(shares[to_size(channel_.rank())], 0, 1)),
         k_(k),
@@ -107,7 +107,7 @@ class Ring {
         arriving = parcel(step + 1, round);
         channel_.start_passing(blocks_[0].data(), bytes(here.tokens), blocks_[1].data(), bytes(arriving.tokens));
       }
-      accord_.attempt([&] {  // A rank that has failed still passes blocks on.
+      collective_.attempt([&] {  // A rank that has failed still passes blocks on.
         const std::array arrays = step == 0 ? std::array{k_, v_} : arrays_in(blocks_[0], here.tokens);
         Index done = 0;
         for (Piece keys : here.pieces) {
@@ -121,7 +121,7 @@ class Ring {
     }
   }
 
-  Accord& accord_;
+  CollectiveCheck& collective_;
   Channel& channel_;
   const std::vector<mpi::Share>& shares_;
   std::vector<Piece> queries_;
@@ -147,18 +147,18 @@ template <Dense Q, Dense K, Dense V>
   const detail::Input queries(q);
   const detail::Input keys(k);
   const detail::Input values(v);
-  detail::Accord accord("mpi::attention", group);
+  detail::CollectiveCheck collective("mpi::attention", group);
   std::optional<detail::Piecewise<T>> piecewise;
   Tensor<T, 4> out;
-  accord.attempt([&] {
-    detail::check_share(accord.function(), share, keys->extents[2]);
+  collective.attempt([&] {
+    detail::check_share(collective.function(), share, keys->extents[2]);
     if (queries->extents[2] != share.size())
-      detail::fail(accord.function(), {"the share has ", share.size(), " tokens, but q has ", queries->extents[2]});
-    piecewise.emplace(accord, *queries, *keys, *values, options, *context);
+      detail::fail(collective.function(), {"the share has ", share.size(), " tokens, but q has ", queries->extents[2]});
+    piecewise.emplace(collective, *queries, *keys, *values, options, *context);
     out = Tensor<T, 4>(detail::output_extents(*queries, values->extents[3]), detail::Uninitialized{});
   });
-  accord.settle();
-  detail::Ring<T>::run(accord, share, *queries, *keys, *values, *piecewise, out.view());
+  collective.settle();
+  detail::Ring<T>::run(collective, share, *queries, *keys, *values, *piecewise, out.view());
   return detail::as_result<Q>(std::move(out));
 }
 

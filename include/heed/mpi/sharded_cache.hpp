@@ -26,53 +26,53 @@ class ShardedCache {
                 "heed::mpi::ShardedCache: the storage must be float, double, Eigen::half or Eigen::bfloat16");
 
  public:
-  ShardedCache(const Group& group, const ShardOptions& options) : inside_{group} {
-    detail::Accord accord("mpi::ShardedCache", group);
-    accord.attempt([&] {
+  ShardedCache(const Group& group, const ShardOptions& options) : private_{group} {
+    detail::CollectiveCheck collective("mpi::ShardedCache", group);
+    collective.attempt([&] {
       const Index value_features = options.value_features.value_or(options.features);
       if (options.heads < 1 || options.features < 1 || value_features < 1) {
-        detail::fail(accord.function(), {"heads, features and value_features must be at least 1, but are ",
-                                         Extents<3>(options.heads, options.features, value_features)});
+        detail::fail(collective.function(), {"heads, features and value_features must be at least 1, but are ",
+                                             Extents<3>(options.heads, options.features, value_features)});
       }
-      inside_.k = Pages({options.batch, options.heads, options.capacity, options.features}, detail::Uninitialized{});
-      inside_.v = Pages({options.batch, options.heads, options.capacity, value_features}, detail::Uninitialized{});
-      accord.expect_same("batch", options.batch);
-      accord.expect_same("heads", options.heads);
-      accord.expect_same("features", options.features);
-      accord.expect_same("value_features", value_features);
-      accord.expect_same("the storage type", detail::element_of<Storage>);
+      private_.k = Pages({options.batch, options.heads, options.capacity, options.features}, detail::Uninitialized{});
+      private_.v = Pages({options.batch, options.heads, options.capacity, value_features}, detail::Uninitialized{});
+      collective.expect_same("batch", options.batch);
+      collective.expect_same("heads", options.heads);
+      collective.expect_same("features", options.features);
+      collective.expect_same("value_features", value_features);
+      collective.expect_same("the storage type", detail::element_of<Storage>);
     });
-    accord.settle();
+    collective.settle();
     capacities_.assign(detail::to_size(group.ranks()), options.capacity);
-    accord.channel().gather(capacities_.data(), detail::size_of<Index>);
+    collective.channel().gather(capacities_.data(), detail::size_of<Index>);
     held_.resize(capacities_.size());
   }
 
   /// The tokens on all ranks: the position of the next.
   Index length() const {
     guard_.check("mpi::ShardedCache");
-    return inside_.length;
+    return private_.length;
   }
 
   /// The tokens on this rank.
-  Share share() const { return length() == 0 ? Share() : Share(held_[detail::to_size(inside_.group.rank())]); }
+  Share share() const { return length() == 0 ? Share() : Share(held_[detail::to_size(private_.group.rank())]); }
 
   /// Adds tokens that are already shared out, as after prefill. `share` counts from the first new token.
   template <Dense K, Dense V>
   void append(const Share& share, const K& k, const V& v) {
-    detail::Accord accord("mpi::ShardedCache::append(share, k, v)", inside_.group);
+    detail::CollectiveCheck collective("mpi::ShardedCache::append(share, k, v)", private_.group);
     const detail::Input keys(k);
     const detail::Input values(v);
-    accord.attempt([&] {
-      check_new(accord, keys, values);
-      detail::check_share(accord.function(), share, keys->extents[2]);
+    collective.attempt([&] {
+      check_new(collective, keys, values);
+      detail::check_share(collective.function(), share, keys->extents[2]);
     });
-    accord.settle();
-    const std::vector<Share> shares = detail::gather_shares(accord, share);
+    collective.settle();
+    const std::vector<Share> shares = detail::gather_shares(collective, share);
     for (std::size_t rank = 0; rank < shares.size(); ++rank) {
       if (shares[rank].size() <= room(rank)) continue;
-      detail::fail(accord.function(), {"rank ", rank, " has room for ", room(rank), " more tokens, but its share has ",
-                                       shares[rank].size()});
+      detail::fail(collective.function(), {"rank ", rank, " has room for ", room(rank),
+                                           " more tokens, but its share has ", shares[rank].size()});
     }
     store(keys, values, 0, share.size());
     const Index start = length();
@@ -85,21 +85,21 @@ class ShardedCache {
   /// Adds tokens that every rank has, as in decoding. Each keeps those that fall to it, and nothing travels.
   template <Dense K, Dense V>
   void append(const K& k, const V& v) {
-    detail::Accord accord("mpi::ShardedCache::append", inside_.group);
+    detail::CollectiveCheck collective("mpi::ShardedCache::append", private_.group);
     const detail::Input keys(k);
     const detail::Input values(v);
     const Index tokens = keys->extents[2];
-    accord.attempt([&] { check_new(accord, keys, values); });
-    accord.expect_same("the number of new tokens", tokens);
-    accord.settle();
+    collective.attempt([&] { check_new(collective, keys, values); });
+    collective.expect_same("the number of new tokens", tokens);
+    collective.settle();
     Index free = 0;
     for (std::size_t rank = 0; rank < held_.size(); ++rank) free += room(rank);
     if (tokens > free)
-      detail::fail(accord.function(), {"the ranks have room for ", free, " more tokens, but k has ", tokens});
+      detail::fail(collective.function(), {"the ranks have room for ", free, " more tokens, but k has ", tokens});
     for (Index done = 0; done < tokens;) {
       const std::size_t rank = next_owner();
       const Index count = detail::smaller(detail::smaller(tokens - done, room(rank)), stripe - length() % stripe);
-      if (rank == detail::to_size(inside_.group.rank())) store(keys, values, done, count);
+      if (rank == detail::to_size(private_.group.rank())) store(keys, values, done, count);
       record(rank, {length(), length() + count});
       done += count;
     }
@@ -107,21 +107,21 @@ class ShardedCache {
 
   /// Keeps only the first `tokens`.
   void truncate(Index tokens) {
-    detail::Accord accord("mpi::ShardedCache::truncate", inside_.group);
-    accord.attempt([&] { accord.expect_same("the cache's length", length()); });
-    accord.expect_same("the length", tokens);
-    accord.settle();
+    detail::CollectiveCheck collective("mpi::ShardedCache::truncate", private_.group);
+    collective.attempt([&] { collective.expect_same("the cache's length", length()); });
+    collective.expect_same("the length", tokens);
+    collective.settle();
     if (tokens < 0 || tokens > length())
-      detail::fail(accord.function(), {"the cache holds ", length(), " tokens, so it cannot be cut to ", tokens});
+      detail::fail(collective.function(), {"the cache holds ", length(), " tokens, so it cannot be cut to ", tokens});
     for (std::vector<Stretch>& stretches : held_) {
       std::erase_if(stretches, [&](const Stretch& stretch) { return stretch.begin >= tokens; });
       if (!stretches.empty()) stretches.back().end = detail::smaller(stretches.back().end, tokens);
     }
-    inside_.length = tokens;
+    private_.length = tokens;
   }
 
  private:
-  friend detail::Inside;
+  friend detail::PrivateAccess;
   using Pages = Tensor<Storage, 4>;
 
   /// New tokens go to one rank for this long, since each stretch costs a call of the kernel at every step.
@@ -146,33 +146,33 @@ class ShardedCache {
 
   void record(std::size_t rank, Stretch stretch) {
     if (stretch.size() == 0) return;
-    inside_.length += stretch.size();
+    private_.length += stretch.size();
     std::vector<Stretch>& stretches = held_[rank];
     if (stretches.empty() || stretches.back().end != stretch.begin) return stretches.push_back(stretch);
     stretches.back().end = stretch.end;
   }
 
   template <class K, class V>
-  void check_new(detail::Accord& accord, const detail::Input<K>& k, const detail::Input<V>& v) const {
+  void check_new(detail::CollectiveCheck& collective, const detail::Input<K>& k, const detail::Input<V>& v) const {
     detail::check_ranks<K, V>();
-    accord.expect_same("the cache's length", length());
+    collective.expect_same("the cache's length", length());
     const auto check = [&](const char* name, const detail::AnyView& given, Extents<4> expected) {
       expected[2] = k->extents[2];
       if (given.extents != expected)
-        detail::fail(accord.function(), {name, " must be ", expected, ", but is ", given.shape()});
+        detail::fail(collective.function(), {name, " must be ", expected, ", but is ", given.shape()});
     };
-    check("k", *k, inside_.k.extents());
-    check("v", *v, inside_.v.extents());
+    check("k", *k, private_.k.extents());
+    check("v", *v, private_.v.extents());
   }
 
   /// Copies some of the new tokens in after this rank's last.
   template <class K, class V>
   void store(const detail::Input<K>& k, const detail::Input<V>& v, Index first, Index count) {
-    const Index end = inside_.k.extent(2) - room(detail::to_size(inside_.group.rank()));
+    const Index end = private_.k.extent(2) - room(detail::to_size(private_.group.rank()));
     detail::copy_elements(detail::with_rank<4>(k.typed()).slice(2, first, first + count),
-                          inside_.k.slice(2, end, end + count));
+                          private_.k.slice(2, end, end + count));
     detail::copy_elements(detail::with_rank<4>(v.typed()).slice(2, first, first + count),
-                          inside_.v.slice(2, end, end + count));
+                          private_.v.slice(2, end, end + count));
   }
 
   detail::MoveGuard guard_;
@@ -181,7 +181,7 @@ class ShardedCache {
     Pages k{};
     Pages v{};
     Index length = 0;
-  } inside_;
+  } private_;
   std::vector<Index> capacities_;           // Every rank knows these of every other,
   std::vector<std::vector<Stretch>> held_;  // so all decide alike where a token goes.
 };
@@ -194,38 +194,38 @@ template <Dense Q, class Storage>
   detail::check_types<Q, Tensor<Storage, detail::rank_of<Q>>>();
   using T = detail::ComputeOf<Q>;
   using Flat = detail::FlatState<T>;
-  const auto& shard = detail::Inside::of(cache);
+  const auto& shard = detail::PrivateAccess::of(cache);
   const detail::Input given(q);
   const Index count = given->extents[2];
   const Extents<4> extents = detail::output_extents(*given, shard.v.extent(3));
-  detail::Accord accord("mpi::attention(q, cache)", shard.group);
+  detail::CollectiveCheck collective("mpi::attention(q, cache)", shard.group);
   Tensor<T, 4> queries;
   Tensor<T, 2> states;
   std::optional<detail::Piecewise<T>> piecewise;
-  accord.attempt([&] {
+  collective.attempt([&] {
     if (count > cache.length()) {
-      detail::fail(accord.function(), {"there are ", count, " queries, but only ", cache.length(),
-                                       " tokens in the cache; append their keys and values first"});
+      detail::fail(collective.function(), {"there are ", count, " queries, but only ", cache.length(),
+                                           " tokens in the cache; append their keys and values first"});
     }
     queries = Tensor<T, 4>(detail::with_rank<4>(given.typed()));
     states = Tensor<T, 2>({shard.group.ranks(), Flat::size(extents)}, detail::Uninitialized{});
-    piecewise.emplace(accord, queries.view(), shard.k.view(), shard.v.view(), options, *context);
-    accord.expect_same("the number of queries", count);
-    accord.expect_same("the cache's length", cache.length());
+    piecewise.emplace(collective, queries.view(), shard.k.view(), shard.v.view(), options, *context);
+    collective.expect_same("the number of queries", count);
+    collective.expect_same("the cache's length", cache.length());
   });
-  accord.settle();
-  accord.channel().broadcast(queries.data(), queries.size() * detail::size_of<T>, 0);
+  collective.settle();
+  collective.channel().broadcast(queries.data(), queries.size() * detail::size_of<T>, 0);
 
   const auto state_of = [&](int rank) { return Flat::at(states[rank].data(), extents, piecewise->sinks()); };
   detail::clear_state<T>(state_of(shard.group.rank()));
-  accord.attempt([&] {
+  collective.attempt([&] {
     for (const detail::Piece& keys : detail::pieces_of(cache.share(), 0, 1)) {
       piecewise->add(state_of(shard.group.rank()), {cache.length() - count, 0, count}, shard.k.view(), shard.v.view(),
                      keys, [] {});
     }
   });
-  accord.settle();
-  accord.channel().gather(states.data(), states.extent(1) * detail::size_of<T>);
+  collective.settle();
+  collective.channel().gather(states.data(), states.extent(1) * detail::size_of<T>);
   for (int rank = 1; rank < shard.group.ranks(); ++rank)
     detail::merge_rows<T>(state_of(0), state_of(0), state_of(rank), *context);
   return detail::as_result<Q>(Tensor<T, 4>(detail::typed<T>(state_of(0).output)));

@@ -80,7 +80,7 @@ void attention_backward_into(AttentionGradients<T, Output>& gradients, const G& 
   detail::check_types<Q, K, V, G, Output>();
   static_assert(std::is_same_v<T, detail::ComputeOf<Q>>, "heed: a state and its gradients must have q's compute type");
   const char* function = "attention_backward";
-  const detail::Input slopes(grad_out);
+  const detail::Input grads(grad_out);
   const detail::Input queries(q);
   const detail::Input keys(k);
   const detail::Input values(v);
@@ -88,7 +88,7 @@ void attention_backward_into(AttentionGradients<T, Output>& gradients, const G& 
   const detail::Description problem(function, {queries->extents, keys->extents, values->extents}, options, *context);
   detail::check_differentiable(problem, also);
   const Extents<4> output = detail::output_extents(*queries, problem.value_features);
-  if (slopes->extents != output) detail::fail(function, {"grad_out must be ", output, ", but is ", slopes->shape()});
+  if (grads->extents != output) detail::fail(function, {"grad_out must be ", output, ", but is ", grads->shape()});
   if (saved.output.extents != output)
     detail::fail(function, {"the state must be ", output, ", but is ", saved.output.shape()});
   for (Index head = 0; head < problem.heads; ++head) {
@@ -100,14 +100,14 @@ void attention_backward_into(AttentionGradients<T, Output>& gradients, const G& 
   for (const AnyView& part : {AnyView(view(gradients.q)), AnyView(view(gradients.k)), AnyView(view(gradients.v)),
                               AnyView(view(gradients.bias)), AnyView(view(gradients.sinks))}) {
     detail::check_output(problem, {"a gradient", part}, part.extents,
-                         {{"grad_out", *slopes}, {"q", *queries}, {"k", *keys}, {"v", *values}});
+                         {{"grad_out", *grads}, {"q", *queries}, {"k", *keys}, {"v", *values}});
   }
   detail::resize_array(gradients.q, queries->extents);
   detail::resize_array(gradients.k, keys->extents);
   detail::resize_array(gradients.v, values->extents);
   detail::differentiate(problem,
                         {{*queries, {*keys, {}}, {*values, {}}, saved.output, saved.max, saved.sum},
-                         *slopes,
+                         *grads,
                          view(gradients.q),
                          view(gradients.k),
                          view(gradients.v),

@@ -47,7 +47,7 @@ class CheckedIds {
   const AnyView& view() const { return ids_; }
 
  private:
-  HeldArray held_;
+  ArrayArgument held_;
   AnyView ids_;
 };
 

@@ -26,7 +26,7 @@ inline bool is_visible(const Problem& problem, const Site& at) {
   QueryBits bit = shows(problem.keep) && shows(problem.keep_keys) ? 1 : 0;
   if (problem.pattern != nullptr) problem.pattern->intersect({at, 1, 1}, &bit);
   if (problem.mask_mod != nullptr) {
-    const auto& hook = Inside::of(*problem.mask_mod);
+    const auto& hook = PrivateAccess::of(*problem.mask_mod);
     hook.over_tile(hook.function.get(), {at, 1, 1}, &bit);
   }
   return bit != 0;

@@ -19,13 +19,13 @@ struct NormGradients {
 
 namespace detail {
 
-/// grad_out x slope(x)
-template <class G, class X, class Slope>
-auto chain(const char* function, const G& grad_out, const X& x, Context& context, const Slope& slope) {
+/// grad_out x derivative(x)
+template <class G, class X, class Derivative>
+auto chain(const char* function, const G& grad_out, const X& x, Context& context, const Derivative& derivative) {
   using T = ComputeOf<X>;
   return like(x, [&](auto& out, const auto& in) {
     map_into(function, out, grad_out, in, context,
-             [&](const Chunk<T>& g, const Chunk<T>& c) { return Chunk<T>(g * slope(c)); });
+             [&](const Chunk<T>& g, const Chunk<T>& c) { return Chunk<T>(g * derivative(c)); });
   });
 }
 
@@ -53,20 +53,19 @@ template <class G, class X, class W>
 auto norm_backward(const char* function, const G& grad_out, const X& x, const W& weight, bool centred, double epsilon) {
   check_row_types<X, G>();
   using T = ComputeOf<X>;
-  const Input slopes(grad_out);
+  const Input grads(grad_out);
   const Input input(x);
   const Input weights(weight);
   const AnyView rows = as_rows<X>(*input);
   const Index width = rows.extents[3];
   const auto gain = feature_row<T>(function, "the weight", weights, width);
-  if (slopes->extents != input->extents)
-    fail(function, {"grad_out is ", slopes->shape(), ", but x is ", input->shape()});
+  if (grads->extents != input->extents) fail(function, {"grad_out is ", grads->shape(), ", but x is ", input->shape()});
   check_epsilon(function, epsilon);
   NormGradients<ResultLike<X>> result{make_result<ResultLike<X>>(input->extents), Tensor<T, 1>({width}),
                                       Tensor<T, 1>({centred ? width : 0})};
   const Row<T> bias{result.bias.data(), 1, result.bias.size()};
   for (Index index = 0; index * width < input->size(); ++index) {
-    const auto g = row_of<const ScalarOf<X>>(as_rows<X>(*slopes), index);
+    const auto g = row_of<const ScalarOf<X>>(as_rows<X>(*grads), index);
     norm_row_backward<T>(g, row_of<const ScalarOf<X>>(rows, index), [&](Index i) { return gain.read(i); }, centred,
                          epsilon, row_of<ScalarOf<X>>(as_rows<X>(view(result.x)), index),
                          {result.weight.data(), 1, width});
@@ -122,15 +121,15 @@ template <Dense G, detail::TokenIds Ids>
 [[nodiscard]] auto embedding_backward(const G& grad_out, const Ids& ids, Index vocabulary) {
   detail::check_row_types<G>();
   using T = detail::ComputeOf<G>;
-  const detail::Input slopes(grad_out);
+  const detail::Input grads(grad_out);
   const detail::CheckedIds tokens("embedding_backward", ids, vocabulary);
-  const Index width = slopes->extents[3];
-  if (slopes->extents != tokens.row_extents(width)) {
-    detail::fail("embedding_backward", {"grad_out is ", slopes->shape(), ", but the ids are ", tokens.view().shape()});
+  const Index width = grads->extents[3];
+  if (grads->extents != tokens.row_extents(width)) {
+    detail::fail("embedding_backward", {"grad_out is ", grads->shape(), ", but the ids are ", tokens.view().shape()});
   }
   Tensor<T, 2> table({vocabulary, width});
   for (Index token = 0; token < tokens.size(); ++token) {
-    const auto from = detail::row_of<const detail::ScalarOf<G>>(*slopes, token);
+    const auto from = detail::row_of<const detail::ScalarOf<G>>(*grads, token);
     T* to = table[tokens[token]].data();
     for (Index f = 0; f < width; ++f) to[f] += static_cast<T>(from.data[f * from.stride]);
   }

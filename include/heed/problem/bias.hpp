@@ -35,13 +35,13 @@ class Bias {
 
   /// [queries, keys] or [batch, heads, queries, keys].
   template <detail::BiasArray A>
-  Bias(A&& values) : inside_{detail::HeldArray(std::forward<A>(values))} {}
+  Bias(A&& values) : private_{detail::ArrayArgument(std::forward<A>(values))} {}
 
   /// [heads, 2 x reach + 1], read at column `reach + key - position`. Keys further off than `reach` share the end ones.
   template <detail::BiasArray A>
   static Bias relative(A&& table) {
     Bias bias(std::forward<A>(table));
-    bias.inside_.relative = true;
+    bias.private_.relative = true;
     return bias;
   }
 
@@ -49,13 +49,13 @@ class Bias {
   template <detail::BiasArray A>
   static Bias t5(A&& table, T5Buckets buckets) {
     Bias bias = relative(std::forward<A>(table));
-    bias.inside_.bucket_count = bias.inside_.values.view().extents[2];
-    bias.inside_.buckets = std::make_shared<std::vector<Index>>(bucket_map(bias.inside_.bucket_count, buckets));
+    bias.private_.bucket_count = bias.private_.values.view().extents[2];
+    bias.private_.buckets = std::make_shared<std::vector<Index>>(bucket_map(bias.private_.bucket_count, buckets));
     return bias;
   }
 
  private:
-  friend detail::Inside;
+  friend detail::PrivateAccess;
 
   /// The bucket of each `key - position` from -max_distance to max_distance.
   static std::vector<Index> bucket_map(Index count, T5Buckets buckets) {
@@ -81,11 +81,11 @@ class Bias {
   }
 
   struct Table {
-    detail::HeldArray values;
+    detail::ArrayArgument values;
     bool relative = false;
     detail::GuardedPointer<const std::vector<Index>> buckets{};
     Index bucket_count = 0;
-  } inside_;
+  } private_;
 };
 
 /// The slopes of Press, Smith and Lewis (2022): 2^(-8 i / n) for the largest power of two n that is at most `heads`,

@@ -30,7 +30,7 @@ class Description : public Problem {
     describe_scores(options);
     describe_band(options, arguments.cache);
     describe_masks(options, arguments.cache != nullptr);
-    describe_bias(Inside::of(options.bias), arguments.cache != nullptr);
+    describe_bias(PrivateAccess::of(options.bias), arguments.cache != nullptr);
     align(arguments, options);
   }
 
@@ -70,7 +70,8 @@ class Description : public Problem {
     batch = query_layout.sequences();
     const Index key_batch = cache != nullptr ? std::ssize(cache->tables) : key_layout.sequences();
     if (key_batch != batch) {
-      const bool packed = Inside::of(options.query_lengths).packed != Inside::of(options.key_lengths).packed;
+      const bool packed =
+          PrivateAccess::of(options.query_lengths).packed != PrivateAccess::of(options.key_lengths).packed;
       fail(function, {cache != nullptr ? "the cache" : "k", " has a batch of ", key_batch, ", but q has ", batch,
                       packed && cache == nullptr ? "; if both are packed, give both their offsets" : ""});
     }
@@ -80,7 +81,7 @@ class Description : public Problem {
     sequences = {placed_, to_size(batch)};
     queries = place(query_layout, &Sequence::queries);
     if (cache == nullptr) {
-      most_keys = keys = place(key_layout, &Sequence::keys);
+      max_keys = keys = place(key_layout, &Sequence::keys);
       return;
     }
     for (Index b = 0; b < batch; ++b) {
@@ -93,7 +94,7 @@ class Description : public Problem {
       placed_[b].keys = {0, 0, length, length, &table};
       keys = larger(keys, length);
     }
-    most_keys = cache->most_keys;
+    max_keys = cache->max_keys;
   }
 
   void describe_scores(const AttentionOptions& options) {
@@ -113,7 +114,7 @@ class Description : public Problem {
       if (!(sink(head) < infinity<double>))
         fail(function, {"sinks[", head, "] must be finite or -inf, but is ", sink(head)});
     }
-    const auto& hooks = Inside::of(options.score_mod);
+    const auto& hooks = PrivateAccess::of(options.score_mod);
     hooks.function.check();
     hooks.derivative.check();
     if (hooks.function.given()) score_mod = &hooks.function;
@@ -136,7 +137,7 @@ class Description : public Problem {
   }
 
   void describe_band(const AttentionOptions& options, const Paging* cache) {
-    band = Inside::of(options.window);
+    band = PrivateAccess::of(options.window);
     if (cache != nullptr && cache->window.given) check_rolling(cache->window);
     if (options.causal) band = {band.before, 0, band.first, true};
   }
@@ -158,10 +159,10 @@ class Description : public Problem {
   }
 
   void describe_masks(const AttentionOptions& options, bool cached) {
-    Inside::of(options.mask_mod).function.check();
-    if (Inside::of(options.mask_mod).over_tile != nullptr) mask_mod = &options.mask_mod;
+    PrivateAccess::of(options.mask_mod).function.check();
+    if (PrivateAccess::of(options.mask_mod).over_tile != nullptr) mask_mod = &options.mask_mod;
 
-    const auto& mask = Inside::of(options.keep);
+    const auto& mask = PrivateAccess::of(options.keep);
     keep = {mask.values.view(), mask.inverted};
     if (keep.values.given()) check_broadcast("keep", keep.values, cached);
     keep.refuse_additive(function, "keep");
@@ -175,7 +176,7 @@ class Description : public Problem {
       }
     }
 
-    const auto& key_mask = Inside::of(options.keep_keys);
+    const auto& key_mask = PrivateAccess::of(options.keep_keys);
     if (key_mask.pattern.given())
       fail(function, {"keep_keys must be [batch, keys], but is a Pattern; pass it as keep"});
     keep_keys = {key_mask.values.view(), key_mask.inverted};
@@ -221,14 +222,14 @@ class Description : public Problem {
   }
 
   void align(const Arguments& arguments, const AttentionOptions& options) {
-    const auto& given = Inside::of(options.align);
+    const auto& given = PrivateAccess::of(options.align);
     const bool cached = arguments.cache != nullptr;
     if (cached && given.offsets.given()) {
       fail(function, {"align cannot be given with a cache: the queries are its last tokens"});
     }
     const AnyView offsets = given.offsets.list(function, "align", given.shared ? 1 : batch, "sequences");
-    const bool padded_self_attention =
-        arguments.q[2] == arguments.k[2] && !options.query_lengths.given() && !Inside::of(options.key_lengths).packed;
+    const bool padded_self_attention = arguments.q[2] == arguments.k[2] && !options.query_lengths.given() &&
+                                       !PrivateAccess::of(options.key_lengths).packed;
     for (Index b = 0; b < batch; ++b) {
       Sequence& sequence = placed_[b];
       const Index surplus = sequence.keys.valid - sequence.queries.valid;

@@ -25,12 +25,12 @@ template <class Plain, int Options, class Stride>
 inline constexpr bool is_eigen_map<Eigen::Map<Plain, Options, Stride>> = true;
 
 /// An array argument of an option.
-class HeldArray {
+class ArrayArgument {
  public:
-  HeldArray() = default;
+  ArrayArgument() = default;
 
   template <class A>
-  explicit HeldArray(A&& array) requires(Dense<A> || NumberRange<A>) {
+  explicit ArrayArgument(A&& array) requires(Dense<A> || NumberRange<A>) {
     using Plain = std::remove_cvref_t<A>;
     constexpr bool lvalue = std::is_lvalue_reference_v<A>;
     constexpr bool contiguous = NumberRange<A> && std::ranges::contiguous_range<const Plain>;
@@ -46,11 +46,11 @@ class HeldArray {
       }
       look_ = &look<Plain>;
     } else if constexpr (Dense<A>) {
-      *this = HeldArray(Tensor(array));  // An expression, or a block of what may be a temporary.
+      *this = ArrayArgument(Tensor(array));  // An expression, or a block of what may be a temporary.
     } else {
       std::vector<double> values;
       for (auto&& value : array) values.push_back(static_cast<double>(value));
-      *this = HeldArray(std::move(values));
+      *this = ArrayArgument(std::move(values));
     }
   }
 
@@ -92,7 +92,7 @@ class Numbers {
     } else {
       std::vector<double> values;
       for (const ListedNumber number : list) values.push_back(number.value);
-      held_ = HeldArray(std::move(values));
+      held_ = ArrayArgument(std::move(values));
     }
   }
 
@@ -122,7 +122,7 @@ class Numbers {
   }
 
  private:
-  HeldArray held_;
+  ArrayArgument held_;
   Index short_size_ = -1;
   std::array<double, 16> short_list_{};
 };
@@ -142,12 +142,12 @@ inline Index whole_number(const char* function, const char* name, const AnyView&
 }
 
 /// A function argument of an option. A small temporary, such as a lambda with a few captures, needs no allocation.
-class HeldFunction {
+class FunctionArgument {
  public:
-  HeldFunction() = default;
+  FunctionArgument() = default;
 
   template <class F>
-  HeldFunction(std::in_place_t /*tag*/, F&& function) {
+  FunctionArgument(std::in_place_t /*tag*/, F&& function) {
     using Plain = std::decay_t<F>;
     if constexpr (std::is_lvalue_reference_v<F> && std::is_class_v<Plain>) {
       object_ = GuardedPointer<const void>::borrow(std::addressof(function));
@@ -170,10 +170,10 @@ class HeldFunction {
 };
 
 /// Lets the library read the private members of its own option types.
-struct Inside {
+struct PrivateAccess {
   template <class T>
   static auto& of(T& object) {
-    return object.inside_;
+    return object.private_;
   }
 };
 

@@ -19,10 +19,10 @@ class MaskMod {
   template <class F>
       MaskMod(F&& visible) requires std::is_invocable_r_v < bool,
       const std::decay_t<F>
-  &, Site > : inside_{{std::in_place, std::forward<F>(visible)}, &over_tile<std::decay_t<F>>} {}
+  &, Site > : private_{{std::in_place, std::forward<F>(visible)}, &over_tile<std::decay_t<F>>} {}
 
  private:
-  friend detail::Inside;
+  friend detail::PrivateAccess;
 
   template <class F>
   static void over_tile(const void* object, const detail::Tile& where, detail::QueryBits* bits) {
@@ -37,10 +37,10 @@ class MaskMod {
   }
 
   struct Hook {
-    detail::HeldFunction function;
+    detail::FunctionArgument function;
     /// Clears the bits of the sites that the function hides.
     void (*over_tile)(const void* function, const detail::Tile& tile, detail::QueryBits* bits) = nullptr;
-  } inside_;
+  } private_;
 };
 
 namespace detail {
@@ -90,7 +90,7 @@ class ScoreHook {
     }
   }
 
-  HeldFunction function_;
+  FunctionArgument function_;
   void (*for_float_)(const void*, const Tile&, float*, Index, Index) = nullptr;
   void (*for_double_)(const void*, const Tile&, double*, Index, Index) = nullptr;
 };
@@ -104,19 +104,19 @@ class ScoreMod {
   ScoreMod() = default;
 
   template <detail::ScoreFunction F>
-  ScoreMod(F&& f) : inside_{detail::ScoreHook(std::forward<F>(f)), {}} {}
+  ScoreMod(F&& f) : private_{detail::ScoreHook(std::forward<F>(f)), {}} {}
 
   template <detail::ScoreFunction F, detail::ScoreFunction Derivative>
   ScoreMod(F&& f, Derivative&& derivative)
-      : inside_{detail::ScoreHook(std::forward<F>(f)), detail::ScoreHook(std::forward<Derivative>(derivative))} {}
+      : private_{detail::ScoreHook(std::forward<F>(f)), detail::ScoreHook(std::forward<Derivative>(derivative))} {}
 
  private:
-  friend detail::Inside;
+  friend detail::PrivateAccess;
 
   struct Hooks {
     detail::ScoreHook function;
     detail::ScoreHook derivative;
-  } inside_;
+  } private_;
 };
 
 }  // namespace heed

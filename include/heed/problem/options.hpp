@@ -24,31 +24,31 @@ class Align {
   /// The last query stands at the last key, as in decoding and in FlashAttention.
   static Align bottom_right() {
     Align align;
-    align.inside_.bottom_right = true;
+    align.private_.bottom_right = true;
     return align;
   }
 
   static Align offset(Index n) {
     Align align = offsets({n});
-    align.inside_.shared = true;
+    align.private_.shared = true;
     return align;
   }
 
   /// An offset for each sequence.
   static Align offsets(detail::Numbers per_sequence) {
     Align align;
-    align.inside_.offsets = std::move(per_sequence);
+    align.private_.offsets = std::move(per_sequence);
     return align;
   }
 
  private:
-  friend detail::Inside;
+  friend detail::PrivateAccess;
 
   struct Offsets {
     detail::Numbers offsets;
     bool shared = false;
     bool bottom_right = false;
-  } inside_;
+  } private_;
 };
 
 namespace detail {
@@ -77,8 +77,8 @@ class Window {
       detail::fail("Window::around", {"before and after must not be negative, but are ", before, " and ", after});
     }
     Window window;
-    window.inside_ = {detail::smaller(before, detail::Band::unbounded), detail::smaller(after, detail::Band::unbounded),
-                      0, true};
+    window.private_ = {detail::smaller(before, detail::Band::unbounded),
+                       detail::smaller(after, detail::Band::unbounded), 0, true};
     return window;
   }
 
@@ -92,13 +92,13 @@ class Window {
   Window and_first(Index keys) const {
     if (keys < 0) detail::fail("Window::and_first", {"the count must not be negative, but is ", keys});
     Window window = *this;
-    window.inside_.first = detail::smaller(keys, detail::Band::unbounded);
+    window.private_.first = detail::smaller(keys, detail::Band::unbounded);
     return window;
   }
 
  private:
-  friend detail::Inside;
-  detail::Band inside_;
+  friend detail::PrivateAccess;
+  detail::Band private_;
 };
 
 /// How many tokens of each sequence are real: a braced list, a range of numbers or an Eigen vector.
@@ -110,16 +110,16 @@ class Lengths : public detail::Numbers {
   static Lengths packed(detail::Numbers offsets) {
     Lengths lengths;
     static_cast<Numbers&>(lengths) = std::move(offsets);
-    lengths.inside_.packed = true;
+    lengths.private_.packed = true;
     return lengths;
   }
 
  private:
-  friend detail::Inside;
+  friend detail::PrivateAccess;
 
   struct Layout {
     bool packed = false;
-  } inside_;
+  } private_;
 };
 
 /// A number for each query head: a braced list, a range of numbers or an Eigen vector.
@@ -134,26 +134,26 @@ class Keep {
   Keep() = default;
 
   template <detail::MaskArray A>
-  Keep(A&& mask) : inside_{detail::HeldArray(std::forward<A>(mask))} {}
+  Keep(A&& mask) : private_{detail::ArrayArgument(std::forward<A>(mask))} {}
 
-  Keep(const Pattern& pattern) : inside_{{}, false, detail::Inside::of(pattern)} {}
+  Keep(const Pattern& pattern) : private_{{}, false, detail::PrivateAccess::of(pattern)} {}
 
   /// For masks in which true means hidden, as in `nn.MultiheadAttention`.
   template <detail::MaskArray A>
   static Keep where_false(A&& mask) {
     Keep keep(std::forward<A>(mask));
-    keep.inside_.inverted = true;
+    keep.private_.inverted = true;
     return keep;
   }
 
  private:
-  friend detail::Inside;
+  friend detail::PrivateAccess;
 
   struct Mask {
-    detail::HeldArray values;
+    detail::ArrayArgument values;
     bool inverted = false;
-    detail::GuardedPointer<const detail::SquareMap> pattern{};
-  } inside_;
+    detail::GuardedPointer<const detail::BlockMask> pattern{};
+  } private_;
 };
 
 /// Zeroes each weight with probability `rate` and scales the rest by 1 / (1 - rate). Which are zeroed is a function of

@@ -13,11 +13,11 @@ namespace heed {
 namespace detail {
 
 /// A mask as squares of bits. All hidden squares are one stored square, and so are all full ones.
-class SquareMap {
+class BlockMask {
  public:
   /// `intersect(tile, bits)` clears the bits of a tile's hidden sites.
   template <class Intersect>
-  SquareMap(const Extents<4>& extents, Index offset, const Intersect& intersect)
+  BlockMask(const Extents<4>& extents, Index offset, const Intersect& intersect)
       : extents_(extents), grid_(extents[0], extents[1], ceil_div(extents[2], side), ceil_div(extents[3], side)) {
     checked_size("Pattern", extents);
     squares_.resize(2);
@@ -92,7 +92,7 @@ class Pattern {
     const detail::DenseMask dense{view(values)};
     detail::check_mask_rank("Pattern", "the mask", dense.values);
     dense.refuse_additive("Pattern", "the mask");
-    inside_ = std::make_shared<detail::SquareMap>(
+    private_ = std::make_shared<detail::BlockMask>(
         dense.values.extents, 0,
         [&](const detail::Tile& tile, detail::QueryBits* bits) { dense.intersect(tile, bits); });
   }
@@ -100,17 +100,17 @@ class Pattern {
   /// From a function, asked at every site of [batch, heads, queries, keys] with `position = query + offset`.
   /// A batch or a head count of 1 broadcasts.
   Pattern(const Extents<4>& extents, const MaskMod& visible, Index offset = 0) {
-    const auto& hook = detail::Inside::of(visible);
+    const auto& hook = detail::PrivateAccess::of(visible);
     if (hook.over_tile == nullptr)
       detail::fail("Pattern", {"expected a function bool(Site), but got an empty MaskMod"});
-    inside_ = std::make_shared<detail::SquareMap>(
+    private_ = std::make_shared<detail::BlockMask>(
         extents, offset,
         [&](const detail::Tile& tile, detail::QueryBits* bits) { hook.over_tile(hook.function.get(), tile, bits); });
   }
 
  private:
-  friend detail::Inside;
-  detail::GuardedPointer<const detail::SquareMap> inside_;
+  friend detail::PrivateAccess;
+  detail::GuardedPointer<const detail::BlockMask> private_;
 };
 
 }  // namespace heed

@@ -44,7 +44,7 @@ struct RelativeBias {
 struct Problem : Shape {
   const char* function = nullptr;
   std::span<const Sequence> sequences;
-  Index most_keys = 0;  // `keys`, or as many as a cache can come to hold
+  Index max_keys = 0;  // `keys`, or as many as a cache can come to hold
 
   double scale = 1;
   const void* additive = nullptr;  // If given, a score is scale x additive . tanh(q + k). Compute type, zero-padded.
@@ -52,7 +52,7 @@ struct Problem : Shape {
   Band band;
   DenseMask keep;
   DenseMask keep_keys;
-  const SquareMap* pattern = nullptr;
+  const BlockMask* pattern = nullptr;
   const MaskMod* mask_mod = nullptr;
   AnyView bias;
   RelativeBias relative;

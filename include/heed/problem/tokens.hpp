@@ -47,7 +47,7 @@ struct Placement {
 class Layout {
  public:
   Layout(const char* function, const char* name, const Lengths& lengths, Index batch, Index tokens)
-      : packed_(Inside::of(lengths).packed),
+      : packed_(PrivateAccess::of(lengths).packed),
         list_(packed_ ? lengths.list(function, name) : lengths.list(function, name, batch, "sequences")),
         sequences_(packed_ ? list_.size() - 1 : batch),
         longest_(packed_ ? 0 : tokens) {
@@ -94,7 +94,7 @@ struct Tokens {
 /// What a cache tells `describe` about itself.
 struct Paging {
   std::span<const PageTable> tables;
-  Index most_keys = 0;     // that a query can ever see
+  Index max_keys = 0;      // that a query can ever see
   Band window;             // of a rolling cache
   bool appending = false;  // The queries' own keys are yet to be added.
 };

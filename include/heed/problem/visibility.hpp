@@ -116,7 +116,7 @@ class TileMask {
     if (problem.keep_keys.values.given()) problem.keep_keys.intersect(tile, spell_out(tile));
     if (problem.keep.values.given()) problem.keep.intersect(tile, spell_out(tile));
     if (problem.mask_mod != nullptr) {
-      const auto& hook = Inside::of(*problem.mask_mod);
+      const auto& hook = PrivateAccess::of(*problem.mask_mod);
       hook.over_tile(hook.function.get(), tile, spell_out(tile));
     }
     if (whole_) return;

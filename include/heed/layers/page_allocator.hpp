@@ -1,5 +1,5 @@
-// Which page holds which tokens. A plain, a rolling and a paged cache are all this one book: a table of pages for each
-// sequence, drawn from a pool of counted references. They differ only in the size of the pool, and in whether old pages
+// Which page holds which tokens. A plain, a rolling and a paged cache all use this allocator: a page table for each
+// sequence, over a pool of reference-counted pages. They differ only in the size of the pool, and in whether old pages
 // go back to it.
 #pragma once
 
@@ -12,10 +12,10 @@
 
 namespace heed::detail {
 
-class PageBook {
+class PageAllocator {
  public:
   /// `capacity` is the most tokens of a sequence, or with a window the fewest recent ones that it keeps.
-  PageBook(Index batch, Index capacity, const Band& window)
+  PageAllocator(Index batch, Index capacity, const Band& window)
       : capacity_(capacity), window_(window), tables_(to_size(batch)) {
     for (PageTable& table : tables_) table.kept_pages = ceil_div(window.first, page_tokens);
     spare_tables_ = tables_;
@@ -33,7 +33,7 @@ class PageBook {
     return ceil_div(window_.first, page_tokens) + ceil_div(larger(capacity_, window_.before + chunk), page_tokens) + 1;
   }
 
-  /// Makes all the room that the book itself can need, with a pool of at least `pool` pages.
+  /// Makes all the room that the allocator itself can need, with a pool of at least `pool` pages.
   void reserve(Index pool, Index chunk) {
     pool = larger(pool, pages());
     for (auto* tables : {&tables_, &spare_tables_}) {
@@ -60,7 +60,7 @@ class PageBook {
     }
     if (most <= std::ssize(free_)) return;
 
-    trial_ = references_;  // It is close, so go through the motions.
+    trial_ = references_;  // The bound above is too coarse, so count on a copy of the references.
     Index needed = 0;
     Index available = std::ssize(free_);
     for (Index b = 0; b < std::ssize(tables_); ++b) {

@@ -1,5 +1,5 @@
-// Keeps the ranks of one mind: if any has bad input, or they disagree about a call, all raise one error, and none is
-// left waiting.
+// Checks a collective call on all ranks together: if any has bad input, or they disagree about the call, all raise the
+// same error, and none is left waiting.
 #pragma once
 
 #include <array>
@@ -15,9 +15,10 @@
 
 namespace heed::detail {
 
-class Accord {
+class CollectiveCheck {
  public:
-  Accord(const char* function, const mpi::Group& group) : function_(function), channel_(*Inside::of(group)) {
+  CollectiveCheck(const char* function, const mpi::Group& group)
+      : function_(function), channel_(*PrivateAccess::of(group)) {
     std::uint64_t name = 0;
     for (const char letter : std::string_view(function)) name = split_mix(name, letter);
     state("the function called", name, false);
@@ -76,12 +77,12 @@ class Accord {
   }
 
  private:
-  static constexpr std::size_t most_values = 23;
+  static constexpr std::size_t max_values = 23;
 
   /// Of one size whatever the call, so that even ranks that are in different calls can compare theirs.
   struct Statement {
     Index failure_bytes = 0;
-    std::array<std::uint64_t, most_values> values{};
+    std::array<std::uint64_t, max_values> values{};
   };
 
   void state(const char* name, std::uint64_t value, bool is_number) {
@@ -102,7 +103,7 @@ class Accord {
   Channel& channel_;
   std::string failure_;
   Statement own_;
-  std::array<std::pair<const char*, bool>, most_values> names_{};
+  std::array<std::pair<const char*, bool>, max_values> names_{};
   std::size_t count_ = 0;
 };
 
@@ -120,8 +121,8 @@ inline void check_share(const char* function, const mpi::Share& share, Index tok
 }
 
 /// Every rank's share, after checking that together they hold each token from 0 up just once.
-inline std::vector<mpi::Share> gather_shares(const Accord& accord, const mpi::Share& own) {
-  Channel& channel = accord.channel();
+inline std::vector<mpi::Share> gather_shares(const CollectiveCheck& collective, const mpi::Share& own) {
+  Channel& channel = collective.channel();
   std::vector<Index> counts(to_size(channel.ranks()), std::ssize(own.stretches()));
   channel.gather(counts.data(), size_of<Index>);
   const Index most = *std::max_element(counts.begin(), counts.end());
@@ -138,8 +139,8 @@ inline std::vector<mpi::Share> gather_shares(const Accord& accord, const mpi::Sh
   std::sort(all.begin(), all.end(), [](const mpi::Stretch& a, const mpi::Stretch& b) { return a.begin < b.begin; });
   Index next = 0;
   for (const mpi::Stretch& stretch : all) {
-    if (stretch.begin > next) fail(accord.function(), {"no rank's share holds token ", next});
-    if (stretch.begin < next) fail(accord.function(), {"two ranks' shares hold token ", stretch.begin});
+    if (stretch.begin > next) fail(collective.function(), {"no rank's share holds token ", next});
+    if (stretch.begin < next) fail(collective.function(), {"two ranks' shares hold token ", stretch.begin});
     next = stretch.end;
   }
   return shares;
