@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <atomic>
-#include <heed/kernels/dispatch.hpp>
+#include <heed/engine/dispatch.hpp>
 
 #define HEED_KERNEL_TEXT "machine.inl"
-#include <heed/kernels/each_back_end.inl>
+#include <heed/engine/each_back_end.inl>
 
 namespace bench {
 namespace {

@@ -38,10 +38,10 @@ heed_suite(core core/context_test.cpp core/overlap_test.cpp core/tensor_test.cpp
 heed_suite(kernels
   problem/describe_test.cpp problem/options_test.cpp kernels/backward_test.cpp kernels/cases_test.cpp
   kernels/property_test.cpp)
-heed_suite(ops ops/attention_test.cpp ops/operations_test.cpp ops/reference_test.cpp
-  ops/row_gradients_test.cpp ops/state_test.cpp)
-heed_suite(layers layers/backward_test.cpp layers/classic_test.cpp layers/kv_cache_test.cpp layers/linear_test.cpp
-  layers/multi_head_attention_test.cpp layers/rope_test.cpp core/move_guard_test.cpp)
+heed_suite(ops ops/operations_test.cpp ops/row_gradients_test.cpp reference/reference_test.cpp
+  attention/attention_test.cpp attention/state_test.cpp)
+heed_suite(layers attention/classic_test.cpp attention/rope_test.cpp cache/kv_cache_test.cpp layers/backward_test.cpp
+  layers/linear_test.cpp layers/multi_head_attention_test.cpp core/move_guard_test.cpp)
 heed_suite(io io/checkpoint_test.cpp io/load_layer_test.cpp io/npy_test.cpp io/output_file_test.cpp
   io/save_layer_test.cpp)
 

@@ -1,6 +1,7 @@
 # Each floor includes only those below it.
-set(above simd problem kernels ops layers io mpi)
-foreach(floor core simd problem kernels ops layers)
+set(floors core simd problem kernels/gemm kernels/rows kernels/attention engine reference ops cache attention layers)
+set(above ${floors} io mpi)
+foreach(floor IN LISTS floors)
   list(REMOVE_ITEM above ${floor})
   list(JOIN above "|" names)
   file(GLOB files ${ROOT}/${floor}/*)
@@ -13,4 +14,13 @@ foreach(floor core simd problem kernels ops layers)
       message(SEND_ERROR "${file} reaches above its floor: ${upward}")
     endif()
   endforeach()
+endforeach()
+
+# The reference tests the kernels, so it may use none of them.
+file(GLOB files ${ROOT}/reference/*)
+foreach(file IN LISTS files)
+  file(STRINGS ${file} shared REGEX "#include .heed/(simd/|kernels/|engine/|problem/visibility)")
+  if(shared)
+    message(SEND_ERROR "${file} shares code with the kernels: ${shared}")
+  endif()
 endforeach()

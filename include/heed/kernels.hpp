@@ -4,7 +4,7 @@
 
 #include "heed/core/enter.inl"
 
-#include "heed/kernels/dispatch.hpp"
+#include "heed/engine/dispatch.hpp"
 
 #include "heed/core/leave.inl"
 

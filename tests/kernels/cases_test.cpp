@@ -62,7 +62,7 @@ TEST(Cases, TheFirstBlockWhollyHiddenByABias) {
   Eigen::MatrixXf bias = Eigen::MatrixXf::Constant(640, 640, -inf);
   std::vector<double> expected;
   for (Index i = 0; i < 640; ++i) {
-    const Index first = detail::larger(i - 9, 0);
+    const Index first = detail::max(i - 9, 0);
     bias.row(i).segment(first, i - first + 1).setZero();
     expected.push_back(static_cast<double>(first + i) / 2);
   }
@@ -123,7 +123,7 @@ TEST(Cases, AVisibleNanReachesExactlyTheRowsThatSeeIt) {
     const AttentionOptions options{.window = Window::last(20)};
     Heads from_key = attention(clean, clean, clean, options);
     Heads from_value = from_key;
-    for (Index i = at; i < detail::smaller(at + 20, tokens); ++i) {
+    for (Index i = at; i < detail::min(at + 20, tokens); ++i) {
       from_key[0][0].matrix().row(i).setConstant(nan);
       from_value(0, 0, i, 5) = nan;
     }
@@ -150,7 +150,7 @@ TEST(Cases, WindowsAreExactAcrossEveryBoundary) {
       for (const Index before : {0, 1, 15, 16, 64, 96, 600}) {
         std::vector<double> expected;
         for (Index at = keys - queries; at < keys; ++at) {
-          expected.push_back(static_cast<double>(detail::larger(at - before, 0) + detail::smaller(at + 2, keys - 1)) /
+          expected.push_back(static_cast<double>(detail::max(at - before, 0) + detail::min(at + 2, keys - 1)) /
                              2);
         }
         const AttentionOptions options{.align = Align::bottom_right(), .window = Window::around(before, 2)};

@@ -50,9 +50,9 @@ namespace detail {
 constexpr Index ceil_div(Index n, Index step) { return (n + step - 1) / step; }
 constexpr Index round_up(Index n, Index step) { return ceil_div(n, step) * step; }
 
-// std::min and std::max by other names: <windows.h> makes macros of those.
-constexpr Index smaller(Index a, Index b) { return a < b ? a : b; }
-constexpr Index larger(Index a, Index b) { return a < b ? b : a; }
+// Unlike those of std, these take an Index and a literal together.
+constexpr Index min(Index a, Index b) { return a < b ? a : b; }
+constexpr Index max(Index a, Index b) { return a < b ? b : a; }
 
 /// An index for the standard containers, which count without a sign.
 constexpr std::size_t to_size(Index n) { return static_cast<std::size_t>(n); }

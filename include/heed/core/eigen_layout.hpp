@@ -50,7 +50,7 @@ Layout2d<X> layout_within(const Layout2d<X>& whole, const X& x) {
   } else if constexpr (requires { x.startRow(); }) {  // a block
     return part_of(whole, x, {x.startRow(), x.startCol()});
   } else if constexpr (requires { x.index(); }) {  // a diagonal
-    return {&whole(larger(-x.index(), 0), larger(x.index(), 0)), {x.rows(), 1}, {whole.stride(0) + whole.stride(1), 0}};
+    return {&whole(max(-x.index(), 0), max(x.index(), 0)), {x.rows(), 1}, {whole.stride(0) + whole.stride(1), 0}};
   } else {  // an array seen as a matrix, or the reverse
     return whole;
   }

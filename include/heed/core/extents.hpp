@@ -63,7 +63,7 @@ constexpr Extents<Rank> row_major_strides(const Extents<Rank>& extents) {
   Index stride = 1;
   for (int axis = Rank - 1; axis >= 0; --axis) {
     strides[axis] = stride;
-    stride *= larger(extents[axis], 1);
+    stride *= max(extents[axis], 1);
   }
   return strides;
 }

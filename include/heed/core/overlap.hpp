@@ -43,7 +43,7 @@ class StrideSums {
     Index divisor = term.step;
     for (std::size_t i = first + 1; i < count_; ++i) divisor = std::gcd(divisor, terms_[i].step);
     if (sum % divisor != 0) return false;
-    for (Index n = smaller(term.times, sum / term.step); n >= 0 && sum - n * term.step <= rest; --n) {
+    for (Index n = min(term.times, sum / term.step); n >= 0 && sum - n * term.step <= rest; --n) {
       if (reaches(first + 1, sum - n * term.step)) return true;
     }
     return false;

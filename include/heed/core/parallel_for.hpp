@@ -67,7 +67,7 @@ void parallel_for(const char* function, Context& context, Index tasks, int worke
   const auto take_tasks = [&](Index worker) {
     const FloatModeScope mode(callers_mode);
     for (Index first = next.fetch_add(grain); first < tasks && !failed; first = next.fetch_add(grain)) {
-      for (Index index = first; index < smaller(first + grain, tasks); ++index) task(index, worker);
+      for (Index index = first; index < min(first + grain, tasks); ++index) task(index, worker);
     }
   };
   const auto work = [&](Index worker) {
@@ -81,7 +81,7 @@ void parallel_for(const char* function, Context& context, Index tasks, int worke
     take_tasks(worker);
 #endif
   };
-  ContextAccess::run(context, static_cast<int>(smaller(workers, tasks)), Job(&work));
+  ContextAccess::run(context, static_cast<int>(min(workers, tasks)), Job(&work));
   if (failed) std::rethrow_exception(failure);
 }
 

@@ -59,7 +59,7 @@ class Printer {
       cell_ << value;
     }
     const std::string cell = cell_.str();
-    width_ = larger(width_, std::ssize(cell));
+    width_ = max(width_, std::ssize(cell));
     text_.append(to_size(width_) - cell.size(), ' ').append(cell);
   }
 

@@ -36,7 +36,7 @@ class ScratchStack {
   /// Null if the block has no room.
   std::byte* push(Index bytes) {
     const Index start = std::exchange(used_, used_ + bytes);
-    peak_ = larger(peak_, used_);
+    peak_ = max(peak_, used_);
     return used_ <= block_.size() ? block_.data() + start : nullptr;
   }
 

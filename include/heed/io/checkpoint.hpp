@@ -7,7 +7,7 @@
 
 #include "heed/core/move_guard.hpp"
 #include "heed/io/safetensors.hpp"
-#include "heed/problem/held.hpp"
+#include "heed/problem/option_storage.hpp"
 
 namespace heed {
 namespace detail {

@@ -53,7 +53,7 @@ class LayerLoader {
         return reader_.has(join({module, ".weight"}));
       });
       if (count > most) best = &layout;
-      most = larger(most, count);
+      most = max(most, count);
     }
     if (best == nullptr) {
       reader_.refuse("", {"is not the prefix of an attention layer of nn.MultiheadAttention, GPT-2, BERT, ViT, T5, "

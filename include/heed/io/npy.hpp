@@ -8,7 +8,7 @@
 
 #include "heed/io/output_file.hpp"
 #include "heed/io/stored_array.hpp"
-#include "heed/ops/arguments.hpp"
+#include "heed/problem/arguments.hpp"
 
 namespace heed {
 namespace detail {

@@ -90,7 +90,7 @@ struct StoredArray {
     if (std::ssize(shape) > max_stored_axes)
       file.refuse({"has an array of ", shape.size(), " axes; the limit is ", max_stored_axes});
     double size = 1;
-    for (const Index extent : shape) size *= static_cast<double>(larger(extent, 1));
+    for (const Index extent : shape) size *= static_cast<double>(max(extent, 1));
     if (size > 0x1p52) file.refuse({"has an array of shape ", std::span(shape), ", which no file could hold"});
     return checked_size(file.function, shape) * element_size(type->element);
   }

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "heed/core/context.hpp"
-#include "heed/problem/linear_problem.hpp"
+#include "heed/problem/gemm_problem.hpp"
 
 namespace heed::detail {
 

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "heed/layers/parameters.hpp"
-#include "heed/ops/attention_backward.hpp"
+#include "heed/attention/backward.hpp"
 #include "heed/ops/row_gradients.hpp"
 
 namespace heed {

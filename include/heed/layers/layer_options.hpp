@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "heed/layers/linear.hpp"
-#include "heed/layers/rope.hpp"
+#include "heed/attention/rope.hpp"
 #include "heed/ops/norms.hpp"
 
 namespace heed {

@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "heed/core/move_guard.hpp"
-#include "heed/kernels/entry.hpp"
+#include "heed/engine/engine.hpp"
 #include "heed/layers/access.hpp"
 #include "heed/ops/rows.hpp"
 
@@ -51,7 +51,7 @@ class Linear {
 
   /// Uniform on +-1 / sqrt(inputs), as PyTorch starts one. A seed gives the same weights on every platform.
   static Linear random(Index inputs, Index outputs, std::uint64_t seed, bool with_bias = true) {
-    const double bound = 1 / std::sqrt(static_cast<double>(detail::larger(inputs, 1)));
+    const double bound = 1 / std::sqrt(static_cast<double>(detail::max(inputs, 1)));
     Index drawn = 0;
     const auto draw = [&] {
       return static_cast<Compute>(bound * (static_cast<double>(detail::split_mix(seed, drawn++) >> 11) * 0x1p-52 - 1));
@@ -144,11 +144,11 @@ class Linear {
   /// The rows of a weight that share a strip, and that strip, both as [input, output].
   template <class S>
   View<S, 2> rows_at(const View<S, 2>& weight, Index row) const {
-    return weight.slice(0, row, detail::smaller(row + strip, outputs())).permute(1, 0);
+    return weight.slice(0, row, detail::min(row + strip, outputs())).permute(1, 0);
   }
   template <class S>
   View<S, 2> strip_at(const View<S, 3>& strips, Index row) const {
-    return strips[row / strip].slice(1, 0, detail::smaller(strip, outputs() - row));
+    return strips[row / strip].slice(1, 0, detail::min(strip, outputs() - row));
   }
 
   detail::MoveGuard guard_;

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <utility>
 
-#include "heed/layers/cached_attention.hpp"
+#include "heed/attention/cached_attention.hpp"
 #include "heed/layers/layer_pass.hpp"
 
 namespace heed {
@@ -67,7 +67,7 @@ class MultiHeadAttention {
   static MultiHeadAttention random(Index width, const LayerOptions& options, std::uint64_t seed,
                                    bool with_bias = true) {
     const Index kv_width =
-        options.heads < 1 ? 0 : width / options.heads * detail::larger(options.kv_heads.value_or(options.heads), 0);
+        options.heads < 1 ? 0 : width / options.heads * detail::max(options.kv_heads.value_or(options.heads), 0);
     const auto linear = [&](Index outputs, Index n) {
       return Linear<T>::random(width, outputs, detail::split_mix(seed, n), with_bias);
     };
@@ -258,7 +258,7 @@ class MultiHeadAttention {
   /// Gives a context the scratch for `apply_into` on up to this batch, these tokens and, in cross-attention, these
   /// keys.
   void reserve(Context& context, Index batch, Index tokens, Index keys = 0) const {
-    keys = detail::larger(keys, tokens);
+    keys = detail::max(keys, tokens);
     reserve_around(context, batch, tokens, keys, [&] {
       heed::reserve<Compute>(context, {batch, heads(), kv_heads(), tokens, keys, features(), value_features()});
     });

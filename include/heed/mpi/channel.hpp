@@ -102,7 +102,7 @@ class Channel {
   template <class Call>
   void in_parts(Index bytes, const Call& call) const {
     for (Index at = 0; at < bytes; at += max_message_bytes)
-      check_mpi(call(at, static_cast<int>(smaller(bytes - at, max_message_bytes))));
+      check_mpi(call(at, static_cast<int>(min(bytes - at, max_message_bytes))));
   }
 
   MPI_Comm own_ = MPI_COMM_NULL;

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "heed/mpi/collective_check.hpp"
-#include "heed/ops/state.hpp"
+#include "heed/attention/state.hpp"
 
 namespace heed::detail {
 
@@ -88,7 +88,7 @@ class Piecewise {
     collective.expect_same("alibi_slopes", problem.alibi_slopes);
     collective.expect_same("sinks", problem.sinks);
     scratch_ = Buffer<T>(FlatState<T>::size(
-        {problem.batch, problem.heads, smaller(problem.queries, max_queries), problem.value_features}));
+        {problem.batch, problem.heads, min(problem.queries, max_queries), problem.value_features}));
   }
 
   std::span<const double> sinks() const { return sinks_; }
@@ -98,16 +98,16 @@ class Piecewise {
   void add(const StateViews& total, const Piece& queries, const AnyView& k, const AnyView& v, const Piece& keys,
            const Between& between) {
     if (total.output.size() == 0 || keys.count == 0) return;
-    const Index kept = larger(band_.first - keys.position, 0);
-    const Index begin = larger(keys.position - band_.after - queries.position, 0);
+    const Index kept = max(band_.first - keys.position, 0);
+    const Index begin = max(keys.position - band_.after - queries.position, 0);
     const Index end =
-        kept > 0 ? queries.count : smaller(keys.position + keys.count + band_.before - queries.position, queries.count);
+        kept > 0 ? queries.count : min(keys.position + keys.count + band_.before - queries.position, queries.count);
     options_.window = options_.window.and_first(kept);
     const AnyView piece_k = tokens_of(k, keys.first, keys.count);
     const AnyView piece_v = tokens_of(v, keys.first, keys.count);
     for (Index i = begin; i < end; i += max_queries) {
       const auto rows = [&](const AnyView& array) {
-        return tokens_of(array, queries.first + i, smaller(max_queries, end - i));
+        return tokens_of(array, queries.first + i, min(max_queries, end - i));
       };
       const StateViews so_far(rows(total.output), rows(total.max), rows(total.sum), sinks_);
       const StateViews found = FlatState<T>::at(scratch_.data(), so_far.output.extents, sinks_);

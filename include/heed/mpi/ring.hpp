@@ -49,10 +49,10 @@ class Ring {
         v_(v),
         max_{rows},
         sum_{rows} {
-    for (const mpi::Share& share : shares) rounds_ = larger(rounds_, ceil_div(share.size(), channel_.block_tokens));
+    for (const mpi::Share& share : shares) rounds_ = max(rounds_, ceil_div(share.size(), channel_.block_tokens));
     Index most = 0;
     for_each_index(Extents<2>(channel_.ranks() > 1 ? channel_.ranks() : 0, rounds_),
-                   [&](const Extents<2>& at) { most = larger(most, bytes(parcel(at[0], at[1]).tokens)); });
+                   [&](const Extents<2>& at) { most = max(most, bytes(parcel(at[0], at[1]).tokens)); });
     for (Buffer<std::byte>& block : blocks_) block = Buffer<std::byte>(most);
   }
 

@@ -98,7 +98,7 @@ class ShardedCache {
       detail::fail(collective.function(), {"the ranks have room for ", free, " more tokens, but k has ", tokens});
     for (Index done = 0; done < tokens;) {
       const std::size_t rank = next_owner();
-      const Index count = detail::smaller(detail::smaller(tokens - done, room(rank)), stripe - length() % stripe);
+      const Index count = detail::min(detail::min(tokens - done, room(rank)), stripe - length() % stripe);
       if (rank == detail::to_size(private_.group.rank())) store(keys, values, done, count);
       record(rank, {length(), length() + count});
       done += count;
@@ -115,7 +115,7 @@ class ShardedCache {
       detail::fail(collective.function(), {"the cache holds ", length(), " tokens, so it cannot be cut to ", tokens});
     for (std::vector<Stretch>& stretches : held_) {
       std::erase_if(stretches, [&](const Stretch& stretch) { return stretch.begin >= tokens; });
-      if (!stretches.empty()) stretches.back().end = detail::smaller(stretches.back().end, tokens);
+      if (!stretches.empty()) stretches.back().end = detail::min(stretches.back().end, tokens);
     }
     private_.length = tokens;
   }

@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "heed/problem/held.hpp"
+#include "heed/problem/option_storage.hpp"
 
 namespace heed::mpi {
 
@@ -35,7 +35,7 @@ class Share {
                    {"expected 0 to 2^52 tokens and a rank below ", ranks, ", but got ", tokens, " and ", rank});
     }
     const Index parts = Index{2} * ranks;
-    const auto edge = [&](Index part) { return tokens / parts * part + detail::smaller(part, tokens % parts); };
+    const auto edge = [&](Index part) { return tokens / parts * part + detail::min(part, tokens % parts); };
     return Share({{edge(rank), edge(rank + 1)}, {edge(parts - 1 - rank), edge(parts - rank)}});
   }
 

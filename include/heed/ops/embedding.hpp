@@ -124,7 +124,7 @@ void masked_mean_into(Out&& out, const X& x, const Mask& keep) {
         sum += detail::row_of<const detail::ScalarOf<X>>(*input, b * tokens + token).read(i);
         ++count;
       }
-      detail::row_of<detail::ScalarOf<X>>(result, b).write(i, sum / static_cast<T>(detail::larger(count, 1)));
+      detail::row_of<detail::ScalarOf<X>>(result, b).write(i, sum / static_cast<T>(detail::max(count, 1)));
     }
   }
 }

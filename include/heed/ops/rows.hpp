@@ -5,7 +5,7 @@
 #pragma once
 
 #include "heed/core/parallel_for.hpp"
-#include "heed/ops/arguments.hpp"
+#include "heed/problem/arguments.hpp"
 
 namespace heed::detail {
 
@@ -27,7 +27,7 @@ struct Row {
     if (stride == 1 && first + chunk_size <= size)
       return Chunk<std::remove_const_t<S>>::Map(data + first).template cast<T>();
     Chunk<T> chunk = Chunk<T>::Constant(filler);
-    for (Index i = 0; i < smaller(chunk_size, size - first); ++i) chunk[i] = static_cast<T>(data[(first + i) * stride]);
+    for (Index i = 0; i < min(chunk_size, size - first); ++i) chunk[i] = static_cast<T>(data[(first + i) * stride]);
     return chunk;
   }
 
@@ -35,7 +35,7 @@ struct Row {
     if (stride == 1 && first + chunk_size <= size) {
       Chunk<S>::Map(data + first) = chunk.template cast<S>();
     } else {
-      for (Index i = 0; i < smaller(chunk_size, size - first); ++i)
+      for (Index i = 0; i < min(chunk_size, size - first); ++i)
         data[(first + i) * stride] = static_cast<S>(chunk[i]);
     }
   }
@@ -65,7 +65,7 @@ void for_each_row(const char* function, const AnyView& array, Context& context, 
   const Index per_task = ceil_div(4096, array.extents[3]);
   parallel_for(function, context, ceil_div(rows, per_task),
                workers_for(context, 16 * static_cast<double>(array.size())), [&](Index task, Index /*worker*/) {
-                 for (Index index = task * per_task; index < smaller(rows, (task + 1) * per_task); ++index)
+                 for (Index index = task * per_task; index < min(rows, (task + 1) * per_task); ++index)
                    visit(index);
                });
 }

@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "heed/problem/held.hpp"
+#include "heed/problem/option_storage.hpp"
 
 namespace heed {
 namespace detail {
@@ -70,10 +70,10 @@ class Bias {
         static_cast<float>(std::log(static_cast<double>(buckets.max_distance) / static_cast<double>(exact)));
     std::vector<Index> map;
     for (Index offset = -buckets.max_distance; offset <= buckets.max_distance; ++offset) {
-      Index bucket = buckets.bidirectional ? std::abs(offset) : detail::larger(-offset, 0);
+      Index bucket = buckets.bidirectional ? std::abs(offset) : detail::max(-offset, 0);
       if (bucket >= exact) {
         const float share = std::log(static_cast<float>(bucket) / static_cast<float>(exact)) / range;
-        bucket = detail::smaller(exact + static_cast<Index>(share * static_cast<float>(side - exact)), side - 1);
+        bucket = detail::min(exact + static_cast<Index>(share * static_cast<float>(side - exact)), side - 1);
       }
       map.push_back(bucket + (buckets.bidirectional && offset > 0 ? side : 0));
     }

@@ -92,13 +92,13 @@ class Description : public Problem {
                         " tokens in the cache; append their keys and values first"});
       }
       placed_[b].keys = {0, 0, length, length, &table};
-      keys = larger(keys, length);
+      keys = max(keys, length);
     }
     max_keys = cache->max_keys;
   }
 
   void describe_scores(const AttentionOptions& options) {
-    scale = options.scale.value_or(1 / std::sqrt(static_cast<double>(larger(features, 1))));
+    scale = options.scale.value_or(1 / std::sqrt(static_cast<double>(max(features, 1))));
     if (!std::isfinite(static_cast<float>(scale))) fail(function, {"scale must be finite, but is ", scale});
     softcap = options.softcap.value_or(0);
     if (options.softcap && !(softcap > 0 && std::isnormal(static_cast<float>(softcap)))) {
@@ -152,7 +152,7 @@ class Description : public Problem {
       const Index oldest = sequence.keys.table->oldest;
       const Index needed = sequence.keys.valid - sequence.queries.valid - band.before;
       if (sequence.queries.valid > 0 && oldest > kept.first && needed < oldest) {
-        fail(function, {"the first of ", sequence.queries.valid, " queries sees back to token ", larger(needed, 0),
+        fail(function, {"the first of ", sequence.queries.valid, " queries sees back to token ", max(needed, 0),
                         ", but the rolling cache has dropped those before ", oldest});
       }
     }

@@ -6,7 +6,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "heed/problem/held.hpp"
+#include "heed/problem/option_storage.hpp"
 #include "heed/problem/tile.hpp"
 
 namespace heed {

@@ -19,7 +19,7 @@ constexpr std::uint64_t nonzero_bytes(std::uint64_t word) {
 inline void read_eight_keys(const std::byte* mask, Index query_step, Index queries, QueryBits* seen) {
   for (Index first = 0; first < queries; first += 8) {
     std::uint64_t square = 0;  // a byte for each key, and in it a bit for each query
-    for (Index i = smaller(first + 8, queries); i-- > first;) {
+    for (Index i = min(first + 8, queries); i-- > first;) {
       square = 2 * square + nonzero_bytes(load_unaligned<std::uint64_t>(mask + i * query_step));
     }
     HEED_UNROLL

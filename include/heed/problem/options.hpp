@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "heed/problem/bias.hpp"
-#include "heed/problem/held.hpp"
+#include "heed/problem/option_storage.hpp"
 #include "heed/problem/hooks.hpp"
 #include "heed/problem/pattern.hpp"
 
@@ -77,8 +77,8 @@ class Window {
       detail::fail("Window::around", {"before and after must not be negative, but are ", before, " and ", after});
     }
     Window window;
-    window.private_ = {detail::smaller(before, detail::Band::unbounded),
-                       detail::smaller(after, detail::Band::unbounded), 0, true};
+    window.private_ = {detail::min(before, detail::Band::unbounded),
+                       detail::min(after, detail::Band::unbounded), 0, true};
     return window;
   }
 
@@ -92,7 +92,7 @@ class Window {
   Window and_first(Index keys) const {
     if (keys < 0) detail::fail("Window::and_first", {"the count must not be negative, but is ", keys});
     Window window = *this;
-    window.private_.first = detail::smaller(keys, detail::Band::unbounded);
+    window.private_.first = detail::min(keys, detail::Band::unbounded);
     return window;
   }
 

@@ -24,7 +24,7 @@ class BlockMask {
     squares_[full].fill(~QueryBits{0});
     for_each_index(grid_, [&](const Extents<4>& at) {
       const Site corner{at[0], at[1], at[2] * side, at[3] * side, at[2] * side + offset};
-      const Tile tile{corner, smaller(side, extents[2] - corner.query), smaller(side, extents[3] - corner.key)};
+      const Tile tile{corner, min(side, extents[2] - corner.query), min(side, extents[3] - corner.key)};
       Square whole{};
       std::fill_n(whole.begin(), tile.keys, bits_below(tile.queries));
       Square square = whole;

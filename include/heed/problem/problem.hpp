@@ -36,7 +36,7 @@ struct RelativeBias {
   Index reach = 0;
 
   Index column(Index distance) const {
-    const Index clamped = larger(-reach, smaller(distance, reach)) + reach;
+    const Index clamped = max(-reach, min(distance, reach)) + reach;
     return buckets == nullptr ? clamped : buckets[clamped];
   }
 };

@@ -60,7 +60,7 @@ class Layout {
     Index start = whole_number(function, name, list_, 0, 0, 0);
     for (Index b = 0; b < sequences_; ++b) {
       const Index end = whole_number(function, name, list_, b + 1, start, tokens);
-      longest_ = larger(longest_, end - start);
+      longest_ = max(longest_, end - start);
       start = end;
     }
     if (start != tokens) fail(function, {name, " ends at ", start, ", but there are ", tokens, " tokens"});

@@ -17,21 +17,21 @@ struct KeyRange {
 
   KeyRange(const Band& band, const Sequence& sequence, Index query, Index queries) {
     const Index position = query + sequence.offset;
-    end = queries == 0 ? 0 : larger(0, smaller(sequence.keys.valid, position + queries + band.after));
-    begin = smaller(larger(0, position - band.before), end);
-    first = smaller(band.first, begin);
+    end = queries == 0 ? 0 : max(0, min(sequence.keys.valid, position + queries + band.after));
+    begin = min(max(0, position - band.before), end);
+    first = min(band.first, begin);
   }
 
   Index size() const { return first + end - begin; }
 
   /// The first key in the range from `key` on; `end` or more if there is none.
-  Index next(Index key) const { return key < first ? key : larger(key, begin); }
+  Index next(Index key) const { return key < first ? key : max(key, begin); }
 
   /// Where a block that starts at `key`, which is in the range, stops. Blocks are cut at multiples of their size, so
   /// that the order of summation does not depend on how the work is shared out.
   Index stop(Index key, Index block) const {
-    const Index edge = smaller((key / block + 1) * block, end);
-    return edge <= begin ? smaller(edge, first) : edge;
+    const Index edge = min((key / block + 1) * block, end);
+    return edge <= begin ? min(edge, first) : edge;
   }
 };
 
@@ -41,14 +41,14 @@ class TileMask {
   void find(const Problem& problem, const Tile& block) {
     const KeyRange range(problem.band, problem.sequence(block.corner.batch), block.corner.query, block.queries);
     begin_ = range.next(block.corner.key);
-    end_ = smaller(block.corner.key + block.keys, range.end);
-    if (end_ <= range.begin) end_ = smaller(end_, range.first);
+    end_ = min(block.corner.key + block.keys, range.end);
+    if (end_ <= range.begin) end_ = min(end_, range.first);
     origin_ = block.corner.key;
     whole_ = true;
     Tile tile = block.with_keys(begin_, end_);
     if (problem.pattern != nullptr) tile = problem.pattern->trimmed(tile);
     begin_ = tile.keys > 0 ? tile.corner.key : origin_;
-    end_ = begin_ + larger(tile.keys, 0);
+    end_ = begin_ + max(tile.keys, 0);
     if (begin_ == end_) return;
     apply_band(problem.band, tile);
     if (problem.has_masks()) apply_masks(problem, tile);
@@ -57,8 +57,8 @@ class TileMask {
   /// Adds the keys that another mask of the same block shows. The result serves only to find runs.
   void add_keys_of(const TileMask& other) {
     if (other.begin_ == other.end_ || (whole_ && begin_ <= other.begin_ && end_ >= other.end_)) return;
-    const Index begin = begin_ == end_ ? other.begin_ : smaller(begin_, other.begin_);
-    const Index end = larger(end_, other.end_);
+    const Index begin = begin_ == end_ ? other.begin_ : min(begin_, other.begin_);
+    const Index end = max(end_, other.end_);
     for (Index key = begin; key < end; ++key) bits_[to_size(key - origin_)] = bits(key) | other.bits(key);
     begin_ = begin;
     end_ = end;
@@ -69,12 +69,12 @@ class TileMask {
   /// costs less to compute and mask than to stop for.
   bool next_run(Tile& run) const {
     constexpr Index gap = 4;
-    Index begin = larger(begin_, run.corner.key + run.keys);
+    Index begin = max(begin_, run.corner.key + run.keys);
     Index end = end_;
     if (!whole_) {
       while (begin < end_ && bits(begin) == 0) ++begin;
       end = begin;
-      for (Index key = begin; key < smaller(end_, end + gap); ++key) end = bits(key) != 0 ? key + 1 : end;
+      for (Index key = begin; key < min(end_, end + gap); ++key) end = bits(key) != 0 ? key + 1 : end;
     }
     run = run.with_keys(begin, end);
     return begin < end;
@@ -100,10 +100,10 @@ class TileMask {
   void apply_band(const Band& band, const Tile& tile) {
     const Index position = tile.corner.position;
     const Index late =
-        larger(begin_, position + band.after + 1);  // Keys from here on are too late for the first query,
+        max(begin_, position + band.after + 1);  // Keys from here on are too late for the first query,
     const Index early =
-        smaller(end_, position + tile.queries - 1 - band.before);  // and before here too early for the last.
-    const Index unkept = larger(begin_, band.first);
+        min(end_, position + tile.queries - 1 - band.before);  // and before here too early for the last.
+    const Index unkept = max(begin_, band.first);
     if (late >= end_ && early <= unkept) return;
     QueryBits* bits = spell_out(tile);
     for (Index key = late; key < end_; ++key) bits[key - begin_] &= ~bits_below(key - band.after - position);

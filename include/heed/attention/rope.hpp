@@ -8,9 +8,9 @@
 
 #include "heed/core/move_guard.hpp"
 #include "heed/layers/access.hpp"
-#include "heed/layers/rope_scaling.hpp"
+#include "heed/attention/rope_scaling.hpp"
 #include "heed/ops/elementwise.hpp"
-#include "heed/problem/linear_problem.hpp"
+#include "heed/problem/gemm_problem.hpp"
 
 namespace heed {
 
@@ -155,7 +155,7 @@ class Rope {
         detail::workers_for(context, static_cast<double>(count * features_ * (200 + 16 * x.extents[1])));
     detail::parallel_for(
         "Rope", context, detail::ceil_div(count, per_task), workers, [&](Index task, Index /*worker*/) {
-          tokens.for_each_run(task * per_task, detail::smaller(per_task, count - task * per_task),
+          tokens.for_each_run(task * per_task, detail::min(per_task, count - task * per_task),
                               [&](Index b, Index first, Index, Index length) {
                                 for (Index token = first; token < first + length; ++token)
                                   rotate_token<S>(x, tokens.place(b), token, direction * position(b, token));
@@ -173,7 +173,7 @@ class Rope {
     std::array<T, most> cosines;
     std::array<T, most> sines;
     for (Index first = 0; first < pairs; first += most) {
-      const std::size_t count = detail::to_size(detail::smaller(most, pairs - first));
+      const std::size_t count = detail::to_size(detail::min(most, pairs - first));
       for (std::size_t i = 0; i < count; ++i) {
         const double angle = position * frequencies_.values[detail::to_size(first) + i];
         cosines[i] = static_cast<T>(frequencies_.gain * std::cos(angle));

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "heed/kernels/entry.hpp"
-#include "heed/ops/arguments.hpp"
+#include "heed/engine/engine.hpp"
+#include "heed/problem/arguments.hpp"
 
 namespace heed {
 

@@ -43,7 +43,7 @@ void pack_panel(const AnyView& array, const Placement& place, const Tile& tile, 
     const T* row[to_size(width)];
     HEED_UNROLL
     for (int i = 0; i < width; ++i)
-      row[i] = rows.as<const T>() + smaller(first + i, tile.queries - 1) * rows.row_stride;
+      row[i] = rows.as<const T>() + min(first + i, tile.queries - 1) * rows.row_stride;
     for (Index f = 0; f < whole; f += width) {
       Vec<T> square[to_size(width)];
       HEED_UNROLL
@@ -71,7 +71,7 @@ bool unpack_panel(T* panel, const T* divisors, const Tile& tile, const Block& ro
     T* row[to_size(width)];
     HEED_UNROLL
     for (int i = 0; i < width; ++i)
-      row[i] = whole == 0 ? nullptr : rows.as<T>() + smaller(first + i, tile.queries - 1) * rows.row_stride;
+      row[i] = whole == 0 ? nullptr : rows.as<T>() + min(first + i, tile.queries - 1) * rows.row_stride;
     for (Index f = 0; f < whole; f += width) {
       Vec<T> square[to_size(width)];
       Vec<T> total = zero<T>();  // Should it overflow, the NaN-safe path only confirms the result.

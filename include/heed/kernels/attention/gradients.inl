@@ -19,14 +19,14 @@ class Gradients {
     // A bias that sequences or heads share collects from them in turn, within one task.
     const AnyView& dbias = operands.dbias;
     const bool relative = problem.relative.table.given();
-    const Index batches = dbias.given() && dbias.strides[0] == 0 ? smaller(problem.batch, 1) : problem.batch;
+    const Index batches = dbias.given() && dbias.strides[0] == 0 ? min(problem.batch, 1) : problem.batch;
     const Index heads =
-        dbias.given() && dbias.strides[relative ? 2 : 1] == 0 ? smaller(problem.kv_heads, 1) : problem.kv_heads;
+        dbias.given() && dbias.strides[relative ? 2 : 1] == 0 ? min(problem.kv_heads, 1) : problem.kv_heads;
     const bool cut =
         !dbias.given() || (!relative && batches == problem.batch && (dbias.strides[2] != 0 || dbias.strides[3] != 0));
     Index rounds = 1;
     for (const Sequence& sequence : problem.sequences)
-      rounds = larger(rounds, cut ? count_parts(problem, sequence) : 1);
+      rounds = max(rounds, cut ? count_parts(problem, sequence) : 1);
 
     for (const bool nan_safe : {false, true}) {
       for (const AnyView* array : {&operands.dq, &operands.dk, &operands.dv, &dbias}) clear(*array, in_parallel);
@@ -37,7 +37,7 @@ class Gradients {
           const Index part = task % rounds;
           for (Index b = task / rounds / heads; b < problem.batch; b += batches) {
             const Index parts = cut ? count_parts(problem, problem.sequence(b)) : 1;
-            for (Index kv_head = task / rounds % heads; kv_head < problem.kv_heads && larger(part, round) < parts;
+            for (Index kv_head = task / rounds % heads; kv_head < problem.kv_heads && max(part, round) < parts;
                  kv_head += heads) {
               run_parts(backward, problem, operands, b, kv_head, {part, (part + round) % parts}, parts, nan_safe);
             }
@@ -53,8 +53,8 @@ class Gradients {
  private:
   /// Enough for many threads where there are few heads, each part of 1,024 tokens or more.
   static Index count_parts(const Shape& shape, const Sequence& sequence) {
-    return std::clamp<Index>(smaller(sequence.queries.valid, sequence.keys.valid) / 1024, 1,
-                             ceil_div(32, larger(shape.kv_heads, 1)));
+    return std::clamp<Index>(min(sequence.queries.valid, sequence.keys.valid) / 1024, 1,
+                             ceil_div(32, max(shape.kv_heads, 1)));
   }
 
   static void run_parts(Backward<T>& backward, const Problem& problem, const BackwardOperands& operands, Index batch,
@@ -64,7 +64,7 @@ class Gradients {
     const Index keys = round_up(ceil_div(sequence.keys.valid, parts), Backward<T>::block);
     for (Index head = kv_head * problem.group(); head < (kv_head + 1) * problem.group(); ++head) {
       backward.run(problem, operands,
-                   {batch, head, part[0] * queries, smaller((part[0] + 1) * queries, sequence.queries.valid),
+                   {batch, head, part[0] * queries, min((part[0] + 1) * queries, sequence.queries.valid),
                     part[1] * keys, (part[1] + 1) * keys},
                    nan_safe);
     }

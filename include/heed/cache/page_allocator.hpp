@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "heed/problem/linear_problem.hpp"
+#include "heed/problem/gemm_problem.hpp"
 #include "heed/problem/tokens.hpp"
 
 namespace heed::detail {
@@ -30,14 +30,14 @@ class PageAllocator {
   /// The most pages that a sequence holds, if it is given up to `chunk` tokens at a time.
   Index pages_per_sequence(Index chunk) const {
     if (!window_.given) return ceil_div(capacity_, page_tokens);
-    return ceil_div(window_.first, page_tokens) + ceil_div(larger(capacity_, window_.before + chunk), page_tokens) + 1;
+    return ceil_div(window_.first, page_tokens) + ceil_div(max(capacity_, window_.before + chunk), page_tokens) + 1;
   }
 
   /// Makes all the room that the allocator itself can need, with a pool of at least `pool` pages.
   void reserve(Index pool, Index chunk) {
-    pool = larger(pool, pages());
+    pool = max(pool, pages());
     for (auto* tables : {&tables_, &spare_tables_}) {
-      for (PageTable& table : *tables) table.pages.reserve(to_size(smaller(pool, pages_per_sequence(chunk))));
+      for (PageTable& table : *tables) table.pages.reserve(to_size(min(pool, pages_per_sequence(chunk))));
     }
     free_.reserve(to_size(pool));
     trial_.reserve(to_size(pool));
@@ -139,11 +139,11 @@ class PageAllocator {
   /// A rolling sequence keeps its last `capacity` tokens, and all that the first of the new ones will see.
   Index oldest_after(const PageTable& table, Index count) const {
     if (!window_.given || count == 0) return table.oldest;
-    return larger(table.oldest, smaller(table.length + count - capacity_, table.length - window_.before));
+    return max(table.oldest, min(table.length + count - capacity_, table.length - window_.before));
   }
 
   Index stale_pages(const PageTable& table, Index count) const {
-    return larger(0, oldest_after(table, count) / page_tokens - table.kept_pages - table.dropped_pages);
+    return max(0, oldest_after(table, count) / page_tokens - table.kept_pages - table.dropped_pages);
   }
 
   std::int32_t take() {

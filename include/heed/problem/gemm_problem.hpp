@@ -39,10 +39,10 @@ class TokenSet {
     Index token = first - b * tokens_;
     for (Index done = 0; done < count; ++b) {
       const Index valid = place(b).valid;
-      const Index length = smaller(count - done, valid - token);
+      const Index length = min(count - done, valid - token);
       if (length > 0) visit(b, token, done, length);
-      done += larger(length, 0);
-      token = larger(token - valid, 0);
+      done += max(length, 0);
+      token = max(token - valid, 0);
     }
   }
 

@@ -78,8 +78,8 @@ void add_distance_bias(const Problem& problem, const Scores<T>& scores, T* strip
   const RelativeBias& relative = problem.relative;
   if (!relative.table.given()) {
     fill_vectors(strip, length, T(0));
-  } else if (smaller(start, start + step * length) >= relative.reach ||
-             larger(start, start + step * length) <= -relative.reach) {
+  } else if (min(start, start + step * length) >= relative.reach ||
+             max(start, start + step * length) <= -relative.reach) {
     fill_vectors(strip, length, relative.table.template read<T>(0, 0, at.head, relative.column(start)));
   } else {
     for (Index t = 0; t < length; ++t)

@@ -22,7 +22,7 @@ template <class T>
 class Prefill {
  public:
   HEED_NOINLINE Prefill(Arena& arena, const Shape& shape) {
-    const Index panels = smaller(max_panels, count_panels<T>(shape, shape.queries));
+    const Index panels = min(max_panels, count_panels<T>(shape, shape.queries));
     queries_ = arena.take<T>(panels * shape.features * panel_width<T>);
     outputs_ = arena.take<T>(panels * shape.value_features * panel_width<T>);
     softmaxes_ = arena.take<PanelSoftmax<T>>(panels);
@@ -54,7 +54,7 @@ class Prefill {
     const Index query = (span.first + p) / group * panel_width<T>;
     const Index left = problem.sequence(span.batch).queries.valid - query;
     return problem.tile(span.batch, span.kv_head * group + (span.first + p) % group, query,
-                        smaller(panel_width<T>, left));
+                        min(panel_width<T>, left));
   }
 
   static KeyRange range_of(const Problem& problem, const Tile& first, const Tile& last) {
@@ -67,7 +67,7 @@ class Prefill {
     if (key >= range.end) return;
     const Placement& place = problem.sequence(span.batch).keys;
     const Index count =
-        smaller(range.stop(key, block_keys(problem, problem.sequence(span.batch))) - key, place.run(key));
+        min(range.stop(key, block_keys(problem, problem.sequence(span.batch))) - key, place.run(key));
     lookahead_.add(place.block(operands.k.values, span.kv_head, key), count, problem.features);
     lookahead_.add(place.block(operands.v.values, span.kv_head, key), count, problem.value_features);
   }
@@ -75,9 +75,9 @@ class Prefill {
   void expect_rows(const Problem& problem, const AnyView& array, const PanelSpan& span) {
     const Index end = tile_of(problem, span, span.count - 1).corner.query + panel_width<T>;
     const Placement& place = problem.sequence(span.batch).queries;
-    for (Index p = 0; p < smaller(span.count, problem.group()); ++p) {
+    for (Index p = 0; p < min(span.count, problem.group()); ++p) {
       const Site at = tile_of(problem, span, p).corner;
-      lookahead_.add(place.block(array, at.head, at.query), smaller(end, place.valid) - at.query, array.extents[3]);
+      lookahead_.add(place.block(array, at.head, at.query), min(end, place.valid) - at.query, array.extents[3]);
     }
   }
 

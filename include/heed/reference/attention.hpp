@@ -5,8 +5,8 @@
 #include <cmath>
 #include <cstdlib>
 
-#include "heed/ops/arguments.hpp"
-#include "heed/ops/textbook.hpp"
+#include "heed/problem/arguments.hpp"
+#include "heed/reference/textbook.hpp"
 
 namespace heed {
 namespace detail {

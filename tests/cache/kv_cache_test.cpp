@@ -133,7 +133,7 @@ void check_against_model(Index seed, CacheOptions shape) {
     const Index b = random.between(0, 2);
     const auto at = detail::to_size(b);
     if (random.one_in(4)) {  // A rolling cache always allows its capacity less its window, once.
-      const Index length = random.one_in(8) ? 0 : detail::larger(0, cache.length(b) - random.between(0, 10));
+      const Index length = random.one_in(8) ? 0 : detail::max(0, cache.length(b) - random.between(0, 10));
       cache.truncate_sequence(b, length);
       model.keys[at].resize(detail::to_size(length));
       model.values[at].resize(detail::to_size(length));

@@ -32,16 +32,16 @@ class Backward {
     spare_ = arena.take<T>(spare_size);
     keys_ = arena.take<T>(block * width_);
     values_ = arena.take<T>(block * value_width_);
-    sums_ = arena.take<T>(block * larger(width_, value_width_));
+    sums_ = arena.take<T>(block * max(width_, value_width_));
   }
 
   /// Adds the part's share to the gradients. `nan_safe` leaves out the terms of hidden keys, and is for data with NaN.
   void run(const Problem& problem, const BackwardOperands& operands, const BackwardPart& part, bool nan_safe) {
     const Sequence& sequence = problem.sequence(part.batch);
     for (Index query = part.first_query; query < part.end_query; query += max_queries) {
-      const Tile rows = problem.tile(part.batch, part.head, query, smaller(max_queries, part.end_query - query));
+      const Tile rows = problem.tile(part.batch, part.head, query, min(max_queries, part.end_query - query));
       const KeyRange range(problem.band, sequence, query, rows.queries);
-      const Index end = smaller(range.end, part.end_key);
+      const Index end = min(range.end, part.end_key);
       if (range.next(part.first_key) >= end) continue;
       load_rows(problem, operands, rows);
       for (Index key = range.next(part.first_key), stop = 0; key < end; key = range.next(stop)) {
@@ -66,7 +66,7 @@ class Backward {
 
   static Tile panel_of(Tile rows, Index i) {
     rows.corner = rows.site(i, 0);
-    rows.queries = smaller(panel_width<T>, rows.queries - i);
+    rows.queries = min(panel_width<T>, rows.queries - i);
     return rows;
   }
 
@@ -136,7 +136,7 @@ class Backward {
         }
       }
     }
-    const Index depth = smaller(end, tile.queries) - first;
+    const Index depth = min(end, tile.queries) - first;
     if (depth == 0) return;
     add_product(all_weights_ + first, {do_rows_ + first * value_width_, value_width_}, depth, tile.keys,
                 problem.value_features, place.block(operands.dv, kv_head, key), nan_safe);

@@ -9,15 +9,15 @@
 #include <limits>
 #include <memory>
 
-#include "heed/kernels/entry.hpp"
-#include "heed/kernels/lookahead.hpp"
+#include "heed/engine/engine.hpp"
+#include "heed/kernels/gemm/prefetcher.hpp"
 #include "heed/simd/avx2.hpp"
 #include "heed/simd/avx512.hpp"
 #include "heed/simd/neon.hpp"
 #include "heed/simd/portable.hpp"
 
-#define HEED_KERNEL_TEXT "heed/kernels/all.inl"
-#include "heed/kernels/each_back_end.inl"
+#define HEED_KERNEL_TEXT "heed/engine/all.inl"
+#include "heed/engine/each_back_end.inl"
 
 namespace heed::detail {
 inline namespace HEED_FLAGS {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "heed/core/parallel_for.hpp"
-#include "heed/problem/linear_problem.hpp"
+#include "heed/problem/gemm_problem.hpp"
 #include "heed/problem/visibility.hpp"
 #include "heed/simd/isa.hpp"
 
@@ -33,5 +33,5 @@ void reserve_linear(const char* function, Index rows, Index inputs, Context& con
 }  // namespace heed::detail
 
 #ifndef HEED_SEPARATE_KERNELS
-#include "heed/kernels/dispatch.hpp"
+#include "heed/engine/dispatch.hpp"
 #endif

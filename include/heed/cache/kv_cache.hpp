@@ -8,8 +8,8 @@
 
 #include "heed/core/move_guard.hpp"
 #include "heed/layers/access.hpp"
-#include "heed/layers/page_allocator.hpp"
-#include "heed/ops/arguments.hpp"
+#include "heed/cache/page_allocator.hpp"
+#include "heed/problem/arguments.hpp"
 
 namespace heed {
 
@@ -168,13 +168,13 @@ class KvCache {
   /// long.
   void truncate(Index length) {
     Index longest = 0;
-    for (Index b = 0; b < batch(); ++b) longest = detail::larger(longest, this->length(b));
+    for (Index b = 0; b < batch(); ++b) longest = detail::max(longest, this->length(b));
     if (length > longest)
       detail::fail("KvCache::truncate",
                    {"the longest sequence holds ", longest, " tokens, so none can be cut to ", length});
     for (Index b = 0; b < batch(); ++b)
-      allocator_.check_truncation("KvCache::truncate", b, detail::smaller(length, this->length(b)));
-    for (Index b = 0; b < batch(); ++b) allocator_.truncate(b, detail::smaller(length, this->length(b)));
+      allocator_.check_truncation("KvCache::truncate", b, detail::min(length, this->length(b)));
+    for (Index b = 0; b < batch(); ++b) allocator_.truncate(b, detail::min(length, this->length(b)));
   }
 
   /// Keeps only the first `length` tokens of one sequence.
@@ -208,7 +208,7 @@ class KvCache {
   /// Makes room for appends of up to `tokens` at a time, and has the system map all the memory now. Without it, a
   /// rolling cache grows once, on meeting a chunk that is longer than its capacity allows for.
   void reserve(Index tokens) {
-    detail::checked_size("KvCache::reserve", Extents<2>(tokens, detail::larger(batch(), 1)));
+    detail::checked_size("KvCache::reserve", Extents<2>(tokens, detail::max(batch(), 1)));
     make_room(tokens);
     for (const Index page : allocator_.free_pages()) {
       keys_.clear_page(page);
@@ -239,7 +239,7 @@ class KvCache {
       detail::fail("KvCache", {"a capacity of ", capacity, " cannot hold a window of ", window.before + 1});
     }
     detail::checked_size(
-        "KvCache", Extents<2>(options.batch, detail::larger(capacity + window.first, options.pool_tokens.value_or(0))));
+        "KvCache", Extents<2>(options.batch, detail::max(capacity + window.first, options.pool_tokens.value_or(0))));
     return capacity;
   }
 
@@ -268,7 +268,7 @@ class KvCache {
   void store(const char* function, const detail::AnyView& k, const detail::AnyView& v, const Tokens& tokens) {
     const auto count = [&](Index b) { return tokens.place(b).valid; };
     Index chunk = 0;
-    for (Index b = 0; b < batch(); ++b) chunk = detail::larger(chunk, count(b));
+    for (Index b = 0; b < batch(); ++b) chunk = detail::max(chunk, count(b));
     make_room(chunk);
     allocator_.check_room(function, count);
     allocator_.extend(count, [&](Index from, Index to) {

@@ -11,8 +11,8 @@
 #include <cmath>
 
 #include "heed/layers/linear.hpp"
-#include "heed/ops/attention.hpp"
-#include "heed/ops/weights.hpp"
+#include "heed/attention/attention.hpp"
+#include "heed/attention/weights.hpp"
 
 namespace heed {
 namespace detail {

@@ -33,7 +33,7 @@ HEED_INLINE void dot_rows(const T* queries, Index width, const Block& keys, Inde
     const S* key[to_size(together)];
     Vec<T> sums[to_size(Rows * together)];
     HEED_UNROLL
-    for (int n = 0; n < together; ++n) key[n] = keys.as<const S>() + smaller(j + n, count - 1) * keys.row_stride;
+    for (int n = 0; n < together; ++n) key[n] = keys.as<const S>() + min(j + n, count - 1) * keys.row_stride;
     dot_step<Rows, together, true>(queries, key, 0, sums, trickle);
     for (Index f = lanes<T>; f < width; f += lanes<T>) dot_step<Rows, together, false>(queries, key, f, sums, trickle);
     T dots[to_size(Rows * together)];
@@ -116,7 +116,7 @@ class Decode {
  public:
   HEED_NOINLINE Decode(Arena& arena, const Shape& shape, Index queries, typename Products<T>::Finder products = nullptr)
       : products_(products),
-        width_(round_up(larger(shape.features, 1), lanes<T>)),
+        width_(round_up(max(shape.features, 1), lanes<T>)),
         value_width_(Partial<T>::width(shape)),
         group_(shape.group()),
         queries_(queries),
@@ -129,7 +129,7 @@ class Decode {
     own_ = arena.take<T>(Partial<T>::size(shape, rows_));
     masks_ = arena.take<TileMask>(group_ + 1);
     spare_ = arena.take<T>(spare_size);
-    staged_ = arena.take<T>(decode_keys * larger(width_, value_width_));
+    staged_ = arena.take<T>(decode_keys * max(width_, value_width_));
   }
 
   /// Room for one Partial.
@@ -191,7 +191,7 @@ class Decode {
     const Sequence& sequence = problem.sequence(batch);
     const KeyRange range(problem.band, sequence, 0, queries_);
     const Tile tile = problem.tile(batch, kv_head * group_, 0, queries_);
-    for (Index key = range.next(begin), stop = 0; key < smaller(end, range.end); key = range.next(stop)) {
+    for (Index key = range.next(begin), stop = 0; key < min(end, range.end); key = range.next(stop)) {
       stop = range.stop(key, decode_keys);
       const Index after = range.next(stop);
       const Tile next =
@@ -290,7 +290,7 @@ class Decode {
   Wanted ask_for(const Block& block, Index count, Index features, Index read) const {
     const Index bytes = features * element_size(block.type);
     const Index tiles = rows_ / 4 + rows_ % 4 / 2 + rows_ % 2;
-    if (block.row_stride == features) return {block.data, count * bytes, larger(tiles * read, 1)};
+    if (block.row_stride == features) return {block.data, count * bytes, max(tiles * read, 1)};
     for (Index j = 0; j < count && block.column_stride == 1; ++j) {
       for (Index at = 0; at < bytes; at += cache_line) prefetch(block.at(j, 0), at);
     }
@@ -302,7 +302,7 @@ class Decode {
     const bool widens =
         block.type == element_of<T> || (std::is_same_v<T, float> && widens_in_registers && !as_compute_type);
     if (widens && block.column_stride == 1 && features > 0 && features % lanes<T> == 0) return block;
-    const Index stride = round_up(larger(features, 1), lanes<T>);
+    const Index stride = round_up(max(features, 1), lanes<T>);
     if (features < stride) fill_vectors(staged_, count * stride, T(0));
     gather(block, count, features, staged_, stride);
     return rows_of(staged_, stride);

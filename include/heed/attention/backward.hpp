@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "heed/ops/state.hpp"
+#include "heed/attention/state.hpp"
 
 namespace heed {
 

@@ -12,21 +12,21 @@ class PackedGemm {
     const Index bytes = bytes_for<PackedGemm>(rows, problem.inputs);
     const ScratchFrame scratch = take_scratch(problem.function, context, context.threads() * bytes);
     const int workers = workers_for(
-        context, static_cast<double>(larger(rows, 4)) * static_cast<double>(problem.inputs * problem.outputs));
+        context, static_cast<double>(max(rows, 4)) * static_cast<double>(problem.inputs * problem.outputs));
 
     // Prefer splitting by rows: tasks that split by columns each copy the same rows again.
     const Index cuts = round_up(ceil_div(rows, max_rows), rows >= Index{48} * workers ? workers : 1);
     const Index block_rows = round_up(ceil_div(rows, cuts), tile_rows);
     const Index blocks = ceil_div(rows, block_rows);
     const Index groups = ceil_div(problem.outputs, group_width);
-    const Index shares = blocks >= workers ? 1 : smaller(groups, ceil_div(Index{2} * workers, blocks));
+    const Index shares = blocks >= workers ? 1 : min(groups, ceil_div(Index{2} * workers, blocks));
     parallel_for(problem.function, context, blocks * shares, workers, [&](Index task, Index worker) {
       const Index row = task / shares * block_rows;
       const Index share = task % shares;
       Arena arena(scratch.data() + worker * bytes);
       PackedGemm(arena, rows, problem.inputs)
-          .run_block(problem, row, smaller(block_rows, rows - row), groups * share / shares * group_width,
-                     smaller(groups * (share + 1) / shares * group_width, problem.outputs));
+          .run_block(problem, row, min(block_rows, rows - row), groups * share / shares * group_width,
+                     min(groups * (share + 1) / shares * group_width, problem.outputs));
     });
   }
 
@@ -37,8 +37,8 @@ class PackedGemm {
   /// Each row of x is padded to an odd number of cache lines, so that rows do not collide in L1.
   PackedGemm(Arena& arena, Index rows, Index inputs)
       : stride_((ceil_div(inputs, strip_width<T>) | 1) * strip_width<T>),
-        x_(arena.take<T>(smaller(rows, max_rows) * stride_)),
-        y_(arena.take<T>(smaller(rows, max_rows) * y_stride)) {}
+        x_(arena.take<T>(min(rows, max_rows) * stride_)),
+        y_(arena.take<T>(min(rows, max_rows) * y_stride)) {}
 
  private:
   static constexpr int group_vectors = 8;
@@ -61,7 +61,7 @@ class PackedGemm {
     // A few rows reuse nothing, and do best to follow a few strips of weights to their ends.
     const Index width = rows <= tile_rows ? group_width : max_columns;
     for (Index column = begin; column < end; column += width) {
-      const Index columns = smaller(width, end - column);
+      const Index columns = min(width, end - column);
       const Index padded = round_up(columns, packed_multiple<T>);
       gather(rows_of(static_cast<const T*>(problem.bias) + column, 0), rows, padded, y_, y_stride);
       const Storage* weights = static_cast<const Storage*>(problem.weights) + column * problem.inputs;
@@ -77,7 +77,7 @@ class PackedGemm {
   HEED_NOINLINE void multiply(const Storage* weights, Index inputs, Index k, Index rows, Index vectors) const {
     constexpr Index strip = strip_width<T>;
     GemmArgs<T, Storage> p{x_ + k, stride_, 1,        weights + k * strip,
-                           strip,  y_,      y_stride, smaller(depth_block, inputs - k)};
+                           strip,  y_,      y_stride, min(depth_block, inputs - k)};
     p.b_strip = inputs * strip;
     if (rows == 1) return multiply_across<1, group_vectors, Epilogue::add>(p, vectors);
     if (rows == 2) return multiply_across<2, 4, Epilogue::add>(p, vectors);

@@ -38,14 +38,14 @@ class Forward {
 
   /// Makes room for any call with no larger a shape.
   static void reserve(const char* function, const Shape& shape, Context& context) {
-    const Index partials = shape.batch * partials_size(shape, smaller(shape.queries, max_decode_queries), shape.keys);
+    const Index partials = shape.batch * partials_size(shape, min(shape.queries, max_decode_queries), shape.keys);
     take_scratch(function, context, bytes_for<Forward>(shape, partials, context.threads(), nullptr)).prefault();
   }
 
   Forward(Arena& arena, const Shape& shape, Index partials, int threads, typename Products<T>::Finder products)
       : products_(products),
-        worker_bytes_(larger(bytes_for<Prefill<T>>(shape),
-                             bytes_for<Decode<T>>(shape, smaller(shape.queries, max_decode_queries)))),
+        worker_bytes_(max(bytes_for<Prefill<T>>(shape),
+                             bytes_for<Decode<T>>(shape, min(shape.queries, max_decode_queries)))),
         plans_(arena.take<Plan>(shape.batch)),
         unmerged_(arena.take<std::atomic<Index>>(shape.batch * shape.kv_heads)),
         partials_(arena.take<T>(partials)),
@@ -72,7 +72,7 @@ class Forward {
 
   /// Enough pieces for many threads even with one K/V head, and so few that their states stay small.
   static Index max_pieces(const Shape& shape, Index keys) {
-    return smaller(ceil_div(keys + decode_keys, least_piece_keys), ceil_div(64, shape.kv_heads));
+    return min(ceil_div(keys + decode_keys, least_piece_keys), ceil_div(64, shape.kv_heads));
   }
 
   static Index partials_size(const Shape& shape, Index queries, Index keys) {
@@ -99,8 +99,8 @@ class Forward {
       if (plan.decodes) {
         const Index keys = range.end - plan.first_key;
         plan.piece_size =
-            larger(least_piece_keys, round_up(ceil_div(keys, ceil_div(64, problem.kv_heads)), decode_keys));
-        plan.pieces = larger(1, ceil_div(keys, plan.piece_size));
+            max(least_piece_keys, round_up(ceil_div(keys, ceil_div(64, problem.kv_heads)), decode_keys));
+        plan.pieces = max(1, ceil_div(keys, plan.piece_size));
         partials += partials_size(problem, queries, problem.max_keys);
         for (Index head = 0; head < problem.kv_heads; ++head)
           std::construct_at(unmerged_ + b * problem.kv_heads + head, plan.pieces);
@@ -110,8 +110,8 @@ class Forward {
         plan.pieces = ceil_div(panels, plan.piece_size);
       }
       const Index keys =
-          smaller(range.size(), problem.band.before + problem.band.after + problem.band.first + panel_width<T>);
-      const double pairs = static_cast<double>(larger(queries, 4)) * static_cast<double>(keys);
+          min(range.size(), problem.band.before + problem.band.after + problem.band.first + panel_width<T>);
+      const double pairs = static_cast<double>(max(queries, 4)) * static_cast<double>(keys);
       load.tasks += plan.pieces * problem.kv_heads;
       load.pairs += pairs * static_cast<double>(problem.kv_heads);
       load.largest_task = std::max<double>(load.largest_task, pairs / static_cast<double>(plan.pieces));
@@ -139,7 +139,7 @@ class Forward {
     const Index first =
         (plan.pieces - 1 - task.piece) * plan.piece_size;  // Late queries see most keys, so they go first.
     const Index panels = count_panels<T>(problem, problem.sequence(task.batch).queries.valid);
-    return {task.batch, task.kv_head, first, smaller(plan.piece_size, panels - first)};
+    return {task.batch, task.kv_head, first, min(plan.piece_size, panels - first)};
   }
 
   void run_task(const Problem& problem, const Operands& operands, Index index, Index worker) const {

@@ -2,8 +2,8 @@
 
 #include <optional>
 
-#include "heed/kernels/entry.hpp"
-#include "heed/ops/arguments.hpp"
+#include "heed/engine/engine.hpp"
+#include "heed/problem/arguments.hpp"
 
 namespace heed {
 namespace detail {

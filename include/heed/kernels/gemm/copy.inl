@@ -117,7 +117,7 @@ void fill_block(const Block& to, Index rows, Index columns, T value) {
   constexpr Index strip = 64;
   T values[strip];
   fill_vectors(values, strip, value);
-  for (Index j = 0; j < columns; j += strip) scatter(values, 0, rows, smaller(strip, columns - j), to.from(0, j));
+  for (Index j = 0; j < columns; j += strip) scatter(values, 0, rows, min(strip, columns - j), to.from(0, j));
 }
 
 /// Keys or values as rows of the compute type.
@@ -142,7 +142,7 @@ Rows<T> stage(const Tokens& tokens, const Placement& place, Index head, Index fi
   }
   const Index stride = round_up(width, lanes<T>);
   for (Index done = 0; done < count;) {
-    const Index run = smaller(place.run(first + done), count - done);
+    const Index run = min(place.run(first + done), count - done);
     const Block from = place.block(tokens.values, head, first + done);
     if (tokens.scales.given()) {
       const float* scales = place.block(tokens.scales, head, first + done).template as<const float>();

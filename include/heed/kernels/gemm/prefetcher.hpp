@@ -72,7 +72,7 @@ class Lookahead {
   void finish_within(Index advances) {
     Index bytes = 0;
     for (int i = next_; i < count_; ++i) bytes += regions_[i].rows * regions_[i].bytes;
-    pace_ = larger(step_, smaller(bytes / larger(advances, 1), 5 * step_));
+    pace_ = max(step_, min(bytes / max(advances, 1), 5 * step_));
   }
 
   HEED_INLINE void advance() {

@@ -2,10 +2,10 @@
 // their keys and values first. A rolling cache's window applies unless the options give a narrower one.
 #pragma once
 
-#include "heed/layers/kv_cache.hpp"
-#include "heed/ops/attention.hpp"
-#include "heed/ops/state.hpp"
-#include "heed/ops/weights.hpp"
+#include "heed/cache/kv_cache.hpp"
+#include "heed/attention/attention.hpp"
+#include "heed/attention/state.hpp"
+#include "heed/attention/weights.hpp"
 
 namespace heed {
 namespace detail {

@@ -34,12 +34,12 @@ class Weights {
   }
 
   void run_rows(const Problem& problem, const WeightOperands& operands, Index batch, Index slot, Index row) {
-    const Index end = smaller(row + task_rows, operands.out.extents[2]);
+    const Index end = min(row + task_rows, operands.out.extents[2]);
     const Index valid = problem.sequence(batch).queries.valid;
     fill_block(operands.out.block(batch, slot, row), end - row, problem.keys, T(0));
     for (Index count = 1; row < end; row += count) {  // Consecutive queries share a panel.
       const Index query = chosen(operands.queries, row);
-      const Index most = smaller(smaller(end - row, valid - query), panel_width<T> - query % panel_width<T>);
+      const Index most = min(min(end - row, valid - query), panel_width<T> - query % panel_width<T>);
       for (count = 1; count < most && chosen(operands.queries, row + count) == query + count;) ++count;
       if (query >= valid) continue;
       run_panel(problem, operands, problem.tile(batch, chosen(operands.heads, slot), query, count),

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <vector>
 
-#include "heed/kernels/entry.hpp"
+#include "heed/engine/engine.hpp"
 #include "heed/ops/rows.hpp"
 
 namespace heed {
