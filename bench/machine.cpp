@@ -26,7 +26,7 @@ double time_on_all_threads(heed::Context& context, const Work& work) {
 
 double measure_peak(heed::Context& context, double duration) {
   double peak = 0;
-  heed::detail::dispatch<float>("bench", context, [&](auto back_end) {
+  heed::detail::dispatch("bench", context, [&](auto back_end) {
     using Machine = decltype(machine_of(back_end));
     const auto steps = static_cast<Index>(duration * 5e8);
     const volatile float factor = 0.5F;
@@ -38,7 +38,7 @@ double measure_peak(heed::Context& context, double duration) {
 
 Bandwidth measure_bandwidth(heed::Context& context, const float* data, Index count) {
   Bandwidth bandwidth;
-  heed::detail::dispatch<float>("bench", context, [&](auto back_end) {
+  heed::detail::dispatch("bench", context, [&](auto back_end) {
     using Machine = decltype(machine_of(back_end));
     const Index share = count / context.threads();
     for (const auto read : {&Machine::template read<1>, &Machine::template read<2>, &Machine::template read<4>,

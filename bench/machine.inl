@@ -33,7 +33,4 @@ struct Machine {
   }
 };
 
-template <class T>
-Machine machine_of(BackEnd<T> /*back_end*/) {
-  return {};
-}
+inline Machine machine_of(BackEnd /*back_end*/) { return {}; }

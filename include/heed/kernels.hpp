@@ -1,35 +1,55 @@
 // Compiles every kernel. Include this in exactly one file of a project that defines HEED_SEPARATE_KERNELS, and its
-// other files compile none.
+// other files compile none. The CMake target heed::compiled does both.
 #pragma once
 
 #include "heed/core/enter.inl"
 
 #include "heed/engine/dispatch.hpp"
+#include "heed/problem/describe.inl"
 
 #include "heed/core/leave.inl"
 
 namespace heed::detail {
 inline namespace HEED_FLAGS {
 
-#define HEED_COMPILE_ATTENTION(T)                                                 \
-  template void run_forward<T, true>(const Problem&, const Operands&, Context&);  \
-  template void run_forward<T, false>(const Problem&, const Operands&, Context&); \
-  template void reserve_forward<T>(const char*, const Shape&, Context&);          \
-  template void run_weights<T>(const Problem&, const WeightOperands&, Context&);  \
-  template void run_backward<T>(const Problem&, const BackwardOperands&, Context&)
-#define HEED_COMPILE_LINEAR(Storage)                                 \
-  template void run_linear<Storage>(const LinearProblem&, Context&); \
-  template void reserve_linear<Storage>(const char*, Index, Index, Context&)
+#define HEED_COMPILE_GEMM(Storage)                               \
+  template void run_gemm<Storage>(const GemmProblem&, Context&); \
+  template void reserve_gemm<Storage>(const char*, Index, Index, Context&)
+#define HEED_COMPILE_FAMILIES(T)                                                    \
+  template void run_forward<T, true>(const Problem&, const Operands&, Context&);    \
+  template void run_forward<T, false>(const Problem&, const Operands&, Context&);   \
+  template void reserve_forward<T>(const char*, const Shape&, Context&);            \
+  template void run_weights<T>(const Problem&, const WeightOperands&, Context&);    \
+  template void run_backward<T>(const Problem&, const BackwardOperands&, Context&); \
+  template void run_sums<T>(const SumProblem&, Context&);                           \
+  template const Converter<T>& converter_for<T>(const char*, const Context&);       \
+  HEED_COMPILE_GEMM(T)
+#define HEED_COMPILE_ROWS(Op)                                            \
+  template void run_rows<float>(const RowProblem&, const Op&, Context&); \
+  template void run_rows<double>(const RowProblem&, const Op&, Context&)
+#define HEED_COMPILE_ACTIVATION(F) \
+  HEED_COMPILE_ROWS(Map<F>);       \
+  HEED_COMPILE_ROWS(Map<Derivative<F>>)
 
-HEED_COMPILE_ATTENTION(float);
-HEED_COMPILE_ATTENTION(double);
-HEED_COMPILE_LINEAR(float);
-HEED_COMPILE_LINEAR(double);
-HEED_COMPILE_LINEAR(Eigen::half);
-HEED_COMPILE_LINEAR(Eigen::bfloat16);
+HEED_COMPILE_FAMILIES(float);
+HEED_COMPILE_FAMILIES(double);
+HEED_COMPILE_GEMM(Eigen::half);
+HEED_COMPILE_GEMM(Eigen::bfloat16);
+HEED_COMPILE_ACTIVATION(Gelu);
+HEED_COMPILE_ACTIVATION(GeluTanh);
+HEED_COMPILE_ACTIVATION(Silu);
+HEED_COMPILE_ROWS(Map<Add>);
+HEED_COMPILE_ROWS(Map<Multiply>);
+HEED_COMPILE_ROWS(Softmax);
+HEED_COMPILE_ROWS(Norm);
+HEED_COMPILE_ROWS(NormBackward);
+HEED_COMPILE_ROWS(Rotation);
+HEED_COMPILE_ROWS(Merge);
 
-#undef HEED_COMPILE_ATTENTION
-#undef HEED_COMPILE_LINEAR
+#undef HEED_COMPILE_GEMM
+#undef HEED_COMPILE_FAMILIES
+#undef HEED_COMPILE_ROWS
+#undef HEED_COMPILE_ACTIVATION
 
 }  // namespace HEED_FLAGS
 }  // namespace heed::detail

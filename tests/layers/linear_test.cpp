@@ -13,7 +13,7 @@ TEST(Linear, ByHand) {
 
 template <class T>
 void check_linear() {
-  using S = detail::Compute<T>;
+  using S = ComputeType<T>;
   Random random(1);
   Context context(3);
   for (int trial = 0; trial < 25; ++trial) {

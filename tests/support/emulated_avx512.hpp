@@ -22,6 +22,28 @@ Result convert_lanes(Source source) {
   return result;
 }
 
+// It also lacks masked loads and stores, and a permutation.
+template <class T>
+void copy_masked(unsigned mask, const T* from, void* to) {
+  for (std::size_t i = 0; i < 64 / sizeof(T); ++i) {
+    if ((mask >> i & 1) != 0) std::memcpy(static_cast<T*>(to) + i, from + i, sizeof(T));
+  }
+}
+
+template <class Result, class T>
+Result load_masked(unsigned mask, const T* from) {
+  Result result{};
+  copy_masked(mask, from, &result);
+  return result;
+}
+
+#undef _mm512_permute_pd
+#define _mm512_maskz_loadu_ps(mask, from) load_masked<simde__m512>(mask, from)
+#define _mm512_maskz_loadu_pd(mask, from) load_masked<simde__m512d>(mask, from)
+#define _mm512_mask_storeu_ps(to, mask, x) copy_masked(mask, reinterpret_cast<const float*>(&(x)), to)
+#define _mm512_mask_storeu_pd(to, mask, x) copy_masked(mask, reinterpret_cast<const double*>(&(x)), to)
+#define _mm512_permute_pd(x, swaps) _mm512_permutexvar_pd(_mm512_set_epi64(6, 7, 4, 5, 2, 3, 0, 1), x)
+
 #undef _mm512_cvtph_ps
 #undef _mm512_maskz_cvtps_ph
 #undef _mm512_cvtepu16_epi32

@@ -26,11 +26,11 @@ void attend(const AnyView& out, const AnyView& q, const AnyView& k, const AnyVie
 ///   result  [batch, heads,    queries, value_features]  of q's type
 template <Dense Q, Dense K, Dense V>
 [[nodiscard]] auto attention(const Q& q, const K& k, const V& v, const AttentionOptions& options = {},
-                             const detail::OptionalContext& context = {}) {
+                             const OptionalContext& context = {}) {
   detail::check_types<Q, K, V>();
   const detail::Input queries(q);
   const detail::Input values(v);
-  auto out = detail::make_result<detail::ResultLike<Q>>(detail::output_extents(*queries, values->extents[3]));
+  auto out = detail::uninitialized<detail::ResultLike<Q>>(detail::output_extents(*queries, values->extents[3]));
   detail::attend<detail::ComputeOf<Q>, detail::ScalarOf<K>, detail::ScalarOf<V>>(
       view(out), *queries, *detail::Input(k), *values, "attention", options, *context);
   return out;
@@ -39,7 +39,7 @@ template <Dense Q, Dense K, Dense V>
 /// The same, into the caller's memory. With a context that has seen a call of this size, it allocates nothing.
 template <Dense Out, Dense Q, Dense K, Dense V>
 void attention_into(Out&& out, const Q& q, const K& k, const V& v, const AttentionOptions& options = {},
-                    const detail::OptionalContext& context = {}) {
+                    const OptionalContext& context = {}) {
   detail::check_types<Q, K, V, Out>();
   detail::check_output_type<Out, Q>();
   detail::attend<detail::ComputeOf<Q>, detail::ScalarOf<K>, detail::ScalarOf<V>>(
@@ -75,7 +75,7 @@ void reserve(Context& context, const AttentionShape& largest) {
     detail::fail("reserve", {shape.heads, " heads are not a multiple of ", shape.kv_heads, " kv_heads"});
   }
   const auto sequences = detail::take_scratch("reserve", context, detail::Description::scratch_bytes(shape.batch));
-  detail::reserve_forward<detail::Compute<T>>("reserve", shape, context);
+  detail::reserve_forward<ComputeType<T>>("reserve", shape, context);
 }
 
 }  // namespace heed

@@ -76,7 +76,7 @@ template <class T, class Output, class StateOutput, Dense G, Dense Q, Dense K, D
 void attention_backward_into(AttentionGradients<T, Output>& gradients, const G& grad_out, const Q& q, const K& k,
                              const V& v, const AttentionState<T, StateOutput>& state,
                              const AttentionOptions& options = {}, const AlsoGradients& also = {},
-                             const detail::OptionalContext& context = {}) {
+                             const OptionalContext& context = {}) {
   detail::check_types<Q, K, V, G, Output>();
   static_assert(std::is_same_v<T, detail::ComputeOf<Q>>, "heed: a state and its gradients must have q's compute type");
   const char* function = "attention_backward";
@@ -118,7 +118,7 @@ void attention_backward_into(AttentionGradients<T, Output>& gradients, const G& 
 template <class T, class Output, Dense G, Dense Q, Dense K, Dense V>
 [[nodiscard]] auto attention_backward(const G& grad_out, const Q& q, const K& k, const V& v,
                                       const AttentionState<T, Output>& state, const AttentionOptions& options = {},
-                                      const AlsoGradients& also = {}, const detail::OptionalContext& context = {}) {
+                                      const AlsoGradients& also = {}, const OptionalContext& context = {}) {
   AttentionGradients<T, Output> gradients;
   attention_backward_into(gradients, grad_out, q, k, v, state, options, also, context);
   return gradients;

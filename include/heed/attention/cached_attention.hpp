@@ -2,10 +2,10 @@
 // their keys and values first. A rolling cache's window applies unless the options give a narrower one.
 #pragma once
 
-#include "heed/cache/kv_cache.hpp"
 #include "heed/attention/attention.hpp"
 #include "heed/attention/state.hpp"
 #include "heed/attention/weights.hpp"
+#include "heed/cache/kv_cache.hpp"
 
 namespace heed {
 namespace detail {
@@ -13,17 +13,17 @@ namespace detail {
 template <class Q, class Storage>
 struct CacheCall {
   Input<Q> q;
-  Tokens k;
-  Tokens v;
+  KvArray k;
+  KvArray v;
   Paging paging;
   Description problem;
 
   CacheCall(const char* function, const Q& queries, const KvCache<Storage>& cache, const AttentionOptions& options,
             Context& context)
       : q(queries),
-        k(LayerAccess::keys(cache)),
-        v(LayerAccess::values(cache)),
-        paging(LayerAccess::paging(cache, false)),
+        k(PrivateAccess::of(cache).keys.array()),
+        v(PrivateAccess::of(cache).values.array()),
+        paging(PrivateAccess::of(cache).paging(false)),
         problem(function, {q->extents, k.values.extents, v.values.extents, &paging}, options, context) {
     check_types<Q>();
     static_assert(sizeof(Storage) <= sizeof(ComputeOf<Q>), "heed: a cache of double needs queries of double");
@@ -39,16 +39,16 @@ struct CacheCall {
 
 template <Dense Q, class Storage>
 [[nodiscard]] auto attention(const Q& q, const KvCache<Storage>& cache, const AttentionOptions& options = {},
-                             const detail::OptionalContext& context = {}) {
+                             const OptionalContext& context = {}) {
   const detail::CacheCall<Q, Storage> call("attention", q, cache, options, *context);
-  auto out = detail::make_result<detail::ResultLike<Q>>(detail::output_extents(*call.q, cache.value_features()));
+  auto out = detail::uninitialized<detail::ResultLike<Q>>(detail::output_extents(*call.q, cache.value_features()));
   call.run(view(out), *context);
   return out;
 }
 
 template <Dense Out, Dense Q, class Storage>
 void attention_into(Out&& out, const Q& q, const KvCache<Storage>& cache, const AttentionOptions& options = {},
-                    const detail::OptionalContext& context = {}) {
+                    const OptionalContext& context = {}) {
   detail::check_ranks<Q, Out>();
   detail::check_output_type<Out, Q>();
   detail::CacheCall<Q, Storage>("attention_into", q, cache, options, *context).run(detail::output_view(out), *context);
@@ -56,7 +56,7 @@ void attention_into(Out&& out, const Q& q, const KvCache<Storage>& cache, const 
 
 template <class T, class Output, Dense Q, class Storage>
 void attention_forward_into(AttentionState<T, Output>& state, const Q& q, const KvCache<Storage>& cache,
-                            const AttentionOptions& options = {}, const detail::OptionalContext& context = {}) {
+                            const AttentionOptions& options = {}, const OptionalContext& context = {}) {
   detail::check_state_type<T, Output, Q>();
   const detail::CacheCall<Q, Storage> call("attention_forward", q, cache, options, *context);
   detail::attend_to_state(state, call.problem, *call.q, call.k, call.v, *context);
@@ -64,7 +64,7 @@ void attention_forward_into(AttentionState<T, Output>& state, const Q& q, const 
 
 template <Dense Q, class Storage>
 [[nodiscard]] auto attention_forward(const Q& q, const KvCache<Storage>& cache, const AttentionOptions& options = {},
-                                     const detail::OptionalContext& context = {}) {
+                                     const OptionalContext& context = {}) {
   detail::StateFor<Q> state;
   attention_forward_into(state, q, cache, options, context);
   return state;
@@ -73,7 +73,7 @@ template <Dense Q, class Storage>
 /// The last axis runs over the longest sequence's positions, dropped ones too.
 template <Dense Q, class Storage>
 [[nodiscard]] auto attention_weights(const Q& q, const KvCache<Storage>& cache, const AttentionOptions& options,
-                                     const Selection& selection, const detail::OptionalContext& context = {}) {
+                                     const Selection& selection, const OptionalContext& context = {}) {
   const detail::CacheCall<Q, Storage> call("attention_weights", q, cache, options, *context);
   return detail::ChosenWeights(call.problem, *call.q, call.k, selection)
       .template compute<detail::ResultLike<Q>>(call.problem, *context);
@@ -81,15 +81,16 @@ template <Dense Q, class Storage>
 
 template <Dense Q, class Storage>
 [[nodiscard]] auto attention_weights(const Q& q, const KvCache<Storage>& cache, const AttentionOptions& options = {},
-                                     const detail::OptionalContext& context = {}) {
+                                     const OptionalContext& context = {}) {
   return attention_weights(q, cache, options, Selection{}, context);
 }
 
 /// Readies a context and a cache for steps of up to `tokens` queries of type T in each of `heads` query heads.
 template <class T, class Storage>
 void reserve(Context& context, KvCache<Storage>& cache, Index heads, Index tokens) {
-  reserve<T>(context, {cache.batch(), heads, cache.heads(), tokens, detail::LayerAccess::paging(cache, false).max_keys,
-                       cache.features(), cache.value_features()});
+  reserve<T>(context,
+             {cache.batch(), heads, cache.heads(), tokens, detail::PrivateAccess::of(cache).paging(false).max_keys,
+              cache.features(), cache.value_features()});
   cache.reserve(tokens);
 }
 

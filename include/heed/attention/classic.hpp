@@ -10,9 +10,9 @@
 
 #include <cmath>
 
-#include "heed/layers/linear.hpp"
 #include "heed/attention/attention.hpp"
 #include "heed/attention/weights.hpp"
+#include "heed/ops/matmul.hpp"
 
 namespace heed {
 namespace detail {
@@ -41,12 +41,10 @@ Tensor<T, 4> as_heads(const X& x) {
 
 template <class T, class W>
 Tensor<T, 4> project_heads(const char* function, const char* name, const Tensor<T, 4>& x, const W& weight) {
-  const Linear<T> linear(weight);
-  if (linear.inputs() != x.extent(3))
-    fail(function, {name, " has ", x.extent(3), " features, but its weight takes ", linear.inputs()});
-  Tensor<T, 4> out({x.extent(0), x.extent(1), x.extent(2), linear.outputs()}, Uninitialized{});
-  for (Index b = 0; b < x.extent(0); ++b) linear.apply_into(out[b], x[b]);
-  return out;
+  const Tensor<T, 2> rows(weight);
+  if (rows.extent(1) != x.extent(3))
+    fail(function, {name, " has ", x.extent(3), " features, but its weight takes ", rows.extent(1)});
+  return matmul(x, rows.permute(1, 0));
 }
 
 /// Gives each row the length `length(row index)`. A row of zeros stays so, as in PyTorch's cosine_similarity.
@@ -70,10 +68,8 @@ namespace classic {
 /// Transformed queries and keys, which it owns. `Result` is the type that attention over them returns.
 template <class Result>
 class Scoring {
- public:
-  explicit Scoring(detail::ScoringParts<detail::ComputeOf<Result>> parts) : private_(std::move(parts)) {}
+  Scoring() = default;
 
- private:
   friend detail::PrivateAccess;
   detail::ScoringParts<detail::ComputeOf<Result>> private_;
 };
@@ -85,7 +81,7 @@ namespace detail {
 template <class Q, class K = Q>
 auto scoring(ScoringParts<ComputeOf<Q>> parts) {
   check_types<Q, K>();
-  return classic::Scoring<ResultLike<Q>>(std::move(parts));
+  return PrivateAccess::make<classic::Scoring<ResultLike<Q>>>(std::move(parts));
 }
 
 template <class T>
@@ -130,9 +126,9 @@ template <Dense Q, Dense K, Dense Wq, Dense Wk, Dense A>
   if (parts.k.extent(3) != width)
     detail::fail(function, {"the key's weight has ", parts.k.extent(3), " outputs, but the query's has ", width});
   const detail::Input vector(a);
-  const auto row = detail::feature_row<T>(function, "the vector", vector, width);
+  const detail::AnyView row = detail::feature_row(function, "the vector", vector, width);
   parts.additive = Tensor<T, 1>({detail::round_up(width, detail::strip_width<T>)});
-  for (Index f = 0; f < width; ++f) parts.additive(f) = static_cast<T>(row.data[f * row.stride]);
+  for (Index f = 0; f < width; ++f) parts.additive(f) = row.read<T>(0, 0, 0, f);
   return detail::scoring<Q, K>(std::move(parts));
 }
 
@@ -151,17 +147,17 @@ template <Dense Q, Dense K, Dense W, Dense A>
 template <Dense Q, Dense W>
 [[nodiscard]] auto location(const Q& q, const W& weight) {
   using T = detail::ComputeOf<Q>;
-  static_assert(detail::rank_of<W> == 2, "heed::classic::location: the weight must be [keys, features]");
+  static_assert(rank_of<W> == 2, "heed::classic::location: the weight must be [keys, features]");
   return detail::scoring<Q>({detail::as_heads<T>(q), detail::as_heads<T>(weight), {}, true});
 }
 
 /// sharpness x cos(q, k) (Graves, Wayne and Danihelka, 2014). `sharpness` is one number, or one for each row of q.
 template <Dense Q, Dense K>
-[[nodiscard]] auto cosine(const Q& q, const K& k, const detail::Numbers& sharpness) {
+[[nodiscard]] auto cosine(const Q& q, const K& k, const NumberList& sharpness) {
   using T = detail::ComputeOf<Q>;
   Tensor<T, 4> queries = detail::as_heads<T>(q);
   const Index rows = queries.extent(0) * queries.extent(1) * queries.extent(2);
-  const detail::AnyView each = sharpness.list("classic::cosine", "sharpness");
+  const detail::AnyView each = detail::read_list("classic::cosine", "sharpness", sharpness);
   if (!each.given() || (each.size() != 1 && each.size() != rows))
     detail::fail("classic::cosine", {"sharpness must have 1 or ", rows, " entries, but has ", each.size()});
   return detail::scoring<Q, K>(
@@ -169,9 +165,9 @@ template <Dense Q, Dense K>
        detail::with_lengths(detail::as_heads<T>(k), [](Index) { return 1.0; })});
 }
 
-template <Dense Q, Dense K, detail::Number N>
+template <Dense Q, Dense K, std::convertible_to<NumberList::Entry> N>
 [[nodiscard]] auto cosine(const Q& q, const K& k, N sharpness) {
-  return cosine(q, k, detail::Numbers{sharpness});
+  return cosine(q, k, NumberList{sharpness});
 }
 
 /// q . k / (sqrt(features) x temperature). Any other scoring takes a temperature as `.scale = 1 / temperature`.
@@ -190,12 +186,12 @@ template <Dense Q, Dense K>
 
 template <class Result, Dense V>
 [[nodiscard]] Result attention(const classic::Scoring<Result>& scoring, const V& v,
-                               const AttentionOptions& options = {}, const detail::OptionalContext& context = {}) {
+                               const AttentionOptions& options = {}, const OptionalContext& context = {}) {
   detail::check_types<Result, V>();
   const auto& parts = detail::PrivateAccess::of(scoring);
   const detail::Input values(v);
   const detail::ScoringProblem problem("attention", parts, values->extents, options, *context);
-  auto out = detail::make_result<Result>(detail::output_extents(parts.q.view(), problem.value_features));
+  auto out = detail::uninitialized<Result>(detail::output_extents(parts.q.view(), problem.value_features));
   detail::run_forward<detail::ComputeOf<Result>>(
       problem, {parts.q.view(), {parts.keys_beside(values->extents), {}}, {*values, {}}, view(out), {}, {}}, *context);
   return out;
@@ -203,7 +199,7 @@ template <class Result, Dense V>
 
 template <class Result>
 [[nodiscard]] Result attention_weights(const classic::Scoring<Result>& scoring, const AttentionOptions& options = {},
-                                       const detail::OptionalContext& context = {}) {
+                                       const OptionalContext& context = {}) {
   const auto& parts = detail::PrivateAccess::of(scoring);
   const detail::AnyView keys = parts.keys_beside(parts.q.extents());
   const detail::ScoringProblem problem("attention_weights", parts, keys.extents, options, *context);

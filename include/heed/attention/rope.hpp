@@ -1,20 +1,17 @@
 #pragma once
 
-#include <array>
 #include <cmath>
 #include <optional>
 #include <span>
 #include <utility>
 
-#include "heed/core/move_guard.hpp"
-#include "heed/layers/access.hpp"
 #include "heed/attention/rope_scaling.hpp"
-#include "heed/ops/elementwise.hpp"
-#include "heed/problem/gemm_problem.hpp"
+#include "heed/core/move_guard.hpp"
+#include "heed/ops/row_arguments.hpp"
 
 namespace heed {
 
-/// Which two features turn together. The weights cannot tell, and the wrong one gives plausible nonsense.
+/// Which two features rotate together. The weights cannot tell, and the wrong one gives plausible nonsense.
 enum class Pairing {
   interleaved,  // 2i and 2i + 1: the paper, GPT-J, and Meta's own Llama checkpoints
   half_split,   // i and i + width / 2: GPT-NeoX, and Llama, Qwen and Gemma on Hugging Face
@@ -22,180 +19,155 @@ enum class Pairing {
 
 struct RopeOptions {
   double base = 10000;
-  std::optional<Index> width{};  // how many of the first features turn; by default, all
+  std::optional<Index> width{};  // how many of the first features rotate; by default, all
   RopeScaling scaling{};
 };
+
+namespace detail {
+
+struct PositionParts {
+  NumberList starts{};
+  bool shared = false;  // One start serves all sequences.
+  ArrayArgument table{};
+
+  /// The table as [batch, tokens], or else the starts as [batch, 1].
+  AnyView checked(Index batch, Index tokens) const {
+    const bool counted = !table.given();
+    AnyView at = counted ? read_list("Rope", "positions", starts, shared ? 1 : batch, "sequences") : table.view();
+    if (counted || (at.extents[3] == 1 && at.extents[2] == tokens && batch == 1)) at = at.transposed();
+    if (!at.given() || at.rank > 2 ||
+        (!counted && (at.extents[3] != tokens || (at.extents[2] != 1 && at.extents[2] != batch)))) {
+      fail("Rope", {"positions must be [batch, tokens] = ", Extents<2>(batch, tokens), ", but are ", at.shape()});
+    }
+    for (Index b = 0; b < at.extents[2]; ++b) {
+      AnyView row = at;
+      row.data = at.at(0, 0, b, 0);
+      for (Index i = 0; i < at.extents[3]; ++i)
+        whole_number("Rope", "positions", row, i, -largest_position, largest_position);
+    }
+    return at;
+  }
+};
+
+struct RopeParts {
+  Index features;
+  Pairing pairing;
+  Frequencies frequencies{};
+  MoveGuard guard{};
+
+  /// Rotates the given tokens of [batch, heads, tokens, features]. `out` may be `x`.
+  template <class T>
+  void rotate(const AnyView& out, const AnyView& x, const TokenSet& tokens, FunctionRef<double(Index, Index)> position,
+              Context& context) const {
+    run_rows<T>({"Rope", {out.permuted({0, 2, 1, 3})}, {x.permuted({0, 2, 1, 3})}, tokens},
+                Rotation{frequencies.values, frequencies.gain, pairing == Pairing::interleaved, position}, context);
+  }
+
+  /// Checks a user's call, and rotates forward if `direction` is 1, or back if it is -1.
+  template <class Out, class X>
+  void rotate_into(Out& out, const X& x, const PositionParts& positions, double direction, Context& context) const {
+    check_types<X, Out>();
+    check_output_type<Out, X>();
+    guard.check("Rope");
+    const Input input(x);
+    const AnyView result = output_view(out);
+    if (input->extents[3] != features)
+      fail("Rope", {"x must have ", features, " features per head, but is ", input->shape()});
+    const bool in_place = result.data == input->data && result.strides == input->strides;
+    check_output("Rope", {"out", result}, input->extents, {{"x", in_place ? AnyView() : *input}});
+    const AnyView at = positions.checked(result.extents[0], result.extents[2]);
+    check_disjoint("Rope", {"out", result}, {{"the positions", at}});
+    const auto position = [&](Index b, Index token) {
+      return direction * (at.read(0, 0, b, token) + (positions.table.given() ? 0 : static_cast<double>(token)));
+    };
+    rotate<ComputeOf<X>>(result, *input, {result.extents[0], result.extents[2]}, position, context);
+  }
+};
+
+}  // namespace detail
 
 /// Where each token stands.
 class Positions {
  public:
   /// Every sequence counts up from `first`.
-  Positions(Index first = 0) : numbers_(detail::Numbers{first}), shared_(true) {}
+  Positions(Index first = 0) : private_{NumberList{first}, true} {}
 
   /// Each sequence counts up from its own start.
-  static Positions starts(detail::Numbers per_sequence) {
-    Positions positions;
-    positions.numbers_ = std::move(per_sequence);
-    positions.shared_ = false;
-    return positions;
+  static Positions starts(NumberList per_sequence) {
+    return detail::PrivateAccess::make<Positions>(detail::PositionParts{std::move(per_sequence)});
   }
 
   /// A position for every token: [batch, tokens], or [tokens] for all sequences.
-  template <class A>
-  static Positions per_token(A&& table) requires(Dense<A> || detail::NumberRange<A>) {
-    Positions positions;
-    positions.table_ = detail::ArrayArgument(std::forward<A>(table));
-    return positions;
+  template <NumberArray A>
+  static Positions per_token(A&& table) {
+    return detail::PrivateAccess::make<Positions>(
+        detail::PositionParts{.table = detail::ArrayArgument(std::forward<A>(table))});
   }
 
  private:
-  friend class Rope;
-
-  /// As [batch, tokens], and whether the token's index is still to be added.
-  std::pair<detail::AnyView, bool> checked(Index batch, Index tokens) const {
-    const bool counted = !table_.given();
-    detail::AnyView at = counted ? numbers_.list("Rope", "positions", shared_ ? 1 : batch, "sequences") : table_.view();
-    if (counted || (at.extents[3] == 1 && at.extents[2] == tokens && batch == 1)) at = at.transposed();
-    if (!at.given() || at.rank > 2 ||
-        (!counted && (at.extents[3] != tokens || (at.extents[2] != 1 && at.extents[2] != batch)))) {
-      detail::fail("Rope",
-                   {"positions must be [batch, tokens] = ", Extents<2>(batch, tokens), ", but are ", at.shape()});
-    }
-    for (Index b = 0; b < at.extents[2]; ++b) {
-      detail::AnyView row = at;
-      row.data = at.at(0, 0, b, 0);
-      for (Index i = 0; i < at.extents[3]; ++i)
-        detail::whole_number("Rope", "positions", row, i, -detail::largest_position, detail::largest_position);
-    }
-    return {at, counted};
-  }
-
-  detail::Numbers numbers_;
-  bool shared_;
-  detail::ArrayArgument table_;
+  friend detail::PrivateAccess;
+  detail::PositionParts private_;
 };
 
-/// Rotary position embedding (Su and others, 2021): turns each pair of features by position x its frequency, so that
+/// Rotary position embedding (Su and others, 2021): rotates each pair of features by position x its frequency, so that
 /// a dot product depends on two positions only through their difference. It has no state, and works its angles out in
 /// double on each call.
 class Rope {
  public:
-  Rope(Index features, Pairing pairing, const RopeOptions& options = {}) : features_(features), pairing_(pairing) {
+  Rope(Index features, Pairing pairing, const RopeOptions& options = {}) : private_{features, pairing} {
     const Index width = options.width.value_or(features);
     if (width < 0 || width > features || width % 2 != 0) {
       detail::fail("Rope", {"the rotated width must be even and at most the ", features, " features, but is ", width});
     }
-    frequencies_ = {width, options.base, options.scaling};
+    private_.frequencies = {width, options.base, options.scaling};
   }
 
-  /// With one's own frequencies, in radians per position. They turn the first 2 x their number of features.
-  static Rope with_frequencies(Index features, Pairing pairing, const detail::Numbers& frequencies) {
-    const detail::AnyView list = frequencies.list("Rope", "frequencies");
+  /// With one's own frequencies, in radians per position. They rotate the first 2 x their number of features.
+  static Rope with_frequencies(Index features, Pairing pairing, const NumberList& frequencies) {
+    const detail::AnyView list = detail::read_list("Rope", "frequencies", frequencies);
     Rope rope(features, pairing, {.width = 2 * list.size()});
     for (Index pair = 0; pair < list.size(); ++pair) {
-      const double frequency = rope.frequencies_.values[detail::to_size(pair)] = list.read(0, 0, 0, pair);
+      const double frequency = rope.private_.frequencies.values[detail::to_size(pair)] = list.read(0, 0, 0, pair);
       if (!std::isfinite(frequency))
         detail::fail("Rope", {"frequencies[", pair, "] must be finite, but is ", frequency});
     }
     return rope;
   }
 
-  /// Turns nothing: tells a loader that a layer really has no rotary embedding.
+  /// Rotates nothing: tells a loader that a layer really has no rotary embedding.
   static Rope none(Index features) { return {features, Pairing::half_split, {.width = 0}}; }
 
   Index features() const {
-    guard_.check("Rope");
-    return features_;
+    private_.guard.check("Rope");
+    return private_.features;
   }
-  std::span<const double> frequencies() const { return frequencies_.values; }
+  std::span<const double> frequencies() const { return private_.frequencies.values; }
 
   /// `x` is [tokens, features] or [batch, heads, tokens, features].
   template <Dense X>
   [[nodiscard]] auto operator()(const X& x, const Positions& positions = {},
-                                const detail::OptionalContext& context = {}) const {
-    return detail::like(x, [&](auto& out, const auto& in) { apply_into(out, in, positions, context); });
+                                const OptionalContext& context = {}) const {
+    return detail::result_like(x, [&](auto& out, const auto& in) { apply_into(out, in, positions, context); });
   }
 
   /// `out` may be `x`.
   template <Dense Out, Dense X>
-  void apply_into(Out&& out, const X& x, const Positions& positions = {},
-                  const detail::OptionalContext& context = {}) const {
-    rotate_into(out, x, positions, 1, *context);
+  void apply_into(Out&& out, const X& x, const Positions& positions = {}, const OptionalContext& context = {}) const {
+    private_.rotate_into(out, x, detail::PrivateAccess::of(positions), 1, *context);
   }
 
  private:
-  friend detail::LayerAccess;
-
-  template <class Out, class X>
-  void rotate_into(Out& out, const X& x, const Positions& positions, double direction, Context& context) const {
-    detail::check_types<X, Out>();
-    detail::check_output_type<Out, X>();
-    const detail::Input input(x);
-    const detail::AnyView result = detail::output_view(out);
-    if (input->extents[3] != features())
-      detail::fail("Rope", {"x must have ", features_, " features per head, but is ", input->shape()});
-    const bool in_place = result.data == input->data && result.strides == input->strides;
-    detail::check_output("Rope", {"out", result}, input->extents, {{"x", in_place ? detail::AnyView() : *input}});
-    const auto at = positions.checked(result.extents[0], result.extents[2]);
-    detail::check_disjoint("Rope", {"out", result}, {{"the positions", at.first}});
-    if (!in_place) detail::copy_elements(input.typed(), detail::output_view(out));
-    rotate<detail::ScalarOf<X>>(result, {result.extents[0], result.extents[2]}, direction, context,
-                                [&](Index b, Index token) {
-                                  return at.first.read(0, 0, b, token) + (at.second ? static_cast<double>(token) : 0);
-                                });
-  }
-
-  /// Turns the given tokens of [batch, heads, tokens, features] in place.
-  template <class S, class Position>
-  void rotate(const detail::AnyView& x, const detail::TokenSet& tokens, double direction, Context& context,
-              const Position& position) const {
-    constexpr Index per_task = 16;
-    const Index count = x.size() == 0 ? 0 : tokens.size();
-    const int workers =
-        detail::workers_for(context, static_cast<double>(count * features_ * (200 + 16 * x.extents[1])));
-    detail::parallel_for(
-        "Rope", context, detail::ceil_div(count, per_task), workers, [&](Index task, Index /*worker*/) {
-          tokens.for_each_run(task * per_task, detail::min(per_task, count - task * per_task),
-                              [&](Index b, Index first, Index, Index length) {
-                                for (Index token = first; token < first + length; ++token)
-                                  rotate_token<S>(x, tokens.place(b), token, direction * position(b, token));
-                              });
-        });
-  }
-
-  template <class S>
-  void rotate_token(const detail::AnyView& x, const detail::Placement& place, Index token, double position) const {
-    using T = detail::Compute<S>;
-    constexpr Index most = 64;  // pairs whose sines are kept at once, for all the heads
-    const Index pairs = std::ssize(frequencies_.values);
-    const Index step = x.strides[3] * (pairing_ == Pairing::interleaved ? 2 : 1);
-    const Index apart = x.strides[3] * (pairing_ == Pairing::interleaved ? 1 : pairs);
-    std::array<T, most> cosines;
-    std::array<T, most> sines;
-    for (Index first = 0; first < pairs; first += most) {
-      const std::size_t count = detail::to_size(detail::min(most, pairs - first));
-      for (std::size_t i = 0; i < count; ++i) {
-        const double angle = position * frequencies_.values[detail::to_size(first) + i];
-        cosines[i] = static_cast<T>(frequencies_.gain * std::cos(angle));
-        sines[i] = static_cast<T>(frequencies_.gain * std::sin(angle));
-      }
-      for (Index head = 0; head < x.extents[1]; ++head) {
-        S* features = place.block(x, head, token).as<S>();
-        for (std::size_t i = 0; i < count; ++i) {
-          S* pair = features + (first + static_cast<Index>(i)) * step;
-          const auto a = static_cast<T>(pair[0]);
-          const auto b = static_cast<T>(pair[apart]);
-          pair[0] = static_cast<S>(a * cosines[i] - b * sines[i]);
-          pair[apart] = static_cast<S>(b * cosines[i] + a * sines[i]);
-        }
-      }
-    }
-  }
-
-  detail::MoveGuard guard_;
-  Index features_;
-  Pairing pairing_;
-  detail::Frequencies frequencies_;
+  friend detail::PrivateAccess;
+  detail::RopeParts private_;
 };
+
+/// The gradient of `rope(x, positions)` with respect to x: the same rotation, the other way.
+template <Dense G>
+[[nodiscard]] auto backward(const Rope& rope, const G& grad_out, const Positions& positions = {},
+                            const OptionalContext& context = {}) {
+  return detail::result_like(grad_out, [&](auto& out, const auto& in) {
+    detail::PrivateAccess::of(rope).rotate_into(out, in, detail::PrivateAccess::of(positions), -1, *context);
+  });
+}
 
 }  // namespace heed

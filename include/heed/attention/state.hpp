@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "heed/engine/engine.hpp"
-#include "heed/ops/rows.hpp"
+#include "heed/problem/arguments.hpp"
 
 namespace heed {
 
@@ -13,8 +13,8 @@ namespace heed {
 template <class T, class Output = Tensor<T, 4>>
 struct AttentionState {
   /// A number for each query: [batch, heads, queries], or a vector where the output is a matrix.
-  using PerQuery = std::conditional_t<detail::EigenDense<Output>, Eigen::Matrix<T, Eigen::Dynamic, 1>,
-                                      Tensor<T, detail::rank_of<Output> - 1>>;
+  using PerQuery = std::conditional_t<std::is_base_of_v<Eigen::EigenBase<Output>, Output>,
+                                      Eigen::Matrix<T, Eigen::Dynamic, 1>, Tensor<T, rank_of<Output> - 1>>;
 
   Output output;
   PerQuery max;  // the largest visible score, or -inf
@@ -70,7 +70,7 @@ struct StateViews {
 /// Keeps an array's memory if it already has these extents.
 template <class Array>
 void resize_array(Array& array, const Extents<4>& extents) {
-  if (AnyView(view(array)).extents != extents) array = make_result<Array>(extents);
+  if (AnyView(view(array)).extents != extents) array = uninitialized<Array>(extents);
 }
 
 template <class T, class Output>
@@ -82,15 +82,15 @@ void resize(AttentionState<T, Output>& state, const Extents<4>& extents) {
     if constexpr (EigenDense<Output>) {
       values->resize(extents[2]);
     } else {
-      *values = make_result<PerQuery>(Extents<3>(extents[0], extents[1], extents[2]));
+      *values = uninitialized<PerQuery>(Extents<3>(extents[0], extents[1], extents[2]));
     }
   }
 }
 
 /// Runs a checked problem into a state, which takes the size that it needs.
 template <class T, class Output>
-void attend_to_state(AttentionState<T, Output>& state, const Problem& problem, const AnyView& q, const Tokens& k,
-                     const Tokens& v, Context& context) {
+void attend_to_state(AttentionState<T, Output>& state, const Problem& problem, const AnyView& q, const KvArray& k,
+                     const KvArray& v, Context& context) {
   for (const AnyView& part : {AnyView(view(state.output)), per_query_view(state.max), per_query_view(state.sum)}) {
     check_output(problem, {"the state", part}, part.extents, {{"q", q}, {"k", k.values}, {"v", v.values}});
   }
@@ -111,43 +111,11 @@ void forward_into(const char* function, State& state, const Q& q, const K& k, co
   attend_to_state(state, problem, *queries, {*keys, {}}, {*values, {}}, context);
 }
 
-/// One query's share of a state, in double.
-struct RowState {
-  double max;
-  double sum;
-  double sink;
-
-  RowState(const StateViews& state, const Extents<4>& at)
-      : max{state.max.read(at[0], at[1], at[2], 0)},
-        sum{state.sum.read(at[0], at[1], at[2], 0)},
-        sink{state.sinks.empty() ? -infinity<double> : state.sinks[to_size(at[1])]} {}
-
-  double keys_mass(double top) const { return sum == 0 ? 0 : sum * std::exp(max - top); }
-  double sink_mass(double top) const { return sink == -infinity<double> ? 0 : std::exp(sink - top); }
-};
-
 /// Merges states of equal extents and of type T. `out` may be `a` or `b`.
 template <class T>
-void merge_rows(const StateViews& out, const StateViews& a, const StateViews& b, Context& context) {
-  const Extents<4>& n = a.max.extents;
-  for_each_row("merge", a.max, context, [&](Index row) {
-    const Extents<4> at(row / n[2] / n[1], row / n[2] % n[1], row % n[2], 0);
-    const RowState x(a, at);
-    const RowState y(b, at);
-    const RowState& with_sink = a.sinks.empty() ? y : x;
-    const double max = std::fmax(x.max, y.max);
-    const double top = std::fmax(max, with_sink.sink);
-    // Each output was divided by its own keys' and sink's mass. Undo that, and divide by the mass of all.
-    const double total = x.keys_mass(top) + y.keys_mass(top) + with_sink.sink_mass(top);
-    const auto x_share = static_cast<T>(x.sum == 0 ? 0 : (x.keys_mass(top) + x.sink_mass(top)) / total);
-    const auto y_share = static_cast<T>(y.sum == 0 ? 0 : (y.keys_mass(top) + y.sink_mass(top)) / total);
-    const auto from_x = row_of<const T>(a.output, row);
-    const auto from_y = row_of<const T>(b.output, row);
-    const auto to = row_of<T>(out.output, row);
-    for (Index f = 0; f < to.size; f += chunk_size) to.write(f, x_share * from_x.read(f) + y_share * from_y.read(f));
-    *out.max.block(at[0], at[1], at[2]).as<T>() = static_cast<T>(max);
-    *out.sum.block(at[0], at[1], at[2]).as<T>() = static_cast<T>(x.keys_mass(max) + y.keys_mass(max));
-  });
+void merge_states(const StateViews& out, const StateViews& a, const StateViews& b, Context& context) {
+  run_rows<T>({"merge", {out.output, out.max, out.sum}, {a.output, a.max, a.sum, b.output, b.max, b.sum}},
+              Merge{a.sinks, b.sinks}, context);
 }
 
 }  // namespace detail
@@ -155,7 +123,7 @@ void merge_rows(const StateViews& out, const StateViews& a, const StateViews& b,
 /// Attention, with what `merge` and `attention_backward` need.
 template <Dense Q, Dense K, Dense V>
 [[nodiscard]] auto attention_forward(const Q& q, const K& k, const V& v, const AttentionOptions& options = {},
-                                     const detail::OptionalContext& context = {}) {
+                                     const OptionalContext& context = {}) {
   detail::StateFor<Q> state;
   detail::forward_into("attention_forward", state, q, k, v, options, *context);
   return state;
@@ -164,7 +132,7 @@ template <Dense Q, Dense K, Dense V>
 /// The same, reusing a state's memory if it has the right size, and else resizing it.
 template <class T, class Output, Dense Q, Dense K, Dense V>
 void attention_forward_into(AttentionState<T, Output>& state, const Q& q, const K& k, const V& v,
-                            const AttentionOptions& options = {}, const detail::OptionalContext& context = {}) {
+                            const AttentionOptions& options = {}, const OptionalContext& context = {}) {
   detail::check_state_type<T, Output, Q>();
   detail::forward_into("attention_forward_into", state, q, k, v, options, *context);
 }
@@ -172,7 +140,7 @@ void attention_forward_into(AttentionState<T, Output>& state, const Q& q, const 
 /// Attention over the keys of both states, which must have none in common. `out` may be `a` or `b`.
 template <class T, class Output>
 void merge_into(AttentionState<T, Output>& out, const AttentionState<T, Output>& a, const AttentionState<T, Output>& b,
-                const detail::OptionalContext& context = {}) {
+                const OptionalContext& context = {}) {
   const detail::StateViews first("merge", a);
   const detail::StateViews second("merge", b);
   if (first.output.extents != second.output.extents) {
@@ -181,14 +149,14 @@ void merge_into(AttentionState<T, Output>& out, const AttentionState<T, Output>&
   if (!a.sinks.empty() && !b.sinks.empty() && a.sinks != b.sinks)
     detail::fail("merge", {"the states have different sinks"});
   detail::resize(out, first.output.extents);
-  detail::merge_rows<T>({view(out.output), detail::per_query_view(out.max), detail::per_query_view(out.sum)}, first,
-                        second, *context);
+  detail::merge_states<T>({view(out.output), detail::per_query_view(out.max), detail::per_query_view(out.sum)}, first,
+                          second, *context);
   out.sinks = a.sinks.empty() ? b.sinks : a.sinks;
 }
 
 template <class T, class Output>
 [[nodiscard]] AttentionState<T, Output> merge(const AttentionState<T, Output>& a, const AttentionState<T, Output>& b,
-                                              const detail::OptionalContext& context = {}) {
+                                              const OptionalContext& context = {}) {
   AttentionState<T, Output> out;
   merge_into(out, a, b, context);
   return out;
@@ -201,9 +169,11 @@ template <class T, class Output>
   auto result = state.max;
   const detail::AnyView out = detail::per_query_view(result);
   detail::for_each_index(out.extents, [&](const Extents<4>& at) {
-    const detail::RowState row(views, at);
-    const double top = std::fmax(row.max, row.sink);
-    *out.block(at[0], at[1], at[2]).as<T>() = static_cast<T>(top + std::log(row.keys_mass(top) + row.sink_mass(top)));
+    const double max = views.max.read(at[0], at[1], at[2], 0);
+    const double sink = state.sinks.empty() ? -detail::infinity<double> : state.sinks[detail::to_size(at[1])];
+    const double top = std::fmax(std::fmax(max, sink), detail::lowest<double>);
+    const double sum = views.sum.read(at[0], at[1], at[2], 0) * std::exp(max - top) + std::exp(sink - top);
+    *out.block(at[0], at[1], at[2]).as<T>() = static_cast<T>(top + std::log(sum));
   });
   return result;
 }

@@ -7,8 +7,8 @@ namespace heed {
 
 /// Which weights to work out, as lists of indices in any order. A list that is left out means all.
 struct Selection {
-  detail::Numbers heads{};
-  detail::Numbers queries{};
+  NumberList heads{};
+  NumberList queries{};
 };
 
 namespace detail {
@@ -18,12 +18,12 @@ struct ChosenWeights {
   WeightOperands operands;
   Extents<4> extents;
 
-  ChosenWeights(const Problem& problem, const AnyView& q, const Tokens& k, const Selection& selection)
+  ChosenWeights(const Problem& problem, const AnyView& q, const KvArray& k, const Selection& selection)
       : operands{q,
                  k,
                  {},
-                 selection.heads.list(problem.function, "heads"),
-                 selection.queries.list(problem.function, "queries")},
+                 read_list(problem.function, "heads", selection.heads),
+                 read_list(problem.function, "queries", selection.queries)},
         extents(problem.batch, count(problem, "heads", operands.heads, problem.heads),
                 count(problem, "queries", operands.queries, problem.queries), problem.keys) {}
 
@@ -42,7 +42,7 @@ struct ChosenWeights {
     if (rank_of<R> == 2 && (extents[0] != 1 || extents[1] != 1)) {
       fail(problem.function, {"the weights are ", extents, ", which is not a matrix; give q and k four axes"});
     }
-    R out = make_result<R>(extents);
+    R out = uninitialized<R>(extents);
     run<ComputeOf<R>>(problem, view(out), context);
     return out;
   }
@@ -59,7 +59,7 @@ struct ChosenWeights {
 /// The weights of the chosen heads and queries, [batch, chosen heads, chosen queries, keys], at the cost of only those.
 template <Dense Q, Dense K>
 [[nodiscard]] auto attention_weights(const Q& q, const K& k, const AttentionOptions& options,
-                                     const Selection& selection, const detail::OptionalContext& context = {}) {
+                                     const Selection& selection, const OptionalContext& context = {}) {
   detail::check_types<Q, K>();
   const detail::Input queries(q);
   const detail::Input keys(k);
@@ -72,13 +72,13 @@ template <Dense Q, Dense K>
 /// softmax(scale x Q K'): [batch, heads, queries, keys], or [queries, keys] for matrices.
 template <Dense Q, Dense K>
 [[nodiscard]] auto attention_weights(const Q& q, const K& k, const AttentionOptions& options = {},
-                                     const detail::OptionalContext& context = {}) {
+                                     const OptionalContext& context = {}) {
   return attention_weights(q, k, options, Selection{}, context);
 }
 
 template <Dense Out, Dense Q, Dense K>
 void attention_weights_into(Out&& out, const Q& q, const K& k, const AttentionOptions& options,
-                            const Selection& selection, const detail::OptionalContext& context = {}) {
+                            const Selection& selection, const OptionalContext& context = {}) {
   detail::check_types<Q, K, Out>();
   detail::check_output_type<Out, Q>();
   const detail::Input queries(q);
@@ -91,7 +91,7 @@ void attention_weights_into(Out&& out, const Q& q, const K& k, const AttentionOp
 
 template <Dense Out, Dense Q, Dense K>
 void attention_weights_into(Out&& out, const Q& q, const K& k, const AttentionOptions& options = {},
-                            const detail::OptionalContext& context = {}) {
+                            const OptionalContext& context = {}) {
   attention_weights_into(out, q, k, options, Selection{}, context);
 }
 

@@ -7,7 +7,6 @@
 #include <cstdint>
 #include <vector>
 
-#include "heed/problem/gemm_problem.hpp"
 #include "heed/problem/tokens.hpp"
 
 namespace heed::detail {

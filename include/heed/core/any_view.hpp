@@ -9,7 +9,7 @@
 
 namespace heed::detail {
 
-/// The corner of a strided matrix whose type is run-time data. Strides count elements.
+/// A strided matrix, without its extents. Its element type is run-time data, and its strides count elements.
 struct Block {
   std::byte* data = nullptr;
   Element type = Element::f32;
@@ -26,6 +26,13 @@ struct Block {
   Block from(Index row, Index column) const { return {at(row, column), type, row_stride, column_stride}; }
   Block transposed() const { return {data, type, column_stride, row_stride}; }
 };
+
+/// Rows of T that are `stride` elements apart, as a Block.
+template <class T>
+Block rows_of(T* data, Index stride) {
+  return {static_cast<std::byte*>(const_cast<void*>(static_cast<const void*>(data))),
+          element_of<std::remove_const_t<T>>, stride, 1};
+}
 
 /// A View with its type and rank erased. Lower ranks get leading axes of extent 1, and any axis of extent 1 has
 /// stride 0, so it broadcasts; so has every axis of an empty array at null, which may not be stepped from. Constness is
@@ -63,13 +70,16 @@ struct AnyView {
   }
   Block block(Index a, Index b, Index c, Index d = 0) const { return {at(a, b, c, d), type, strides[2], strides[3]}; }
 
-  /// With the last two axes swapped.
-  AnyView transposed() const {
+  /// Axis i of the result is axis `order[i]`.
+  AnyView permuted(const Extents<4>& order) const {
     AnyView result = *this;
-    std::swap(result.extents[2], result.extents[3]);
-    std::swap(result.strides[2], result.strides[3]);
+    for (int axis = 0; axis < 4; ++axis) {
+      result.extents[axis] = extents[static_cast<int>(order[axis])];
+      result.strides[axis] = strides[static_cast<int>(order[axis])];
+    }
     return result;
   }
+  AnyView transposed() const { return permuted({0, 1, 3, 2}); }
 
   template <class To = double>
   To read(Index a, Index b, Index c, Index d) const {

@@ -32,6 +32,13 @@
 #define HEED_COLD __declspec(noinline)
 #endif
 
+// Marks a plain function that, like the kernels, is compiled in only one file under HEED_SEPARATE_KERNELS.
+#ifdef HEED_SEPARATE_KERNELS
+#define HEED_SEPARABLE
+#else
+#define HEED_SEPARABLE inline
+#endif
+
 // An array of vectors lives in registers only if every loop over it is unrolled, which -O2 does not promise.
 #if defined(__clang__)
 #define HEED_UNROLL _Pragma("unroll")
@@ -59,6 +66,21 @@ constexpr std::size_t to_size(Index n) { return static_cast<std::size_t>(n); }
 
 template <class T>
 inline constexpr Index size_of = static_cast<Index>(sizeof(T));
+
+/// A public class keeps what the rest of the library needs of it in a member called `private_`, and befriends this.
+struct PrivateAccess {
+  template <class T>
+  static auto& of(T& object) {
+    return object.private_;
+  }
+
+  template <class T, class Private>
+  static T make(Private contents) {
+    T object;
+    object.private_ = std::move(contents);
+    return object;
+  }
+};
 
 }  // namespace detail
 }  // namespace heed

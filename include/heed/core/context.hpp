@@ -14,13 +14,6 @@
 
 namespace heed {
 
-/// A host's thread pool: `run(count, task)` calls task(0) ... task(count - 1) on any threads, and waits for them.
-template <class E>
-concept Executor = requires(E& executor, detail::Job task) {
-  { executor.concurrency() } -> std::convertible_to<int>;
-  executor.run(1, task);
-};
-
 namespace detail {
 
 struct ContextAccess;
@@ -32,6 +25,26 @@ inline std::string requested_isa() {
 }
 
 }  // namespace detail
+
+/// What an executor is given to run. It is two pointers, so a std::function holds it without allocating.
+class ExecutorTask {
+ public:
+  template <std::integral I>
+  void operator()(I index) const {
+    function_(static_cast<Index>(index));
+  }
+
+ private:
+  friend detail::ContextAccess;
+  detail::FunctionRef<void(Index)> function_;
+};
+
+/// A host's thread pool: `run(count, task)` calls task(0) ... task(count - 1) on any threads, and waits for them.
+template <class E>
+concept Executor = requires(E& executor, ExecutorTask task) {
+  { executor.concurrency() } -> std::convertible_to<int>;
+  executor.run(1, task);
+};
 
 /// The threads and the scratch memory of a call. Reuse one, and calls stop allocating. It serves one call at a time.
 /// Its calls run on the back end that HEED_ISA named when it was made.
@@ -75,7 +88,7 @@ class Context {
   struct Threads {
     int count = 1;
     void* executor = nullptr;
-    void (*run)(void* executor, int count, detail::Job job) = nullptr;
+    void (*run)(void* executor, int count, ExecutorTask task) = nullptr;
     std::unique_ptr<detail::ThreadPool, detail::ThreadPool::Delete> pool;
   };
 
@@ -90,7 +103,7 @@ class Context {
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wsign-conversion"
 #endif
-    threads_.run = [](void* host, int count, detail::Job job) { static_cast<E*>(host)->run(count, job); };
+    threads_.run = [](void* host, int count, ExecutorTask task) { static_cast<E*>(host)->run(count, task); };
 #if defined(__GNUC__)
 #pragma GCC diagnostic pop
 #endif
@@ -106,8 +119,10 @@ namespace detail {
 struct ContextAccess {
   static ScratchStack& scratch(Context& context) { return context.scratch_; }
   static std::string_view isa(const Context& context) { return context.isa_; }
-  static void run(Context& context, int workers, Job job) {
-    context.threads_.run(context.threads_.executor, workers, job);
+  static void run(Context& context, int workers, FunctionRef<void(Index)> work) {
+    ExecutorTask task;
+    task.function_ = work;
+    context.threads_.run(context.threads_.executor, workers, task);
   }
 };
 
@@ -115,10 +130,12 @@ inline ScratchFrame take_scratch(const char* function, Context& context, Index b
   return {function, ContextAccess::scratch(context), bytes};
 }
 
+}  // namespace detail
+
 /// The last parameter of a function: the caller's context, or else a serial one that lasts for the call.
 class OptionalContext {
  public:
-  OptionalContext() : context_(own_.emplace()) { ContextAccess::scratch(context_).keeps_memory = false; }
+  OptionalContext() : context_(own_.emplace()) { detail::ContextAccess::scratch(context_).keeps_memory = false; }
   OptionalContext(Context& context) : context_(context) {}
   OptionalContext(Context&& context) : context_(context) {}
   OptionalContext(const OptionalContext&) = delete;
@@ -132,5 +149,4 @@ class OptionalContext {
   Context& context_;
 };
 
-}  // namespace detail
 }  // namespace heed

@@ -1,4 +1,4 @@
-// One door for every kind of argument: a Tensor, a View and an Eigen expression all become a View here.
+// Turns every kind of array argument, a Tensor, a View or an Eigen expression, into a View.
 #pragma once
 
 #include <type_traits>
@@ -40,19 +40,20 @@ template <class A>
 concept Dense =
     detail::is_view<std::remove_cvref_t<A>> || detail::is_tensor<std::remove_cvref_t<A>> || detail::EigenDense<A>;
 
-namespace detail {
-
-template <class A>
-using ScalarOf = typename std::remove_cvref_t<A>::Scalar;
-
+/// How many axes a Dense type has.
 template <class A>
 inline constexpr int rank_of = [] {
-  if constexpr (EigenDense<A>) {
+  if constexpr (detail::EigenDense<A>) {
     return 2;
   } else {
     return std::remove_cvref_t<A>::rank;
   }
 }();
+
+namespace detail {
+
+template <class A>
+using ScalarOf = typename std::remove_cvref_t<A>::Scalar;
 
 /// Its elements lie in memory at fixed strides; a sum or a product has yet to be evaluated.
 template <class A>
@@ -62,10 +63,6 @@ concept Strided = Dense<A> &&(!EigenDense<A> || (std::remove_cvref_t<A>::Flags &
 template <class A>
 concept Owning = is_tensor<std::remove_cvref_t<A>> ||
     std::is_base_of_v<Eigen::PlainObjectBase<std::remove_cvref_t<A>>, std::remove_cvref_t<A>>;
-
-/// A view of it outlives the full expression.
-template <class A>
-concept Viewable = Strided<A> &&(std::is_lvalue_reference_v<A> || !Owning<A>);
 
 /// `x` itself where it lies in memory, and else its value. Bind the result to `const auto&`.
 template <Dense A>
@@ -79,8 +76,12 @@ decltype(auto) evaluated(const A& x) {
 
 }  // namespace detail
 
+/// An array whose elements lie in memory, and will outlive the expression that names it.
+template <class A>
+concept Viewable = detail::Strided<A> &&(std::is_lvalue_reference_v<A> || !detail::Owning<A>);
+
 /// A View of a Tensor, or of an Eigen matrix, array, block or map. A temporary that owns its elements is refused.
-template <detail::Viewable A>
+template <Viewable A>
 auto view(A&& x) {
   if constexpr (detail::EigenDense<A>) {
     auto&& dense = x.derived();
@@ -117,10 +118,7 @@ View<T, NewRank> with_rank(const View<T, Rank>& x) {
 /// `target = source` for a temporary view: copies the elements, as if `source` had been copied first.
 template <class T, int Rank, class A>
 void assign_elements(const View<T, Rank>& target, const A& source) {
-  constexpr bool fits = requires {
-    requires std::is_same_v<ScalarOf<A>, T> && rank_of<A>
-    == Rank;
-  };
+  constexpr bool fits = requires { requires std::is_same_v<ScalarOf<A>, T> &&(rank_of<A> == Rank); };
   static_assert(fits, "heed: assignment needs a writable view, and an array of its rank and element type");
   if constexpr (fits) {
     const auto& values = evaluated(source);

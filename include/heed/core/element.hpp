@@ -10,6 +10,15 @@
 
 #include "heed/core/config.hpp"
 
+namespace heed {
+
+/// The type in which elements stored as T are summed: float for Eigen::half, Eigen::bfloat16 and int8, and else T.
+template <class T>
+using ComputeType = std::conditional_t<
+    std::is_same_v<T, Eigen::half> || std::is_same_v<T, Eigen::bfloat16> || std::is_same_v<T, std::int8_t>, float, T>;
+
+}  // namespace heed
+
 namespace heed::detail {
 
 enum class Element : std::uint8_t { u8, u16, u32, u64, i8, i16, i32, i64, f16, bf16, f32, f64, long_double };
@@ -24,12 +33,11 @@ inline constexpr bool is_real = std::is_same_v<T, float> || std::is_same_v<T, do
 template <class T>
 concept Number = std::is_arithmetic_v<T> || is_half<T>;
 
-/// The type in which elements stored as T are summed.
-template <class T>
-using Compute = std::conditional_t<is_half<T> || std::is_same_v<T, std::int8_t>, float, T>;
-
 template <class T>
 inline constexpr T infinity = std::numeric_limits<T>::infinity();
+
+template <class T>
+inline constexpr T lowest = std::numeric_limits<T>::lowest();
 
 template <Number T>
 inline constexpr Element element_of = [] {
@@ -81,10 +89,9 @@ T load_unaligned(const std::byte* address) {
 /// Narrows without making a finite number infinite: a bias of -1e300 must not turn into a mask.
 template <class To, class From>
 To saturate(From value) {
-  if constexpr (std::is_floating_point_v<From> && sizeof(From) > sizeof(To)) {
-    constexpr From lowest = std::numeric_limits<To>::lowest();
-    if (value < lowest && value > -infinity<From>) return static_cast<To>(lowest);
-    if (value > -lowest && value < infinity<From>) return static_cast<To>(-lowest);
+  if constexpr (std::is_floating_point_v<From> && std::is_floating_point_v<To> && sizeof(From) > sizeof(To)) {
+    if (value < From(lowest<To>) && value > -infinity<From>) return lowest<To>;
+    if (value > From(-lowest<To>) && value < infinity<From>) return -lowest<To>;
   }
   return static_cast<To>(value);
 }

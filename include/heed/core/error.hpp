@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <concepts>
 #include <cstdio>
 #include <cstdlib>
@@ -31,41 +32,34 @@ namespace detail {
 /// One part of a message. It is formatted only on failure, so a check that passes costs a comparison.
 class MessagePart {
  public:
-  MessagePart(const char* text) : data_(text), number_(-1) {}
+  MessagePart(const char* text) : MessagePart(std::string_view(text)) {}
   MessagePart(std::string_view text) : data_(text.data()), number_(static_cast<long long>(text.size())) {}
   MessagePart(const std::string& text) : MessagePart(std::string_view(text)) {}
   template <std::integral I>
   MessagePart(I number) : kind_(Kind::integer), number_(static_cast<long long>(number)) {}
-  MessagePart(double real) : kind_(Kind::real), real_(real) {}
-  MessagePart(std::span<const Index> shape)
-      : kind_(Kind::shape), data_(shape.data()), number_(static_cast<long long>(shape.size())) {}
+  MessagePart(double real) : kind_(Kind::real), number_(std::bit_cast<long long>(real)) {}
+  template <std::convertible_to<std::span<const Index>> Shape>
+  MessagePart(const Shape& shape)
+      : kind_(Kind::shape), data_(std::span(shape).data()), number_(std::ssize(std::span(shape))) {}
 
   HEED_COLD void append_to(std::string& message) const {
-    if (kind_ == Kind::text) {
-      const auto* text = static_cast<const char*>(data_);
-      message += number_ < 0 ? std::string_view(text) : std::string_view(text, static_cast<std::size_t>(number_));
-    } else if (kind_ == Kind::integer) {
-      message += std::to_string(number_);
-    } else if (kind_ == Kind::real) {
-      std::array<char, 32> digits{};
-      std::snprintf(digits.data(), digits.size(), "%.15g", real_);
-      message += digits.data();
-    } else {
-      message += '[';
-      for (long long axis = 0; axis < number_; ++axis) {
-        message += axis == 0 ? "" : ", ";
-        message += std::to_string(static_cast<const Index*>(data_)[axis]);
-      }
-      message += ']';
-    }
+    std::array<char, 32> digits{};
+    if (kind_ == Kind::text) message.append(static_cast<const char*>(data_), static_cast<std::size_t>(number_));
+    if (kind_ == Kind::integer) std::snprintf(digits.data(), digits.size(), "%lld", number_);
+    if (kind_ == Kind::real) std::snprintf(digits.data(), digits.size(), "%.15g", std::bit_cast<double>(number_));
+    message += digits.data();
+    if (kind_ != Kind::shape) return;
+    message += '[';
+    for (long long axis = 0; axis < number_; ++axis)
+      MessagePart(static_cast<const Index*>(data_)[axis]).append_to(message += axis == 0 ? "" : ", ");
+    message += ']';
   }
 
  private:
   enum class Kind { text, integer, real, shape };
   Kind kind_ = Kind::text;
   const void* data_ = nullptr;
-  long long number_ = 0;
-  double real_ = 0;
+  long long number_;  // an integer, the bits of a real, or the length of a text or a shape
 };
 
 inline std::string join(std::initializer_list<MessagePart> parts) {

@@ -21,7 +21,7 @@ class Extents {
   constexpr Extents(I... values) requires(sizeof...(I) == Rank && Rank > 0) : values_{static_cast<Index>(values)...} {}
 
   template <std::integral I>
-  constexpr Extents(const std::array<I, detail::to_size(Rank)>& values) {
+  constexpr Extents(const std::array<I, static_cast<std::size_t>(Rank)>& values) {
     for (std::size_t axis = 0; axis < values.size(); ++axis) values_[axis] = static_cast<Index>(values[axis]);
   }
 
@@ -31,7 +31,6 @@ class Extents {
   constexpr const Index* end() const { return values_.data() + Rank; }
 
   constexpr bool operator==(const Extents&) const = default;
-  operator detail::MessagePart() const { return std::span<const Index>(values_); }
 
  private:
   std::array<Index, detail::to_size(Rank)> values_{};

@@ -6,9 +6,9 @@
 namespace heed {
 
 /// Views [tokens, width] or [batch, tokens, width] as [batch, heads, tokens, width / heads].
-template <detail::Viewable A>
+template <Viewable A>
 auto split_heads(A&& x, Index heads) {
-  static_assert(detail::rank_of<A> == 2 || detail::rank_of<A> == 3,
+  static_assert(rank_of<A> == 2 || rank_of<A> == 3,
                 "heed::split_heads takes [tokens, width] or [batch, tokens, width]");
   const auto tokens = detail::with_rank<3>(view(x));
   const Index width = tokens.extent(2);
@@ -20,9 +20,9 @@ auto split_heads(A&& x, Index heads) {
 
 /// Views [batch, heads, tokens, features] as [batch, tokens, heads x features], which undoes `split_heads`.
 /// Each token's heads must lie side by side in memory.
-template <detail::Viewable A>
+template <Viewable A>
 auto merge_heads(A&& x) {
-  static_assert(detail::rank_of<A> == 4, "heed::merge_heads takes [batch, heads, tokens, features]");
+  static_assert(rank_of<A> == 4, "heed::merge_heads takes [batch, heads, tokens, features]");
   const auto heads = view(x);
   if (heads.size() > 0 && heads.extent(1) > 1 && heads.extent(3) > 1 &&
       heads.stride(1) != heads.extent(3) * heads.stride(3)) {
@@ -36,7 +36,7 @@ auto merge_heads(A&& x) {
 /// A temporary cannot be viewed, so `merge_heads(attention(q, k, v))` gives a tensor of its own.
 template <class T>
 Tensor<T, 3> merge_heads(Tensor<T, 4>&& x) {
-  Tensor<T, 3> merged({x.extent(0), x.extent(2), x.extent(1) * x.extent(3)}, detail::Uninitialized{});
+  auto merged = detail::uninitialized<Tensor<T, 3>>({x.extent(0), x.extent(2), x.extent(1) * x.extent(3)});
   if (merged.size() > 0) detail::copy_elements(x.view(), split_heads(merged, x.extent(1)));
   return merged;
 }

@@ -52,8 +52,8 @@ inline int workers_for(const Context& context, double work) {
 /// Calls `task(index, worker)` for each index below `tasks`, in order of index as workers become free. No two
 /// concurrent calls have the same worker, and a worker takes `grain` tasks in a row. The first exception stops the
 /// rest, and reaches the caller. Every task runs in the caller's floating-point mode.
-template <class Task>
-void parallel_for(const char* function, Context& context, Index tasks, int workers, const Task& task, Index grain = 1) {
+inline void parallel_for(const char* function, Context& context, Index tasks, int workers,
+                         FunctionRef<void(Index, Index)> task, Index grain = 1) {
   const TaskScope scope(function, ContextAccess::scratch(context));
   if (workers <= 1 || tasks <= 1) {
     for (Index index = 0; index < tasks; ++index) task(index, 0);
@@ -81,7 +81,7 @@ void parallel_for(const char* function, Context& context, Index tasks, int worke
     take_tasks(worker);
 #endif
   };
-  ContextAccess::run(context, static_cast<int>(min(workers, tasks)), Job(&work));
+  ContextAccess::run(context, static_cast<int>(min(workers, tasks)), work);
   if (failed) std::rethrow_exception(failure);
 }
 

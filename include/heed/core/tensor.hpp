@@ -11,8 +11,8 @@
 namespace heed {
 namespace detail {
 
-/// Asks for a tensor whose every element the caller is about to write.
-struct Uninitialized {};
+template <class R, int Rank = rank_of<R>>
+R uninitialized(const Extents<Rank>& extents);
 
 }  // namespace detail
 
@@ -30,7 +30,7 @@ class Tensor {
   Tensor() : Tensor(Extents<Rank>()) {}
 
   /// Zeros.
-  explicit Tensor(const Extents<Rank>& extents) : Tensor(extents, detail::Uninitialized{}) {
+  explicit Tensor(const Extents<Rank>& extents) : Tensor(extents, Uninitialized{}) {
     std::fill_n(data(), size(), T(0));
   }
 
@@ -39,7 +39,7 @@ class Tensor {
   explicit Tensor(const I (&extent)[1]) requires(Rank == 1) : Tensor(Extents<1>(extent[0])) {}
 
   /// Every value, in row-major order.
-  Tensor(const Extents<Rank>& extents, std::initializer_list<T> values) : Tensor(extents, detail::Uninitialized{}) {
+  Tensor(const Extents<Rank>& extents, std::initializer_list<T> values) : Tensor(extents, Uninitialized{}) {
     if (std::ssize(values) != size()) {
       detail::fail("Tensor", {"extents ", extents, " need ", size(), " values, but ", values.size(), " were given"});
     }
@@ -48,14 +48,11 @@ class Tensor {
 
   /// A copy of a view, of an Eigen expression, or of a tensor of another type.
   template <Dense A>
-  explicit Tensor(const A& source) requires(detail::rank_of<A> == Rank) {
+  explicit Tensor(const A& source) requires(rank_of<A> == Rank) {
     const auto& values = detail::evaluated(source);
-    *this = Tensor(heed::view(values).extents(), detail::Uninitialized{});
+    *this = Tensor(heed::view(values).extents(), Uninitialized{});
     detail::copy_elements(heed::view(values), view());
   }
-
-  Tensor(const Extents<Rank>& extents, detail::Uninitialized /*tag*/)
-      : elements_(detail::checked_size("Tensor", extents)), view_(elements_.data(), extents) {}
 
   Tensor(const Tensor& other) : elements_(other.elements_), view_(elements_.data(), other.extents()) {}
   Tensor(Tensor&& other) noexcept : elements_(std::move(other.elements_)), view_(std::exchange(other.view_, {})) {}
@@ -118,12 +115,19 @@ class Tensor {
   // clang-format on
 
  private:
+  template <class R, int N>
+  friend R detail::uninitialized(const Extents<N>& extents);
+
+  struct Uninitialized {};
+  Tensor(const Extents<Rank>& extents, Uninitialized /*tag*/)
+      : elements_(detail::checked_size("Tensor", extents)), view_(elements_.data(), extents) {}
+
   detail::Buffer<T> elements_;
   View<T, Rank> view_;
 };
 
 template <Dense A>
-Tensor(const A&) -> Tensor<detail::ScalarOf<A>, detail::rank_of<A>>;
+Tensor(const A&) -> Tensor<typename A::Scalar, rank_of<A>>;
 
 namespace detail {
 
@@ -141,21 +145,21 @@ struct Result<Like, T> {
 template <class Like, class T = ScalarOf<Like>>
 using ResultLike = typename Result<std::remove_cvref_t<Like>, T>::Type;
 
-/// An uninitialised result with the last of the given extents.
+/// A Tensor or an Eigen matrix whose every element the caller is about to write. Surplus leading extents are dropped.
 template <class R, int Rank>
-R make_result(const Extents<Rank>& extents) {
+R uninitialized(const Extents<Rank>& extents) {
   if constexpr (EigenDense<R>) {
     return R(extents[Rank - 2], extents[Rank - 1]);
   } else {
     Extents<R::rank> last;
     for (int axis = 0; axis < R::rank; ++axis) last[axis] = extents[Rank - R::rank + axis];
-    return R(last, Uninitialized{});
+    return R(last, typename R::Uninitialized{});
   }
 }
 
 template <class R>
-R make_zeros(const Extents<4>& extents) {
-  R zeros = make_result<R>(extents);
+R zeros_of(const Extents<4>& extents) {
+  R zeros = uninitialized<R>(extents);
   std::fill_n(zeros.data(), zeros.size(), ScalarOf<R>(0));
   return zeros;
 }

@@ -2,13 +2,13 @@
 
 #include <atomic>
 #include <chrono>
-#include <concepts>
 #include <condition_variable>
 #include <mutex>
 #include <thread>
 #include <vector>
 
 #include "heed/core/config.hpp"
+#include "heed/core/function_ref.hpp"
 
 #if !defined(_WIN32)
 #include <unistd.h>
@@ -24,24 +24,6 @@ inline long process_id() {
   return ::getpid();
 #endif
 }
-
-/// A borrowed `void(index)`: two pointers, so that a host's std::function holds it without allocating.
-class Job {
- public:
-  Job() = default;
-  template <class F>
-  explicit Job(const F* f)
-      : object_(f), call_([](const void* object, Index index) { (*static_cast<const F*>(object))(index); }) {}
-
-  template <std::integral I>
-  void operator()(I index) const {
-    call_(object_, static_cast<Index>(index));
-  }
-
- private:
-  const void* object_ = nullptr;
-  void (*call_)(const void*, Index) = nullptr;
-};
 
 /// The executor behind `Context(threads)`. The calling thread works too, and takes over whatever no helper has
 /// claimed, so a helper that is slow to wake, or has no core to run on, delays nothing. For the same reason it works in
@@ -69,7 +51,8 @@ class ThreadPool {
   int concurrency() const { return static_cast<int>(helpers_.size()) + 1; }
 
   /// Runs job(0) ... job(count - 1), none of which may throw, and waits for them.
-  void run(int count, Job job) {
+  template <class Job>
+  void run(int count, const Job& job) {
     job_ = job;
     unfinished_ = count - 1;
     unclaimed_ = count - 1;
@@ -100,14 +83,14 @@ class ThreadPool {
     }
   }
 
-  // Waking a sleeping thread takes tens of microseconds, as long as a small call. So stay up between the calls of one
-  // model step, yielding to whoever needs the core, and only then sleep.
+  // Waking a sleeping thread takes tens of microseconds, as long as a small call. So spin, yielding the core, for as
+  // long as the gaps within one model step last, and only then sleep.
   template <class Condition>
   void wait_until(Condition condition) {
-    const auto bedtime = std::chrono::steady_clock::now() + std::chrono::microseconds(300);
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::microseconds(300);
     while (!condition()) {
       std::this_thread::yield();
-      if (std::chrono::steady_clock::now() < bedtime) continue;
+      if (std::chrono::steady_clock::now() < deadline) continue;
       std::unique_lock lock(mutex_);
       ++sleepers_;
       changed_.wait(lock, condition);
@@ -123,7 +106,7 @@ class ThreadPool {
   }
 
   long process_ = process_id();
-  Job job_;
+  FunctionRef<void(Index)> job_;
   std::atomic<int> unclaimed_ = 0;
   std::atomic<int> unfinished_ = 0;
   std::atomic<int> sleepers_ = 0;

@@ -3,22 +3,33 @@
 // clang-format off
 #include "heed/kernels/gemm/copy.inl"
 #include "heed/kernels/gemm/tiles.inl"
+#include "heed/kernels/gemm/float_kernel.inl"
+#include "heed/kernels/gemm/driver.inl"
+#include "heed/kernels/rows/cursor.inl"
+#include "heed/kernels/rows/maps.inl"
+#include "heed/kernels/rows/norms.inl"
+#include "heed/kernels/rows/softmax.inl"
+#include "heed/kernels/rows/rotation.inl"
+#include "heed/kernels/rows/column_sums.inl"
+#include "heed/kernels/rows/quantise.inl"
 #include "heed/kernels/attention/scores.inl"
 #include "heed/kernels/attention/panel.inl"
 #include "heed/kernels/attention/prefill.inl"
+#include "heed/kernels/attention/decode_products.inl"
 #include "heed/kernels/attention/decode.inl"
-#include "heed/kernels/attention/forward.inl"
 #include "heed/kernels/attention/weights.inl"
 #include "heed/kernels/attention/backward.inl"
-#include "heed/kernels/attention/gradients.inl"
-#include "heed/kernels/gemm/driver.inl"
-// clang-format on
+#include "heed/kernels/attention/backward_schedule.inl"
 
-/// Lets code outside the namespace name its kernels.
-template <class T>
+/// A namespace cannot be a template argument, so `dispatch` passes this in its place.
 struct BackEnd {
-  using ForwardKernel = Forward<T>;
-  using WeightsKernel = Weights<T>;
-  using BackwardKernel = Gradients<T>;
-  using LinearKernel = PackedGemm<T>;
+  template <class T, bool Narrow> static const ForwardKernels<T>* forward() { return &forward_kernels<T, Narrow>; }
+  template <class T> static const Converter<T>* conversions() { return &converter<T>; }
+  template <class T> static const Copier<T>* copies() { return &copier<T>; }
+  template <class T> using AttentionWeights = Weights<T>;
+  template <class T> using AttentionBackward = BackwardSchedule<T>;
+  template <class Storage> using FloatGemm = Gemm<FloatKernel<Storage>>;
+  template <class T> using Sums = ColumnSums<T>;
+  template <class Op, class T> static void row(const Op& op, const RowCall<T>& call) { run_row(op, call); }
 };
+// clang-format on

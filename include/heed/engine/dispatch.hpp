@@ -6,11 +6,13 @@
 #include <atomic>
 #include <cmath>
 #include <cstring>
-#include <limits>
-#include <memory>
+#include <functional>
+#include <numbers>
 
 #include "heed/engine/engine.hpp"
-#include "heed/kernels/gemm/prefetcher.hpp"
+#include "heed/kernels/attention/decode_buffers.hpp"
+#include "heed/kernels/attention/forward_schedule.hpp"
+#include "heed/kernels/rows/driver.hpp"
 #include "heed/simd/avx2.hpp"
 #include "heed/simd/avx512.hpp"
 #include "heed/simd/neon.hpp"
@@ -22,53 +24,73 @@
 namespace heed::detail {
 inline namespace HEED_FLAGS {
 
-/// Calls `run(BackEnd<T>())` for the context's back end.
-template <class T, class Run>
-void dispatch(const char* function, const Context& context, const Run& run) {
-  switch (choose_isa(function, ContextAccess::isa(context))) {
+/// Returns `run(BackEnd())`, with the BackEnd of the context's instruction set.
+template <class Run>
+decltype(auto) dispatch(const char* function, const Context& context, const Run& run) {
+  [[maybe_unused]] const Isa isa = choose_isa(function, ContextAccess::isa(context));
 #if HEED_X86
-    case Isa::avx2:
-      return run(avx2::BackEnd<T>());
-    case Isa::avx512:
-      return run(avx512::BackEnd<T>());
+  if (isa == Isa::avx512) return run(avx512::BackEnd());
+  if (isa == Isa::avx2) return run(avx2::BackEnd());
 #elif HEED_ARM
-    case Isa::neon:
-      return run(neon::BackEnd<T>());
+  if (isa == Isa::neon) return run(neon::BackEnd());
 #endif
-    default:
-      return run(portable::BackEnd<T>());
-  }
+  return run(portable::BackEnd());
 }
 
 template <class T, bool Narrow>
 void run_forward(const Problem& problem, const Operands& operands, Context& context) {
-  dispatch<T>(problem.function, context,
-              [&]<class B>(B) { B::ForwardKernel::template run<Narrow>(problem, operands, context); });
+  const auto* kernels =
+      dispatch(problem.function, context, []<class B>(B) { return B::template forward<T, Narrow>(); });
+  ForwardSchedule<T>(*kernels).run(problem, operands, context);
 }
 
 template <class T>
 void reserve_forward(const char* function, const Shape& shape, Context& context) {
-  dispatch<T>(function, context, [&]<class B>(B) { B::ForwardKernel::reserve(function, shape, context); });
+  const auto* kernels = dispatch(function, context, []<class B>(B) { return B::template forward<T, false>(); });
+  ForwardSchedule<T>(*kernels).reserve(function, shape, context);
 }
 
 template <class T>
 void run_weights(const Problem& problem, const WeightOperands& operands, Context& context) {
-  dispatch<T>(problem.function, context, [&]<class B>(B) { B::WeightsKernel::run(problem, operands, context); });
+  dispatch(problem.function, context,
+           [&]<class B>(B) { B::template AttentionWeights<T>::run(problem, operands, context); });
 }
 
 template <class T>
 void run_backward(const Problem& problem, const BackwardOperands& operands, Context& context) {
-  dispatch<T>(problem.function, context, [&]<class B>(B) { B::BackwardKernel::run(problem, operands, context); });
+  dispatch(problem.function, context,
+           [&]<class B>(B) { B::template AttentionBackward<T>::run(problem, operands, context); });
 }
 
 template <class Storage>
-void run_linear(const LinearProblem& problem, Context& context) {
-  dispatch<Storage>(problem.function, context, [&]<class B>(B) { B::LinearKernel::run(problem, context); });
+void run_gemm(const GemmProblem& problem, Context& context) {
+  dispatch(problem.function, context, [&]<class B>(B) { B::template FloatGemm<Storage>::run(problem, context); });
 }
 
 template <class Storage>
-void reserve_linear(const char* function, Index rows, Index inputs, Context& context) {
-  dispatch<Storage>(function, context, [&]<class B>(B) { B::LinearKernel::reserve(function, rows, inputs, context); });
+void reserve_gemm(const char* function, Index rows, Index depth, Context& context) {
+  dispatch(function, context,
+           [&]<class B>(B) { B::template FloatGemm<Storage>::reserve(function, rows, depth, context); });
+}
+
+template <class T, class Op>
+void run_rows(const RowProblem& problem, const Op& op, Context& context) {
+  if (std::all_of(problem.outputs.begin(), problem.outputs.end(), [](const AnyView& out) { return out.size() == 0; }))
+    return;
+  dispatch(problem.function, context, [&]<class B>(B) {
+    RowDriver<T>(problem, traits_of(op), *B::template copies<T>())
+        .run(problem.function, context, [&](const RowCall<T>& call) { B::row(op, call); });
+  });
+}
+
+template <class T>
+void run_sums(const SumProblem& problem, Context& context) {
+  dispatch(problem.function, context, [&]<class B>(B) { B::template Sums<T>::run(problem, context); });
+}
+
+template <class T>
+const Converter<T>& converter_for(const char* function, const Context& context) {
+  return *dispatch(function, context, []<class B>(B) { return B::template conversions<T>(); });
 }
 
 }  // namespace HEED_FLAGS

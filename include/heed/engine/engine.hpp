@@ -1,16 +1,19 @@
-// The ways into the kernels. A file that calls one compiles it, unless the project defines HEED_SEPARATE_KERNELS and
-// includes <heed/kernels.hpp> in one file.
+// The ways into the kernels: a checked description goes in, and the context's back end runs it. T is a compute type.
+//
+// A file compiles the kernels that it calls, and only those. With HEED_SEPARATE_KERNELS it sees just these
+// declarations, and <heed/kernels.hpp> compiles them all.
 #pragma once
 
 #include "heed/core/parallel_for.hpp"
+#include "heed/kernels/rows/converter.hpp"
 #include "heed/problem/gemm_problem.hpp"
-#include "heed/problem/visibility.hpp"
+#include "heed/problem/row_problem.hpp"
 #include "heed/simd/isa.hpp"
 
 namespace heed::detail {
 inline namespace HEED_FLAGS {
 
-/// `Narrow` may be false if K and V are stored as T.
+/// `Narrow` may be false if neither K nor V is half, bfloat16 or int8. That leaves their kernels uncompiled.
 template <class T, bool Narrow = true>
 void run_forward(const Problem& problem, const Operands& operands, Context& context);
 
@@ -23,11 +26,22 @@ void run_weights(const Problem& problem, const WeightOperands& operands, Context
 template <class T>
 void run_backward(const Problem& problem, const BackwardOperands& operands, Context& context);
 
+/// `Storage` is the type of a prepacked B, and else the compute type.
 template <class Storage>
-void run_linear(const LinearProblem& problem, Context& context);
+void run_gemm(const GemmProblem& problem, Context& context);
 
 template <class Storage>
-void reserve_linear(const char* function, Index rows, Index inputs, Context& context);
+void reserve_gemm(const char* function, Index rows, Index depth, Context& context);
+
+/// `Op` is one of those in row_problem.hpp.
+template <class T, class Op>
+void run_rows(const RowProblem& problem, const Op& op, Context& context);
+
+template <class T>
+void run_sums(const SumProblem& problem, Context& context);
+
+template <class T>
+const Converter<T>& converter_for(const char* function, const Context& context);
 
 }  // namespace HEED_FLAGS
 }  // namespace heed::detail

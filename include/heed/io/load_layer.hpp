@@ -30,7 +30,7 @@ inline constexpr std::array<SeparateLayout, 6> separate_layouts{{
 
 template <class T>
 class LayerLoader {
-  using S = Compute<T>;
+  using S = ComputeType<T>;
   static constexpr Index any = PrefixReader::any;
   static constexpr const char* function = "load_multi_head_attention";
 
@@ -216,10 +216,12 @@ class LayerLoader {
     if (reader_.is_unused(bias_table_name))
       reader_.refuse(bias_table_name,
                      {"is T5's relative bias; give .t5_buckets = T5Buckets::encoder() or ::decoder()"});
-    if (options_.qk_norm) {
-      layer.query_norm() = reader_.read<S, 1>("q_norm.weight", {layer.features()});
-      layer.key_norm() = reader_.read<S, 1>("k_norm.weight", {layer.features()});
-    } else if (reader_.has("q_norm.weight")) {
+    PrivateAccess::of(layer).for_each_parameter("", [&](const std::string& name, const auto& stored) {
+      if (!name.ends_with("_norm.weight")) return;  // Every family stores these under the layer's own names.
+      const auto weight = reader_.read<S, 1>(name, {layer.features()});
+      stored.write(with_rank<2>(weight.view()));
+    });
+    if (!options_.qk_norm && reader_.has("q_norm.weight")) {
       reader_.refuse("q_norm.weight",
                      {"needs .qk_norm: QkNorm::rms(epsilon) for Qwen3, or QkNorm::rms_one_plus(epsilon) for Gemma 3"});
     }

@@ -139,7 +139,7 @@ template <class T, int Rank>
 template <Dense A>
 void write_npy(const std::filesystem::path& path, const A& array) {
   if constexpr (std::is_same_v<detail::ScalarOf<A>, Eigen::bfloat16>) {
-    write_npy(path, Tensor<float, detail::rank_of<A>>(array));
+    write_npy(path, Tensor<float, rank_of<A>>(array));
   } else {
     using T = detail::ScalarOf<A>;
     const auto& values = detail::evaluated(array);

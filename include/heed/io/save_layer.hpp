@@ -24,7 +24,7 @@ void add_parameters(SafetensorsWriter& writer, const Parameters<T>& values) {
 template <class T>
 void add_as_torch_attention(SafetensorsWriter& writer, const MultiHeadAttention<T>& layer, std::string prefix = "") {
   if (!prefix.empty() && std::isalnum(static_cast<unsigned char>(prefix.back())) != 0) prefix += '.';
-  using S = detail::Compute<T>;
+  using S = ComputeType<T>;
   const auto refuse = [](const char* what) {
     detail::fail("add_as_torch_attention", {"nn.MultiheadAttention cannot have ", what, "; use add_parameters"});
   };
@@ -33,7 +33,7 @@ void add_as_torch_attention(SafetensorsWriter& writer, const MultiHeadAttention<
       detail::PrivateAccess::of(options.window).given) {
     refuse("a scale, a rope, a Q/K norm, a softcap, a relative bias or a window of its own");
   }
-  const auto projections = detail::projections_of(layer);
+  const auto projections = std::array{&layer.query(), &layer.key(), &layer.value(), &layer.output()};
   const Index width = layer.query().inputs();
   const bool biased = layer.output().has_bias();
   for (const Linear<T>* linear : projections) {

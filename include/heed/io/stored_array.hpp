@@ -110,7 +110,7 @@ struct StoredArray {
       reversed[axis] = Rank - 1 - axis;
       extents[axis] = shape[to_size(column_major ? reversed[axis] : axis)];
     }
-    Tensor<T, Rank> tensor(extents, Uninitialized{});
+    auto tensor = uninitialized<Tensor<T, Rank>>(extents);
     read_elements(function, label, tensor.data(), tensor.size());
     if (column_major) return Tensor<T, Rank>(tensor.permute(reversed));
     return tensor;

@@ -3,10 +3,12 @@
 // stale.
 #pragma once
 
+#include <algorithm>
+#include <map>
 #include <string>
 
-#include "heed/layers/parameters.hpp"
 #include "heed/attention/backward.hpp"
+#include "heed/layers/parameters.hpp"
 #include "heed/ops/row_gradients.hpp"
 
 namespace heed {
@@ -15,11 +17,11 @@ namespace heed {
 template <class X>
 struct LayerGradients {
   X x;  // of the input; in cross-attention, of the query's
-  Parameters<detail::ScalarOf<X>> parameters{};
+  Parameters<typename X::Scalar> parameters{};
   X key{};  // in cross-attention
   X value{};
-  Tensor<detail::ScalarOf<X>, 4> bias{};  // of a call's own, on request
-  Tensor<detail::ScalarOf<X>, 1> sinks{};
+  Tensor<typename X::Scalar, 4> bias{};  // of a call's own, on request
+  Tensor<typename X::Scalar, 1> sinks{};
 };
 
 namespace detail {
@@ -27,45 +29,67 @@ namespace detail {
 template <class X>
 using GradientsFor = LayerGradients<ResultLike<X, ComputeOf<X>>>;
 
-/// The real tokens of [1, batch, tokens, width], end to end.
+/// Makes a gradient for each of a layer's parameters, under its name, and finds it again by the Tensor that holds the
+/// parameter.
 template <class S>
-Tensor<S, 2> real_rows(const AnyView& x, const TokenSet& tokens) {
-  Tensor<S, 2> rows({tokens.size(), x.extents[3]}, Uninitialized{});
-  tokens.for_each_run(0, rows.extent(0), [&](Index b, Index /*token*/, Index done, Index count) {
-    const Placement place = tokens.place(b);
-    const auto copy = [&]<class From>(From) {
-      copy_elements(typed<From>(x)[0][place.batch].slice(0, place.start, place.start + count),
-                    rows.slice(0, done, done + count));
-    };
-    x.type == Element::f16 ? copy(Eigen::half()) : x.type == Element::bf16 ? copy(Eigen::bfloat16()) : copy(S());
+class GradientTable {
+ public:
+  template <class Parts>
+  GradientTable(const Parts& parts, Parameters<S>& named) {
+    parts.for_each_parameter("", [&](const std::string& name, const auto& stored) {
+      Parameter<S>& gradient = named[name];
+      gradient.shape = shape_of(stored);
+      gradient.values.resize(stored.rows * stored.strips.extent(2));
+      by_owner_[stored.owner] = {gradient.values.data(), {stored.rows, stored.strips.extent(2)}};
+    });
+  }
+
+  const View<S, 2>& operator[](const void* owner) const { return by_owner_.at(owner); }
+
+ private:
+  std::map<const void*, View<S, 2>> by_owner_;
+};
+
+/// `x` with zeros for each token that has no gradient.
+template <class S>
+Tensor<S, 4> without_hidden_tokens(const TokenMatrix& x, const AnyView& grad_out) {
+  Tensor<S, 4> clean(x.array.extents);
+  x.tokens.for_each_run(0, x.rows(), [&](Index b, Index /*token*/, Index /*done*/, Index count) {
+    const Placement place = x.tokens.place(b);
+    for (Index token = place.start; token < place.start + count; ++token) {
+      Index zeros = 0;
+      while (zeros < grad_out.extents[3] && grad_out.read(0, place.batch, token, zeros) == 0) ++zeros;
+      for (Index f = 0; f < x.columns() && zeros < grad_out.extents[3]; ++f)
+        clean(0, place.batch, token, f) = x.array.read<S>(0, place.batch, token, f);
+    }
   });
-  return rows;
+  return clean;
 }
 
-/// Adds the gradient of the real tokens of x to `dx`, and records those of the parameters. Both products are a Linear.
+/// With G the gradient of the result: dx += G W, dW = G' x, and the bias gets the sum of G's rows.
 template <class T, class S>
 void linear_backward(const Linear<T>& linear, const AnyView& grad_out, const AnyView& x, const TokenSet& tokens,
-                     const AnyView& dx, const std::string& prefix, Parameters<S>& parameters, Context& context) {
-  const Tensor<S, 2> grads = real_rows<S>(grad_out, tokens);
-  Tensor<S, 2> inputs = real_rows<S>(x, tokens);
-  for (Index row = 0; row < inputs.extent(0); ++row) {  // A hidden token has no gradient, and may hold NaN.
-    if (grads.matrix().row(row).isZero(0)) inputs.matrix().row(row).setZero();
+                     const AnyView& dx, const GradientTable<S>& gradients, Context& context) {
+  const LinearParts<T>& parts = PrivateAccess::of(linear);
+  const TokenMatrix grads{grad_out, tokens};
+  run_gemm<S>({.function = "backward", .a = grads, .b = parts.weight_matrix(), .c = {dx, tokens}, .accumulate = true},
+              context);
+
+  const View<S, 2> dw = gradients[&parts.strips];
+  run_gemm<S>({"backward", grads.transposed(), {x, tokens}, {dw}}, context);
+  // A hidden token has no gradient, and may hold NaN. 0 x NaN would then show in every row of dW.
+  if (dw.size() > 0 &&
+      !std::all_of(dw.data(), dw.data() + dw.extent(1), [](S value) { return std::isfinite(value); })) {
+    const Tensor<S, 4> clean = without_hidden_tokens<S>({x, tokens}, grad_out);
+    run_gemm<S>({"backward", grads.transposed(), {clean.view(), tokens}, {dw}}, context);
   }
-  const Tensor<T, 2> weight = linear.weight();
-  parameters.emplace(prefix + "weight", Linear<S>(inputs.permute(1, 0))(grads.permute(1, 0), context));
-  if (linear.has_bias()) {
-    Tensor<double, 1> sums({linear.outputs()});
-    for (Index row = 0; row < grads.size(); row += sums.size()) {
-      for (Index i = 0; i < sums.size(); ++i) sums.data()[i] += static_cast<double>(grads.data()[row + i]);
-    }
-    parameters.emplace(prefix + "bias", sums);
-  }
-  const Tensor<S, 2> rows = Linear<T>(weight.permute(1, 0))(grads, context);
-  tokens.for_each_run(0, rows.extent(0), [&](Index b, Index /*token*/, Index done, Index count) {
-    const Placement place = tokens.place(b);
-    typed<S>(dx)[0][place.batch].slice(0, place.start, place.start + count).matrix() +=
-        rows.matrix().middleRows(done, count);
-  });
+
+  const auto add_tokens = [&](Index /*group*/, SumProblem::Add add) {
+    grads.for_each_block({0, grads.rows(), 0, grads.columns()},
+                         [&](const Block& block, const Region& part) { add(block, part.rows); });
+    return rows_of(gradients[&parts.bias].data(), 0);
+  };
+  if (parts.has_bias) run_sums<S>({"backward", 1, grads.rows(), grads.columns(), add_tokens}, context);
 }
 
 inline void check_grad_out(const AnyView& grad_out, const AnyView& x, Index outputs) {
@@ -77,7 +101,7 @@ inline void check_grad_out(const AnyView& grad_out, const AnyView& x, Index outp
 
 template <class T>
 class LayerBackward {
-  using S = Compute<T>;
+  using S = ComputeType<T>;
 
  public:
   /// `inputs` are the query's, the key's and the value's.
@@ -108,56 +132,41 @@ class LayerBackward {
     const Projected dq(grads.q, extents_.q);
     const Projected dk(grads.k, extents_.k);
     const Projected dv(grads.v, extents_.v);
-    const Projected dfound(grads.found, pass_.found.heads.extents);
-    Parameters<S>& named = result.parameters;
-    linear_backward(parts_.output, grad_out, pass_.found.rows, pass_.queries(), dfound.rows, projection_names[3], named,
-                    context_);
-    const Operands forward{pass_.q.heads,     {pass_.k.heads, {}}, {pass_.v.heads, {}},
-                           pass_.found.heads, max.view(),          sum.view()};
-    differentiate(pass_.problem, {forward, dfound.heads, dq.heads, dk.heads, dv.heads, {}}, also, result.bias,
+    const Projected dattended(grads.attended, pass_.attended.heads.extents);
+    const GradientTable<S> gradients(parts_, result.parameters);
+    linear_backward(parts_.output, grad_out, pass_.attended.rows, pass_.queries(), dattended.rows, gradients, context_);
+    const Operands forward{pass_.q.heads,        {pass_.k.heads, {}}, {pass_.v.heads, {}},
+                           pass_.attended.heads, max.view(),          sum.view()};
+    differentiate(pass_.problem, {forward, dattended.heads, dq.heads, dk.heads, dv.heads, {}}, also, result.bias,
                   result.sinks, context_);
-    if (parts_.options.t5_buckets) named.emplace(bias_table_name, Tensor<S, 2>(result.bias[0][0]));
+    if (parts_.options.t5_buckets) copy_elements(result.bias[0][0], gradients[&parts_.bias_table]);
 
     pass_.rotate(dq.heads, true, -1);
     pass_.rotate(dk.heads, false, -1);
     if (parts_.options.qk_norm) {
-      named.emplace("q_norm.weight",
-                    through_norm(parts_.query, inputs_[0], pass_.q, dq, parts_.query_norm, pass_.queries()));
-      named.emplace("k_norm.weight", through_norm(parts_.key, inputs_[1], pass_.k, dk, parts_.key_norm, pass_.keys()));
+      through_norm(parts_.query, inputs_[0], pass_.q, dq, parts_.query_norm, pass_.queries(), gradients);
+      through_norm(parts_.key, inputs_[1], pass_.k, dk, parts_.key_norm, pass_.keys(), gradients);
     }
-    linear_backward(parts_.query, dq.rows, inputs_[0], pass_.queries(), targets[0], projection_names[0], named,
-                    context_);
-    linear_backward(parts_.key, dk.rows, inputs_[1], pass_.keys(), targets[1], projection_names[1], named, context_);
-    linear_backward(parts_.value, dv.rows, inputs_[2], pass_.keys(), targets[2], projection_names[2], named, context_);
+    linear_backward(parts_.query, dq.rows, inputs_[0], pass_.queries(), targets[0], gradients, context_);
+    linear_backward(parts_.key, dk.rows, inputs_[1], pass_.keys(), targets[1], gradients, context_);
+    linear_backward(parts_.value, dv.rows, inputs_[2], pass_.keys(), targets[2], gradients, context_);
   }
 
  private:
-  /// Takes `grads` back through a Q/K norm, whose input it projects again into `raw`, and returns the weight's
-  /// gradient.
-  Tensor<S, 1> through_norm(const Linear<T>& linear, const AnyView& x, const Projected& raw, const Projected& grads,
-                            const Tensor<S, 1>& weight, const TokenSet& tokens) const {
-    const QkNorm& norm = *parts_.options.qk_norm;
-    const Index width = weight.size();
-    const auto gain = [&](Index i) {
-      return Chunk<S>(Row<const S>{weight.data(), 1, width}.read(i) + static_cast<S>(norm.weight_offset));
-    };
-    Tensor<S, 1> sums({width});
+  /// Takes `grads` back through a Q/K norm, in place. The norm's input was overwritten, so it is projected again into
+  /// `raw`.
+  void through_norm(const Linear<T>& linear, const AnyView& x, const Projected& raw, const Projected& grads,
+                    const Tensor<S, 1>& weight, const TokenSet& tokens, const GradientTable<S>& gradients) const {
     pass_.project(linear, x, raw.rows, tokens);
-    pass_.for_each_head(tokens, raw.heads.extents[1], [&](const Placement& place, Index head, Index token) {
-      const auto row = [&](const Projected& array) {
-        return Row<S>{place.block(array.heads, head, token).template as<S>(), 1, width};
-      };
-      const S* grad = row(grads).data;
-      if (std::all_of(grad, grad + width, [](S value) { return value == 0; })) return;
-      norm_row_backward<S>(row(grads), row(raw), gain, false, norm.epsilon, row(grads), {sums.data(), 1, width});
-    });
-    return sums;
+    run_norm_backward<S>({"backward", {grads.by_token()}, {grads.by_token(), raw.by_token(), weight.view()}, tokens},
+                         tokens.size() * raw.heads.extents[1], pass_.head_norm(), gradients[&weight].data(), nullptr,
+                         context_);
   }
 
   const LayerParts<T>& parts_;
   std::array<AnyView, 3> inputs_;
   Context& context_;
-  Arguments extents_;
+  QkvExtents extents_;
   LayerPass<T> pass_;
 };
 
@@ -165,37 +174,29 @@ class LayerBackward {
 
 template <class T, Dense G, Dense X>
 [[nodiscard]] auto backward(const Linear<T>& linear, const G& grad_out, const X& x,
-                            const detail::OptionalContext& context = {}) {
-  detail::check_linear_input<detail::Compute<T>, G, X>();
+                            const OptionalContext& context = {}) {
+  detail::check_linear_input<ComputeType<T>, G, X>();
   const detail::Input grads(grad_out);
   const detail::Input input(x);
   if (input->extents[3] != linear.inputs())
     detail::fail("backward", {"x must have ", linear.inputs(), " features in each row, but is ", input->shape()});
   detail::check_grad_out(*grads, *input, linear.outputs());
-  detail::GradientsFor<X> result{detail::make_zeros<decltype(result.x)>(input->extents)};
-  detail::linear_backward(linear, *grads, *input, {input->extents[1], input->extents[2]}, view(result.x), "",
-                          result.parameters, *context);
+  detail::GradientsFor<X> result{detail::zeros_of<decltype(result.x)>(input->extents)};
+  const detail::GradientTable<ComputeType<T>> gradients(detail::PrivateAccess::of(linear), result.parameters);
+  detail::linear_backward(linear, *grads, *input, {input->extents[1], input->extents[2]}, view(result.x), gradients,
+                          *context);
   return result;
-}
-
-/// The gradient of the input: the same turn, the other way.
-template <Dense G>
-[[nodiscard]] auto backward(const Rope& rope, const G& grad_out, const Positions& positions = {},
-                            const detail::OptionalContext& context = {}) {
-  return detail::like(grad_out, [&](auto& out, const auto& in) {
-    detail::LayerAccess::rotate_back(rope, out, in, positions, *context);
-  });
 }
 
 /// Of `layer(x, options)`.
 template <class T, Dense G, Dense X>
 [[nodiscard]] auto backward(const MultiHeadAttention<T>& layer, const G& grad_out, const X& x,
                             const AttentionOptions& options = {}, const AlsoGradients& also = {},
-                            const detail::OptionalContext& context = {}) {
-  detail::check_linear_input<detail::Compute<T>, G, X>();
-  const auto& parts = detail::LayerAccess::parts(layer);
+                            const OptionalContext& context = {}) {
+  detail::check_linear_input<ComputeType<T>, G, X>();
+  const auto& parts = detail::PrivateAccess::of(layer);
   const detail::Input input(x);
-  detail::GradientsFor<X> result{detail::make_zeros<decltype(result.x)>(input->extents)};
+  detail::GradientsFor<X> result{detail::zeros_of<decltype(result.x)>(input->extents)};
   const detail::AnyView dx = view(result.x);
   detail::LayerBackward<T>(parts, {*input, *input, *input}, parts.with_own_options("backward", options, true), *context)
       .run(*detail::Input(grad_out), also, {dx, dx, dx}, result);
@@ -206,16 +207,15 @@ template <class T, Dense G, Dense X>
 template <class T, Dense G, Dense Q, Dense K, Dense V>
 [[nodiscard]] auto backward(const MultiHeadAttention<T>& layer, const G& grad_out, const Q& query, const K& key,
                             const V& value, const AttentionOptions& options = {}, const AlsoGradients& also = {},
-                            const detail::OptionalContext& context = {}) {
-  detail::check_linear_input<detail::Compute<T>, G, Q, K, V>();
-  static_assert(detail::rank_of<K> == detail::rank_of<Q> && detail::rank_of<V> == detail::rank_of<Q>,
-                "heed::backward: the inputs must have one rank");
-  const auto& parts = detail::LayerAccess::parts(layer);
+                            const OptionalContext& context = {}) {
+  detail::check_linear_input<ComputeType<T>, G, Q, K, V>();
+  static_assert(rank_of<K> == rank_of<Q> && rank_of<V> == rank_of<Q>, "heed::backward: the inputs must have one rank");
+  const auto& parts = detail::PrivateAccess::of(layer);
   const detail::Input queries(query);
   const detail::Input keys(key);
   const detail::Input values(value);
   const auto zeros = [](const detail::AnyView& x) {
-    return detail::make_zeros<decltype(detail::GradientsFor<Q>::x)>(x.extents);
+    return detail::zeros_of<decltype(detail::GradientsFor<Q>::x)>(x.extents);
   };
   detail::GradientsFor<Q> result{zeros(*queries), {}, zeros(*keys), zeros(*values)};
   detail::LayerBackward<T>(parts, {*queries, *keys, *values}, parts.with_own_options("backward", options, false),

@@ -1,11 +1,11 @@
 // One call of a layer, as steps. Making a pass checks the whole call, so that no step after it can refuse anything.
 #pragma once
 
-#include "heed/layers/layer_options.hpp"
+#include "heed/layers/layer_parts.hpp"
 
 namespace heed::detail {
 
-/// The result of a projection, seen both ways.
+/// The result of a projection, as rows and as heads.
 struct Projected {
   AnyView rows;   // [1, batch, tokens, heads x features]
   AnyView heads;  // [batch, heads, tokens, features]
@@ -18,21 +18,24 @@ struct Projected {
     rows = View<S, 3>(data, {n[0], n[2], width});
     heads = View<S, 4>(data, n, {n[2] * width, n[3], width, 1});
   }
+
+  /// [batch, tokens, heads, features]
+  AnyView by_token() const { return heads.permuted({0, 2, 1, 3}); }
 };
 
-/// Where a pass keeps what it works out.
+/// The scratch of a pass: Q, K, V, and attention's output.
 template <class S>
 struct Activations {
   S* q;
   S* k;
   S* v;
-  S* found;
+  S* attended;
 
-  Activations(Arena& arena, const Arguments& n)
+  Activations(Arena& arena, const QkvExtents& n)
       : q(take(arena, n.q)),
         k(take(arena, n.k)),
         v(take(arena, n.v)),
-        found(take(arena, {n.q[0], n.q[1], n.q[2], n.v[3]})) {}
+        attended(take(arena, {n.q[0], n.q[1], n.q[2], n.v[3]})) {}
 
   static S* take(Arena& arena, const Extents<4>& extents) {
     return arena.take<S>(checked_size("MultiHeadAttention", extents));
@@ -41,12 +44,12 @@ struct Activations {
 
 template <class T>
 class LayerPass {
-  using S = Compute<T>;
+  using S = ComputeType<T>;
 
  public:
   /// `fresh` has the extents of what this pass projects, and `all` of what it attends over.
-  LayerPass(const char* function, const LayerParts<T>& parts, const AttentionOptions& options, const Arguments& fresh,
-            const Arguments& all, Context& context)
+  LayerPass(const char* function, const LayerParts<T>& parts, const AttentionOptions& options, const QkvExtents& fresh,
+            const QkvExtents& all, Context& context)
       : parts_(parts),
         context_(context),
         problem(function, all, options, context),
@@ -56,7 +59,7 @@ class LayerPass {
     q = {memory.q, fresh.q};
     k = {memory.k, fresh.k};
     v = {memory.v, fresh.v};
-    found = {memory.found, {fresh.q[0], fresh.q[1], fresh.q[2], fresh.v[3]}};
+    attended = {memory.attended, {fresh.q[0], fresh.q[1], fresh.q[2], fresh.v[3]}};
   }
 
   TokenSet queries() const { return {problem.sequences, &Sequence::queries}; }
@@ -64,19 +67,19 @@ class LayerPass {
 
   /// Padding is not projected, so it costs nothing and is never read.
   void project(const Linear<T>& linear, const AnyView& x, const AnyView& out, const TokenSet& tokens) const {
-    LayerAccess::project(linear, problem.function, x, out, tokens, context_);
+    PrivateAccess::of(linear).project(problem.function, x, out, tokens, context_);
   }
 
   void make_queries(const AnyView& x) const {
     project(parts_.query, x, q.rows, queries());
-    normalise(q.heads, parts_.query_norm, queries());
+    normalise(q, parts_.query_norm, queries());
     rotate(q.heads, true, 1);
   }
 
   /// With a cache, the new keys are the queries' own tokens, and stand where they do.
   void make_keys(const AnyView& x, bool of_queries) const {
     project(parts_.key, x, k.rows, of_queries ? queries() : keys());
-    normalise(k.heads, parts_.key_norm, of_queries ? queries() : keys());
+    normalise(k, parts_.key_norm, of_queries ? queries() : keys());
     rotate(k.heads, of_queries, 1);
   }
 
@@ -85,45 +88,32 @@ class LayerPass {
   }
 
   void rotate(const AnyView& heads, bool of_queries, double direction) const {
-    if (!parts_.options.rope) return;
-    LayerAccess::rotate<S>(*parts_.options.rope, heads, of_queries ? queries() : keys(), direction, context_,
-                           [&](Index b, Index token) {
-                             return static_cast<double>(token + (of_queries ? problem.sequence(b).offset : 0));
-                           });
+    if (!parts_.options.rope || parts_.options.rope->frequencies().empty()) return;
+    const auto position = [&](Index b, Index token) {
+      return direction * static_cast<double>(token + (of_queries ? problem.sequence(b).offset : 0));
+    };
+    PrivateAccess::of(*parts_.options.rope)
+        .template rotate<S>(heads, heads, of_queries ? queries() : keys(), position, context_);
   }
 
-  /// Calls `visit(place, head, token)` for every real token of every head.
-  template <class Visit>
-  static void for_each_head(const TokenSet& tokens, Index heads, const Visit& visit) {
-    for (Index b = 0; b < tokens.sequences(); ++b) {
-      const Placement place = tokens.place(b);
-      for_each_index(Extents<2>(place.valid, heads), [&](const Extents<2>& at) { visit(place, at[1], at[0]); });
-    }
+  Norm head_norm() const { return {false, parts_.options.qk_norm->epsilon, parts_.options.qk_norm->weight_offset}; }
+
+  void normalise(const Projected& x, const Tensor<S, 1>& weight, const TokenSet& tokens) const {
+    if (parts_.options.qk_norm)
+      run_rows<S>({problem.function, {x.by_token()}, {x.by_token(), weight.view()}, tokens}, head_norm(), context_);
   }
 
-  void normalise(const AnyView& heads, const Tensor<S, 1>& weight, const TokenSet& tokens) const {
-    if (!parts_.options.qk_norm) return;
-    const QkNorm& norm = *parts_.options.qk_norm;
-    const Row<const S> gain{weight.data(), 1, weight.size()};
-    for_each_head(tokens, heads.extents[1], [&](const Placement& place, Index head, Index token) {
-      const Row<S> row{place.block(heads, head, token).template as<S>(), 1, gain.size};
-      const Moments<S> moments(row, false, norm.epsilon);
-      for (Index i = 0; i < row.size; i += chunk_size)
-        row.write(i, moments.normalise(row.read(i)) * (gain.read(i) + static_cast<S>(norm.weight_offset)));
-    });
-  }
-
-  void attend(const Tokens& all_keys, const Tokens& all_values, const AnyView& max = {},
+  void attend(const KvArray& all_keys, const KvArray& all_values, const AnyView& max = {},
               const AnyView& sum = {}) const {
-    run_forward<S>(problem, {q.heads, all_keys, all_values, found.heads, max, sum}, context_);
+    run_forward<S>(problem, {q.heads, all_keys, all_values, attended.heads, max, sum}, context_);
   }
 
   /// The output projection. Padding gives zeros, and not the bias.
   void finish(const AnyView& out) const {
-    project(parts_.output, found.rows, out, queries());
+    project(parts_.output, attended.rows, out, queries());
     for (const Sequence& sequence : problem.sequences) {
       const Placement& place = sequence.queries;
-      for_each_index(Extents<2>(place.room - place.valid, out.extents[3]), [&](const Extents<2>& at) {
+      for_each_index(Extents<2>(place.padded - place.valid, out.extents[3]), [&](const Extents<2>& at) {
         std::memset(out.at(0, place.batch, place.valid + at[0], at[1]), 0, to_size(element_size(out.type)));
       });
     }
@@ -138,7 +128,7 @@ class LayerPass {
   Projected q;
   Projected k;
   Projected v;
-  Projected found;  // the heads' outputs
+  Projected attended;  // the heads' outputs
 
  private:
   ScratchFrame scratch_;  // after `problem`, so that a bad call is refused before this is taken

@@ -2,12 +2,11 @@
 
 #include <cmath>
 #include <cstdint>
-#include <optional>
+#include <string>
 
 #include "heed/core/move_guard.hpp"
-#include "heed/engine/engine.hpp"
-#include "heed/layers/access.hpp"
-#include "heed/ops/rows.hpp"
+#include "heed/layers/stored_parameter.hpp"
+#include "heed/ops/row_arguments.hpp"
 
 namespace heed {
 namespace detail {
@@ -20,6 +19,35 @@ constexpr void check_linear_input() {
                 "heed: x must be double for a layer of double, and else float, Eigen::half or Eigen::bfloat16");
 }
 
+/// Everything that a Linear owns.
+template <class T>
+struct LinearParts {
+  Extents<2> shape;  // [outputs, inputs]
+  bool has_bias = false;
+  Tensor<T, 3> strips;  // the transposed weight, as the prepacked B of a GemmProblem
+  Tensor<ComputeType<T>, 1> bias;
+  MoveGuard guard;
+
+  StoredParameter<T> stored_weight() const { return {&strips, strips.permute(0, 2, 1), shape[0]}; }
+
+  /// [outputs with their padding, inputs]
+  TokenMatrix weight_matrix() const { return {stored_weight().strips}; }
+
+  template <class Visit>
+  void for_each_parameter(const std::string& prefix, const Visit& visit) const {
+    guard.check("Linear");
+    visit(prefix + "weight", stored_weight());
+    if (has_bias) visit(prefix + "bias", StoredParameter<ComputeType<T>>::vector(bias, shape[0]));
+  }
+
+  /// Projects the given tokens, and neither reads nor writes the others.
+  void project(const char* function, const AnyView& x, const AnyView& out, const TokenSet& tokens,
+               Context& context) const {
+    run_gemm<T>({function, {x, tokens}, weight_matrix().transposed(), {out, tokens}, strips.data(), bias.data()},
+                context);
+  }
+};
+
 }  // namespace detail
 
 /// y = x W' + b. The weights are packed once, in the order that the micro-kernel reads them, and stored as T: float,
@@ -31,16 +59,17 @@ class Linear {
 
  public:
   /// The type of the sums and of the bias.
-  using Compute = detail::Compute<T>;
+  using Compute = ComputeType<T>;
 
   /// `weight` is [outputs, inputs], as PyTorch stores it.
   template <Dense W>
   explicit Linear(const W& weight) {
     const detail::Input values(weight);
-    shape_ = {values->extents[2], values->extents[3]};
+    private_.shape = {values->extents[2], values->extents[3]};
     const Index padded = detail::round_up(outputs(), detail::packed_multiple<Compute>);
-    strips_ = Tensor<T, 3>({padded / strip, inputs(), strip});
-    bias_ = Tensor<Compute, 1>({padded});
+    constexpr Index strip = detail::strip_width<Compute>;
+    private_.strips = Tensor<T, 3>({padded / strip, inputs(), strip});
+    private_.bias = Tensor<Compute, 1>({padded});
     set_weight(values.typed());
   }
 
@@ -63,51 +92,45 @@ class Linear {
     return with_bias ? Linear(weight, bias) : Linear(weight);
   }
 
-  Index inputs() const { return shape()[1]; }
-  Index outputs() const { return shape()[0]; }
-  bool has_bias() const { return has_bias_; }
+  Index inputs() const { return checked().shape[1]; }
+  Index outputs() const { return checked().shape[0]; }
+  bool has_bias() const { return private_.has_bias; }
 
   /// A copy of the weights, [outputs, inputs].
-  Tensor<T, 2> weight() const {
-    Tensor<T, 2> weight(shape(), detail::Uninitialized{});
-    for (Index row = 0; row < outputs(); row += strip)
-      detail::copy_elements(strip_at(strips_.view(), row), rows_at(weight.view(), row));
-    return weight;
-  }
+  Tensor<T, 2> weight() const { return checked().stored_weight().read(); }
 
   /// A copy of the bias, or zeros.
-  Tensor<Compute, 1> bias() const { return Tensor<Compute, 1>(bias_.slice(0, 0, outputs())); }
+  Tensor<Compute, 1> bias() const { return Tensor<Compute, 1>(private_.bias.slice(0, 0, outputs())); }
 
   template <Dense W>
   void set_weight(const W& weight) {
-    static_assert(detail::rank_of<W> == 2, "heed::Linear: the weight must be [outputs, inputs]");
+    static_assert(rank_of<W> == 2, "heed::Linear: the weight must be [outputs, inputs]");
     const detail::Input values(weight);
     if (values->extents != Extents<4>(1, 1, outputs(), inputs())) {
-      detail::fail("Linear", {"the weight must be ", shape(), ", but is ", values->shape()});
+      detail::fail("Linear", {"the weight must be ", private_.shape, ", but is ", values->shape()});
     }
-    for (Index row = 0; row < outputs(); row += strip)
-      detail::copy_elements(rows_at(values.typed(), row), strip_at(strips_.view(), row));
+    private_.stored_weight().write(values.typed());
   }
 
   template <Dense B>
   void set_bias(const B& bias) {
     const detail::Input values(bias);
-    const auto row = detail::feature_row<Compute>("Linear", "the bias", values, outputs());
-    for (Index i = 0; i < outputs(); ++i) bias_(i) = static_cast<Compute>(row.data[i * row.stride]);
-    has_bias_ = true;
+    const detail::AnyView row = detail::feature_row("Linear", "the bias", values, outputs());
+    for (Index i = 0; i < outputs(); ++i) private_.bias(i) = row.read<Compute>(0, 0, 0, i);
+    private_.has_bias = true;
   }
 
   /// `x` is [tokens, inputs] or [batch, tokens, inputs]. The result has its type.
   template <Dense X>
-  [[nodiscard]] auto operator()(const X& x, const detail::OptionalContext& context = {}) const {
+  [[nodiscard]] auto operator()(const X& x, const OptionalContext& context = {}) const {
     const detail::Input input(x);
-    auto out = detail::make_result<detail::ResultLike<X>>(detail::output_extents(*input, outputs()));
+    auto out = detail::uninitialized<detail::ResultLike<X>>(detail::output_extents(*input, outputs()));
     apply_into(out, input.typed(), context);
     return out;
   }
 
   template <Dense Out, Dense X>
-  void apply_into(Out&& out, const X& x, const detail::OptionalContext& context = {}) const {
+  void apply_into(Out&& out, const X& x, const OptionalContext& context = {}) const {
     detail::check_linear_input<Compute, X>();
     detail::check_row_types<X, Out>();
     const detail::Input input(x);
@@ -116,51 +139,29 @@ class Linear {
       detail::fail("Linear", {"x must have ", inputs(), " features in each row, but is ", input->shape()});
     }
     detail::check_output("Linear", {"out", result}, detail::output_extents(*input, outputs()), {{"x", *input}});
-    run("Linear", *input, result, {input->extents[1], input->extents[2]}, *context);
+    private_.project("Linear", *input, result, {input->extents[1], input->extents[2]}, *context);
   }
 
   /// Gives a context the scratch for up to `rows` tokens at once.
   void reserve(Context& context, Index rows) const {
     detail::checked_size("Linear::reserve", Extents<1>(rows));
-    detail::reserve_linear<T>("Linear::reserve", rows, inputs(), context);
+    detail::reserve_gemm<T>("Linear::reserve", rows, inputs(), context);
   }
 
  private:
-  friend detail::LayerAccess;
+  friend detail::PrivateAccess;
 
-  static constexpr Index strip = detail::strip_width<Compute>;
-
-  /// [outputs, inputs]. Everything that reads the weights asks this first.
-  const Extents<2>& shape() const {
-    guard_.check("Linear");
-    return shape_;
+  const detail::LinearParts<T>& checked() const {
+    private_.guard.check("Linear");
+    return private_;
   }
 
-  void run(const char* function, const detail::AnyView& x, const detail::AnyView& out, const detail::TokenSet& tokens,
-           Context& context) const {
-    detail::run_linear<T>({function, x, out, tokens, strips_.data(), bias_.data(), inputs(), outputs()}, context);
-  }
-
-  /// The rows of a weight that share a strip, and that strip, both as [input, output].
-  template <class S>
-  View<S, 2> rows_at(const View<S, 2>& weight, Index row) const {
-    return weight.slice(0, row, detail::min(row + strip, outputs())).permute(1, 0);
-  }
-  template <class S>
-  View<S, 2> strip_at(const View<S, 3>& strips, Index row) const {
-    return strips[row / strip].slice(1, 0, detail::min(strip, outputs() - row));
-  }
-
-  detail::MoveGuard guard_;
-  Extents<2> shape_;
-  bool has_bias_ = false;
-  Tensor<T, 3> strips_;
-  Tensor<Compute, 1> bias_;
+  detail::LinearParts<T> private_;
 };
 
 template <Dense W>
-Linear(const W&) -> Linear<detail::ScalarOf<W>>;
+Linear(const W&) -> Linear<typename W::Scalar>;
 template <Dense W, Dense B>
-Linear(const W&, const B&) -> Linear<detail::ScalarOf<W>>;
+Linear(const W&, const B&) -> Linear<typename W::Scalar>;
 
 }  // namespace heed

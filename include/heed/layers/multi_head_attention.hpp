@@ -18,14 +18,13 @@ struct ProjectedKv {
 namespace detail {
 
 /// Takes a step's tokens back out of a cache, unless the step gets to its end. Only a hook's exception can stop it.
-template <class Cache>
-struct Undo {
-  Cache* cache;
+struct AppendRollback {
+  PageAllocator* allocator;
   const Problem& problem;
 
-  ~Undo() {
-    for (Index b = 0; cache != nullptr && b < problem.batch; ++b)
-      LayerAccess::take_back(*cache, b, problem.sequence(b).queries.valid);
+  ~AppendRollback() {
+    for (Index b = 0; allocator != nullptr && b < problem.batch; ++b)
+      allocator->truncate(b, allocator->tables()[to_size(b)].length - problem.sequence(b).queries.valid);
   }
 };
 
@@ -39,22 +38,22 @@ template <class T>
 class MultiHeadAttention {
  public:
   /// The type of the sums: float, or double for a layer of double.
-  using Compute = detail::Compute<T>;
+  using Compute = ComputeType<T>;
 
   MultiHeadAttention(Linear<T> query, Linear<T> key, Linear<T> value, Linear<T> output, LayerOptions options)
-      : parts_{std::move(query), std::move(key), std::move(value), std::move(output), std::move(options)} {
-    const LayerOptions& own = parts_.options;
+      : private_{std::move(query), std::move(key), std::move(value), std::move(output), std::move(options)} {
+    const LayerOptions& own = private_.options;
     if (own.qk_norm && own.heads > 0) {
       detail::check_epsilon(name, own.qk_norm->epsilon);
-      parts_.query_norm = Tensor<Compute, 1>({parts_.features()});
-      std::fill(parts_.query_norm.begin(), parts_.query_norm.end(),
+      private_.query_norm = Tensor<Compute, 1>({private_.features()});
+      std::fill(private_.query_norm.begin(), private_.query_norm.end(),
                 static_cast<Compute>(1 - own.qk_norm->weight_offset));
-      parts_.key_norm = parts_.query_norm;
+      private_.key_norm = private_.query_norm;
     }
-    parts_.check(name);
+    private_.check(name);
     if (own.t5_buckets) set_relative_bias(Tensor<Compute, 2>({4, own.heads}));
     Context context;  // An empty call checks the scale and the softcap now, and not at the first real one.
-    const detail::Description checked(name, parts_.extents(0, 0, 0, 0), parts_.with_own_options(name, {}, false),
+    const detail::Description checked(name, private_.extents(0, 0, 0, 0), private_.with_own_options(name, {}, false),
                                       context);
   }
 
@@ -74,33 +73,34 @@ class MultiHeadAttention {
     return {linear(width, 0), linear(kv_width, 1), linear(kv_width, 2), linear(width, 3), options};
   }
 
-  Linear<T>& query() { return parts_.query; }
-  Linear<T>& key() { return parts_.key; }
-  Linear<T>& value() { return parts_.value; }
-  Linear<T>& output() { return parts_.output; }
-  const Linear<T>& query() const { return parts_.query; }
-  const Linear<T>& key() const { return parts_.key; }
-  const Linear<T>& value() const { return parts_.value; }
-  const Linear<T>& output() const { return parts_.output; }
+  Linear<T>& query() { return private_.query; }
+  Linear<T>& key() { return private_.key; }
+  Linear<T>& value() { return private_.value; }
+  Linear<T>& output() { return private_.output; }
+  const Linear<T>& query() const { return private_.query; }
+  const Linear<T>& key() const { return private_.key; }
+  const Linear<T>& value() const { return private_.value; }
+  const Linear<T>& output() const { return private_.output; }
 
   /// The weights of the Q/K norm, [features], as a checkpoint stores them. They start as the identity.
-  Tensor<Compute, 1>& query_norm() { return parts_.query_norm; }
-  Tensor<Compute, 1>& key_norm() { return parts_.key_norm; }
-  const Tensor<Compute, 1>& query_norm() const { return parts_.query_norm; }
-  const Tensor<Compute, 1>& key_norm() const { return parts_.key_norm; }
+  Tensor<Compute, 1>& query_norm() { return private_.query_norm; }
+  Tensor<Compute, 1>& key_norm() { return private_.key_norm; }
+  const Tensor<Compute, 1>& query_norm() const { return private_.query_norm; }
+  const Tensor<Compute, 1>& key_norm() const { return private_.key_norm; }
 
   /// Copies the table, [buckets, heads], of a layer built with `t5_buckets`. Until then the bias is zero.
   template <Dense Table>
   void set_relative_bias(const Table& table) {
     Tensor<Compute, 2> copy(table);
-    if (!parts_.options.t5_buckets) detail::fail(name, {"set_relative_bias needs a layer built with t5_buckets"});
+    if (!private_.options.t5_buckets) detail::fail(name, {"set_relative_bias needs a layer built with t5_buckets"});
     if (copy.extent(1) != heads())
       detail::fail(name, {"the relative bias must be [buckets, ", heads(), "], but is ", copy.extents()});
-    parts_.relative_bias = Bias::t5(std::move(copy), *parts_.options.t5_buckets);
+    private_.relative_bias = Bias::t5(copy.view(), *private_.options.t5_buckets);
+    private_.bias_table = std::move(copy);
   }
 
-  const LayerOptions& options() const { return parts_.options; }
-  Index heads() const { return parts_.options.heads; }
+  const LayerOptions& options() const { return private_.options; }
+  Index heads() const { return private_.options.heads; }
   Index kv_heads() const { return checked().kv_heads(); }
   Index features() const { return checked().features(); }
   Index value_features() const { return checked().value_features(); }
@@ -108,63 +108,64 @@ class MultiHeadAttention {
   /// Self-attention.
   template <Dense X>
   [[nodiscard]] auto operator()(const X& x, const AttentionOptions& options = {},
-                                const detail::OptionalContext& context = {}) const {
-    return returning(x, [&](auto& out, const auto& in) { apply_into(out, in, options, context); });
+                                const OptionalContext& context = {}) const {
+    return with_result(x, [&](auto& out, const auto& in) { apply_into(out, in, options, context); });
   }
 
   /// Cross-attention.
   template <Dense Q, Dense K, Dense V>
   [[nodiscard]] auto operator()(const Q& query, const K& key, const V& value, const AttentionOptions& options = {},
-                                const detail::OptionalContext& context = {}) const {
-    return returning(query, [&](auto& out, const auto& in) { apply_into(out, in, key, value, options, context); });
+                                const OptionalContext& context = {}) const {
+    return with_result(query, [&](auto& out, const auto& in) { apply_into(out, in, key, value, options, context); });
   }
 
   /// Cross-attention over a memory that `project_kv` has projected.
   template <Dense X, std::same_as<Compute> S>
   [[nodiscard]] auto operator()(const X& x, const ProjectedKv<S>& memory, const AttentionOptions& options = {},
-                                const detail::OptionalContext& context = {}) const {
-    return returning(x, [&](auto& out, const auto& in) { apply_into(out, in, memory, options, context); });
+                                const OptionalContext& context = {}) const {
+    return with_result(x, [&](auto& out, const auto& in) { apply_into(out, in, memory, options, context); });
   }
 
   /// Appends the tokens of `x` to the cache, and attends over all that it then holds. `query_lengths` gives each
   /// sequence its own number of new tokens, so one batch can mix prefill and decode.
   template <Dense X, class Storage>
   [[nodiscard]] auto operator()(const X& x, KvCache<Storage>& cache, const AttentionOptions& options = {},
-                                const detail::OptionalContext& context = {}) const {
-    return returning(x, [&](auto& out, const auto& in) { apply_into(out, in, cache, options, context); });
+                                const OptionalContext& context = {}) const {
+    return with_result(x, [&](auto& out, const auto& in) { apply_into(out, in, cache, options, context); });
   }
 
   template <Dense Out, Dense X>
   void apply_into(Out&& out, const X& x, const AttentionOptions& options = {},
-                  const detail::OptionalContext& context = {}) const {
+                  const OptionalContext& context = {}) const {
     const detail::Input input(x);
-    attend(result_view<X>(out), *input, *input, *input, parts_.with_own_options(name, options, true), *context);
+    attend(result_view<X>(out), *input, *input, *input, private_.with_own_options(name, options, true), *context);
   }
 
   template <Dense Out, Dense Q, Dense K, Dense V>
   void apply_into(Out&& out, const Q& query, const K& key, const V& value, const AttentionOptions& options = {},
-                  const detail::OptionalContext& context = {}) const {
+                  const OptionalContext& context = {}) const {
     detail::check_linear_input<Compute, K, V>();
     attend(result_view<Q>(out), *detail::Input(query), *detail::Input(key), *detail::Input(value),
-           parts_.with_own_options(name, options, false), *context);
+           private_.with_own_options(name, options, false), *context);
   }
 
   template <Dense Out, Dense X, std::same_as<Compute> S>
   void apply_into(Out&& out, const X& x, const ProjectedKv<S>& memory, const AttentionOptions& options = {},
-                  const detail::OptionalContext& context = {}) const {
+                  const OptionalContext& context = {}) const {
     const detail::Input input(x);
     const detail::AnyView result = result_view<X>(out);
     const detail::AnyView k = memory.k.view();
     const detail::AnyView v = memory.v.view();
-    const AttentionOptions all_options = parts_.with_own_options(name, options, false);
-    const detail::Arguments fresh = parts_.extents_for(name, *input, nullptr, nullptr);
+    const AttentionOptions all_options = private_.with_own_options(name, options, false);
+    const detail::QkvExtents fresh = private_.extents_for(name, *input, nullptr, nullptr);
     check_source("the memory", k.extents, v.extents);
     if (fresh.rotary && detail::PrivateAccess::of(options.key_lengths).packed) {
       detail::fail(
           name,
-          {"project_kv turned the memory as one sequence, so it cannot be packed; call layer(x, memory, memory)"});
+          {"project_kv rotated the memory as one sequence, so it cannot be packed; call layer(x, memory, memory)"});
     }
-    const Pass pass(name, parts_, all_options, fresh, {fresh.q, k.extents, v.extents, nullptr, fresh.rotary}, *context);
+    const Pass pass(name, private_, all_options, fresh, {fresh.q, k.extents, v.extents, nullptr, fresh.rotary},
+                    *context);
     check_result(pass, result, *input, {{"x", *input}, {"the memory", k}, {"the memory", v}});
     pass.make_queries(*input);
     pass.attend({k, {}}, {v, {}});
@@ -173,42 +174,40 @@ class MultiHeadAttention {
 
   template <Dense Out, Dense X, class Storage>
   void apply_into(Out&& out, const X& x, KvCache<Storage>& cache, const AttentionOptions& options = {},
-                  const detail::OptionalContext& context = {}) const {
+                  const OptionalContext& context = {}) const {
     static_assert(sizeof(Storage) <= sizeof(Compute), "heed: a cache of double needs a layer of double");
-    using Access = detail::LayerAccess;
+    detail::PagePool<Storage>& pool = detail::PrivateAccess::of(cache);
     const detail::Input input(x);
     const detail::AnyView result = result_view<X>(out);
-    const detail::Paging paging = Access::paging(cache, true);
-    AttentionOptions all_options = parts_.with_own_options(name, options, false);
+    const detail::Paging paging = pool.paging(true);
+    AttentionOptions all_options = private_.with_own_options(name, options, false);
     if (!detail::PrivateAccess::of(options.window).given &&
         paging.window.first > detail::PrivateAccess::of(all_options.window).first) {
-      all_options.window = all_options.window.and_first(paging.window.first);  // They were kept in order to be seen.
+      all_options.window = all_options.window.and_first(paging.window.first);  // the first tokens that the cache keeps
     }
-    const detail::Arguments fresh = parts_.extents_for(name, *input, &*input, &*input);
-    const detail::Arguments all{fresh.q, Access::keys(cache).values.extents, Access::values(cache).values.extents,
-                                &paging};
+    const detail::QkvExtents fresh = private_.extents_for(name, *input, &*input, &*input);
+    const detail::QkvExtents all{fresh.q, pool.keys.extents(), pool.values.extents(), &paging};
     check_source("the cache", all.k, all.v);
-    const Pass pass(name, parts_, all_options, fresh, all, *context);
+    const Pass pass(name, private_, all_options, fresh, all, *context);
     check_result(pass, result, *input, {{"x", *input}});
     pass.make_queries(*input);
     pass.make_keys(*input, true);
     pass.make_values(*input, true);
-    Access::store<Compute>(cache, name, pass.k.heads, pass.v.heads, pass.queries());
-    detail::Undo<KvCache<Storage>> undo{&cache, pass.problem};
-    pass.attend(Access::keys(cache), Access::values(cache));
+    pool.template append<Compute>(name, pass.k.heads, pass.v.heads, pass.queries(), *context);
+    detail::AppendRollback rollback{&pool.allocator, pass.problem};
+    pass.attend(pool.keys.array(), pool.values.array());
     pass.finish(result);
-    undo.cache = nullptr;
+    rollback.allocator = nullptr;
   }
 
   /// The keys and values of an encoder's output, for `layer(x, projected)`.
   template <Dense Memory>
-  [[nodiscard]] ProjectedKv<Compute> project_kv(const Memory& memory,
-                                                const detail::OptionalContext& context = {}) const {
+  [[nodiscard]] ProjectedKv<Compute> project_kv(const Memory& memory, const OptionalContext& context = {}) const {
     detail::check_linear_input<Compute, Memory>();
     const detail::Input input(memory);
-    const detail::Arguments extents = checked().extents_for(name, {}, &*input, &*input);
+    const detail::QkvExtents extents = checked().extents_for(name, {}, &*input, &*input);
     const AttentionOptions options{.align = Align::top_left()};
-    const Pass pass(name, parts_, options, extents, extents, *context);
+    const Pass pass(name, private_, options, extents, extents, *context);
     pass.make_keys(*input, false);
     pass.make_values(*input, false);
     return {Tensor<Compute, 4>(detail::typed<Compute>(pass.k.heads)),
@@ -218,19 +217,17 @@ class MultiHeadAttention {
   /// Each head's attention weights, [batch, heads, queries, keys]; a matrix is a batch of one.
   template <Dense X>
   [[nodiscard]] Tensor<Compute, 4> weights(const X& x, const AttentionOptions& options = {},
-                                           const Selection& selection = {},
-                                           const detail::OptionalContext& context = {}) const {
+                                           const Selection& selection = {}, const OptionalContext& context = {}) const {
     detail::check_linear_input<Compute, X>();
     const detail::Input input(x);
-    return weights_of(*input, *input, parts_.with_own_options(name, options, true), selection, *context);
+    return weights_of(*input, *input, private_.with_own_options(name, options, true), selection, *context);
   }
 
   template <Dense Q, Dense K>
   [[nodiscard]] Tensor<Compute, 4> weights(const Q& query, const K& key, const AttentionOptions& options = {},
-                                           const Selection& selection = {},
-                                           const detail::OptionalContext& context = {}) const {
+                                           const Selection& selection = {}, const OptionalContext& context = {}) const {
     detail::check_linear_input<Compute, Q, K>();
-    return weights_of(*detail::Input(query), *detail::Input(key), parts_.with_own_options(name, options, false),
+    return weights_of(*detail::Input(query), *detail::Input(key), private_.with_own_options(name, options, false),
                       selection, *context);
   }
 
@@ -272,19 +269,19 @@ class MultiHeadAttention {
   }
 
  private:
-  friend detail::LayerAccess;
+  friend detail::PrivateAccess;
   using Pass = detail::LayerPass<T>;
   static constexpr const char* name = "MultiHeadAttention";
 
   const detail::LayerParts<T>& checked() const {
-    parts_.check(name);
-    return parts_;
+    private_.check(name);
+    return private_;
   }
 
   template <class X, class Fill>
-  auto returning(const X& x, const Fill& fill) const {
+  auto with_result(const X& x, const Fill& fill) const {
     const detail::Input input(x);
-    auto out = detail::make_result<detail::ResultLike<X>>(detail::output_extents(*input, parts_.output.outputs()));
+    auto out = detail::uninitialized<detail::ResultLike<X>>(detail::output_extents(*input, private_.output.outputs()));
     fill(out, input.typed());
     return out;
   }
@@ -298,7 +295,7 @@ class MultiHeadAttention {
 
   void check_result(const Pass& pass, const detail::AnyView& out, const detail::AnyView& x,
                     std::initializer_list<detail::Named> inputs) const {
-    detail::check_output(pass.problem, {"out", out}, detail::output_extents(x, parts_.output.outputs()), inputs);
+    detail::check_output(pass.problem, {"out", out}, detail::output_extents(x, private_.output.outputs()), inputs);
   }
 
   void check_source(const char* source, const Extents<4>& k, const Extents<4>& v) const {
@@ -311,8 +308,8 @@ class MultiHeadAttention {
 
   void attend(const detail::AnyView& out, const detail::AnyView& query, const detail::AnyView& key,
               const detail::AnyView& value, const AttentionOptions& options, Context& context) const {
-    const detail::Arguments extents = parts_.extents_for(name, query, &key, &value);
-    const Pass pass(name, parts_, options, extents, extents, context);
+    const detail::QkvExtents extents = private_.extents_for(name, query, &key, &value);
+    const Pass pass(name, private_, options, extents, extents, context);
     check_result(pass, out, query, {{"the query", query}, {"the key", key}, {"the value", value}});
     pass.make_queries(query);
     pass.make_keys(key, false);
@@ -323,15 +320,16 @@ class MultiHeadAttention {
 
   Tensor<Compute, 4> weights_of(const detail::AnyView& query, const detail::AnyView& key,
                                 const AttentionOptions& options, const Selection& selection, Context& context) const {
-    const detail::Arguments extents = parts_.extents_for(name, query, &key, nullptr);
-    const Pass pass(name, parts_, options, extents, extents, context);
+    const detail::QkvExtents extents = private_.extents_for(name, query, &key, nullptr);
+    const Pass pass(name, private_, options, extents, extents, context);
     detail::ChosenWeights chosen(pass.problem, pass.q.heads, {pass.k.heads, {}}, selection);
     pass.make_queries(query);
     pass.make_keys(key, false);
     return chosen.compute<Tensor<Compute, 4>>(pass.problem, context);
   }
 
-  /// Holds what a pass holds, while attention and then each projection reserve their own scratch on top of it.
+  /// Holds the scratch frames of a LayerPass, while attention and then each projection reserve their own scratch on top
+  /// of it.
   template <class ReserveAttention>
   void reserve_around(Context& context, Index batch, Index tokens, Index keys,
                       const ReserveAttention& attention) const {
@@ -339,15 +337,14 @@ class MultiHeadAttention {
         detail::bytes_for<detail::Activations<Compute>>(checked().extents(batch, tokens, batch, keys));
     const auto pass = detail::take_scratch(name, context, detail::Description::scratch_bytes(batch) + activations);
     attention();
-    for (const Linear<T>* linear : {&parts_.query, &parts_.key, &parts_.value, &parts_.output})
+    for (const Linear<T>* linear : {&private_.query, &private_.key, &private_.value, &private_.output})
       linear->reserve(context, batch * keys);
   }
 
-  detail::LayerParts<T> parts_;
+  detail::LayerParts<T> private_;
 };
 
 template <Dense Wq, Dense Wk, Dense Wv, Dense Wo>
-MultiHeadAttention(const Wq&, const Wk&, const Wv&, const Wo&, LayerOptions)
-    -> MultiHeadAttention<detail::ScalarOf<Wq>>;
+MultiHeadAttention(const Wq&, const Wk&, const Wv&, const Wo&, LayerOptions) -> MultiHeadAttention<typename Wq::Scalar>;
 
 }  // namespace heed

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -25,8 +26,8 @@ struct Parameter {
   template <int Rank>
   View<const T, Rank> view() const& {
     if (std::ssize(shape) != Rank || detail::checked_size("Parameter", shape) != values.size()) {
-      detail::fail("Parameter", {"expected ", Rank, " axes that hold its ", values.size(), " values, but its shape is ",
-                                 std::span(shape)});
+      detail::fail("Parameter",
+                   {"expected ", Rank, " axes that hold its ", values.size(), " values, but its shape is ", shape});
     }
     Extents<Rank> extents;
     for (int axis = 0; axis < Rank; ++axis) extents[axis] = shape[detail::to_size(axis)];
@@ -42,86 +43,66 @@ using Parameters = std::map<std::string, Parameter<T>>;
 
 namespace detail {
 
-inline constexpr std::array<const char*, 4> projection_names{"q_proj.", "k_proj.", "v_proj.", "out_proj."};
-inline constexpr const char* bias_table_name = "relative_attention_bias.weight";
-
-template <class Layer>
-auto projections_of(Layer& layer) {
-  return std::array{&layer.query(), &layer.key(), &layer.value(), &layer.output()};
+template <class S>
+std::vector<Index> shape_of(const StoredParameter<S>& stored) {
+  if (stored.is_vector) return {stored.strips.extent(2)};
+  return {stored.rows, stored.strips.extent(2)};
 }
 
-template <class T>
-void check_same_form(const Parameters<T>& given, const Parameters<T>& own, const std::string& prefix) {
-  for (const auto& [name, parameter] : own) {
-    const auto found = given.find(name);
+template <class T, class Layer>
+Parameters<T> copy_parameters(const Layer& layer, const std::string& prefix) {
+  Parameters<T> all;
+  PrivateAccess::of(layer).for_each_parameter(prefix, [&](const std::string& name, const auto& stored) {
+    all.emplace(name, stored.read()).first->second.shape = shape_of(stored);
+  });
+  return all;
+}
+
+template <class T, class Layer>
+void assign_parameters(Layer& layer, const Parameters<T>& given, const std::string& prefix) {
+  std::set<std::string> own;
+  PrivateAccess::of(layer).for_each_parameter(prefix, [&](const std::string& name, const auto& stored) {
+    const auto found = given.find(*own.insert(name).first);
     if (found == given.end()) fail("set_parameters", {"'", name, "' is missing"});
-    if (found->second.shape != parameter.shape || found->second.values.size() != parameter.values.size()) {
-      fail("set_parameters", {"'", name, "' must be ", std::span(parameter.shape), ", but is ",
-                              std::span(found->second.shape), " with ", found->second.values.size(), " values"});
+    const Parameter<T>& value = found->second;
+    if (value.shape != shape_of(stored) || value.values.size() != stored.rows * stored.strips.extent(2)) {
+      fail("set_parameters", {"'", name, "' must be ", shape_of(stored), ", but is ", value.shape, " with ",
+                              value.values.size(), " values"});
     }
-  }
+  });
   for (auto at = given.lower_bound(prefix); at != given.end() && at->first.starts_with(prefix); ++at) {
     if (!own.contains(at->first)) fail("set_parameters", {"the layer has no '", at->first, "'"});
   }
-}
-
-template <class T>
-void assign(Linear<T>& linear, const Parameters<Compute<T>>& values, const std::string& prefix) {
-  linear.set_weight(values.at(prefix + "weight").template view<2>());
-  if (linear.has_bias()) linear.set_bias(values.at(prefix + "bias").template view<1>());
+  PrivateAccess::of(layer).for_each_parameter(prefix, [&](const std::string& name, const auto& stored) {
+    stored.write(View<const T, 2>(given.at(name).values.data(), {stored.rows, stored.strips.extent(2)}));
+  });
 }
 
 }  // namespace detail
 
 /// `prefix` + "weight", and "bias" if it has one.
 template <class T>
-[[nodiscard]] Parameters<detail::Compute<T>> parameters(const Linear<T>& linear, const std::string& prefix = "") {
-  Parameters<detail::Compute<T>> all;
-  all.emplace(prefix + "weight", linear.weight());
-  if (linear.has_bias()) all.emplace(prefix + "bias", linear.bias());
-  return all;
+[[nodiscard]] Parameters<ComputeType<T>> parameters(const Linear<T>& linear, const std::string& prefix = "") {
+  return detail::copy_parameters<ComputeType<T>>(linear, prefix);
 }
 
 /// Those of q_proj, k_proj, v_proj and out_proj, and of any q_norm, k_norm and relative_attention_bias.
 template <class T>
-[[nodiscard]] Parameters<detail::Compute<T>> parameters(const MultiHeadAttention<T>& layer,
-                                                        const std::string& prefix = "") {
-  using S = detail::Compute<T>;
-  Parameters<S> all;
-  for (std::size_t i = 0; i < 4; ++i)
-    all.merge(parameters(*detail::projections_of(layer)[i], prefix + detail::projection_names[i]));
-  if (layer.options().qk_norm) {
-    all.emplace(prefix + "q_norm.weight", layer.query_norm());
-    all.emplace(prefix + "k_norm.weight", layer.key_norm());
-  }
-  if (layer.options().t5_buckets) {
-    const detail::AnyView table =
-        detail::PrivateAccess::of(detail::LayerAccess::parts(layer).relative_bias).values.view();
-    all.emplace(prefix + detail::bias_table_name, Tensor<S, 2>(detail::typed<S>(table)[0][0]));
-  }
-  return all;
+[[nodiscard]] Parameters<ComputeType<T>> parameters(const MultiHeadAttention<T>& layer,
+                                                    const std::string& prefix = "") {
+  return detail::copy_parameters<ComputeType<T>>(layer, prefix);
 }
 
 /// `values` must hold, under the prefix, just what `parameters` gives. If it does not, nothing is changed.
 template <class T>
-void set_parameters(Linear<T>& linear, const Parameters<detail::Compute<T>>& values, const std::string& prefix = "") {
-  detail::check_same_form(values, parameters(linear, prefix), prefix);
-  detail::assign(linear, values, prefix);
+void set_parameters(Linear<T>& linear, const Parameters<ComputeType<T>>& values, const std::string& prefix = "") {
+  detail::assign_parameters(linear, values, prefix);
 }
 
 template <class T>
-void set_parameters(MultiHeadAttention<T>& layer, const Parameters<detail::Compute<T>>& values,
+void set_parameters(MultiHeadAttention<T>& layer, const Parameters<ComputeType<T>>& values,
                     const std::string& prefix = "") {
-  using Vector = Tensor<detail::Compute<T>, 1>;
-  detail::check_same_form(values, parameters(layer, prefix), prefix);
-  for (std::size_t i = 0; i < 4; ++i)
-    detail::assign(*detail::projections_of(layer)[i], values, prefix + detail::projection_names[i]);
-  if (layer.options().qk_norm) {
-    layer.query_norm() = Vector(values.at(prefix + "q_norm.weight").template view<1>());
-    layer.key_norm() = Vector(values.at(prefix + "k_norm.weight").template view<1>());
-  }
-  if (layer.options().t5_buckets)
-    layer.set_relative_bias(values.at(prefix + detail::bias_table_name).template view<2>());
+  detail::assign_parameters(layer, values, prefix);
 }
 
 }  // namespace heed

@@ -3,8 +3,8 @@
 
 #include <vector>
 
-#include "heed/mpi/collective_check.hpp"
 #include "heed/attention/state.hpp"
+#include "heed/mpi/collective_check.hpp"
 
 namespace heed::detail {
 
@@ -87,8 +87,8 @@ class Piecewise {
     collective.expect_same("softcap", problem.softcap);
     collective.expect_same("alibi_slopes", problem.alibi_slopes);
     collective.expect_same("sinks", problem.sinks);
-    scratch_ = Buffer<T>(FlatState<T>::size(
-        {problem.batch, problem.heads, min(problem.queries, max_queries), problem.value_features}));
+    scratch_ = Buffer<T>(
+        FlatState<T>::size({problem.batch, problem.heads, min(problem.queries, max_queries), problem.value_features}));
   }
 
   std::span<const double> sinks() const { return sinks_; }
@@ -114,7 +114,7 @@ class Piecewise {
       options_.align = Align::offset(queries.position + i - keys.position);
       const Description problem(function_, {rows(q_).extents, piece_k.extents, piece_v.extents}, options_, context_);
       run_forward<T>(problem, {rows(q_), {piece_k, {}}, {piece_v, {}}, found.output, found.max, found.sum}, context_);
-      merge_rows<T>(so_far, so_far, found, context_);
+      merge_states<T>(so_far, so_far, found, context_);
       between();
     }
   }
@@ -156,7 +156,7 @@ ResultLike<Q> as_result(Tensor<T, 4>&& values) {
   if constexpr (std::is_same_v<ResultLike<Q>, Tensor<T, 4>>) {
     return std::move(values);
   } else {
-    auto result = make_result<ResultLike<Q>>(values.extents());
+    auto result = uninitialized<ResultLike<Q>>(values.extents());
     copy_elements(values.view(), with_rank<4>(view(result)));
     return result;
   }

@@ -141,7 +141,7 @@ namespace mpi {
 /// and positions are those of the whole sequence.
 template <Dense Q, Dense K, Dense V>
 [[nodiscard]] auto attention(const Group& group, const Share& share, const Q& q, const K& k, const V& v,
-                             const AttentionOptions& options = {}, const detail::OptionalContext& context = {}) {
+                             const AttentionOptions& options = {}, const OptionalContext& context = {}) {
   detail::check_types<Q, K, V>();
   using T = detail::ComputeOf<Q>;
   const detail::Input queries(q);
@@ -155,7 +155,7 @@ template <Dense Q, Dense K, Dense V>
     if (queries->extents[2] != share.size())
       detail::fail(collective.function(), {"the share has ", share.size(), " tokens, but q has ", queries->extents[2]});
     piecewise.emplace(collective, *queries, *keys, *values, options, *context);
-    out = Tensor<T, 4>(detail::output_extents(*queries, values->extents[3]), detail::Uninitialized{});
+    out = detail::uninitialized<Tensor<T, 4>>(detail::output_extents(*queries, values->extents[3]));
   });
   collective.settle();
   detail::Ring<T>::run(collective, share, *queries, *keys, *values, *piecewise, out.view());

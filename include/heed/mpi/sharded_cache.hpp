@@ -34,8 +34,8 @@ class ShardedCache {
         detail::fail(collective.function(), {"heads, features and value_features must be at least 1, but are ",
                                              Extents<3>(options.heads, options.features, value_features)});
       }
-      private_.k = Pages({options.batch, options.heads, options.capacity, options.features}, detail::Uninitialized{});
-      private_.v = Pages({options.batch, options.heads, options.capacity, value_features}, detail::Uninitialized{});
+      private_.k = detail::uninitialized<Pages>({options.batch, options.heads, options.capacity, options.features});
+      private_.v = detail::uninitialized<Pages>({options.batch, options.heads, options.capacity, value_features});
       collective.expect_same("batch", options.batch);
       collective.expect_same("heads", options.heads);
       collective.expect_same("features", options.features);
@@ -190,8 +190,8 @@ class ShardedCache {
 /// the shape. Every rank gets the result.
 template <Dense Q, class Storage>
 [[nodiscard]] auto attention(const Q& q, const ShardedCache<Storage>& cache, const AttentionOptions& options = {},
-                             const detail::OptionalContext& context = {}) {
-  detail::check_types<Q, Tensor<Storage, detail::rank_of<Q>>>();
+                             const OptionalContext& context = {}) {
+  detail::check_types<Q, Tensor<Storage, rank_of<Q>>>();
   using T = detail::ComputeOf<Q>;
   using Flat = detail::FlatState<T>;
   const auto& shard = detail::PrivateAccess::of(cache);
@@ -208,7 +208,7 @@ template <Dense Q, class Storage>
                                            " tokens in the cache; append their keys and values first"});
     }
     queries = Tensor<T, 4>(detail::with_rank<4>(given.typed()));
-    states = Tensor<T, 2>({shard.group.ranks(), Flat::size(extents)}, detail::Uninitialized{});
+    states = detail::uninitialized<Tensor<T, 2>>({shard.group.ranks(), Flat::size(extents)});
     piecewise.emplace(collective, queries.view(), shard.k.view(), shard.v.view(), options, *context);
     collective.expect_same("the number of queries", count);
     collective.expect_same("the cache's length", cache.length());
@@ -227,7 +227,7 @@ template <Dense Q, class Storage>
   collective.settle();
   collective.channel().gather(states.data(), states.extent(1) * detail::size_of<T>);
   for (int rank = 1; rank < shard.group.ranks(); ++rank)
-    detail::merge_rows<T>(state_of(0), state_of(0), state_of(rank), *context);
+    detail::merge_states<T>(state_of(0), state_of(0), state_of(rank), *context);
   return detail::as_result<Q>(Tensor<T, 4>(detail::typed<T>(state_of(0).output)));
 }
 

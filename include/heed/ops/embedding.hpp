@@ -1,18 +1,20 @@
-// Into and out of a sequence: token ids to rows, positions to rows, and rows to one vector.
+// The two ends of a model: from token ids and positions to rows, and from a sequence's rows to their mean.
 #pragma once
 
 #include <cmath>
 #include <ranges>
 
-#include "heed/ops/rows.hpp"
+#include "heed/ops/row_arguments.hpp"
 
 namespace heed {
-namespace detail {
 
+/// Integers: a contiguous range, or a Dense array of [tokens] or [batch, tokens].
 template <class Ids>
-concept TokenIds = (Dense<Ids> && std::integral<ScalarOf<Ids>> && rank_of<Ids> >= 1 && rank_of<Ids> <= 2) ||
-                   (NumberRange<Ids> && std::ranges::contiguous_range<Ids> &&
+concept TokenIds = (Dense<Ids> && std::integral<typename Ids::Scalar> && rank_of<Ids> >= 1 && rank_of<Ids> <= 2) ||
+                   (!Dense<Ids> && std::ranges::contiguous_range<Ids> &&
                     std::integral<std::ranges::range_value_t<Ids>>);
+
+namespace detail {
 
 /// A range or an Eigen vector of ids is one sequence; anything else keeps its rank.
 template <class Ids>
@@ -30,7 +32,7 @@ inline constexpr int id_rank = [] {
 class CheckedIds {
  public:
   template <class Ids>
-  CheckedIds(const char* function, const Ids& ids, Index vocabulary) : held_(ids), ids_(held_.view()) {
+  CheckedIds(const char* function, const Ids& ids, Index vocabulary) : given_(ids), ids_(given_.view()) {
     if (id_rank<Ids> == 1 && ids_.extents[2] != 1) ids_ = ids_.transposed();
     for (Index i = 0; i < size(); ++i) {
       const double id = ids_.read(0, 0, i / ids_.extents[3], i % ids_.extents[3]);
@@ -46,36 +48,48 @@ class CheckedIds {
   Extents<4> row_extents(Index width) const { return {1, ids_.extents[2], ids_.extents[3], width}; }
   const AnyView& view() const { return ids_; }
 
+  /// The row of token i, in an array that has `row_extents`.
+  Block row(const AnyView& array, Index i) const { return array.block(0, i / ids_.extents[3], i % ids_.extents[3]); }
+
  private:
-  ArrayArgument held_;
+  ArrayArgument given_;
   AnyView ids_;
 };
 
 }  // namespace detail
 
 /// The rows of `table`, [vocabulary, width], for ids of [tokens] or [batch, tokens]. `out` may be of any floating type.
-template <Dense Out, Dense Table, detail::TokenIds Ids>
-void embedding_into(Out&& out, const Table& table, const Ids& ids) {
-  static_assert(detail::rank_of<Table> == 2 && detail::rank_of<Out> == detail::id_rank<Ids> + 1,
+template <Dense Out, Dense Table, TokenIds Ids>
+void embedding_into(Out&& out, const Table& table, const Ids& ids, const OptionalContext& context = {}) {
+  static_assert(rank_of<Table> == 2 && rank_of<Out> == detail::id_rank<Ids> + 1,
                 "heed::embedding: the table must be a matrix, and the output must have one more axis than the ids");
   const detail::Input rows(table);
   const detail::CheckedIds tokens("embedding", ids, rows->extents[2]);
   detail::check_output("embedding", {"out", detail::output_view(out)}, tokens.row_extents(rows->extents[3]),
                        {{"the table", *rows}, {"the ids", tokens.view()}});
-  const auto result = detail::with_rank<3>(detail::output_view(out));
-  for (Index i = 0; i < tokens.size(); ++i) {
-    detail::copy_elements(rows.typed()[tokens[i]], result[i / result.extent(1)][i % result.extent(1)]);
+  if constexpr (detail::is_real<detail::ScalarOf<Table>> && detail::is_real<detail::ScalarOf<Out>>) {
+    const detail::AnyView result = detail::output_view(out);
+    const auto& converter = detail::converter_for<detail::WidestOf<Table, Out>>("embedding", *context);
+    const auto copy = [&](Index i, Index /*worker*/) {
+      converter.copy(rows->block(0, 0, tokens[i]), tokens.row(result, i), 1, result.extents[3]);
+    };
+    detail::parallel_for("embedding", *context, tokens.size(),
+                         detail::workers_for(*context, static_cast<double>(result.size())), copy, 64);
+  } else {
+    const auto result = detail::with_rank<3>(detail::output_view(out));
+    for (Index i = 0; i < tokens.size(); ++i)
+      detail::copy_elements(rows.typed()[tokens[i]], result[i / result.extent(1)][i % result.extent(1)]);
   }
 }
 
 /// The same, as a Tensor of the table's compute type: a table of half or bfloat16 gives float.
-template <Dense Table, detail::TokenIds Ids>
-[[nodiscard]] auto embedding(const Table& table, const Ids& ids) {
+template <Dense Table, TokenIds Ids>
+[[nodiscard]] auto embedding(const Table& table, const Ids& ids, const OptionalContext& context = {}) {
   const detail::Input rows(table);
   const detail::CheckedIds tokens("embedding", ids, rows->extents[2]);
-  auto out = detail::make_result<Tensor<detail::ComputeOf<Table>, detail::id_rank<Ids> + 1>>(
+  auto out = detail::uninitialized<Tensor<detail::ComputeOf<Table>, detail::id_rank<Ids> + 1>>(
       tokens.row_extents(rows->extents[3]));
-  embedding_into(out, rows.typed(), ids);
+  embedding_into(out, rows.typed(), ids, context);
   return out;
 }
 
@@ -97,13 +111,13 @@ template <class T = float>
 
 /// The mean of the tokens of [batch, tokens, width] where `keep`, [batch, tokens], is nonzero, as [batch, width].
 /// The others are not read, and a sequence with none gives zeros.
-template <Dense Out, Dense X, detail::MaskArray Mask>
-void masked_mean_into(Out&& out, const X& x, const Mask& keep) {
+template <Dense Out, Dense X, MaskArray Mask>
+void masked_mean_into(Out&& out, const X& x, const Mask& keep, const OptionalContext& context = {}) {
   static_assert(
-      detail::rank_of<X> == 3 && detail::rank_of<Mask> == 2 && detail::rank_of<Out> == 2,
+      rank_of<X> == 3 && rank_of<Mask> == 2 && rank_of<Out> == 2,
       "heed::masked_mean: expected x of [batch, tokens, width], keep of [batch, tokens] and out of [batch, width]");
   detail::check_output_type<Out, X>();
-  using T = detail::ComputeOf<X>;
+  detail::check_row_types<X>();
   const detail::Input input(x);
   const detail::Input mask(keep);
   const detail::AnyView result = detail::output_view(out);
@@ -115,24 +129,20 @@ void masked_mean_into(Out&& out, const X& x, const Mask& keep) {
   detail::DenseMask{*mask}.refuse_additive("masked_mean", "keep");
   detail::check_output("masked_mean", {"out", result}, {1, 1, batch, input->extents[3]},
                        {{"x", *input}, {"keep", *mask}});
-  for (Index b = 0; b < batch; ++b) {
-    for (Index i = 0; i < input->extents[3]; i += detail::chunk_size) {
-      detail::Chunk<T> sum = detail::Chunk<T>::Zero();
-      Index count = 0;
-      for (Index token = 0; token < tokens; ++token) {
-        if (mask->read(0, 0, b, token) == 0) continue;
-        sum += detail::row_of<const detail::ScalarOf<X>>(*input, b * tokens + token).read(i);
-        ++count;
-      }
-      detail::row_of<detail::ScalarOf<X>>(result, b).write(i, sum / static_cast<T>(detail::max(count, 1)));
+  const auto add_kept = [&](Index b, detail::SumProblem::Add add) {
+    for (Index token = 0; token < tokens; ++token) {
+      if (mask->read(0, 0, b, token) != 0) add(input->block(0, b, token), 1);
     }
-  }
+    return result.block(0, 0, b);
+  };
+  detail::run_sums<detail::ComputeOf<X>>({"masked_mean", batch, batch * tokens, input->extents[3], add_kept, true},
+                                         *context);
 }
 
-template <Dense X, detail::MaskArray Mask>
-[[nodiscard]] auto masked_mean(const X& x, const Mask& keep) {
-  Tensor<detail::ScalarOf<X>, 2> out({x.extent(0), x.extent(detail::rank_of<X> - 1)});
-  masked_mean_into(out, x, keep);
+template <Dense X, MaskArray Mask>
+[[nodiscard]] auto masked_mean(const X& x, const Mask& keep, const OptionalContext& context = {}) {
+  Tensor<detail::ScalarOf<X>, 2> out({x.extent(0), x.extent(rank_of<X> - 1)});
+  masked_mean_into(out, x, keep, context);
   return out;
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "heed/ops/rows.hpp"
+#include "heed/ops/row_arguments.hpp"
 
 namespace heed {
 namespace detail {
@@ -17,41 +17,41 @@ inline Extents<4> product_extents(const AnyView& a, const AnyView& b) {
   return extents;
 }
 
+/// Where one `b` serves all of axis 1, the matrices along it count as one tall one, so that `b` is packed less often.
+inline GemmProblem describe_product(const AnyView& a, const AnyView& b, const AnyView& out) {
+  const Index stacked = b.extents[1] == 1 ? out.extents[1] : 1;
+  const TokenSet rows(stacked, out.extents[2]);
+  return {.function = "matmul",
+          .a = {a, rows},
+          .b = {b, {1, b.extents[2]}},
+          .c = {out, rows},
+          .batches = {out.extents[0], b.extents[1]}};
+}
+
 }  // namespace detail
 
-/// The matrix product over the last two axes, by Eigen. Leading axes of extent 1 broadcast, and `b` may have fewer.
-/// For weights that are used again, a Linear is several times faster.
+/// The matrix product over the last two axes. Leading axes of extent 1 broadcast, and `b` may have fewer. An element's
+/// bits depend only on its row of `a` and its column of `b`.
 template <Dense Out, Dense A, Dense B>
-void matmul_into(Out&& out, const A& a, const B& b) {
+void matmul_into(Out&& out, const A& a, const B& b, const OptionalContext& context = {}) {
   detail::check_row_types<A, Out>();
-  static_assert(detail::rank_of<B> >= 2 && detail::rank_of<B> <= detail::rank_of<A> &&
-                    detail::readable_for<detail::ScalarOf<B>, detail::ScalarOf<A>>,
-                "heed::matmul: b must have from 2 axes up to a's rank, and a's type or a narrower one");
-  using Matrix = Eigen::Matrix<detail::ComputeOf<A>, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
+  static_assert(
+      rank_of<B> >= 2 && rank_of<B> <= rank_of<A> && detail::readable_for<detail::ScalarOf<B>, detail::ScalarOf<A>>,
+      "heed::matmul: b must have from 2 axes up to a's rank, and a's type or a narrower one");
   const detail::Input left(a);
   const detail::Input right(b);
-  const auto result = detail::with_rank<4>(detail::output_view(out));
-  detail::check_output("matmul", {"out", detail::output_view(out)}, detail::product_extents(*left, *right),
+  const detail::AnyView result = detail::output_view(out);
+  detail::check_output("matmul", {"out", result}, detail::product_extents(*left, *right),
                        {{"a", *left}, {"b", *right}});
-  const auto matrix_at = [](const auto& input, const Extents<2>& at) {
-    const auto matrices = detail::with_rank<4>(input.typed());
-    Matrix matrix(matrices.extent(2), matrices.extent(3));
-    detail::copy_elements(matrices[matrices.extent(0) == 1 ? 0 : at[0]][matrices.extent(1) == 1 ? 0 : at[1]],
-                          view(matrix));
-    return matrix;
-  };
-  detail::for_each_index(Extents<2>(result.extent(0), result.extent(1)), [&](const Extents<2>& at) {
-    const Matrix product = matrix_at(left, at) * matrix_at(right, at);
-    detail::copy_elements(view(product), result[at[0]][at[1]]);
-  });
+  detail::run_gemm<detail::ComputeOf<A>>(detail::describe_product(*left, *right, result), *context);
 }
 
 template <Dense A, Dense B>
-[[nodiscard]] auto matmul(const A& a, const B& b) {
+[[nodiscard]] auto matmul(const A& a, const B& b, const OptionalContext& context = {}) {
   const detail::Input left(a);
   const detail::Input right(b);
-  auto out = detail::make_result<detail::ResultLike<A>>(detail::product_extents(*left, *right));
-  matmul_into(out, left.typed(), right.typed());
+  auto out = detail::uninitialized<detail::ResultLike<A>>(detail::product_extents(*left, *right));
+  matmul_into(out, left.typed(), right.typed(), context);
   return out;
 }
 

@@ -1,4 +1,4 @@
-// What the attention functions share: compile-time checks, and arguments in the form that the kernels take.
+// What the public functions share: compile-time checks, and arguments in the form that the kernels take.
 #pragma once
 
 #include "heed/core/overlap.hpp"
@@ -7,7 +7,7 @@
 
 namespace heed::detail {
 
-/// An argument, evaluated if it is an expression, with its type erased.
+/// An array argument, evaluated if it is an Eigen expression. `*input` is its AnyView, and `typed()` its View.
 template <Dense A>
 class Input {
  public:
@@ -26,7 +26,11 @@ class Input {
 };
 
 template <class Q>
-using ComputeOf = Compute<ScalarOf<Q>>;
+using ComputeOf = ComputeType<ScalarOf<Q>>;
+
+/// The compute type that holds the elements of all these arrays.
+template <class... A>
+using WidestOf = std::common_type_t<ComputeOf<A>...>;
 
 template <class Q, class... Others>
 constexpr void check_ranks() {
@@ -37,7 +41,7 @@ constexpr void check_ranks() {
 
 /// Whether the kernels can read K or V stored as `Storage` for queries of type `Query`.
 template <class Storage, class Query>
-inline constexpr bool readable_for = is_real<Storage> && sizeof(Storage) <= sizeof(Compute<Query>);
+inline constexpr bool readable_for = is_real<Storage> && sizeof(Storage) <= sizeof(ComputeType<Query>);
 
 template <class Q, class... Others>
 constexpr void check_types() {

@@ -11,12 +11,10 @@
 #include "heed/problem/option_storage.hpp"
 
 namespace heed {
-namespace detail {
 
+/// A Dense array of a floating type.
 template <class A>
-concept BiasArray = Dense<A> &&(std::is_floating_point_v<ScalarOf<A>> || is_half<ScalarOf<A>>);
-
-}  // namespace detail
+concept BiasArray = Dense<A> &&(std::is_floating_point_v<detail::ScalarOf<A>> || detail::is_half<detail::ScalarOf<A>>);
 
 /// How T5 sorts distances into buckets: one each for the near ones, then logarithmically up to `max_distance`.
 struct T5Buckets {
@@ -34,11 +32,11 @@ class Bias {
   Bias() = default;
 
   /// [queries, keys] or [batch, heads, queries, keys].
-  template <detail::BiasArray A>
+  template <BiasArray A>
   Bias(A&& values) : private_{detail::ArrayArgument(std::forward<A>(values))} {}
 
   /// [heads, 2 x reach + 1], read at column `reach + key - position`. Keys further off than `reach` share the end ones.
-  template <detail::BiasArray A>
+  template <BiasArray A>
   static Bias relative(A&& table) {
     Bias bias(std::forward<A>(table));
     bias.private_.relative = true;
@@ -46,7 +44,7 @@ class Bias {
   }
 
   /// T5's `relative_attention_bias.weight`, [buckets, heads].
-  template <detail::BiasArray A>
+  template <BiasArray A>
   static Bias t5(A&& table, T5Buckets buckets) {
     Bias bias = relative(std::forward<A>(table));
     bias.private_.bucket_count = bias.private_.values.view().extents[2];

@@ -1,68 +1,63 @@
+// A checked matrix product, as plain data.
 #pragma once
 
-#include "heed/core/any_view.hpp"
 #include "heed/core/buffer.hpp"
-#include "heed/problem/problem.hpp"
+#include "heed/core/function_ref.hpp"
+#include "heed/problem/token_set.hpp"
 
 namespace heed::detail {
 
-/// Packed weights are [strip][input][output within the strip]. A strip is one cache line of the compute type wide on
-/// every back end, so a layer need not know which will run it.
+/// A prepacked B is [strip of columns][depth][column within the strip]. A strip is one cache line of the compute type
+/// wide on every back end, so a layer need not know which will run it.
 template <class T>
 inline constexpr Index strip_width = cache_line / size_of<T>;
 
-/// The outputs are padded with zeros to the widest tile of any back end.
+/// Its columns are padded with zeros to the widest tile of any back end.
 template <class T>
 inline constexpr Index packed_multiple = 2 * strip_width<T>;
 
-/// The real tokens of an array of [batch, tokens, width].
-class TokenSet {
- public:
-  TokenSet(Index batch, Index tokens) : count_(batch), tokens_(tokens) {}
-  TokenSet(std::span<const Sequence> sequences, Placement Sequence::*side)
-      : count_(std::ssize(sequences)), sequences_(sequences.data()), side_(side) {}
+/// A rectangle of a matrix.
+struct Region {
+  Index row;
+  Index rows;
+  Index column;
+  Index columns;
 
-  Index sequences() const { return count_; }
-  Placement place(Index b) const { return side_ == nullptr ? Placement{b, 0, tokens_, tokens_} : sequences_[b].*side_; }
-
-  Index size() const {
-    if (side_ == nullptr) return count_ * tokens_;
-    Index total = 0;
-    for (Index b = 0; b < count_; ++b) total += place(b).valid;
-    return total;
-  }
-
-  /// Cuts tokens [first, first + count) of the set at the ends of sequences: `visit(b, token, done, length)`.
-  template <class Visit>
-  void for_each_run(Index first, Index count, const Visit& visit) const {
-    Index b = side_ == nullptr && count > 0 ? first / tokens_ : 0;
-    Index token = first - b * tokens_;
-    for (Index done = 0; done < count; ++b) {
-      const Index valid = place(b).valid;
-      const Index length = min(count - done, valid - token);
-      if (length > 0) visit(b, token, done, length);
-      done += max(length, 0);
-      token = max(token - valid, 0);
-    }
-  }
-
- private:
-  Index count_;
-  Index tokens_ = 0;
-  const Sequence* sequences_ = nullptr;
-  Placement Sequence::*side_ = nullptr;
+  Region transposed() const { return {column, columns, row, rows}; }
 };
 
-/// A checked call of a Linear.
-struct LinearProblem {
+/// A matrix with a row for each token of a set, in an array of [batch, tokens, width]; or the transpose of one.
+struct TokenMatrix {
+  AnyView array;
+  TokenSet tokens{array.extents[1], array.extents[2]};
+  bool is_transposed = false;
+
+  Index rows() const { return is_transposed ? array.extents[3] : tokens.size(); }
+  Index columns() const { return is_transposed ? tokens.size() : array.extents[3]; }
+  TokenMatrix transposed() const { return {array, tokens, !is_transposed}; }
+
+  /// Cuts a region into blocks with even strides. `visit(block, part)` is told where each lies within the region.
+  HEED_NOINLINE void for_each_block(const Region& region, FunctionRef<void(const Block&, const Region&)> visit) const {
+    const Region plain = is_transposed ? region.transposed() : region;
+    tokens.for_each_run(plain.row, plain.rows, [&](Index b, Index token, Index done, Index length) {
+      const Placement place = tokens.place(b);
+      const Block block = array.block(0, place.batch, place.start + token, plain.column);
+      const Region part{done, length, 0, plain.columns};
+      visit(is_transposed ? block.transposed() : block, is_transposed ? part.transposed() : part);
+    });
+  }
+};
+
+/// C = A B, C = A B + bias, or C += A B.
+struct GemmProblem {
   const char* function;
-  AnyView x;    // [1, batch, tokens, inputs]
-  AnyView out;  // [1, batch, tokens, outputs]
-  TokenSet tokens;
-  const void* weights;
-  const void* bias;  // of the compute type, padded
-  Index inputs;
-  Index outputs;
+  TokenMatrix a;
+  TokenMatrix b;
+  TokenMatrix c;
+  const void* packed_b = nullptr;  // If given, it is read in place of `b`.
+  const void* bias = nullptr;      // of the compute type, one for each column, and padded as a prepacked B is
+  bool accumulate = false;
+  Extents<2> batches{1, 1};  // The product is repeated along the first two axes of the three arrays.
 };
 
 }  // namespace heed::detail

@@ -17,9 +17,8 @@ class MaskMod {
   MaskMod() = default;
 
   template <class F>
-      MaskMod(F&& visible) requires std::is_invocable_r_v < bool,
-      const std::decay_t<F>
-  &, Site > : private_{{std::in_place, std::forward<F>(visible)}, &over_tile<std::decay_t<F>>} {}
+  MaskMod(F&& visible) requires(std::is_invocable_r_v<bool, const std::decay_t<F>&, Site>)
+      : private_{{std::in_place, std::forward<F>(visible)}, &over_tile<std::decay_t<F>>} {}
 
  private:
   friend detail::PrivateAccess;
@@ -43,12 +42,12 @@ class MaskMod {
   } private_;
 };
 
-namespace detail {
-
+/// A function of a score and a Site that takes both float and double.
 template <class F>
-concept ScoreFunction = std::is_invocable_r_v < float,
-        const std::decay_t<F>
-&, float, Site > &&std::is_invocable_r_v<double, const std::decay_t<F>&, double, Site>;
+concept ScoreFunction = (std::is_invocable_r_v<float, const std::decay_t<F>&, float, Site> &&
+                         std::is_invocable_r_v<double, const std::decay_t<F>&, double, Site>);
+
+namespace detail {
 
 /// A function of a score and its site, compiled for both compute types.
 class ScoreHook {
@@ -103,10 +102,10 @@ class ScoreMod {
  public:
   ScoreMod() = default;
 
-  template <detail::ScoreFunction F>
+  template <ScoreFunction F>
   ScoreMod(F&& f) : private_{detail::ScoreHook(std::forward<F>(f)), {}} {}
 
-  template <detail::ScoreFunction F, detail::ScoreFunction Derivative>
+  template <ScoreFunction F, ScoreFunction Derivative>
   ScoreMod(F&& f, Derivative&& derivative)
       : private_{detail::ScoreHook(std::forward<F>(f)), detail::ScoreHook(std::forward<Derivative>(derivative))} {}
 

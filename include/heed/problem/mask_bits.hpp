@@ -7,6 +7,14 @@
 #include "heed/core/any_view.hpp"
 #include "heed/problem/tile.hpp"
 
+namespace heed {
+
+/// A Dense array of bools or numbers, in which true or nonzero means visible.
+template <class A>
+concept MaskArray = Dense<A> && detail::Number<detail::ScalarOf<A>> && sizeof(detail::ScalarOf<A>) <= 8;
+
+}  // namespace heed
+
 namespace heed::detail {
 
 /// 1 in each byte of `word` that is not 0.
@@ -102,9 +110,6 @@ struct DenseMask {
     });
   }
 };
-
-template <class A>
-concept MaskArray = Dense<A> && Number<ScalarOf<A>> && sizeof(ScalarOf<A>) <= 8;
 
 /// Masks and biases are [queries, keys] or [batch, heads, queries, keys].
 inline void check_mask_rank(const char* function, const char* name, const AnyView& mask) {

@@ -2,8 +2,6 @@
 #pragma once
 
 #include <array>
-#include <cstring>
-#include <initializer_list>
 #include <memory>
 #include <ranges>
 #include <type_traits>
@@ -14,10 +12,15 @@
 #include "heed/core/move_guard.hpp"
 #include "heed/core/tensor.hpp"
 
-namespace heed::detail {
+namespace heed {
 
-template <class R>
-concept NumberRange = !Dense<R> && std::ranges::input_range<R> && Number<std::ranges::range_value_t<R>>;
+/// A Dense array, or a range of numbers.
+template <class A>
+concept NumberArray = Dense<A> ||(std::ranges::input_range<A>&& detail::Number<std::ranges::range_value_t<A>>);
+
+}  // namespace heed
+
+namespace heed::detail {
 
 template <class A>
 inline constexpr bool is_eigen_map = false;
@@ -29,14 +32,14 @@ class ArrayArgument {
  public:
   ArrayArgument() = default;
 
-  template <class A>
-  explicit ArrayArgument(A&& array) requires(Dense<A> || NumberRange<A>) {
+  template <NumberArray A>
+  explicit ArrayArgument(A&& array) {
     using Plain = std::remove_cvref_t<A>;
     constexpr bool lvalue = std::is_lvalue_reference_v<A>;
-    constexpr bool contiguous = NumberRange<A> && std::ranges::contiguous_range<const Plain>;
+    constexpr bool contiguous = !Dense<A> && std::ranges::contiguous_range<const Plain>;
     if constexpr (is_view<Plain> || is_eigen_map<Plain> || (contiguous && std::ranges::borrowed_range<Plain>) ||
                   (Strided<A> && !Owning<A> && lvalue)) {
-      view_ = look<Plain>(&array);  // It borrows its elements itself, and may die before they do.
+      view_ = view_of<Plain>(&array);  // It borrows its elements itself, and may die before they do.
     } else if constexpr (Owning<A> || contiguous) {
       // Remember the container and not its elements, so that the caller may refill or resize it between calls.
       if constexpr (lvalue) {
@@ -44,7 +47,7 @@ class ArrayArgument {
       } else {
         container_ = std::make_shared<Plain>(std::forward<A>(array));
       }
-      look_ = &look<Plain>;
+      view_of_ = &view_of<Plain>;
     } else if constexpr (Dense<A>) {
       *this = ArrayArgument(Tensor(array));  // An expression, or a block of what may be a temporary.
     } else {
@@ -54,12 +57,12 @@ class ArrayArgument {
     }
   }
 
-  AnyView view() const { return container_.given() ? look_(container_.get()) : view_; }
+  AnyView view() const { return container_.given() ? view_of_(container_.get()) : view_; }
   bool given() const { return container_.given() || view_.given(); }
 
  private:
   template <class Plain>
-  static AnyView look(const void* object) {
+  static AnyView view_of(const void* object) {
     const Plain& array = *static_cast<const Plain*>(object);
     if constexpr (Dense<Plain>) {
       return heed::view(array);
@@ -70,76 +73,8 @@ class ArrayArgument {
 
   AnyView view_;
   GuardedPointer<const void> container_;
-  AnyView (*look_)(const void*) = nullptr;
+  AnyView (*view_of_)(const void*) = nullptr;
 };
-
-/// Any number in a braced list, without a complaint about narrowing.
-struct ListedNumber {
-  template <Number T>
-  ListedNumber(T number) : value(static_cast<double>(number)) {}
-  double value;
-};
-
-/// A list of numbers: a braced list, a range, an Eigen vector, or a Tensor or View of rank 1.
-class Numbers {
- public:
-  Numbers() = default;
-
-  Numbers(std::initializer_list<ListedNumber> list) {
-    if (list.size() <= short_list_.size()) {  // Most lists are short, and written inside a loop that may not allocate.
-      short_size_ = 0;
-      for (const ListedNumber number : list) short_list_[to_size(short_size_++)] = number.value;
-    } else {
-      std::vector<double> values;
-      for (const ListedNumber number : list) values.push_back(number.value);
-      held_ = ArrayArgument(std::move(values));
-    }
-  }
-
-  template <class A>
-  Numbers(A&& numbers) requires(Dense<A> || NumberRange<A>) : held_(std::forward<A>(numbers)) {}
-
-  bool given() const { return short_size_ >= 0 || held_.given(); }
-
-  /// The numbers along the last axis, after checking that they form a list.
-  HEED_NOINLINE AnyView list(const char* function, const char* name) const {
-    if (short_size_ >= 0) return View<const double, 1>(short_list_.data(), {short_size_});
-    AnyView numbers = held_.view();
-    if (!numbers.given()) return numbers;
-    if (numbers.rank > 2 || (numbers.extents[2] != 1 && numbers.extents[3] != 1)) {
-      fail(function, {name, " must be a list of numbers, but is ", numbers.shape()});
-    }
-    return numbers.extents[2] != 1 ? numbers.transposed() : numbers;
-  }
-
-  /// The same, for a list with one number for each of `count` things.
-  AnyView list(const char* function, const char* name, Index count, const char* things) const {
-    const AnyView numbers = list(function, name);
-    if (numbers.given() && numbers.extents[3] != count) {
-      fail(function, {name, " has ", numbers.extents[3], " entries, but there are ", count, " ", things});
-    }
-    return numbers;
-  }
-
- private:
-  ArrayArgument held_;
-  Index short_size_ = -1;
-  std::array<double, 16> short_list_{};
-};
-
-/// No position or length is larger, so sums of a few cannot overflow, and a double holds each exactly.
-inline constexpr Index largest_position = Index{1} << 52;
-
-/// Entry `i` of a list, which must be a whole number from `least` to `most`.
-inline Index whole_number(const char* function, const char* name, const AnyView& list, Index i, Index least,
-                          Index most) {
-  const double value = list.read(0, 0, 0, i);
-  if (!(value >= static_cast<double>(least) && value <= static_cast<double>(most)) ||
-      value != static_cast<double>(static_cast<Index>(value))) {
-    fail(function, {name, "[", i, "] must be a whole number from ", least, " to ", most, ", but is ", value});
-  }
-  return static_cast<Index>(value);
-}
 
 /// A function argument of an option. A small temporary, such as a lambda with a few captures, needs no allocation.
 class FunctionArgument {
@@ -167,14 +102,6 @@ class FunctionArgument {
  private:
   GuardedPointer<const void> object_;
   alignas(8) std::array<std::byte, 48> small_{};
-};
-
-/// Lets the library read the private members of its own option types.
-struct PrivateAccess {
-  template <class T>
-  static auto& of(T& object) {
-    return object.private_;
-  }
 };
 
 }  // namespace heed::detail

@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "heed/problem/bias.hpp"
-#include "heed/problem/option_storage.hpp"
 #include "heed/problem/hooks.hpp"
+#include "heed/problem/number_list.hpp"
 #include "heed/problem/pattern.hpp"
 
 namespace heed {
@@ -35,7 +35,7 @@ class Align {
   }
 
   /// An offset for each sequence.
-  static Align offsets(detail::Numbers per_sequence) {
+  static Align offsets(NumberList per_sequence) {
     Align align;
     align.private_.offsets = std::move(per_sequence);
     return align;
@@ -45,7 +45,7 @@ class Align {
   friend detail::PrivateAccess;
 
   struct Offsets {
-    detail::Numbers offsets;
+    NumberList offsets;
     bool shared = false;
     bool bottom_right = false;
   } private_;
@@ -77,8 +77,8 @@ class Window {
       detail::fail("Window::around", {"before and after must not be negative, but are ", before, " and ", after});
     }
     Window window;
-    window.private_ = {detail::min(before, detail::Band::unbounded),
-                       detail::min(after, detail::Band::unbounded), 0, true};
+    window.private_ = {detail::min(before, detail::Band::unbounded), detail::min(after, detail::Band::unbounded), 0,
+                       true};
     return window;
   }
 
@@ -102,14 +102,14 @@ class Window {
 };
 
 /// How many tokens of each sequence are real: a braced list, a range of numbers or an Eigen vector.
-class Lengths : public detail::Numbers {
+class Lengths : public NumberList {
  public:
-  using Numbers::Numbers;
+  using NumberList::NumberList;
 
   /// Sequences laid end to end in a batch of one, with no padding. Sequence `b` is tokens [offsets[b], offsets[b + 1]).
-  static Lengths packed(detail::Numbers offsets) {
+  static Lengths packed(NumberList offsets) {
     Lengths lengths;
-    static_cast<Numbers&>(lengths) = std::move(offsets);
+    static_cast<NumberList&>(lengths) = std::move(offsets);
     lengths.private_.packed = true;
     return lengths;
   }
@@ -123,9 +123,9 @@ class Lengths : public detail::Numbers {
 };
 
 /// A number for each query head: a braced list, a range of numbers or an Eigen vector.
-class PerHead : public detail::Numbers {
+class PerHead : public NumberList {
  public:
-  using Numbers::Numbers;
+  using NumberList::NumberList;
 };
 
 /// A mask in which true or nonzero means visible.
@@ -133,13 +133,13 @@ class Keep {
  public:
   Keep() = default;
 
-  template <detail::MaskArray A>
+  template <MaskArray A>
   Keep(A&& mask) : private_{detail::ArrayArgument(std::forward<A>(mask))} {}
 
   Keep(const Pattern& pattern) : private_{{}, false, detail::PrivateAccess::of(pattern)} {}
 
   /// For masks in which true means hidden, as in `nn.MultiheadAttention`.
-  template <detail::MaskArray A>
+  template <MaskArray A>
   static Keep where_false(A&& mask) {
     Keep keep(std::forward<A>(mask));
     keep.private_.inverted = true;

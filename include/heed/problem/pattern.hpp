@@ -86,7 +86,7 @@ class BlockMask {
 class Pattern {
  public:
   /// From [queries, keys] or [batch, heads, queries, keys], where true or nonzero is visible.
-  template <detail::MaskArray A>
+  template <MaskArray A>
   explicit Pattern(const A& mask) {
     const auto& values = detail::evaluated(mask);
     const detail::DenseMask dense{view(values)};

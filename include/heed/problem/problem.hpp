@@ -26,7 +26,7 @@ struct Shape {
 struct Sequence {
   Placement queries;
   Placement keys;
-  Index offset = 0;
+  Index offset = 0;  // Query i stands at position i + offset among the keys.
 };
 
 /// A bias by `key - position`.
@@ -38,6 +38,15 @@ struct RelativeBias {
   Index column(Index distance) const {
     const Index clamped = max(-reach, min(distance, reach)) + reach;
     return buckets == nullptr ? clamped : buckets[clamped];
+  }
+
+  /// One head's bias at `count` distances: `start`, `start + step`, and so on.
+  template <class T>
+  HEED_NOINLINE void read(Index head, Index start, Index step, Index count, T* to) const {
+    for (Index t = 0, previous = -1; t < count; ++t) {
+      const Index at = column(start + step * t);
+      to[t] = at == std::exchange(previous, at) ? to[t - 1] : table.read<T>(0, 0, head, at);
+    }
   }
 };
 
@@ -85,8 +94,8 @@ struct Problem : Shape {
 /// The arrays of a forward pass. `max` and `sum`, if given, are [batch, heads, queries, 1] of the compute type.
 struct Operands {
   AnyView q;
-  Tokens k;
-  Tokens v;
+  KvArray k;
+  KvArray v;
   AnyView out;
   AnyView max;
   AnyView sum;
@@ -95,7 +104,7 @@ struct Operands {
 /// The arrays of `attention_weights`. Where `heads` or `queries` is given, `out` holds only those.
 struct WeightOperands {
   AnyView q;
-  Tokens k;
+  KvArray k;
   AnyView out;
   AnyView heads;
   AnyView queries;

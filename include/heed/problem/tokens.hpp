@@ -29,12 +29,12 @@ struct PageTable {
 /// One sequence within an array of [batch or page, heads, tokens, features].
 struct Placement {
   Index batch = 0;
-  Index start = 0;  // its first token
-  Index valid = 0;  // its real tokens
-  Index room = 0;   // those and the padding after them
+  Index start = 0;   // its first token
+  Index valid = 0;   // its real tokens
+  Index padded = 0;  // those and the padding after them
   const PageTable* table = nullptr;
 
-  /// Row 0 is `token`; `run(token)` rows are evenly spaced.
+  /// One head of this sequence, from `token` on. Only the first `run(token)` rows are evenly spaced.
   HEED_NOINLINE Block block(const AnyView& array, Index head, Index token) const {
     if (table == nullptr) return array.block(batch, head, start + token);
     return array.block(table->pages[table->entry(token)], head, token % page_tokens);
@@ -44,11 +44,11 @@ struct Placement {
 };
 
 /// Where `lengths` puts the sequences in an array with this batch and this many tokens. Making one checks them.
-class Layout {
+class SequenceLayout {
  public:
-  Layout(const char* function, const char* name, const Lengths& lengths, Index batch, Index tokens)
+  SequenceLayout(const char* function, const char* name, const Lengths& lengths, Index batch, Index tokens)
       : packed_(PrivateAccess::of(lengths).packed),
-        list_(packed_ ? lengths.list(function, name) : lengths.list(function, name, batch, "sequences")),
+        list_(packed_ ? read_list(function, name, lengths) : read_list(function, name, lengths, batch, "sequences")),
         sequences_(packed_ ? list_.size() - 1 : batch),
         longest_(packed_ ? 0 : tokens) {
     if (!packed_) {
@@ -85,8 +85,8 @@ class Layout {
   Index longest_;
 };
 
-/// K or V.
-struct Tokens {
+/// K or V, as [batch or page, heads, tokens, features].
+struct KvArray {
   AnyView values;
   AnyView scales;  // for int8, a float for each token, as [page, heads, tokens, 1]
 };

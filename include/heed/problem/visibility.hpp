@@ -9,43 +9,61 @@
 
 namespace heed::detail {
 
-/// The keys that some of a span of queries have in their band: [0, first) and [begin, end).
+/// The keys that causal masking and the window leave to at least one of some queries: [0, first) and [begin, end).
 struct KeyRange {
   Index first = 0;
   Index begin = 0;
   Index end = 0;
 
-  KeyRange(const Band& band, const Sequence& sequence, Index query, Index queries) {
+  KeyRange(const Problem& problem, Index batch, Index query, Index queries) {
+    const Sequence& sequence = problem.sequence(batch);
     const Index position = query + sequence.offset;
-    end = queries == 0 ? 0 : max(0, min(sequence.keys.valid, position + queries + band.after));
-    begin = min(max(0, position - band.before), end);
-    first = min(band.first, begin);
+    end = queries == 0 ? 0 : max(0, min(sequence.keys.valid, position + queries + problem.band.after));
+    begin = min(max(0, position - problem.band.before), end);
+    first = min(problem.band.first, begin);
   }
+  KeyRange(const Problem& problem, const Tile& tile)
+      : KeyRange(problem, tile.corner.batch, tile.corner.query, tile.queries) {}
 
   Index size() const { return first + end - begin; }
 
   /// The first key in the range from `key` on; `end` or more if there is none.
   Index next(Index key) const { return key < first ? key : max(key, begin); }
-
-  /// Where a block that starts at `key`, which is in the range, stops. Blocks are cut at multiples of their size, so
-  /// that the order of summation does not depend on how the work is shared out.
-  Index stop(Index key, Index block) const {
-    const Index edge = min((key / block + 1) * block, end);
-    return edge <= begin ? min(edge, first) : edge;
-  }
 };
 
-/// Which sites of a tile are visible.
+/// Keys [begin, end) of a range. Every kernel walks over the visible keys in this way:
+///
+///   for (KeyBlock block(range, size); block.exists(); block = block.next())
+///     for (TileMask mask(problem, block.of(queries)); mask.next_run();) compute(mask.run());
+///
+/// Blocks are cut at multiples of their size, so the order of summation does not depend on how work is shared out.
+struct KeyBlock {
+  KeyRange range;
+  Index size;
+  Index begin;
+  Index end;
+
+  /// The first block from key `from` on.
+  KeyBlock(const KeyRange& keys, Index block_size, Index from = 0)
+      : range(keys), size(block_size), begin(keys.next(from)), end(min((begin / size + 1) * size, keys.end)) {
+    if (end <= keys.begin) end = min(end, keys.first);
+  }
+
+  bool exists() const { return begin < range.end; }
+  KeyBlock next() const { return {range, size, end}; }
+  Index keys() const { return exists() ? end - begin : 0; }
+  Tile of(const Tile& queries) const { return queries.with_keys(begin, end); }
+};
+
+/// Which sites of a tile are visible, and which runs of its keys are worth computing.
 class TileMask {
  public:
-  void find(const Problem& problem, const Tile& block) {
-    const KeyRange range(problem.band, problem.sequence(block.corner.batch), block.corner.query, block.queries);
-    begin_ = range.next(block.corner.key);
+  HEED_NOINLINE TileMask(const Problem& problem, const Tile& block)
+      : run_(block.with_keys(0, 0)), origin_(block.corner.key) {
+    const KeyRange range(problem, block);
     end_ = min(block.corner.key + block.keys, range.end);
     if (end_ <= range.begin) end_ = min(end_, range.first);
-    origin_ = block.corner.key;
-    whole_ = true;
-    Tile tile = block.with_keys(begin_, end_);
+    Tile tile = block.with_keys(range.next(block.corner.key), end_);
     if (problem.pattern != nullptr) tile = problem.pattern->trimmed(tile);
     begin_ = tile.keys > 0 ? tile.corner.key : origin_;
     end_ = begin_ + max(tile.keys, 0);
@@ -55,86 +73,90 @@ class TileMask {
   }
 
   /// Adds the keys that another mask of the same block shows. The result serves only to find runs.
-  void add_keys_of(const TileMask& other) {
-    if (other.begin_ == other.end_ || (whole_ && begin_ <= other.begin_ && end_ >= other.end_)) return;
+  HEED_NOINLINE void add_keys_of(const TileMask& other) {
+    if (other.begin_ == other.end_ || (all_visible_ && begin_ <= other.begin_ && end_ >= other.end_)) return;
     const Index begin = begin_ == end_ ? other.begin_ : min(begin_, other.begin_);
     const Index end = max(end_, other.end_);
     for (Index key = begin; key < end; ++key) bits_[to_size(key - origin_)] = bits(key) | other.bits(key);
     begin_ = begin;
     end_ = end;
-    whole_ = false;
+    all_visible_ = false;
   }
 
-  /// Moves `run`, which starts with no keys, to the next stretch of keys worth computing. A gap of a few hidden keys
-  /// costs less to compute and mask than to stop for.
-  bool next_run(Tile& run) const {
+  /// Moves on to the next run of keys that some query sees, if there is one. A gap of a few hidden keys stays inside a
+  /// run, since it costs less to compute and mask than to stop for.
+  bool next_run() {
     constexpr Index gap = 4;
-    Index begin = max(begin_, run.corner.key + run.keys);
+    Index begin = max(begin_, run_.corner.key + run_.keys);
     Index end = end_;
-    if (!whole_) {
+    if (!all_visible_) {
       while (begin < end_ && bits(begin) == 0) ++begin;
       end = begin;
       for (Index key = begin; key < min(end_, end + gap); ++key) end = bits(key) != 0 ? key + 1 : end;
     }
-    run = run.with_keys(begin, end);
+    run_.corner.key = begin;
+    run_.keys = end - begin;
     return begin < end;
   }
 
+  const Tile& run() const { return run_; }
+
   bool shows_all(const Tile& run) const {
-    return whole_ && begin_ <= run.corner.key && run.corner.key + run.keys <= end_;
+    return all_visible_ && begin_ <= run.corner.key && run.corner.key + run.keys <= end_;
   }
 
   /// The queries that see a key of the block.
   QueryBits bits(Index key) const {
-    return key < begin_ || key >= end_ ? 0 : whole_ ? ~QueryBits{0} : bits_[to_size(key - origin_)];
+    return key < begin_ || key >= end_ ? 0 : all_visible_ ? ~QueryBits{0} : bits_[to_size(key - origin_)];
   }
 
  private:
-  QueryBits* spell_out(const Tile& tile) {
+  /// Starts to use `bits_`, if it is not in use yet, and returns the entry of the tile's first key.
+  HEED_NOINLINE QueryBits* explicit_bits(const Tile& tile) {
     QueryBits* bits = bits_.data() + (begin_ - origin_);
-    if (whole_) std::fill_n(bits, tile.keys, bits_below(tile.queries));
-    whole_ = false;
+    if (all_visible_) std::fill_n(bits, tile.keys, bits_below(tile.queries));
+    all_visible_ = false;
     return bits;
   }
 
   void apply_band(const Band& band, const Tile& tile) {
     const Index position = tile.corner.position;
-    const Index late =
-        max(begin_, position + band.after + 1);  // Keys from here on are too late for the first query,
-    const Index early =
-        min(end_, position + tile.queries - 1 - band.before);  // and before here too early for the last.
+    // Keys from `late` on are too late for the first query. Those in [unkept, early) are too early for the last.
+    const Index late = max(begin_, position + band.after + 1);
+    const Index early = min(end_, position + tile.queries - 1 - band.before);
     const Index unkept = max(begin_, band.first);
     if (late >= end_ && early <= unkept) return;
-    QueryBits* bits = spell_out(tile);
+    QueryBits* bits = explicit_bits(tile);
     for (Index key = late; key < end_; ++key) bits[key - begin_] &= ~bits_below(key - band.after - position);
     for (Index key = unkept; key < early; ++key) bits[key - begin_] &= bits_below(key + band.before - position + 1);
   }
 
   void apply_masks(const Problem& problem, const Tile& tile) {
     if (problem.pattern != nullptr && !problem.pattern->shows_all(tile))
-      problem.pattern->intersect(tile, spell_out(tile));
-    if (problem.keep_keys.values.given()) problem.keep_keys.intersect(tile, spell_out(tile));
-    if (problem.keep.values.given()) problem.keep.intersect(tile, spell_out(tile));
+      problem.pattern->intersect(tile, explicit_bits(tile));
+    if (problem.keep_keys.values.given()) problem.keep_keys.intersect(tile, explicit_bits(tile));
+    if (problem.keep.values.given()) problem.keep.intersect(tile, explicit_bits(tile));
     if (problem.mask_mod != nullptr) {
       const auto& hook = PrivateAccess::of(*problem.mask_mod);
-      hook.over_tile(hook.function.get(), tile, spell_out(tile));
+      hook.over_tile(hook.function.get(), tile, explicit_bits(tile));
     }
-    if (whole_) return;
+    if (all_visible_) return;
     const QueryBits* bits = bits_.data();
     Index begin = begin_ - origin_;
     Index end = end_ - origin_;
     while (begin < end && bits[begin] == 0) ++begin;
     while (begin < end && bits[end - 1] == 0) --end;
-    whole_ =
+    all_visible_ =
         std::all_of(bits + begin, bits + end, [all = bits_below(tile.queries)](QueryBits key) { return key == all; });
     begin_ = origin_ + begin;
     end_ = origin_ + end;
   }
 
-  Index origin_ = 0;  // the key of bits_[0]
-  Index begin_ = 0;   // All keys outside [begin_, end_) are hidden.
+  Tile run_;
+  Index origin_;     // the key of bits_[0]
+  Index begin_ = 0;  // All keys outside [begin_, end_) are hidden.
   Index end_ = 0;
-  bool whole_ = true;  // All sites inside are visible, and bits_ is not in use.
+  bool all_visible_ = true;  // All sites inside are visible, and bits_ is not in use.
   std::array<QueryBits, max_tile_keys> bits_;
 };
 

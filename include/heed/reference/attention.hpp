@@ -1,5 +1,6 @@
 // The plain twin of the fused functions: every option, one site at a time, with the whole matrix of scores in memory.
-// It shares the checks with them and nothing else, so that each tests the other.
+// It shares no kernel with them, so each tests the other. It does share the checked Problem: positions, T5's buckets,
+// the draws of dropout, and the storage of hooks and of a Pattern. Tests hold those to PyTorch or to plain masks.
 #pragma once
 
 #include <cmath>
@@ -145,7 +146,7 @@ template <Dense Q, Dense K, Dense V>
   const detail::Description problem("reference::attention",
                                     {extents, detail::extents_of(keys), detail::extents_of(values)}, options, context);
   extents[3] = problem.value_features;
-  auto out = detail::make_zeros<detail::ResultLike<Q>>(extents);
+  auto out = detail::zeros_of<detail::ResultLike<Q>>(extents);
   for (Index b = 0; b < problem.batch; ++b) {
     const detail::Sequence& sequence = problem.sequence(b);
     const detail::Placement& place = sequence.queries;
@@ -169,11 +170,11 @@ template <Dense Q, Dense K>
   const detail::Description problem("reference::attention_weights",
                                     {detail::extents_of(queries), detail::extents_of(keys), detail::extents_of(keys)},
                                     options, context);
-  if (detail::rank_of<Q> == 2 && problem.batch != 1) {
+  if (rank_of<Q> == 2 && problem.batch != 1) {
     detail::fail(problem.function,
                  {"the weights of ", problem.batch, " sequences are not a matrix; give q and k four axes"});
   }
-  auto out = detail::make_zeros<detail::ResultLike<Q>>({problem.batch, problem.heads, problem.queries, problem.keys});
+  auto out = detail::zeros_of<detail::ResultLike<Q>>({problem.batch, problem.heads, problem.queries, problem.keys});
   for (Index b = 0; b < problem.batch; ++b) {
     for (Index h = 0; h < problem.heads; ++h) {
       const auto weights = detail::ReferenceHead<detail::ComputeOf<Q>>(problem, queries, keys, b, h).weights;

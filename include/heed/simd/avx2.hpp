@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <cstring>
 #include <limits>
 
 #include "heed/core/element.hpp"
@@ -49,6 +50,16 @@ HEED_INLINE void store(Eigen::half* to, F x) {
   _mm_storeu_si128(static_cast<__m128i*>(static_cast<void*>(to)), _mm256_cvtps_ph(x.raw, _MM_FROUND_TO_NEAREST_INT));
 }
 
+// The eight 32-bit words from `first_words + 8 - n` on are a mask of the first n.
+inline constexpr std::int32_t first_words[16] = {-1, -1, -1, -1, -1, -1, -1, -1};
+HEED_INLINE __m256i mask_of(Index words) {
+  return _mm256_loadu_si256(reinterpret_cast<const __m256i*>(first_words + 8 - words));
+}
+HEED_INLINE F load_first(const float* from, Index n) { return {_mm256_maskload_ps(from, mask_of(n))}; }
+HEED_INLINE D load_first(const double* from, Index n) { return {_mm256_maskload_pd(from, mask_of(2 * n))}; }
+HEED_INLINE void store_first(float* to, Index n, F x) { _mm256_maskstore_ps(to, mask_of(n), x.raw); }
+HEED_INLINE void store_first(double* to, Index n, D x) { _mm256_maskstore_pd(to, mask_of(2 * n), x.raw); }
+
 HEED_INLINE F splat(float x) { return {_mm256_set1_ps(x)}; }
 HEED_INLINE D splat(double x) { return {_mm256_set1_pd(x)}; }
 HEED_INLINE F operator+(F a, F b) { return {_mm256_add_ps(a.raw, b.raw)}; }
@@ -65,6 +76,8 @@ HEED_INLINE F maximum(F a, F b) { return {_mm256_max_ps(a.raw, b.raw)}; }
 HEED_INLINE D maximum(D a, D b) { return {_mm256_max_pd(a.raw, b.raw)}; }
 HEED_INLINE F minimum(F a, F b) { return {_mm256_min_ps(a.raw, b.raw)}; }
 HEED_INLINE D minimum(D a, D b) { return {_mm256_min_pd(a.raw, b.raw)}; }
+HEED_INLINE F swap_pairs(F x) { return {_mm256_permute_ps(x.raw, 0xB1)}; }
+HEED_INLINE D swap_pairs(D x) { return {_mm256_permute_pd(x.raw, 5)}; }
 
 HEED_INLINE F where_equal(F a, F b, F then, F otherwise) {
   return {_mm256_blendv_ps(otherwise.raw, then.raw, _mm256_cmp_ps(a.raw, b.raw, _CMP_EQ_OQ))};

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <cstring>
 #include <limits>
 
 #include "heed/core/element.hpp"
@@ -59,6 +60,11 @@ HEED_INLINE void store(Eigen::half* to, F x) {
                       _mm512_maskz_cvtps_ph(0xFFFF, x.raw, _MM_FROUND_TO_NEAREST_INT));
 }
 
+HEED_INLINE F load_first(const float* from, Index n) { return {_mm512_maskz_loadu_ps(__mmask16((1 << n) - 1), from)}; }
+HEED_INLINE D load_first(const double* from, Index n) { return {_mm512_maskz_loadu_pd(__mmask8((1 << n) - 1), from)}; }
+HEED_INLINE void store_first(float* to, Index n, F x) { _mm512_mask_storeu_ps(to, __mmask16((1 << n) - 1), x.raw); }
+HEED_INLINE void store_first(double* to, Index n, D x) { _mm512_mask_storeu_pd(to, __mmask8((1 << n) - 1), x.raw); }
+
 HEED_INLINE F splat(float x) { return {_mm512_set1_ps(x)}; }
 HEED_INLINE D splat(double x) { return {_mm512_set1_pd(x)}; }
 HEED_INLINE F operator+(F a, F b) { return {_mm512_add_ps(a.raw, b.raw)}; }
@@ -75,6 +81,8 @@ HEED_INLINE F maximum(F a, F b) { return {_mm512_max_ps(a.raw, b.raw)}; }
 HEED_INLINE D maximum(D a, D b) { return {_mm512_max_pd(a.raw, b.raw)}; }
 HEED_INLINE F minimum(F a, F b) { return {_mm512_min_ps(a.raw, b.raw)}; }
 HEED_INLINE D minimum(D a, D b) { return {_mm512_min_pd(a.raw, b.raw)}; }
+HEED_INLINE F swap_pairs(F x) { return {_mm512_shuffle_ps(x.raw, x.raw, 0xB1)}; }
+HEED_INLINE D swap_pairs(D x) { return {_mm512_permute_pd(x.raw, 0x55)}; }
 
 HEED_INLINE F where_bits(std::uint32_t bits, F then, F otherwise) {
   return {_mm512_mask_blend_ps(static_cast<__mmask16>(bits), otherwise.raw, then.raw)};

@@ -5,6 +5,36 @@ HEED_INLINE Vec<T> zero() {
   return splat(T(0));
 }
 
+/// Reads only the first `n` lanes, and makes the rest 0. A back end with masked loads and stores overloads these two.
+template <class T>
+HEED_INLINE Vec<T> load_first(const T* from, Index n) {
+  T values[lanes<T>];
+  for (int i = 0; i < lanes<T>; ++i) values[i] = i < n ? from[i] : 0;
+  return load(values);
+}
+
+template <class T>
+HEED_INLINE void store_first(T* to, Index n, Vec<T> x) {
+  T values[lanes<T>];
+  store(values, x);
+  for (int i = 0; i < lanes<T>; ++i) {
+    if (i < n) to[i] = values[i];
+  }
+}
+
+/// Rounds to nearest, ties to even. The loop has a fixed length, and the compiler vectorises it.
+HEED_INLINE void store(Eigen::bfloat16* to, Vec<float> x) {
+  std::uint32_t bits[lanes<float>];
+  std::uint16_t rounded[lanes<float>];
+  std::memcpy(bits, &x, sizeof x);
+  for (int i = 0; i < lanes<float>; ++i) {
+    const bool is_nan = (bits[i] & 0x7FFFFFFF) > 0x7F800000;
+    rounded[i] =
+        static_cast<std::uint16_t>((is_nan ? bits[i] | 0x400000 : bits[i] + 0x7FFF + (bits[i] >> 16 & 1)) >> 16);
+  }
+  std::memcpy(static_cast<void*>(to), rounded, sizeof rounded);
+}
+
 /// Stops GCC from loading a vector again for each instruction that uses it.
 template <class T>
 HEED_INLINE Vec<T> in_register(Vec<T> x) {
@@ -42,7 +72,7 @@ struct Reduced {
   Vec<T> rest;
 };
 
-/// Reduces y = x x factor. Adding 1.5 x 2^(digits - 1) rounds y and leaves n in the lowest bits, ready to be an
+/// Reduces y = `x` times `factor`. Adding 1.5 x 2^(digits - 1) rounds y and leaves n in the lowest bits, ready to be an
 /// exponent.
 template <class T>
 HEED_INLINE Reduced<T> reduce(Vec<T> x, double factor, int exponent_bias) {
@@ -54,37 +84,47 @@ HEED_INLINE Reduced<T> reduce(Vec<T> x, double factor, int exponent_bias) {
 
 inline constexpr double log2_e = 1.4426950408889634;
 
-/// e^x for x <= 0: exactly 1 at 0, NaN for NaN, and exactly 0 from about 2^-90 down (2^-900 for double).
+/// Where `exp_nonpositive` starts to give 0.
+enum class Underflow {
+  early,  // from about 2^-90 (2^-900 in double), so that the products of a result are not subnormal either
+  late,   // only where the result itself would be subnormal
+};
+
+/// The library's one vector exp: e^x for x <= 0. It is exactly 1 at 0, exactly 0 at -inf, and NaN for NaN.
 ///
-/// The early 0 keeps hidden values out and subnormals away. It is free: the exponent is given too small a bias, so its
-/// field reaches 0 at the cut-off, and the polynomial is scaled up to make good the difference.
+/// The 0 costs nothing: 2^n is built with too small an exponent bias, so that its exponent field reaches 0 at the
+/// cut-off, and the polynomial is scaled up to compensate.
 ///
-/// It takes several vectors, step by step, because one alone is a long chain of latencies.
-template <int Count, class T>
+/// It takes several vectors and interleaves their steps, because one alone is a long chain of latencies.
+template <int Count, Underflow When = Underflow::early, class T>
 HEED_INLINE void exp_nonpositive(Vec<T>* x) {
-  constexpr int cut_off = sizeof(T) == 4 ? 90 : 900;
-  constexpr double make_good = sizeof(T) == 4 ? 0x1p37 : 0x1p123;  // 2^(the true bias - cut_off)
+  constexpr int cut_off = When == Underflow::late ? std::numeric_limits<T>::max_exponent - 2
+                          : sizeof(T) == 4        ? 90
+                                                  : 900;
+  constexpr double compensation = When == Underflow::late ? 2
+                                  : sizeof(T) == 4        ? 0x1p37
+                                                          : 0x1p123;  // 2^(the true bias - cut_off)
   constexpr const double* fit = sizeof(T) == 4 ? exp2_fit_4 : exp2_fit_10;
   constexpr int degree = sizeof(T) == 4 ? 4 : 10;
   Reduced<T> y[to_size(Count)];
   HEED_UNROLL
   for (int i = 0; i < Count; ++i) {
     y[i] = reduce(maximum(splat(static_cast<T>(-cut_off / log2_e)), x[i]), log2_e, cut_off);
-    x[i] = splat(static_cast<T>(make_good * fit[degree]));
+    x[i] = splat(static_cast<T>(compensation * fit[degree]));
   }
   HEED_UNROLL
   for (int term = degree - 1; term >= -1; --term) {
     HEED_UNROLL
     for (int i = 0; i < Count; ++i)
-      x[i] = mul_add(x[i], y[i].rest, splat(static_cast<T>(make_good * (term < 0 ? 1 : fit[term]))));
+      x[i] = mul_add(x[i], y[i].rest, splat(static_cast<T>(compensation * (term < 0 ? 1 : fit[term]))));
   }
   HEED_UNROLL
   for (int i = 0; i < Count; ++i) x[i] = x[i] * y[i].power;
 }
 
-template <class T>
+template <Underflow When = Underflow::early, class T>
 HEED_INLINE Vec<T> exp_nonpositive(Vec<T> x) {
-  exp_nonpositive<1>(&x);
+  exp_nonpositive<1, When>(&x);
   return x;
 }
 

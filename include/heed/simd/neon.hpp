@@ -67,6 +67,8 @@ HEED_INLINE F maximum(F a, F b) { return {vmaxq_f32(a.raw, b.raw)}; }
 HEED_INLINE D maximum(D a, D b) { return {vmaxq_f64(a.raw, b.raw)}; }
 HEED_INLINE F minimum(F a, F b) { return {vminq_f32(a.raw, b.raw)}; }
 HEED_INLINE D minimum(D a, D b) { return {vminq_f64(a.raw, b.raw)}; }
+HEED_INLINE F swap_pairs(F x) { return {vrev64q_f32(x.raw)}; }
+HEED_INLINE D swap_pairs(D x) { return {vextq_f64(x.raw, x.raw, 1)}; }
 
 HEED_INLINE F where_equal(F a, F b, F then, F otherwise) {
   return {vbslq_f32(vceqq_f32(a.raw, b.raw), then.raw, otherwise.raw)};

@@ -43,9 +43,9 @@ template <> struct Vec<double> { DoubleLanes raw; };
 
 /// Reads a vector from an address of any alignment, widening half, bfloat16 and int8 to float.
 template <class S>
-HEED_INLINE Vec<Compute<S>> load(const S* from) {
-  Vec<Compute<S>> x{};
-  if constexpr (std::is_same_v<S, Compute<S>>) {
+HEED_INLINE Vec<ComputeType<S>> load(const S* from) {
+  Vec<ComputeType<S>> x{};
+  if constexpr (std::is_same_v<S, ComputeType<S>>) {
     std::memcpy(static_cast<void*>(&x), from, sizeof x);
   } else {
     x.raw = FloatLanes{static_cast<float>(from[0]), static_cast<float>(from[1]), static_cast<float>(from[2]),
@@ -105,6 +105,10 @@ HEED_INLINE Vec<T> minimum(Vec<T> a, Vec<T> b) {
 }
 
 #undef HEED_SELECT
+
+/// Lane i becomes lane i xor 1.
+HEED_INLINE Vec<float> swap_pairs(Vec<float> x) { return {FloatLanes{x.raw[1], x.raw[0], x.raw[3], x.raw[2]}}; }
+HEED_INLINE Vec<double> swap_pairs(Vec<double> x) { return {DoubleLanes{x.raw[1], x.raw[0]}}; }
 
 /// Shifts the lowest bits of each lane into its exponent field.
 template <class T>

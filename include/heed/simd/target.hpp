@@ -1,7 +1,7 @@
 // Target regions: the functions defined between these macros may use instructions that the compiler's flags do not
 // allow, and are called only once the CPU is known to have them.
 //
-// PrivateAccess a region:
+// Inside a region:
 // - include no standard or Eigen header, or its inline functions would carry the instructions to other callers;
 // - pass no vector to code outside it, which works at -O2 and crashes at -O0;
 // - use no vector in a lambda or an in-class friend, which can lose the target.

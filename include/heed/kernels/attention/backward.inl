@@ -26,28 +26,26 @@ class Backward {
     do_panels_ = arena.take<T>(max_queries * shape.value_features);
     do_rows_ = arena.take<T>(max_queries * value_width_);
     for (T** each : {&max_, &inverse_, &delta_, &ones_}) *each = arena.take<T>(max_queries);
-    for (T** tiles : {&all_weights_, &all_score_grads_}) *tiles = arena.take<T>(block * all_stride);
+    for (T** tiles : {&block_weights_, &block_score_grads_}) *tiles = arena.take<T>(block_keys * block_stride);
     for (T** tile : {&scores_, &score_grads_, &capped_, &hooked_, &kept_})
-      *tile = arena.take<T>(block * panel_width<T>);
+      *tile = arena.take<T>(block_keys * panel_width<T>);
     spare_ = arena.take<T>(spare_size);
-    keys_ = arena.take<T>(block * width_);
-    values_ = arena.take<T>(block * value_width_);
-    sums_ = arena.take<T>(block * max(width_, value_width_));
+    keys_ = arena.take<T>(block_keys * width_);
+    values_ = arena.take<T>(block_keys * value_width_);
+    sums_ = arena.take<T>(block_keys * max(width_, value_width_));
   }
 
   /// Adds the part's share to the gradients. `nan_safe` leaves out the terms of hidden keys, and is for data with NaN.
   void run(const Problem& problem, const BackwardOperands& operands, const BackwardPart& part, bool nan_safe) {
     const Sequence& sequence = problem.sequence(part.batch);
+    decoded_ = uses_decode(problem, part.batch, lanes<T>, panel_width<T>);
     for (Index query = part.first_query; query < part.end_query; query += max_queries) {
       const Tile rows = problem.tile(part.batch, part.head, query, min(max_queries, part.end_query - query));
-      const KeyRange range(problem.band, sequence, query, rows.queries);
-      const Index end = min(range.end, part.end_key);
-      if (range.next(part.first_key) >= end) continue;
+      KeyBlock block(KeyRange(problem, rows), block_keys, part.first_key);
+      if (!block.exists() || block.begin >= part.end_key) continue;
       load_rows(problem, operands, rows);
-      for (Index key = range.next(part.first_key), stop = 0; key < end; key = range.next(stop)) {
-        stop = range.stop(key, block);
-        run_block(problem, operands, rows.with_keys(key, stop), nan_safe);
-      }
+      for (; block.exists() && block.begin < part.end_key; block = block.next())
+        run_block(problem, operands, block.of(rows), nan_safe);
       scale_vectors(dq_panels_, round_up(rows.queries, panel_width<T>) * problem.features,
                     static_cast<T>(problem.scale));
       for (Index i = 0; i < rows.queries; i += panel_width<T>) {
@@ -58,11 +56,11 @@ class Backward {
     }
   }
 
-  static constexpr Index block = 64;
+  static constexpr Index block_keys = 64;
   static constexpr Index max_queries = 128;
 
  private:
-  static constexpr Index all_stride = max_queries + strip_width<T>;
+  static constexpr Index block_stride = max_queries + strip_width<T>;
 
   static Tile panel_of(Tile rows, Index i) {
     rows.corner = rows.site(i, 0);
@@ -70,7 +68,7 @@ class Backward {
     return rows;
   }
 
-  /// Packs Q and dO both ways, and finds each row's 1 / denominator and its sum of dO x O.
+  /// Packs Q and dO, both as rows and as panels, and finds each row's 1 / denominator and its sum of dO x O.
   void load_rows(const Problem& problem, const BackwardOperands& operands, const Tile& rows) {
     const Placement& place = problem.sequence(rows.corner.batch).queries;
     const Site& at = rows.corner;
@@ -109,28 +107,25 @@ class Backward {
     const Index key = tile.corner.key;
     Rows<T> keys;
     Rows<T> values;
-    Index first = 0;  // The panels from here to `end` have been written to the side-by-side tiles.
+    Index first = 0;  // Queries [first, end) have their columns in block_weights_ and block_score_grads_.
     Index end = 0;
-    TileMask mask;
     for (Index i = 0; i < tile.queries; i += panel_width<T>) {
-      const Tile panel = panel_of(tile, i);
-      mask.find(problem, panel);
-      for (Tile run = panel.with_keys(key, key); mask.next_run(run);) {
+      for (TileMask mask(problem, panel_of(tile, i)); mask.next_run();) {
+        const Tile& run = mask.run();
         if (end == 0) {
-          keys = stage(operands.k, place, kv_head, key, tile.keys, true, keys_);
-          values = stage(operands.v, place, kv_head, key, tile.keys, true, values_);
+          keys = stage(copier<T>, problem, operands.k, tile, true, keys_);
+          values = stage(copier<T>, problem, operands.v, tile, true, values_);
           first = end = i;
         }
         for (; end <= i; end += panel_width<T>) {
           if (end < i || run.keys < tile.keys) clear_panel(end, tile.keys, nan_safe ? -infinity<T> : 0);
         }
         const Index skipped = run.corner.key - key;
-        run_tile(problem, operands, mask, run, i, {keys.row(skipped), keys.stride},
-                 {values.row(skipped), values.stride}, nan_safe);
+        run_tile(problem, operands, mask, i, keys.from(skipped), values.from(skipped), nan_safe);
         for (Index j = 0; j < run.keys; ++j) {
           for (Index lane = 0; lane < panel_width<T>; lane += lanes<T>) {
-            store(all_weights_ + (skipped + j) * all_stride + i + lane, load(scores_ + j * panel_width<T> + lane));
-            store(all_score_grads_ + (skipped + j) * all_stride + i + lane,
+            store(block_weights_ + (skipped + j) * block_stride + i + lane, load(scores_ + j * panel_width<T> + lane));
+            store(block_score_grads_ + (skipped + j) * block_stride + i + lane,
                   load(score_grads_ + j * panel_width<T> + lane));
           }
         }
@@ -138,26 +133,31 @@ class Backward {
     }
     const Index depth = min(end, tile.queries) - first;
     if (depth == 0) return;
-    add_product(all_weights_ + first, {do_rows_ + first * value_width_, value_width_}, depth, tile.keys,
+    add_product(block_weights_ + first, {do_rows_ + first * value_width_, value_width_}, depth, tile.keys,
                 problem.value_features, place.block(operands.dv, kv_head, key), nan_safe);
-    add_product(all_score_grads_ + first, {q_rows_ + first * width_, width_}, depth, tile.keys, problem.features,
+    add_product(block_score_grads_ + first, {q_rows_ + first * width_, width_}, depth, tile.keys, problem.features,
                 place.block(operands.dk, kv_head, key), nan_safe);
   }
 
   void clear_panel(Index i, Index keys, T value) {
     for (Index j = 0; j < keys; ++j) {
-      for (T* tiles : {all_weights_, all_score_grads_}) fill_vectors(tiles + j * all_stride + i, panel_width<T>, value);
+      for (T* tiles : {block_weights_, block_score_grads_})
+        fill_vectors(tiles + j * block_stride + i, panel_width<T>, value);
     }
   }
 
   /// Leaves the weights, after dropout, in `scores_`, and the gradient of the scaled dot products in `score_grads_`.
-  void run_tile(const Problem& problem, const BackwardOperands& operands, const TileMask& mask, const Tile& run,
-                Index i, Rows<T> keys, Rows<T> values, bool nan_safe) {
+  void run_tile(const Problem& problem, const BackwardOperands& operands, const TileMask& mask, Index i, Rows<T> keys,
+                Rows<T> values, bool nan_safe) {
+    const Tile& run = mask.run();
     const Scores<T> scores{scores_, panel_width<T>, false, run};
     const Index size = run.keys * panel_width<T>;
-    dot_with_panel(keys, run, q_panels_ + i * problem.features, problem.features, scores_, nothing_);
-    dot_with_panel(values, run, do_panels_ + i * problem.value_features, problem.value_features, score_grads_,
-                   nothing_);
+    if (decoded_) {
+      score_as_decode(keys, run, problem.features);
+    } else {
+      dot_with_panel(keys, run, q_panels_ + i * problem.features, problem.features, scores_, idle_);
+    }
+    dot_with_panel(values, run, do_panels_ + i * problem.value_features, problem.value_features, score_grads_, idle_);
     if (problem.softcap != 0) {
       cap_scores(scores, static_cast<T>(problem.softcap));
       std::copy_n(scores_, size, capped_);
@@ -179,10 +179,28 @@ class Backward {
     } else {
       differentiate_options(problem, operands, scores, i, nan_safe);
     }
-    add_to_panel(keys, run, score_grads_, ones_, problem.features, nan_safe, dq_panels_ + i * problem.features,
-                 nothing_);
+    add_to_panel(keys, run, score_grads_, ones_, problem.features, nan_safe, dq_panels_ + i * problem.features, idle_);
   }
 
+  /// Sums each dot product in the order that decode did. Where scores are large, one rounding of a score against its
+  /// row's maximum would change its weight a great deal.
+  HEED_NOINLINE void score_as_decode(Rows<T> keys, const Tile& run, Index features) const {
+    fill_vectors(scores_, run.keys * panel_width<T>, T(0));
+    for (Index j = 0; j < run.keys; ++j) {
+      for (Index i = 0; i < run.queries; i += 4) {
+        Vec<T> sums[4] = {zero<T>(), zero<T>(), zero<T>(), zero<T>()};
+        for (Cursor<T> at(features); at; ++at) {
+          const Vec<T> key = at.read(keys.row(j));
+          HEED_UNROLL
+          for (Index n = 0; n < 4; ++n)
+            sums[n] = mul_add(load(q_rows_ + min(i + n, run.queries - 1) * width_ + at.index), key, sums[n]);
+        }
+        store_four_sums(scores_ + j * panel_width<T> + i, sums);
+      }
+    }
+  }
+
+  /// P and dS, where no option is in the way.
   HEED_NOINLINE void differentiate(const Scores<T> scores, Index i) const {
     for (Index lane = 0; lane < vectors_of<T>(scores.tile) * lanes<T>; lane += lanes<T>) {
       const Vec<T> max = load(max_ + i + lane);
@@ -198,7 +216,7 @@ class Backward {
     }
   }
 
-  /// Decode sums a dot product in another order, so a score may come out here a rounding above its row's maximum.
+  /// A merged state may come from another kernel, so a score may come out here a rounding above its row's maximum.
   HEED_INLINE static Vec<T> weight_of(Vec<T> score, Vec<T> max, Vec<T> inverse) {
     return exp_nonpositive(minimum(zero<T>(), score - max)) * inverse;
   }
@@ -207,7 +225,7 @@ class Backward {
   void differentiate_options(const Problem& problem, const BackwardOperands& operands, const Scores<T> scores, Index i,
                              bool nan_safe) const {
     const Vec<T> hidden = splat(-infinity<T>);
-    const Vec<T> nothing = nan_safe ? hidden : zero<T>();
+    const Vec<T> left_out = nan_safe ? hidden : zero<T>();
     const Vec<T> one = splat(T(1));
     const Vec<T> inverse_cap = splat(static_cast<T>(problem.softcap == 0 ? 0 : 1 / problem.softcap));
     for (Index j = 0; j < scores.tile.keys; ++j) {
@@ -220,28 +238,34 @@ class Backward {
         if (problem.score_mod != nullptr) grad = grad * load(hooked_ + at);
         store(spare_ + at, where_equal(score, hidden, zero<T>(), grad));
         if (problem.softcap != 0) {
-          const Vec<T> tangent = load(capped_ + at) * inverse_cap;
-          grad = grad * (one - tangent * tangent);
+          const Vec<T> tanh = load(capped_ + at) * inverse_cap;
+          grad = grad * (one - tanh * tanh);
         }
-        store(scores_ + at, where_equal(score, hidden, nothing, p * kept));
-        store(score_grads_ + at, where_equal(score, hidden, nothing, grad));
+        store(scores_ + at, where_equal(score, hidden, left_out, p * kept));
+        store(score_grads_ + at, where_equal(score, hidden, left_out, grad));
       }
     }
     if (operands.dbias.given()) add_to_bias(problem, operands.dbias, scores.in(spare_));
   }
 
-  /// An axis that broadcasts has stride 0, and so collects the sum.
+  /// Sites that share an element of the bias are visited in turn, and summed in double before they are added to it: a
+  /// diagonal for a relative bias, and else a key's queries, since an axis that broadcasts has stride 0.
   static void add_to_bias(const Problem& problem, const AnyView& dbias, const Scores<T>& grads) {
-    const Site& at = grads.tile.corner;
-    const bool relative = problem.relative.table.given();
-    const Block to = relative ? dbias.block(0, 0, at.head) : dbias.block(at.batch, at.head, at.query, at.key);
-    for (Index i = 0; i < grads.tile.queries; ++i) {
-      for (Index j = 0; j < grads.tile.keys; ++j) {
-        const Index offset = relative ? problem.relative.column(at.key + j - at.position - i) * to.column_stride
-                                      : i * to.row_stride + j * to.column_stride;
-        to.as<T>()[offset] += grads.line(j)[i];
+    const Tile& tile = grads.tile;
+    const Site& at = tile.corner;
+    const Index slant = problem.relative.table.given() ? 1 : 0;
+    const Block to = slant == 1 ? dbias.block(0, 0, at.head) : dbias.block(at.batch, at.head, at.query, at.key);
+    Index current = 0;
+    double sum = 0;
+    for (Index line = -slant * (tile.queries - 1); line < tile.keys; ++line) {
+      const Index column = slant == 1 ? problem.relative.column(at.key + line - at.position) : line;
+      for (Index i = max(-line, 0); i < tile.queries && line + slant * i < tile.keys; ++i) {
+        const Index offset = (1 - slant) * i * to.row_stride + column * to.column_stride;
+        if (offset != current) to.as<T>()[std::exchange(current, offset)] += static_cast<T>(std::exchange(sum, 0));
+        sum += static_cast<double>(grads.line(line + slant * i)[i]);
       }
     }
+    to.as<T>()[current] += static_cast<T>(sum);
   }
 
   /// to[key][feature] += the sum over queries of tiles[key][query] x rows[query][feature]
@@ -249,41 +273,41 @@ class Backward {
                                  bool nan_safe) {
     const bool in_place = to.column_stride == 1 && features == rows.stride;
     if (!in_place) fill_vectors(sums_, keys * rows.stride, T(0));
-    GemmArgs<T> p{tiles,
-                  all_stride,
-                  1,
-                  rows.data,
-                  rows.stride,
-                  in_place ? to.as<T>() : sums_,
-                  in_place ? to.row_stride : rows.stride,
-                  depth};
+    FloatArgs<T> product{tiles,
+                         block_stride,
+                         1,
+                         rows.data,
+                         rows.stride,
+                         in_place ? to.as<T>() : sums_,
+                         in_place ? to.row_stride : rows.stride,
+                         depth};
     Index vectors = rows.stride / lanes<T>;
     if (nan_safe) {
-      multiply_nan_safe<Epilogue::add>(GemmArgs<T>(p), keys, vectors, true);
+      multiply_nan_safe<Epilogue::add>(product, keys, vectors, true);
     } else {
-      for (; vectors >= tile_vectors; vectors -= tile_vectors, p.skip_vectors(tile_vectors))
-        multiply_down<tile_vectors, Epilogue::add>(p, keys, nothing_);
-      for (; vectors > 0; --vectors, p.skip_vectors(1)) multiply_down<1, Epilogue::add>(p, keys, nothing_);
+      for (; vectors >= tile_vectors; vectors -= tile_vectors, product.skip_vectors(tile_vectors))
+        multiply_down<tile_vectors, Epilogue::add>(product, keys, idle_);
+      for (; vectors > 0; --vectors, product.skip_vectors(1)) multiply_down<1, Epilogue::add>(product, keys, idle_);
     }
     if (!in_place) add_rows(sums_, rows.stride, keys, features, to);
   }
 
   static void add_rows(const T* from, Index stride, Index rows, Index columns, const Block& to) {
-    const Index whole = to.column_stride == 1 ? columns - columns % lanes<T> : 0;
     for (Index i = 0; i < rows; ++i, from += stride) {
       T* row = to.as<T>() + i * to.row_stride;
-      for (Index f = 0; f < whole; f += lanes<T>) store(row + f, load(row + f) + load(from + f));
-      for (Index f = whole; f < columns; ++f) row[f * to.column_stride] += from[f];
+      if (to.column_stride == 1) add_row(row, row, from, columns);
+      for (Index f = 0; f < columns && to.column_stride != 1; ++f) row[f * to.column_stride] += from[f];
     }
   }
 
   Index width_;  // features, in whole vectors
   Index value_width_;
-  Lookahead nothing_;
+  bool decoded_ = false;  // The forward pass gave this sequence to decode.
+  Prefetcher idle_;
   T *q_panels_, *dq_panels_, *do_panels_;  // [panel][feature][lane]
   T *q_rows_, *dq_rows_, *do_rows_;        // [query][feature]; Q is scaled in both forms
   T *max_, *inverse_, *delta_, *ones_;     // [query]
-  T *all_weights_, *all_score_grads_;      // [key][query]
+  T *block_weights_, *block_score_grads_;  // [key][query]
   T *scores_, *score_grads_;               // [key][lane]
   T *capped_, *hooked_, *kept_;            // the same: softcap's result, the hook's derivative, dropout's factor
   T *spare_, *keys_, *values_, *sums_;

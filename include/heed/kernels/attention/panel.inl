@@ -1,17 +1,9 @@
-// A panel is as many queries as the micro-kernel's tile is wide, one in each lane. With the queries in the lanes, both
-// products read K and V an element at a time, where they lie, and softmax never looks across a vector:
+// The steps of attention for one panel of queries. Here Q is the B of a product: it is transposed once, so that each
+// query has a lane, and K is the A. So both products read K and V an element at a time, where they lie, and softmax
+// never looks across a vector:
 //
-//   scores[key][query]     = sum over features of K[key][feature] x Q'[feature][query]
+//   scores[key][query]     = sum over features of K[key][feature] x panel[feature][query]
 //   output[feature][query] = sum over keys     of V[key][feature] x weights[key][query]
-
-template <class T>
-inline constexpr Index panel_width = Index{lanes<T>} * tile_vectors;
-
-/// Keys per block. 96 is a whole number of tiles, and measures fastest. But a short sequence is best left in one piece,
-/// and the edges of a mask tend to fall on powers of two.
-inline Index block_keys(const Problem& problem, const Sequence& sequence) {
-  return problem.has_masks() || sequence.keys.valid <= max_tile_keys ? max_tile_keys : 96;
-}
 
 static_assert(max_tile_queries % panel_width<float> == 0);
 
@@ -26,13 +18,13 @@ Index vectors_of(const Tile& tile) {
   return is_narrow<T>(tile) ? tile_vectors / 2 : tile_vectors;
 }
 
-/// How many of a block's features can go between its rows and a panel as squares of whole vectors.
+/// How many features of these rows can be transposed in registers, in squares of lanes x lanes. A Copier does the rest.
 template <class T>
 Index square_features(const Block& rows, Index features) {
   return rows.type == element_of<T> && rows.column_stride == 1 ? features - features % lanes<T> : 0;
 }
 
-/// Transposes a tile's queries into [feature][lane]. What the spare lanes hold is harmless, and never read back.
+/// Writes `factor` times a tile's queries, transposed, as [feature][lane]. Unused lanes get harmless values.
 template <class T>
 void pack_panel(const AnyView& array, const Placement& place, const Tile& tile, T factor, T* panel) {
   constexpr int width = lanes<T>;
@@ -42,8 +34,7 @@ void pack_panel(const AnyView& array, const Placement& place, const Tile& tile, 
   for (Index first = 0; whole > 0 && first < vectors_of<T>(tile) * width; first += width) {
     const T* row[to_size(width)];
     HEED_UNROLL
-    for (int i = 0; i < width; ++i)
-      row[i] = rows.as<const T>() + min(first + i, tile.queries - 1) * rows.row_stride;
+    for (int i = 0; i < width; ++i) row[i] = rows.as<const T>() + min(first + i, tile.queries - 1) * rows.row_stride;
     for (Index f = 0; f < whole; f += width) {
       Vec<T> square[to_size(width)];
       HEED_UNROLL
@@ -74,7 +65,7 @@ bool unpack_panel(T* panel, const T* divisors, const Tile& tile, const Block& ro
       row[i] = whole == 0 ? nullptr : rows.as<T>() + min(first + i, tile.queries - 1) * rows.row_stride;
     for (Index f = 0; f < whole; f += width) {
       Vec<T> square[to_size(width)];
-      Vec<T> total = zero<T>();  // Should it overflow, the NaN-safe path only confirms the result.
+      Vec<T> total = zero<T>();  // If only this sum overflows, the NaN-safe path runs for nothing, which is harmless.
       HEED_UNROLL
       for (int i = 0; i < width; ++i) {
         square[i] = load(panel + (f + i) * panel_width<T> + first);
@@ -83,9 +74,9 @@ bool unpack_panel(T* panel, const T* divisors, const Tile& tile, const Block& ro
       }
       check = check + (total - total);
       transpose(square);
+      // Unused lanes point at the last query's row. Storing in reverse lets that query's own lane come last.
       HEED_UNROLL
-      for (int i = width - 1; i >= 0; --i)
-        store(row[i] + f, square[i]);  // The last real row overwrites the spare ones.
+      for (int i = width - 1; i >= 0; --i) store(row[i] + f, square[i]);
     }
     for (T* at = panel + whole * panel_width<T>; at < panel + features * panel_width<T>; at += panel_width<T>) {
       const Vec<T> sum = load(at + first);
@@ -103,21 +94,22 @@ bool unpack_panel(T* panel, const T* divisors, const Tile& tile, const Block& ro
 /// result[key][lane] = rows[key] . panel[...][lane]
 template <class T>
 HEED_NOINLINE void dot_with_panel(Rows<T> rows, const Tile& tile, const T* panel, Index features, T* result,
-                                  Lookahead& lookahead) {
+                                  Prefetcher& prefetcher) {
   if (features == 0) return fill_vectors(result, tile.keys * panel_width<T>, T(0));
-  const GemmArgs<T> product{rows.data, rows.stride, 1, panel, panel_width<T>, result, panel_width<T>, features};
+  const FloatArgs<T> product{rows.data, rows.stride, 1, panel, panel_width<T>, result, panel_width<T>, features};
   if (is_narrow<T>(tile)) {
-    multiply_down<tile_vectors / 2, Epilogue::assign>(product, tile.keys, lookahead);
+    multiply_down<tile_vectors / 2, Epilogue::assign>(product, tile.keys, prefetcher);
   } else {
-    multiply_down<tile_vectors, Epilogue::assign>(product, tile.keys, lookahead);
+    multiply_down<tile_vectors, Epilogue::assign>(product, tile.keys, prefetcher);
   }
 }
 
-/// The raw scores of some keys against a panel of queries.
+/// The scores of some keys against a panel of queries, before any option: dot products, or Bahdanau's additive score.
 template <class T>
-void score_panel(const Problem& problem, Rows<T> keys, const T* panel, const Scores<T>& scores, Lookahead& lookahead) {
+void score_panel(const Problem& problem, Rows<T> keys, const T* panel, const Scores<T>& scores,
+                 Prefetcher& prefetcher) {
   if (problem.additive == nullptr)
-    return dot_with_panel(keys, scores.tile, panel, problem.features, scores.data, lookahead);
+    return dot_with_panel(keys, scores.tile, panel, problem.features, scores.data, prefetcher);
   const auto* weights = static_cast<const T*>(problem.additive);
   for (Index j = 0; j < scores.tile.keys; ++j) {
     for (Index i = 0; i < vectors_of<T>(scores.tile) * lanes<T>; i += lanes<T>) {
@@ -135,15 +127,15 @@ void score_panel(const Problem& problem, Rows<T> keys, const T* panel, const Sco
 /// weights[key][lane]
 template <class T>
 HEED_NOINLINE void add_to_panel(Rows<T> rows, const Tile& tile, const T* weights, const T* rescale, Index features,
-                                bool nan_safe, T* panel, Lookahead& lookahead) {
-  const GemmArgs<T> product{rows.data,      1,         rows.stride, weights, panel_width<T>, panel,
-                            panel_width<T>, tile.keys, rescale};
+                                bool nan_safe, T* panel, Prefetcher& prefetcher) {
+  const FloatArgs<T> product{rows.data,      1,         rows.stride, weights, panel_width<T>, panel,
+                             panel_width<T>, tile.keys, rescale};
   if (nan_safe) {
-    multiply_nan_safe<Epilogue::rescale>(GemmArgs<T>(product), features, vectors_of<T>(tile), false);
+    multiply_nan_safe<Epilogue::rescale>(product, features, vectors_of<T>(tile), false);
   } else if (is_narrow<T>(tile)) {
-    multiply_down<tile_vectors / 2, Epilogue::rescale>(product, features, lookahead);
+    multiply_down<tile_vectors / 2, Epilogue::rescale>(product, features, prefetcher);
   } else {
-    multiply_down<tile_vectors, Epilogue::rescale>(product, features, lookahead);
+    multiply_down<tile_vectors, Epilogue::rescale>(product, features, prefetcher);
   }
 }
 
@@ -154,8 +146,9 @@ struct PanelSoftmax {
   T sum[to_size(panel_width<T>)];
   T rescale[to_size(panel_width<T>)];  // what the last update multiplied earlier weights by
 
+  /// The maximum starts finite, so that a row with nothing visible yet never works out inf - inf.
   void reset() {
-    fill_vectors(max, panel_width<T>, no_maximum<T>);
+    fill_vectors(max, panel_width<T>, lowest<T>);
     fill_vectors(sum, panel_width<T>, T(0));
   }
 
@@ -179,7 +172,7 @@ struct PanelSoftmax {
 
  private:
   template <int Keys, int Vectors>
-  HEED_INLINE static void weigh(const T* scores, const Vec<T>* top, Vec<T>* total, T* weights) {
+  HEED_INLINE static void exponentiate(const T* scores, const Vec<T>* top, Vec<T>* total, T* weights) {
     Vec<T> x[to_size(Index{Keys} * Vectors)];
     HEED_UNROLL
     for (Index i = 0; i < Index{Keys} * Vectors; ++i)
@@ -215,8 +208,8 @@ struct PanelSoftmax {
     constexpr Index together = Vectors < 4 ? 4 / Vectors : 1;
     Index j = 0;
     for (; j + together <= keys; j += together)
-      weigh<together, Vectors>(scores + j * stride, top, total, weights + j * stride);
-    for (; j < keys; ++j) weigh<1, Vectors>(scores + j * stride, top, total, weights + j * stride);
+      exponentiate<together, Vectors>(scores + j * stride, top, total, weights + j * stride);
+    for (; j < keys; ++j) exponentiate<1, Vectors>(scores + j * stride, top, total, weights + j * stride);
     HEED_UNROLL
     for (int v = 0; v < Vectors; ++v) {
       const Index at = v * lanes<T>;

@@ -1,8 +1,8 @@
 // From a tile of scaled dot products to a tile of final scores. Options are run-time data: each one given is one more
 // pass over a tile that is already in L1, and costs nothing otherwise.
 
-/// Lines of whole vectors. Prefill has a line for each key, with queries in the lanes; decode has it the other way
-/// round.
+/// A tile of scores in memory, as rows ("lines") of whole vectors. Prefill has a line for each key, with the queries in
+/// the lanes; decode has a line for each query, with the keys in the lanes.
 template <class T>
 struct Scores {
   T* data;
@@ -11,7 +11,7 @@ struct Scores {
   Tile tile;
 
   Index lines() const { return keys_in_lanes ? tile.queries : tile.keys; }
-  Index used() const { return keys_in_lanes ? tile.keys : tile.queries; }
+  Index used() const { return keys_in_lanes ? tile.keys : tile.queries; }  // lanes of a line
   Index width() const { return round_up(used(), lanes<T>); }
   Index query_stride() const { return keys_in_lanes ? stride : 1; }
   Index key_stride() const { return keys_in_lanes ? 1 : stride; }
@@ -20,9 +20,6 @@ struct Scores {
   /// The same tile in another buffer.
   Scores in(T* other) const { return {other, stride, keys_in_lanes, tile}; }
 };
-
-/// Enough elements for the `spare` buffer of any function here.
-inline constexpr Index spare_size = max_tile_queries * max_tile_keys;
 
 template <class T>
 void cap_scores(const Scores<T> scores, T cap) {
@@ -37,7 +34,7 @@ void cap_scores(const Scores<T> scores, T cap) {
 
 /// Adds `terms + i * stride` to line i. A term of -inf hides even a score of NaN.
 template <class T>
-void add_lines(const Scores<T> scores, const T* terms, Index stride) {
+HEED_NOINLINE void add_lines(const Scores<T> scores, const T* terms, Index stride) {
   const Vec<T> hidden = splat(-infinity<T>);
   for (Index j = 0; j < scores.width(); j += lanes<T>) {
     for (Index i = 0; i < scores.lines(); ++i) {
@@ -55,8 +52,7 @@ void add_dense_bias(const AnyView& bias, const Scores<T>& scores, T* spare) {
   const Index count = lines.row_stride == 0 ? 1 : scores.lines();
   if (scores.used() < scores.width()) fill_vectors(spare, count * scores.width(), T(0));
   gather(lines, count, scores.used(), spare, scores.width());
-  if (block.column_stride == 1 &&
-      block.row_stride != 0) {  // These queries' next tile, which the hardware cannot foresee.
+  if (block.column_stride == 1 && block.row_stride != 0) {  // The hardware cannot foresee these queries' next tile.
     const Index bytes = scores.tile.keys * element_size(block.type);
     for (Index i = 0; i < scores.tile.queries; ++i) {
       for (Index offset = bytes; offset < 2 * bytes; offset += cache_line) prefetch(block.at(i, 0), offset);
@@ -75,15 +71,10 @@ void add_distance_bias(const Problem& problem, const Scores<T>& scores, T* strip
   const Index step = scores.keys_in_lanes ? 1 : -1;
   const Index start = at.key - at.position - step * last_line;  // strip[t] is for distance start + step * t
 
-  const RelativeBias& relative = problem.relative;
-  if (!relative.table.given()) {
-    fill_vectors(strip, length, T(0));
-  } else if (min(start, start + step * length) >= relative.reach ||
-             max(start, start + step * length) <= -relative.reach) {
-    fill_vectors(strip, length, relative.table.template read<T>(0, 0, at.head, relative.column(start)));
+  if (problem.relative.table.given()) {
+    problem.relative.read(at.head, start, step, length, strip);
   } else {
-    for (Index t = 0; t < length; ++t)
-      strip[t] = relative.table.template read<T>(0, 0, at.head, relative.column(start + step * t));
+    fill_vectors(strip, length, T(0));
   }
   if (problem.alibi_slopes.given()) {
     static constexpr T count_up[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
@@ -175,21 +166,4 @@ void mark_hidden(const Scores<T> scores, T* weights) {
       store(at, where_equal(load(scores.line(i) + j), hidden, hidden, load(at)));
     }
   }
-}
-
-/// A running maximum starts here and not at -inf, so that a row with nothing visible yet never works out inf - inf.
-template <class T>
-inline constexpr T no_maximum = std::numeric_limits<T>::lowest();
-
-/// What a row's weights are divided by. A row that saw no key has only zeros to divide.
-template <class T>
-T denominator(const Problem& problem, Index head, T max, T sum) {
-  if (sum == 0) return 1;
-  return problem.sinks.given() ? sum + std::exp(static_cast<T>(problem.sink(head)) - max) : sum;
-}
-
-template <class T>
-void write_state(const Operands& operands, const Placement& place, Index head, Index query, T max, T sum) {
-  *place.block(operands.max, head, query).template as<T>() = sum == 0 ? -infinity<T> : max;
-  *place.block(operands.sum, head, query).template as<T>() = sum;
 }

@@ -1,5 +1,5 @@
 // The attention weights themselves, for chosen heads and queries. The first pass over the keys finds each row's maximum
-// and sum, and the second works the scores out again and writes them normalised, so the output needs no float twin.
+// and sum, and the second works the scores out again and writes them normalised, so a half output needs no float copy.
 
 template <class T>
 class Weights {
@@ -29,44 +29,41 @@ class Weights {
  private:
   static constexpr Index task_rows = 64;
 
+  /// Entry i of a selection. One that is left out means all.
   static Index chosen(const AnyView& list, Index i) {
     return list.given() ? static_cast<Index>(list.read(0, 0, 0, i)) : i;
   }
 
-  void run_rows(const Problem& problem, const WeightOperands& operands, Index batch, Index slot, Index row) {
+  void run_rows(const Problem& problem, const WeightOperands& operands, Index batch, Index nth_head, Index row) {
     const Index end = min(row + task_rows, operands.out.extents[2]);
     const Index valid = problem.sequence(batch).queries.valid;
-    fill_block(operands.out.block(batch, slot, row), end - row, problem.keys, T(0));
+    copier<T>.fill(operands.out.block(batch, nth_head, row), end - row, problem.keys, T(0));
     for (Index count = 1; row < end; row += count) {  // Consecutive queries share a panel.
       const Index query = chosen(operands.queries, row);
       const Index most = min(min(end - row, valid - query), panel_width<T> - query % panel_width<T>);
       for (count = 1; count < most && chosen(operands.queries, row + count) == query + count;) ++count;
       if (query >= valid) continue;
-      run_panel(problem, operands, problem.tile(batch, chosen(operands.heads, slot), query, count),
-                operands.out.block(batch, slot, row));
+      run_panel(problem, operands, problem.tile(batch, chosen(operands.heads, nth_head), query, count),
+                operands.out.block(batch, nth_head, row));
     }
   }
 
   void run_panel(const Problem& problem, const WeightOperands& operands, const Tile& tile, const Block& out) {
     const Sequence& sequence = problem.sequence(tile.corner.batch);
-    const KeyRange range(problem.band, sequence, tile.corner.query, tile.queries);
+    const KeyBlock first(KeyRange(problem, tile), prefill_keys(problem, tile.corner.batch));
     pack_panel(operands.q, sequence.queries, tile, static_cast<T>(problem.query_factor()), queries_);
     PanelSoftmax<T> softmax;
     softmax.reset();
-    TileMask mask;
-    Lookahead nothing;
+    Prefetcher idle;
     for (const bool writing : {false, true}) {
-      for (Index key = range.next(0), stop = 0; key < range.end; key = range.next(stop)) {
-        stop = range.stop(key, block_keys(problem, sequence));
-        mask.find(problem, tile.with_keys(key, stop));
-        for (Tile run = tile.with_keys(key, key); mask.next_run(run);) {
-          const Scores<T> scores{scores_, panel_width<T>, false, run};
-          const Rows<T> keys = stage(operands.k, sequence.keys, tile.corner.head / problem.group(), run.corner.key,
-                                     run.keys, false, keys_);
-          score_panel(problem, keys, queries_, scores, nothing);
+      for (KeyBlock block = first; block.exists(); block = block.next()) {
+        for (TileMask mask(problem, block.of(tile)); mask.next_run();) {
+          const Scores<T> scores{scores_, panel_width<T>, false, mask.run()};
+          score_panel(problem, stage(copier<T>, problem, operands.k, scores.tile, false, keys_), queries_, scores,
+                      idle);
           finish_scores(problem, mask, scores, spare_);
           if (writing) {
-            write(problem, scores, softmax, out.from(0, run.corner.key));
+            write(problem, scores, softmax, out.from(0, scores.tile.corner.key));
           } else {
             softmax.update(scores, scores_);
           }
@@ -81,8 +78,8 @@ class Weights {
       for (Index i = 0; i < scores.width(); i += lanes<T>) {
         const Vec<T> score = load(scores.line(j) + i);
         const Vec<T> weight = exp_nonpositive(score - load(softmax.max + i)) / load(softmax.sum + i);
-        store(scores.line(j) + i,
-              where_equal(score, splat(-infinity<T>), zero<T>(), weight));  // 0 even in a row of NaN
+        // A hidden key weighs 0 even in a row of NaN.
+        store(scores.line(j) + i, where_equal(score, splat(-infinity<T>), zero<T>(), weight));
       }
     }
     if (problem.dropout.active()) drop_weights(problem.dropout, scores);

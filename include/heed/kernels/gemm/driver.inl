@@ -1,100 +1,142 @@
-// y = x W' + b on the micro-kernel, with x as A and the packed weights as B. A task copies a block of rows that fits
-// L2, and takes it past its share of the weights, which come from memory once for each block.
+// Blocks and threads a whole product, for any micro-kernel.
+//
+// A task packs a block of A's rows, which stays in L2, and multiplies it by its share of B's columns. B comes from
+// memory once for each such block, a panel at a time, and a panel stays in L1 while the rows go by. If B is not
+// prepacked, each panel is packed just before its use, from memory that was prefetched during the panel before.
 
-template <class Storage>
-class PackedGemm {
-  using T = Compute<Storage>;
+template <class Kernel>
+class Gemm {
+  using A = typename Kernel::A;
+  using B = typename Kernel::B;
+  using C = typename Kernel::C;
 
  public:
-  static void run(const LinearProblem& problem, Context& context) {
-    const Index rows = problem.tokens.size();
-    if (rows == 0 || problem.outputs == 0) return;
-    const Index bytes = bytes_for<PackedGemm>(rows, problem.inputs);
+  static void run(const GemmProblem& problem, Context& context) {
+    const Index rows = problem.c.rows();
+    const Index columns = problem.c.columns();
+    const Index depth = problem.a.columns();
+    const Index batches = problem.batches[0] * problem.batches[1];
+    if (rows == 0 || columns == 0 || batches == 0) return;
+    const Index bytes = bytes_for<Gemm>(rows, depth);
     const ScratchFrame scratch = take_scratch(problem.function, context, context.threads() * bytes);
-    const int workers = workers_for(
-        context, static_cast<double>(max(rows, 4)) * static_cast<double>(problem.inputs * problem.outputs));
+    const int workers =
+        workers_for(context, static_cast<double>(batches * max(rows, 4)) * static_cast<double>(depth * columns));
 
-    // Prefer splitting by rows: tasks that split by columns each copy the same rows again.
-    const Index cuts = round_up(ceil_div(rows, max_rows), rows >= Index{48} * workers ? workers : 1);
-    const Index block_rows = round_up(ceil_div(rows, cuts), tile_rows);
+    // Prefer splitting by rows: tasks that split by columns each pack the same rows again.
+    const Index cuts = round_up(ceil_div(rows, max_rows), batches == 1 && rows >= Index{48} * workers ? workers : 1);
+    const Index block_rows = round_up(ceil_div(rows, cuts), Kernel::rows);
     const Index blocks = ceil_div(rows, block_rows);
-    const Index groups = ceil_div(problem.outputs, group_width);
-    const Index shares = blocks >= workers ? 1 : min(groups, ceil_div(Index{2} * workers, blocks));
-    parallel_for(problem.function, context, blocks * shares, workers, [&](Index task, Index worker) {
-      const Index row = task / shares * block_rows;
-      const Index share = task % shares;
+    const Index wide_tiles = ceil_div(columns, wide_tile);
+    const Index shares =
+        batches * blocks >= workers ? 1 : min(wide_tiles, ceil_div(Index{2} * workers, batches * blocks));
+    parallel_for(problem.function, context, batches * blocks * shares, workers, [&](Index task, Index worker) {
+      const Index row = task / shares % blocks * block_rows;
+      const Index begin = wide_tiles * (task % shares) / shares * wide_tile;
+      const Index end = min(wide_tiles * (task % shares + 1) / shares * wide_tile, columns);
+      const Index batch = task / shares / blocks;
+      GemmProblem one = problem;
+      for (TokenMatrix* matrix : {&one.a, &one.b, &one.c})
+        matrix->array.data = matrix->array.at(batch / problem.batches[1], batch % problem.batches[1], 0, 0);
       Arena arena(scratch.data() + worker * bytes);
-      PackedGemm(arena, rows, problem.inputs)
-          .run_block(problem, row, min(block_rows, rows - row), groups * share / shares * group_width,
-                     min(groups * (share + 1) / shares * group_width, problem.outputs));
+      Gemm(arena, rows, depth).run_task(one, {row, min(block_rows, rows - row), begin, end - begin});
     });
   }
 
-  static void reserve(const char* function, Index rows, Index inputs, Context& context) {
-    take_scratch(function, context, context.threads() * bytes_for<PackedGemm>(rows, inputs)).prefault();
+  static void reserve(const char* function, Index rows, Index depth, Context& context) {
+    take_scratch(function, context, context.threads() * bytes_for<Gemm>(rows, depth)).prefault();
   }
 
-  /// Each row of x is padded to an odd number of cache lines, so that rows do not collide in L1.
-  PackedGemm(Arena& arena, Index rows, Index inputs)
-      : stride_((ceil_div(inputs, strip_width<T>) | 1) * strip_width<T>),
-        x_(arena.take<T>(min(rows, max_rows) * stride_)),
-        y_(arena.take<T>(min(rows, max_rows) * y_stride)) {}
+  /// Each row of A is padded to an odd number of cache lines, so that rows do not collide in L1.
+  Gemm(Arena& arena, Index rows, Index depth)
+      : depth_(depth),
+        a_stride_((ceil_div(min(depth, max_depth), strip_width<A>) | 1) * strip_width<A>),
+        a_(arena.take<A>(min(rows, max_rows) * a_stride_)),
+        b_(arena.take<B>(panel_depth * panel_width<C>)),
+        c_(arena.take<C>(min(rows, max_rows) * c_stride)) {}
 
  private:
-  static constexpr int group_vectors = 8;
-  static constexpr Index group_width = Index{group_vectors} * lanes<T>;
+  static constexpr Index max_rows = 144 - 144 % Kernel::rows;
   static constexpr Index max_columns = 256;
-  static constexpr Index y_stride = max_columns + strip_width<T>;
-  static constexpr Index depth_block = 256;  // so that one tile's weights stay in L1 while the rows go by
+  static constexpr Index max_depth = 8192;  // of the packed A. A deeper one is packed again for each block of columns.
+  static constexpr Index panel_depth = 256;
+  static constexpr Index c_stride = max_columns + strip_width<C>;
+  static constexpr int wide_vectors = 8;  // in a tile of one row
+  static constexpr Index wide_tile = Index{wide_vectors} * lanes<C>;
 
-  static constexpr Index max_rows = 144;
-
-  static Block block_of(const AnyView& array, const Placement& place, Index token, Index column) {
-    return array.block(0, place.batch, place.start + token, column);
-  }
-
-  void run_block(const LinearProblem& problem, Index first, Index rows, Index begin, Index end) const {
-    problem.tokens.for_each_run(first, rows, [&](Index b, Index token, Index done, Index count) {
-      gather(block_of(problem.x, problem.tokens.place(b), token, 0), count, problem.inputs, x_ + done * stride_,
-             stride_);
-    });
-    // A few rows reuse nothing, and do best to follow a few strips of weights to their ends.
-    const Index width = rows <= tile_rows ? group_width : max_columns;
-    for (Index column = begin; column < end; column += width) {
-      const Index columns = min(width, end - column);
-      const Index padded = round_up(columns, packed_multiple<T>);
-      gather(rows_of(static_cast<const T*>(problem.bias) + column, 0), rows, padded, y_, y_stride);
-      const Storage* weights = static_cast<const Storage*>(problem.weights) + column * problem.inputs;
-      for (Index k = 0; k < problem.inputs; k += depth_block)
-        multiply(weights, problem.inputs, k, rows, padded / lanes<T>);
-      problem.tokens.for_each_run(first, rows, [&](Index b, Index token, Index done, Index count) {
-        scatter(y_ + done * y_stride, y_stride, count, columns,
-                block_of(problem.out, problem.tokens.place(b), token, column));
+  void run_task(const GemmProblem& problem, const Region& task) {
+    // A few rows reuse nothing of B, and do best to follow a few of its strips to their ends.
+    const Index width = task.rows <= Kernel::rows && problem.packed_b != nullptr ? wide_tile : max_columns;
+    const Index end = task.column + task.columns;
+    for (Index column = task.column; column < end; column += width) {
+      const Region block{task.row, task.rows, column, min(width, end - column)};
+      const Index padded = round_up(block.columns, panel_width<C>);
+      if (problem.bias != nullptr) {
+        gather(rows_of(static_cast<const C*>(problem.bias) + column, 0), block.rows, padded, c_, c_stride);
+      } else {
+        for (Index r = 0; r < block.rows; ++r) fill_vectors(c_ + r * c_stride, padded, C(0));
+        if (problem.accumulate) gather(problem.c, block, c_, c_stride);
+      }
+      for (Index k = 0; k < depth_; k += panel_depth) {
+        if (k % max_depth == 0 && (column == task.column || depth_ > max_depth))
+          Kernel::pack_a(problem.a, {task.row, task.rows, k, min(max_depth, depth_ - k)}, a_, a_stride_);
+        multiply(problem, block, k);
+      }
+      problem.c.for_each_block(block, [&](const Block& to, const Region& part) {
+        scatter(c_ + part.row * c_stride + part.column, c_stride, part.rows, part.columns, to);
       });
     }
   }
 
-  HEED_NOINLINE void multiply(const Storage* weights, Index inputs, Index k, Index rows, Index vectors) const {
-    constexpr Index strip = strip_width<T>;
-    GemmArgs<T, Storage> p{x_ + k, stride_, 1,        weights + k * strip,
-                           strip,  y_,      y_stride, min(depth_block, inputs - k)};
-    p.b_strip = inputs * strip;
-    if (rows == 1) return multiply_across<1, group_vectors, Epilogue::add>(p, vectors);
-    if (rows == 2) return multiply_across<2, 4, Epilogue::add>(p, vectors);
-    constexpr Index strips = ceil_div(panel_width<T>, strip);
-    Lookahead lookahead(rows < Index{4} * tile_rows ? 1 : ceil_div(strips * depth_block, rows / tile_rows));
-    for (Index v = 0; v < vectors; v += tile_vectors) {
-      const Storage* next = v + tile_vectors < vectors ? p.b_vector(v + tile_vectors) : p.b + p.depth * strip;
-      lookahead.clear();
-      for (Index i = 0; i < strips && rows >= Index{4} * tile_rows; ++i)
-        lookahead.add(rows_of(next + i * p.b_strip, strip), p.depth, strip);
-      GemmArgs<T, Storage> tile = p;
-      tile.skip_vectors(v);
-      multiply_down<tile_vectors, Epilogue::add>(tile, rows, lookahead);
+  /// Adds the terms from depth k on, as far as one panel reaches, to a block of C.
+  HEED_NOINLINE void multiply(const GemmProblem& problem, const Region& block, Index k) {
+    const Index depth = min(panel_depth, depth_ - k);
+    GemmArgs<Kernel> args{a_ + k % max_depth, a_stride_, 1, b_, panel_width<C>, c_, c_stride, depth};
+    const bool prepacked = problem.packed_b != nullptr;
+    if (prepacked) {
+      args.b_depth = strip_width<C>;
+      args.b_strip = round_up(depth_, Kernel::depth_step) * strip_width<C>;
+      args.b =
+          static_cast<const B*>(problem.packed_b) + block.column / strip_width<C> * args.b_strip + k * args.b_depth;
+      const Index vectors = round_up(block.columns, panel_width<C>) / lanes<C>;
+      if (block.rows == 1) return multiply_across<1, wide_vectors, Epilogue::add>(args, vectors);
+      if (block.rows == 2) return multiply_across<2, wide_vectors / 2, Epilogue::add>(args, vectors);
+    }
+    for (Index done = 0; done < block.columns; done += panel_width<C>) {
+      GemmArgs<Kernel> panel = args;
+      panel.skip_vectors(done / lanes<C>);
+      if (!prepacked) {
+        const Index columns = min(panel_width<C>, block.columns - done);
+        if (columns < panel_width<C>) std::fill_n(b_, round_up(depth, Kernel::depth_step) * panel_width<C>, B(0));
+        panel.b = b_;
+        Kernel::pack_b(problem.b, {k, depth, block.column + done, columns}, b_);
+      }
+      prefetcher_.clear();
+      // With few rows, the hardware keeps up with a prepacked B by itself.
+      if (!prepacked || block.rows >= Index{4} * Kernel::rows) prefetch_next_panel(problem, block, k, done);
+      multiply_down<tile_vectors, Epilogue::add>(panel, block.rows, prefetcher_);
     }
   }
 
-  Index stride_;
-  T* x_;  // [row][input]
-  T* y_;  // [row][column]
+  void prefetch_next_panel(const GemmProblem& problem, const Region& block, Index k, Index done) {
+    Index column = block.column + done + panel_width<C>;
+    if (done + panel_width<C> >= block.columns) {  // The panels go across the block, then down, then to the next block.
+      k = k + panel_depth < depth_ ? k + panel_depth : 0;
+      if (k > 0) column = block.column;
+    }
+    const Index columns = min(panel_width<C>, problem.b.columns() - column);
+    if (columns <= 0) return;
+    problem.b.for_each_block({k, min(panel_depth, depth_ - k), column, columns},
+                             [&](const Block& next, const Region& part) {
+                               if (next.column_stride == 1) prefetcher_.add(next, part.rows, part.columns);
+                               if (next.column_stride != 1) prefetcher_.add(next.transposed(), part.columns, part.rows);
+                             });
+    prefetcher_.spread_over(block.rows / Kernel::rows);
+  }
+
+  Index depth_;
+  Index a_stride_;
+  A* a_;  // [row][depth]
+  B* b_;  // one panel
+  C* c_;  // [row][column]
+  Prefetcher prefetcher_;
 };

@@ -1,3 +1,6 @@
+// Software prefetch. The hardware prefetches only while a kernel reads new memory, but a kernel reads it in bursts and
+// then computes from cache for thousands of cycles. So kernels queue what they will read next, and ask for it as they
+// go.
 #pragma once
 
 #include <cstdint>
@@ -15,92 +18,96 @@ HEED_INLINE void prefetch([[maybe_unused]] const void* base, [[maybe_unused]] In
 #endif
 }
 
-/// A stretch of memory to fetch during a loop that reads `work` bytes of something else.
-struct Wanted {
-  const std::byte* start;
-  Index bytes;
-  Index work;
-};
-
-/// Asks for it from inside the inner loop, at an even pace and as several streams. One core draws twice as much from
-/// memory so as it does in bursts.
-template <Index Streams>
-class Trickle {
+/// A queue of blocks of memory, which are prefetched at an even pace.
+class Prefetcher {
  public:
-  HEED_INLINE explicit Trickle(const Wanted& wanted)
-      : at_(reinterpret_cast<std::uintptr_t>(wanted.start)),
-        apart_(round_up(wanted.bytes / Streams, cache_line)),
-        pace_(to_size(ceil_div(apart_ * cache_line, wanted.work))) {}
+  Prefetcher() { queue_[0] = {}; }
 
-  /// The loop has read so many more bytes.
-  template <Index Bytes>
-  HEED_INLINE void advance() {
-    constexpr Index lines = ceil_div(Bytes, Streams * cache_line);
-    HEED_UNROLL
-    for (Index i = 0; i < lines * Streams; ++i) {
-      prefetch(reinterpret_cast<const void*>(at_), i % Streams * apart_ + i / Streams * cache_line);
-    }
-    at_ += (std::size_t{Bytes} * pace_ + 63) / 64;
-  }
+  void clear() { next_ = count_ = offset_ = 0; }
 
- private:
-  std::uintptr_t at_;
-  Index apart_;
-  std::size_t pace_;  // how far each stream moves for 64 bytes of work
-};
-
-/// A queue of memory that will be wanted soon, asked for a few lines between one tile of a product and the next.
-///
-/// A kernel touches new memory in bursts, and then computes from cache for thousands of cycles. The hardware prefetches
-/// only during the bursts, so without this, short sequences spend a third of their time waiting.
-class Lookahead {
- public:
-  /// `lines` are asked for at each `advance`.
-  explicit Lookahead(Index lines = 8) : step_(lines * cache_line), pace_(step_) {}
-
-  void clear() { next_ = count_ = 0; }
-
-  HEED_NOINLINE void add(const Block& block, Index rows, Index columns) {
+  /// A block whose rows are not contiguous is left to the hardware, and so is one that finds the queue full.
+  void add(const Block& block, Index rows, Index columns) {
     if (block.column_stride != 1 || rows <= 0 || count_ == capacity) return;
     const Index size = element_size(block.type);
-    const bool dense = block.row_stride == columns || rows == 1;
-    regions_[count_++] = dense ? Region{block.data, 0, step_, step_, ceil_div(rows * columns * size, step_)}
-                               : Region{block.data, 0, block.row_stride * size, columns * size, rows};
+    const bool gapless = block.row_stride == columns;  // Then it counts as one long row.
+    queue_[count_++] = {block.data, gapless ? 1 : rows, (gapless ? rows : 1) * columns * size, block.row_stride * size,
+                        0};
   }
 
-  /// Asks for more at a time, if the queue would otherwise outlast so many calls of `advance`.
-  void finish_within(Index advances) {
-    Index bytes = 0;
-    for (int i = next_; i < count_; ++i) bytes += regions_[i].rows * regions_[i].bytes;
-    pace_ = max(step_, min(bytes / max(advances, 1), 5 * step_));
+  /// Sets the pace that empties the queue in so many steps, but keeps it from `least` to `most` cache lines a step.
+  void spread_over(Index steps, Index least = 0, Index most = 1024) {
+    Index bytes = -offset_;
+    for (Index i = next_; i < count_; ++i) bytes += queue_[i].rows * queue_[i].bytes;
+    pace_ = max(least * cache_line, min(ceil_div(bytes, max(steps, 1)), most * cache_line));
   }
 
-  HEED_INLINE void advance() {
-    if (next_ == count_) return;
-    Region& region = regions_[next_];
-    for (Index asked = 0; asked < pace_ && region.rows > 0; asked += region.bytes, --region.rows) {
-      for (Index at = 0; at < region.bytes; at += cache_line) prefetch(region.start, region.offset + at);
-      region.offset += region.stride;
+  /// One step, for a kernel that is bound by arithmetic and calls this between tiles.
+  HEED_INLINE void step() {
+    if (next_ != count_) request(pace_);
+  }
+
+  /// The first block of the queue, for a kernel that is bound by memory and must prefetch from its inner loop. It is
+  /// fetched in `Parts` parts at once, from which a core draws twice the bandwidth that it does from bursts.
+  template <Index Parts>
+  class Stream {
+   public:
+    HEED_INLINE explicit Stream(const Prefetcher& source)
+        : at_(reinterpret_cast<std::uintptr_t>(source.queue_[0].start)),
+          apart_(round_up(source.queue_[0].bytes / Parts, cache_line)),
+          pace_(to_size(ceil_div(source.pace_, Parts))) {}
+
+    /// Takes one of the prefetcher's steps for each cache line in `Bytes`.
+    template <Index Bytes>
+    HEED_INLINE void step() {
+      constexpr Index lines = round_up(ceil_div(Bytes, cache_line), Parts);
+      HEED_UNROLL
+      for (Index i = 0; i < lines; ++i)
+        prefetch(reinterpret_cast<const void*>(at_), i % Parts * apart_ + i / Parts * cache_line);
+      at_ += (std::size_t{Bytes} * pace_ + 63) / 64;
     }
-    if (region.rows == 0) ++next_;
+
+   private:
+    std::uintptr_t at_;  // A Stream is a local variable, so that these stay in registers.
+    Index apart_;
+    std::size_t pace_;
+  };
+
+  /// A Stream cannot skip the gaps between rows, so a block that has them is asked for at once.
+  void request_if_gapped() {
+    if (queue_[0].rows > 1) request(queue_[0].rows * round_up(queue_[0].bytes, cache_line));
   }
 
  private:
-  static constexpr int capacity = 24;
+  static constexpr Index capacity = 24;
 
-  struct Region {
+  struct Entry {
     const std::byte* start;
-    Index offset;
-    Index stride;
+    Index rows;  // that are left
     Index bytes;
-    Index rows;
+    Index stride;
+    Index row_offset;
   };
 
-  Index step_;
-  Index pace_;
-  int next_ = 0;
-  int count_ = 0;
-  Region regions_[capacity];
+  HEED_NOINLINE void request(Index bytes) {
+    while (bytes > 0 && next_ != count_) {
+      Entry& entry = queue_[next_];
+      Index rows = entry.rows;
+      Index row = entry.row_offset;
+      Index at = offset_;
+      for (; bytes > 0 && rows > 0; bytes -= cache_line) {
+        prefetch(entry.start, row + at);
+        if ((at += cache_line) >= entry.bytes) at = 0, row += entry.stride, --rows;
+      }
+      entry.rows = rows, entry.row_offset = row, offset_ = at;
+      if (rows == 0) ++next_;
+    }
+  }
+
+  Index pace_ = 0;    // bytes in a step
+  Index offset_ = 0;  // into the current row
+  Index next_ = 0;
+  Index count_ = 0;
+  Entry queue_[capacity];
 };
 
 }  // namespace heed::detail

@@ -1,11 +1,11 @@
-// Shares a backward pass out as tasks that never add to the same element at once, in an order that the thread count
+// Cuts a backward pass into tasks that never add to the same element at once, in an order that the thread count
 // cannot change.
 //
 // A sequence's queries and its keys are each cut into n parts. In round r, query part i meets key part (i + r) mod n,
 // so the tasks of a round have no row of dQ, dK or dV in common, and no extra copy of any of them is needed.
 
 template <class T>
-class Gradients {
+class BackwardSchedule {
  public:
   static void run(const Problem& problem, const BackwardOperands& operands, Context& context) {
     const Index bytes = bytes_for<Backward<T>>(problem);
@@ -22,13 +22,13 @@ class Gradients {
     const Index batches = dbias.given() && dbias.strides[0] == 0 ? min(problem.batch, 1) : problem.batch;
     const Index heads =
         dbias.given() && dbias.strides[relative ? 2 : 1] == 0 ? min(problem.kv_heads, 1) : problem.kv_heads;
-    const bool cut =
+    const bool in_parts =
         !dbias.given() || (!relative && batches == problem.batch && (dbias.strides[2] != 0 || dbias.strides[3] != 0));
     Index rounds = 1;
     for (const Sequence& sequence : problem.sequences)
-      rounds = max(rounds, cut ? count_parts(problem, sequence) : 1);
+      rounds = max(rounds, in_parts ? count_parts(problem, sequence) : 1);
 
-    for (const bool nan_safe : {false, true}) {
+    for (const bool nan_safe : {false, true}) {  // A NaN may have come from a hidden key.
       for (const AnyView* array : {&operands.dq, &operands.dk, &operands.dv, &dbias}) clear(*array, in_parallel);
       for (Index round = 0; round < rounds; ++round) {
         in_parallel(batches * heads * rounds, [&](Index task, Index worker) {
@@ -36,7 +36,7 @@ class Gradients {
           Backward<T> backward(arena, problem);
           const Index part = task % rounds;
           for (Index b = task / rounds / heads; b < problem.batch; b += batches) {
-            const Index parts = cut ? count_parts(problem, problem.sequence(b)) : 1;
+            const Index parts = in_parts ? count_parts(problem, problem.sequence(b)) : 1;
             for (Index kv_head = task / rounds % heads; kv_head < problem.kv_heads && max(part, round) < parts;
                  kv_head += heads) {
               run_parts(backward, problem, operands, b, kv_head, {part, (part + round) % parts}, parts, nan_safe);
@@ -51,7 +51,7 @@ class Gradients {
   }
 
  private:
-  /// Enough for many threads where there are few heads, each part of 1,024 tokens or more.
+  /// Enough parts for many threads where there are few heads, but none of fewer than 1,024 tokens.
   static Index count_parts(const Shape& shape, const Sequence& sequence) {
     return std::clamp<Index>(min(sequence.queries.valid, sequence.keys.valid) / 1024, 1,
                              ceil_div(32, max(shape.kv_heads, 1)));
@@ -61,7 +61,7 @@ class Gradients {
                         Index kv_head, const Extents<2>& part, Index parts, bool nan_safe) {
     const Sequence& sequence = problem.sequence(batch);
     const Index queries = round_up(ceil_div(sequence.queries.valid, parts), Backward<T>::max_queries);
-    const Index keys = round_up(ceil_div(sequence.keys.valid, parts), Backward<T>::block);
+    const Index keys = round_up(ceil_div(sequence.keys.valid, parts), Backward<T>::block_keys);
     for (Index head = kv_head * problem.group(); head < (kv_head + 1) * problem.group(); ++head) {
       backward.run(problem, operands,
                    {batch, head, part[0] * queries, min((part[0] + 1) * queries, sequence.queries.valid),
@@ -74,8 +74,8 @@ class Gradients {
   static void clear(const AnyView& array, const InParallel& in_parallel) {
     if (array.size() == 0) return;
     in_parallel(array.extents[0] * array.extents[1], [&](Index task, Index /*worker*/) {
-      fill_block(array.block(task / array.extents[1], task % array.extents[1], 0), array.extents[2], array.extents[3],
-                 T(0));
+      copier<T>.fill(array.block(task / array.extents[1], task % array.extents[1], 0), array.extents[2],
+                     array.extents[3], T(0));
     });
   }
 

@@ -1,0 +1,87 @@
+// The floating-point micro-kernel, and with it the contract that any other keeps.
+
+/// Reads `region` of a matrix into rows of T that are `stride` apart.
+template <class T>
+void gather(const TokenMatrix& from, const Region& region, T* to, Index stride) {
+  from.for_each_block(region, [&](const Block& block, const Region& part) {
+    copier<ComputeType<T>>.copy(block, rows_of(to + part.row * stride + part.column, stride), part.rows, part.columns);
+  });
+}
+
+/// B is stored as `Storage`, and widened as it is loaded.
+template <class Storage>
+struct FloatKernel {
+  using A = ComputeType<Storage>;  // the packed operands
+  using B = Storage;
+  using C = ComputeType<Storage>;  // what a tile gives, whatever it sums in
+
+  /// The rows of the usual tile, which is `tile_vectors` wide.
+  static constexpr int rows = tile_rows;
+
+  /// How many consecutive rows of B are interleaved, because one instruction takes them together. Packers pad the depth
+  /// with zeros to a multiple of this.
+  static constexpr Index depth_step = 1;
+
+  /// Writes A(r, k) to `to[r * stride + k]`.
+  static void pack_a(const TokenMatrix& a, const Region& region, A* to, Index stride) { gather(a, region, to, stride); }
+
+  /// Writes at most one panel of B, as [depth / depth_step][panel_width][depth_step].
+  static void pack_b(const TokenMatrix& b, const Region& region, B* to) { gather(b, region, to, panel_width<C>); }
+
+  /// sums[r][v] = the sum over k of A(r, k) x vector v of row k of B, added in order of k.
+  template <int Rows, int Vectors, class... Stream>
+  HEED_INLINE static void tile(GemmArgs<FloatKernel> args, Vec<C> (*sums)[to_size(Vectors)], Stream&... stream) {
+    // Starting from a product, and not from zeros, lets a tile overlap the stores of the one before. It also doubles
+    // the code, so only the tiles that do most of the work start so.
+    constexpr bool peeled = Rows >= rows && sizeof...(stream) == 0;
+    if constexpr (peeled) {
+      step<Rows, Vectors, true>(args, sums);
+    } else {
+      HEED_UNROLL
+      for (int i = 0; i < Rows * Vectors; ++i) sums[i / Vectors][i % Vectors] = zero<C>();
+    }
+    for (Index left = args.depth - peeled; left > 0; --left) step<Rows, Vectors, false>(args, sums, stream...);
+  }
+
+ private:
+  /// One k. A is broadcast an element at a time, so attention can pass it keys and values where they lie, unpacked.
+  template <int Rows, int Vectors, bool First, class... Stream>
+  HEED_INLINE static void step(GemmArgs<FloatKernel>& args, Vec<C> (*sums)[to_size(Vectors)], Stream&... stream) {
+    (stream.template step<Vectors * lanes<C> * size_of<B>>(), ...);
+    Vec<C> b[to_size(Vectors)];
+    HEED_UNROLL
+    for (int v = 0; v < Vectors; ++v) b[v] = load(args.b_vector(v));
+    HEED_UNROLL
+    for (int r = 0; r < Rows; ++r) {
+      const Vec<C> a = splat(args.a[r * args.a_row]);
+      HEED_UNROLL
+      for (int v = 0; v < Vectors; ++v) {
+        if constexpr (First) sums[r][v] = a * b[v];
+        if constexpr (!First) sums[r][v] = mul_add(a, b[v], sums[r][v]);
+      }
+    }
+    args.a += args.a_depth;
+    args.b += args.b_depth;
+  }
+};
+
+template <class Storage>
+using FloatArgs = GemmArgs<FloatKernel<Storage>>;
+
+/// A slow product for attention to fall back on when a result is not finite. 0 x NaN is NaN, so a hidden key's weight
+/// of 0 does not hide its value. Here such a weight is marked as -inf, in A or else in B, and its term is left out. All
+/// other terms are summed in the same order as in a tile, so the rows that saw no NaN keep their bits.
+template <Epilogue How, class T>
+HEED_NOINLINE void multiply_nan_safe(const FloatArgs<T> args, Index rows, Index vectors, bool weights_in_a) {
+  for (Index r = 0; r < rows; ++r) {
+    for (Index v = 0; v < vectors; ++v) {
+      Vec<T> sum = zero<T>();
+      for (Index k = 0; k < args.depth; ++k) {
+        const Vec<T> a = splat(args.a[r * args.a_row + k * args.a_depth]);
+        const Vec<T> b = load(args.b_vector(v) + k * args.b_depth);
+        sum = where_equal(weights_in_a ? a : b, splat(-infinity<T>), sum, mul_add(a, b, sum));
+      }
+      apply_epilogue<How>(args, r, v, sum);
+    }
+  }
+}

@@ -1,0 +1,156 @@
+// Threads a row operation, and hides strides and storage types from it. A row kernel sees only contiguous rows of its
+// compute type: any other row is converted into a buffer first, or out of one afterwards.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+
+#include "heed/core/parallel_for.hpp"
+#include "heed/kernels/gemm/copier.hpp"
+#include "heed/problem/row_problem.hpp"
+
+namespace heed::detail {
+
+inline constexpr std::size_t max_row_arrays = 9;
+
+/// What a row kernel is given.
+template <class T>
+struct RowCall {
+  std::array<T*, max_row_arrays> rows;  // outputs, then inputs, then null
+  Index size;                           // of the first output's row
+  Index index;                          // Rows are numbered from 0.
+  Extents<3> at;                        // the row's first three axes: with tokens, its sequence, token and head
+  bool same_token;                      // The call before this one differed only in at[2], and had this workspace.
+  T* workspace;
+};
+
+/// What an operation asks of the driver.
+struct RowTraits {
+  bool elementwise = false;
+  Index rows_together = 1;  // Each block of so many rows runs in order, on one thread.
+  Index workspace = 0;      // elements
+};
+
+// clang-format off
+template <class Op> RowTraits traits_of(const Op& /*op*/) { return {}; }
+template <class F> RowTraits traits_of(const Map<F>& /*op*/) { return {.elementwise = true}; }
+inline RowTraits traits_of(const NormBackward& /*op*/) { return {.rows_together = NormBackward::block_rows}; }
+inline RowTraits traits_of(const Rotation& op) { return {.workspace = 4 * std::ssize(op.frequencies)}; }
+// clang-format on
+
+template <class T>
+class RowDriver {
+ public:
+  using Kernel = FunctionRef<void(const RowCall<T>&)>;
+
+  HEED_NOINLINE RowDriver(const RowProblem& problem, const RowTraits& traits, const Copier<T>& copier)
+      : copier_(copier), outputs_(problem.outputs.size()), count_(outputs_ + problem.inputs.size()), traits_(traits) {
+    std::copy(problem.inputs.begin(), problem.inputs.end(),
+              std::copy(problem.outputs.begin(), problem.outputs.end(), arrays_.begin()));
+    if (traits.elementwise) merge_axes();
+    const Extents<4>& extents = arrays_[0].extents;
+    tokens_ = problem.tokens.value_or(TokenSet(extents[0], extents[1]));
+    width_ = traits.elementwise ? min(extents[3], segment) : extents[3];
+    segments_ = traits.elementwise ? ceil_div(extents[3], segment) : 1;
+    buffer_size_ = round_up(traits.workspace, copier.lanes);
+    for (std::size_t i = 0; i < count_; ++i) {
+      const AnyView& array = arrays_[i];
+      const bool in_place = array.type == element_of<T> && (array.strides[3] == 1 || array.extents[3] <= 1);
+      buffers_[i] = in_place ? -1 : std::exchange(buffer_size_, buffer_size_ + round_up(width_, copier.lanes));
+    }
+  }
+
+  HEED_NOINLINE void run(const char* function, Context& context, Kernel kernel) const {
+    const Index rows = tokens_.size() * arrays_[0].extents[2] * segments_;
+    const Index per_task = round_up(ceil_div(8192, width_ + 16), traits_.rows_together);
+    const Index bytes = buffer_size_ <= stack_size ? 0 : round_up(buffer_size_ * size_of<T>, cache_line);
+    const ScratchFrame scratch = take_scratch(function, context, context.threads() * bytes);
+    const int workers = workers_for(context, 4 * static_cast<double>(rows) * static_cast<double>(width_ + 16));
+    const Index tasks = ceil_div(rows, per_task);
+    parallel_for(
+        function, context, tasks, workers,
+        [&](Index task, Index worker) {
+          alignas(cache_line) T stack[stack_size];
+          T* buffer = bytes == 0 ? stack : Arena(scratch.data() + worker * bytes).take<T>(buffer_size_);
+          run_task(kernel, task * per_task, min((task + 1) * per_task, rows), buffer);
+        },
+        ceil_div(tasks, Index{4} * workers));
+  }
+
+ private:
+  /// An element-wise operation goes along a row in segments of this many, so its buffers always fit on the stack.
+  static constexpr Index segment = 1024;
+  static constexpr Index stack_size = 3 * segment;
+
+  /// Makes the output's densest axis the last, and joins to it each axis that continues it in every array.
+  void merge_axes() {
+    const std::span<AnyView> arrays(arrays_.data(), count_);
+    const auto spacing = [&](int axis) {
+      return arrays[0].extents[axis] == 1 ? infinity<double> : std::abs(static_cast<double>(arrays[0].strides[axis]));
+    };
+    const auto swap = [&](int a, int b) {
+      for (AnyView& array : arrays) {
+        std::swap(array.extents[a], array.extents[b]);
+        std::swap(array.strides[a], array.strides[b]);
+      }
+    };
+    for (int last = 3; last > 0; --last) {
+      for (int axis = 0; axis < last; ++axis) {
+        if (spacing(axis) < spacing(last)) swap(axis, last);
+      }
+    }
+    for (int axis = 2; axis >= 0; --axis) {
+      const auto continues = [&](const AnyView& array) {
+        return array.strides[axis] == array.strides[3] * array.extents[3];
+      };
+      if (!std::all_of(arrays.begin(), arrays.end(), continues)) continue;
+      for (AnyView& array : arrays) array.extents[3] *= std::exchange(array.extents[axis], 1);
+    }
+  }
+
+  void run_task(Kernel kernel, Index first, Index end, T* buffer) const {
+    const Index per_token = arrays_[0].extents[2] * segments_;
+    RowCall<T> call{{}, width_, first, {}, false, buffer};
+    std::array<Block, max_row_arrays> rows;
+    const Index first_token = first / per_token;
+    Index inner = first % per_token;
+    tokens_.for_each_run(
+        first_token, (end - 1) / per_token + 1 - first_token, [&](Index b, Index start, Index, Index length) {
+          const Placement place = tokens_.place(b);
+          for (Index token = start; token < start + length; ++token, inner = 0, call.same_token = false) {
+            for (; inner < per_token && call.index < end; ++inner, ++call.index, call.same_token = true) {
+              call.at = {b, token, segments_ == 1 ? inner : inner / segments_};
+              const Index column = (inner - call.at[2] * segments_) * segment;
+              call.size = min(width_, arrays_[0].extents[3] - column);
+              for (std::size_t i = 0; i < count_; ++i) {
+                const Block row = arrays_[i].block(place.batch, place.start + token, call.at[2], column);
+                call.rows[i] = buffers_[i] < 0 ? row.as<T>() : buffer + buffers_[i];
+                // A weight is the same for every row, so it is converted once.
+                if (i >= outputs_ && buffers_[i] >= 0 && (row.data != rows[i].data || segments_ > 1))
+                  copier_.copy(row, rows_of(call.rows[i], 0), 1, call.size);
+                rows[i] = row;
+              }
+              kernel(call);
+              for (std::size_t i = 0; i < outputs_; ++i) {
+                if (buffers_[i] >= 0) copier_.copy(rows_of(call.rows[i], 0), rows[i], 1, call.size);
+              }
+            }
+          }
+        });
+  }
+
+  const Copier<T>& copier_;
+  std::size_t outputs_;
+  std::size_t count_;
+  RowTraits traits_;
+  std::array<AnyView, max_row_arrays> arrays_;
+  std::array<Index, max_row_arrays>
+      buffers_{};  // where each array's row lies in a task's buffer; -1 if it is used in place
+  TokenSet tokens_{0, 0};
+  Index width_;
+  Index segments_;  // in a row
+  Index buffer_size_;
+};
+
+}  // namespace heed::detail

@@ -1,0 +1,118 @@
+// Layer norm and RMS norm, and their gradients.
+
+/// A row's normalised value is `(x * scale - mean - correction) * inverse_deviation`.
+///
+/// `correction` is the mean of what is left after `mean` is taken off, as in the corrected two-pass algorithm (Chan,
+/// Golub and LeVeque, 1983). It makes a constant row exactly 0. `scale` is 1, or else a power of two that brings the
+/// squares of a huge or tiny row into range.
+template <class T>
+struct Moments {
+  T scale = 1;
+  T mean = 0;
+  T correction = 0;
+  T inverse_deviation;
+
+  Moments(const Norm& norm, const T* x, Index size) {
+    constexpr auto rescue = static_cast<T>(sizeof(T) == 4 ? 0x1p80 : 0x1p600);
+    constexpr double tiny = sizeof(T) == 4 ? 0x1p-80 : 0x1p-800;
+    double variance = measure(norm, x, size);
+    const double squares = variance + static_cast<double>(mean) * static_cast<double>(mean) + norm.epsilon;
+    if (variance < infinity<double> && squares >= tiny) {
+      inverse_deviation = saturate<T>(1 / std::sqrt(variance + norm.epsilon));
+    } else {
+      scale = squares < tiny ? rescue : 1 / rescue;
+      variance = measure(norm, x, size);
+      inverse_deviation =
+          saturate<T>(1 / std::hypot(std::sqrt(variance), std::sqrt(norm.epsilon) * static_cast<double>(scale)));
+    }
+  }
+
+  HEED_INLINE Vec<T> normalise(Vec<T> x) const {
+    return (mul_add(x, splat(scale), splat(-mean)) - splat(correction)) * splat(inverse_deviation);
+  }
+
+ private:
+  /// Sets `mean` and `correction`, and returns the variance.
+  HEED_NOINLINE double measure(const Norm& norm, const T* x, Index size) {
+    const auto count = static_cast<double>(size);
+    const Vec<T> factor = splat(scale);
+    RowSum<T> squares;
+    if (!norm.centred) {
+      for (Cursor<T> at(size); at; ++at) {
+        const Vec<T> value = at.read(x) * factor;
+        squares.add(at, value * value);
+      }
+      return squares.total() / count;
+    }
+    RowSum<T> values;
+    for (Cursor<T> at(size); at; ++at) values.add(at, at.read(x) * factor);
+    mean = static_cast<T>(values.total() / count);
+    const Vec<T> shift = splat(-mean);
+    RowSum<T> deviations;
+    for (Cursor<T> at(size); at; ++at) {
+      const Vec<T> deviation = mul_add(at.read(x), factor, shift);
+      deviations.add(at, deviation);
+      squares.add(at, deviation * deviation);
+    }
+    const double left = deviations.total() / count;
+    correction = static_cast<T>(left);
+    const double variance = squares.total() / count - left * left;
+    return variance < 0 ? 0 : variance;
+  }
+};
+
+template <class T>
+void run_row(const Norm& norm, const RowCall<T>& call) {
+  T* out = call.rows[0];
+  const T* x = call.rows[1];
+  const T* weight = call.rows[2];
+  const T* bias = call.rows[3];
+  const Moments<T> measured(norm, x, call.size);
+  const Moments<T> moments = measured;  // A copy that the stores below cannot alias.
+  const Vec<T> offset = splat(static_cast<T>(norm.weight_offset));
+  for (Cursor<T> at(call.size); at; ++at) {
+    const Vec<T> normalised = moments.normalise(at.read(x));
+    const Vec<T> gain = at.read(weight) + offset;
+    if (bias == nullptr) at.write(out, normalised * gain);
+    if (bias != nullptr) at.write(out, mul_add(normalised, gain, at.read(bias)));
+  }
+}
+
+/// With n the normalised row and g = grad_out x weight, dx = (g - mean(g) - n x mean(g n)) / deviation. An RMS norm
+/// leaves out mean(g). `dx` may be `grad_out`.
+template <class T>
+void run_row(const NormBackward& norm, const RowCall<T>& call) {
+  T* dx = call.rows[0];
+  const T* grad_out = call.rows[1];
+  const T* x = call.rows[2];
+  const T* weight = call.rows[3];
+  const Index size = call.size;
+  if (std::all_of(grad_out, grad_out + size,
+                  std::logical_not())) {  // A hidden token has no gradient, and may hold NaN.
+    std::fill_n(dx, size, T(0));
+    return;
+  }
+  const Moments<T> measured(norm, x, size);
+  const Moments<T> moments = measured;
+  const Vec<T> offset = splat(static_cast<T>(norm.weight_offset));
+  T* weight_sum = static_cast<T*>(norm.block_sums) + call.index / NormBackward::block_rows * 2 * size;
+  T* bias_sum = norm.centred ? weight_sum + size : nullptr;
+  RowSum<T> g_sum;
+  RowSum<T> gn_sum;
+  for (Cursor<T> at(size); at; ++at) {
+    const Vec<T> grad = at.read(grad_out);
+    const Vec<T> gain = at.read(weight) + offset;
+    const Vec<T> grad_n = grad * moments.normalise(at.read(x));
+    g_sum.add(at, grad * gain);
+    gn_sum.add(at, grad_n * gain);
+    at.write(weight_sum, at.read(weight_sum) + grad_n);
+    if (bias_sum != nullptr) at.write(bias_sum, at.read(bias_sum) + grad);
+  }
+  const Vec<T> g_mean = splat(static_cast<T>(norm.centred ? g_sum.total() / static_cast<double>(size) : 0));
+  const Vec<T> gn_mean = splat(static_cast<T>(gn_sum.total() / static_cast<double>(size)));
+  for (Cursor<T> at(size); at; ++at) {
+    const Vec<T> g = at.read(grad_out) * (at.read(weight) + offset);
+    at.write(dx, (g - g_mean - moments.normalise(at.read(x)) * gn_mean) * splat(moments.inverse_deviation) *
+                     splat(moments.scale));
+  }
+}

@@ -1,0 +1,134 @@
+// The weights and options of an attention layer, and the checks of a call against them.
+#pragma once
+
+#include <string>
+
+#include "heed/layers/layer_options.hpp"
+#include "heed/layers/linear.hpp"
+#include "heed/ops/norms.hpp"
+
+namespace heed::detail {
+
+inline constexpr const char* bias_table_name = "relative_attention_bias.weight";
+
+/// Everything that a MultiHeadAttention owns.
+template <class T>
+struct LayerParts {
+  using Scalar = ComputeType<T>;
+
+  Linear<T> query;
+  Linear<T> key;
+  Linear<T> value;
+  Linear<T> output;
+  LayerOptions options;
+  Tensor<Scalar, 1> query_norm{};
+  Tensor<Scalar, 1> key_norm{};
+  Tensor<Scalar, 2> bias_table{};  // T5's, [buckets, heads]
+  Bias relative_bias{};            // its buckets, without the table
+
+  /// The one list of a layer's parameters: `visit(name, StoredParameter)` for each, under PyTorch's names.
+  template <class Visit>
+  void for_each_parameter(const std::string& prefix, const Visit& visit) const {
+    using Stored = StoredParameter<Scalar>;
+    PrivateAccess::of(query).for_each_parameter(prefix + "q_proj.", visit);
+    PrivateAccess::of(key).for_each_parameter(prefix + "k_proj.", visit);
+    PrivateAccess::of(value).for_each_parameter(prefix + "v_proj.", visit);
+    PrivateAccess::of(output).for_each_parameter(prefix + "out_proj.", visit);
+    if (options.qk_norm) visit(prefix + "q_norm.weight", Stored::vector(query_norm, query_norm.size()));
+    if (options.qk_norm) visit(prefix + "k_norm.weight", Stored::vector(key_norm, key_norm.size()));
+    if (options.t5_buckets)
+      visit(prefix + bias_table_name, Stored{&bias_table, with_rank<3>(bias_table.view()), bias_table.extent(0)});
+  }
+
+  Index features() const { return query.outputs() / options.heads; }
+  Index kv_heads() const { return key.outputs() / features(); }
+  Index value_features() const { return value.outputs() / kv_heads(); }
+
+  /// The user may have replaced a projection, so each call checks again.
+  void check(const char* function) const {
+    const Index heads = options.heads;
+    if (heads < 1)
+      fail(function, {"heads must be at least 1, but is ", heads, "; shapes cannot tell it, so give {.heads = n}"});
+    if (query.outputs() == 0 || query.outputs() % heads != 0) {
+      fail(function,
+           {"the query projection has ", query.outputs(), " outputs, which do not divide into ", heads, " heads"});
+    }
+    if (key.outputs() == 0 || key.outputs() % features() != 0 || heads % kv_heads() != 0 ||
+        kv_heads() != options.kv_heads.value_or(kv_heads())) {
+      fail(function, {"the key projection has ", key.outputs(), " outputs, which are not ",
+                      options.kv_heads ? join({*options.kv_heads}) : "whole", " heads of ", features(),
+                      " features for ", heads, " query heads to share evenly"});
+    }
+    if (value.outputs() == 0 || value.outputs() % kv_heads() != 0) {
+      fail(function,
+           {"the value projection has ", value.outputs(), " outputs, which do not divide into ", kv_heads(), " heads"});
+    }
+    if (output.inputs() != heads * value_features()) {
+      fail(function,
+           {"the output projection takes ", output.inputs(), " inputs, but the heads give ", heads * value_features()});
+    }
+    if (options.rope && options.rope->features() != features()) {
+      fail(function, {"the rope is for ", options.rope->features(), " features, but a head has ", features()});
+    }
+    if (options.qk_norm && (query_norm.size() != features() || key_norm.size() != features())) {
+      fail(function, {"the Q and K norms have ", query_norm.size(), " and ", key_norm.size(),
+                      " weights, but a head has ", features(), " features"});
+    }
+  }
+
+  /// The extents of Q, K and V.
+  QkvExtents extents(Index query_batch, Index queries, Index key_batch, Index keys) const {
+    return {{query_batch, options.heads, queries, features()},
+            {key_batch, kv_heads(), keys, features()},
+            {key_batch, kv_heads(), keys, value_features()},
+            nullptr,
+            options.rope && !options.rope->frequencies().empty()};
+  }
+
+  /// The same for whichever inputs a call has, after checking them against their projections.
+  QkvExtents extents_for(const char* function, const AnyView& q, const AnyView* k, const AnyView* v) const {
+    const auto check_width = [&](const char* name, const AnyView* x, const Linear<T>& linear) {
+      if (x == nullptr || !x->given() || x->extents[3] == linear.inputs()) return;
+      fail(function, {"the ", name, " projection takes ", linear.inputs(), " features in each row, but its input is ",
+                      x->shape()});
+    };
+    check_width("query", &q, query);
+    check_width("key", k, key);
+    check_width("value", v, value);
+    if (k == nullptr) return extents(q.extents[1], q.extents[2], 0, 0);
+    if (v != nullptr && (v->extents[1] != k->extents[1] || v->extents[2] != k->extents[2])) {
+      fail(function,
+           {"the key is ", k->shape(), " and the value ", v->shape(), ", but they must hold the same tokens"});
+    }
+    return extents(q.given() ? q.extents[1] : k->extents[1], q.extents[2], k->extents[1], k->extents[2]);
+  }
+
+  /// A call's options with the layer's own added. In self-attention, a query that is padding is no key either.
+  AttentionOptions with_own_options(const char* function, AttentionOptions call, bool self_attention) const {
+    check(function);
+    const auto add = [&](const char* name, std::optional<double>& given, const std::optional<double>& own) {
+      if (given && own && *given != *own)
+        fail(function, {"the call gives ", name, " as ", *given, ", but the layer was built with ", *own});
+      if (own) given = own;
+    };
+    add("scale", call.scale, options.scale);
+    add("softcap", call.softcap, options.softcap);
+    if (const Band& own = PrivateAccess::of(options.window); own.given) {
+      if (PrivateAccess::of(call.window).given && PrivateAccess::of(call.window) != own)
+        fail(function, {"the call gives a window, but the layer was built with another"});
+      call.window = options.window;
+    }
+    if (options.t5_buckets) {
+      if (PrivateAccess::of(call.bias).values.given())
+        fail(function, {"the call gives a bias, but the layer has its own relative one; pass a mask as keep"});
+      call.bias = relative_bias;
+      PrivateAccess::of(call.bias).values = ArrayArgument(bias_table);
+    }
+    if (self_attention && !call.key_lengths.given()) call.key_lengths = call.query_lengths;
+    if (self_attention && PrivateAccess::of(call.key_lengths).packed && !call.query_lengths.given())
+      call.query_lengths = call.key_lengths;
+    return call;
+  }
+};
+
+}  // namespace heed::detail

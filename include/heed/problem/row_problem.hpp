@@ -1,0 +1,73 @@
+// Checked operations along the rows of arrays, as plain data. Each operation lists its arrays, outputs first.
+#pragma once
+
+#include <initializer_list>
+#include <optional>
+#include <span>
+
+#include "heed/core/function_ref.hpp"
+#include "heed/problem/token_set.hpp"
+
+namespace heed::detail {
+
+/// The arrays have a row for each index of the first output's first three axes, or broadcast with a stride of 0.
+struct RowProblem {
+  const char* function;
+  std::initializer_list<AnyView> outputs;
+  std::initializer_list<AnyView> inputs;
+  std::optional<TokenSet> tokens{};  // If given, the axes are [batch, tokens, heads, features], and padding is skipped.
+};
+
+// clang-format off
+struct Gelu {};
+struct GeluTanh {};
+struct Silu {};
+struct Add {};
+struct Multiply {};
+template <class F> struct Derivative {};  // grad_out x F'(x)
+template <class F> struct Map {};         // out; one input or two. Element by element, so any axis may serve as the row.
+struct Softmax {};                        // out; x
+// clang-format on
+
+/// out; x, weight, and if centred a bias
+struct Norm {
+  bool centred;  // a layer norm, and not an RMS norm
+  double epsilon;
+  double weight_offset = 0;
+};
+
+/// dx; grad_out, x, weight
+struct NormBackward : Norm {
+  static constexpr Index block_rows = 32;
+
+  /// Zeros of the compute type, [blocks of rows, 2, width], which collect each block's gradient of the weight and bias.
+  void* block_sums;
+};
+
+/// out; x. Both are [batch, tokens, heads, features].
+struct Rotation {
+  std::span<const double> frequencies;
+  double gain;
+  bool interleaved;
+  FunctionRef<double(Index sequence, Index token)> position;
+};
+
+/// The output, max and sum of the result; those of two states. All are [batch, heads, queries, width].
+struct Merge {
+  std::span<const double> first_sinks;
+  std::span<const double> second_sinks;
+};
+
+/// For each of some groups of rows, the sum or the mean of its rows.
+struct SumProblem {
+  using Add = FunctionRef<void(const Block& first, Index rows)>;
+
+  const char* function;
+  Index groups;
+  Index rows;  // in all the groups, roughly
+  Index width;
+  FunctionRef<Block(Index group, Add add)> visit;  // passes a group's rows to `add`, and returns where the result goes
+  bool mean = false;
+};
+
+}  // namespace heed::detail
