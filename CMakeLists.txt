@@ -22,6 +22,7 @@ target_include_directories(heed INTERFACE
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_compile_features(heed INTERFACE cxx_std_20)
 target_link_libraries(heed INTERFACE Eigen3::Eigen Threads::Threads)
+include(cmake/heed-compiled.cmake)
 
 heed_want_json()
 add_library(heed_io INTERFACE)

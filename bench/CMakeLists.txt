@@ -3,7 +3,7 @@ heed_need_benchmark()
 add_library(heed_machine STATIC machine.cpp)
 set_target_properties(heed_machine PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_include_directories(heed_machine PRIVATE .)
-target_link_libraries(heed_machine PUBLIC heed_kernels)
+target_link_libraries(heed_machine PUBLIC heed_common)
 
 heed_program(heed-bench decode.cpp heap.cpp mixers.cpp options.cpp scaling.cpp suite.cpp threads.cpp
   LIBRARIES heed_machine benchmark::benchmark_main)

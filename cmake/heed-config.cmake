@@ -26,6 +26,8 @@ endif()
 
 cmake_policy(PUSH)
 cmake_policy(VERSION 3.21)
+include(${CMAKE_CURRENT_LIST_DIR}/heed-compiled.cmake)
+set(heed_compiled_FOUND TRUE)
 include(${CMAKE_CURRENT_LIST_DIR}/heed-mpi.cmake)
 if(NOT TARGET heed::mpi)
   include(${CMAKE_CURRENT_LIST_DIR}/heed_mpi_targets.cmake)

@@ -11,8 +11,8 @@ foreach(target heed heed_io heed_mpi)
 endforeach()
 
 write_basic_package_version_file(heed-config-version.cmake COMPATIBILITY AnyNewerVersion ARCH_INDEPENDENT)
-install(FILES cmake/heed-config.cmake cmake/heed-mpi.cmake ${PROJECT_BINARY_DIR}/heed-config-version.cmake
-  DESTINATION ${heed_package_dir})
+install(FILES cmake/heed-compiled.cmake cmake/heed-config.cmake cmake/heed-mpi.cmake
+  ${PROJECT_BINARY_DIR}/heed-config-version.cmake DESTINATION ${heed_package_dir})
 
 # heed.pc finds the headers from where it lies, so the installed folder can be moved.
 file(RELATIVE_PATH heed_up_to_prefix ${CMAKE_INSTALL_FULL_DATADIR}/pkgconfig ${CMAKE_INSTALL_PREFIX})

@@ -30,17 +30,15 @@ else()
     -Wall -Wextra -Wpedantic -Wshadow -Wconversion $<$<BOOL:${HEED_WERROR}>:-Werror>)
 endif()
 
-# The kernels are compiled once, here, and every program links them.
-file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/kernels.cpp CONTENT "#include <heed/kernels.hpp>\n")
-add_library(heed_kernels STATIC ${PROJECT_BINARY_DIR}/kernels.cpp)
-set_target_properties(heed_kernels PROPERTIES POSITION_INDEPENDENT_CODE ON)
-target_compile_definitions(heed_kernels PUBLIC HEED_SEPARATE_KERNELS)
-target_link_libraries(heed_kernels PUBLIC heed::io heed_warnings)
+# What every program links.
+target_link_libraries(heed_compiled PRIVATE heed_warnings)
+add_library(heed_common INTERFACE)
+target_link_libraries(heed_common INTERFACE heed::compiled heed::io heed_warnings)
 
 function(heed_program name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" LIBRARIES)
   add_executable(${name} ${arg_UNPARSED_ARGUMENTS})
-  target_link_libraries(${name} PRIVATE heed_kernels ${arg_LIBRARIES})
+  target_link_libraries(${name} PRIVATE heed_common ${arg_LIBRARIES})
 endfunction()
 
 # For programs that spend their time in the kernels and not in their own code. It halves their build.

@@ -32,7 +32,7 @@ target_compile_features(heed_text PUBLIC cxx_std_20)
 set_target_properties(heed_text PROPERTIES UNITY_BUILD ON)
 
 add_library(heed_models STATIC models/folder.cpp models/model.cpp)
-target_link_libraries(heed_models PUBLIC heed_kernels heed_text heed_program_support)
+target_link_libraries(heed_models PUBLIC heed_common heed_text heed_program_support)
 set_target_properties(heed_models PROPERTIES UNITY_BUILD ON)
 
 heed_example(generate generate.cpp LIBRARIES heed_models)

@@ -4,7 +4,7 @@ heed_need_googletest()
 add_library(heed_test_support STATIC support/support.cpp support/main.cpp)
 target_include_directories(heed_test_support PUBLIC .)
 target_compile_definitions(heed_test_support PRIVATE HEED_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-target_link_libraries(heed_test_support PUBLIC heed_kernels GTest::gtest)
+target_link_libraries(heed_test_support PUBLIC heed_common GTest::gtest)
 heed_compile_quickly(heed_test_support)
 
 set(back_ends portable)

@@ -2,7 +2,7 @@
 
 # Each header compiles alone. Eigen, which they all include, is parsed once for all of them.
 file(GLOB_RECURSE headers RELATIVE ${PROJECT_SOURCE_DIR}/include CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/*.hpp)
-list(REMOVE_ITEM headers heed/kernels.hpp) # The library heed_kernels is that one, alone.
+list(REMOVE_ITEM headers heed/kernels.hpp) # The library heed::compiled is that one, alone.
 function(heed_compile_alone target)
   add_library(${target} OBJECT)
   foreach(header IN LISTS ARGN)

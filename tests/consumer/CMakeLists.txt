@@ -13,7 +13,7 @@ else()
   FetchContent_MakeAvailable(heed)
 endif()
 
-if(TARGET heed_kernels)
+if(TARGET heed_common)
   message(FATAL_ERROR "heed added its own programs to a consumer's build")
 endif()
 
@@ -21,8 +21,9 @@ add_executable(consumer main.cpp)
 if(HOW STREQUAL subdirectory)
   target_link_libraries(consumer PRIVATE heed::heed)
 else()
-  target_link_libraries(consumer PRIVATE heed::io)
-  target_compile_definitions(consumer PRIVATE WITH_FILES)
+  target_link_libraries(consumer PRIVATE heed::io heed::compiled)
+  target_compile_options(heed_compiled PRIVATE $<$<CXX_COMPILER_ID:GNU,Clang,AppleClang>:-O0>) # for a quick test
+  target_compile_definitions(consumer PRIVATE WITH_FILES WITH_COMPILED)
 endif()
 
 if(WITH_MPI) # Linking the target is enough to ask for it.

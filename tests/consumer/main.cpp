@@ -3,6 +3,9 @@
 #ifdef WITH_FILES
 #include <heed/io.hpp>
 #endif
+#if defined(WITH_COMPILED) != defined(HEED_SEPARATE_KERNELS)
+#error "heed::compiled, and no other target, must keep the kernels out of this file"
+#endif
 
 int main() {
   const Eigen::MatrixXf zeros = Eigen::MatrixXf::Zero(20, 1);
