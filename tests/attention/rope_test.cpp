@@ -18,7 +18,22 @@ TEST(Rope, AnglesAreInDoubleAndPositionsIn64Bits) {
                     {std::cos(angle), std::sin(angle)}, 1e-7));
 }
 
-TEST(Rope, TurnsOnlyItsWidth) {
+TEST(Rope, SinesAndCosinesMatchTheStandardLibraryAtAnyAngle) {
+  const std::vector<double> frequencies{1, 0.7, 0.31, 0.05, 1e-3, 3e-5, 1e-9, 0, 2.5};
+  Eigen::RowVectorXd x = Eigen::RowVectorXd::Zero(18);
+  x.head(9).setOnes();
+  const Rope rope = Rope::with_frequencies(18, Pairing::half_split, frequencies);
+  for (Index position = 1; position < Index{1} << 30; position += position / 3 + 1) {
+    const Eigen::ArrayXd angles = Eigen::ArrayXd::Map(frequencies.data(), 9) * static_cast<double>(position);
+    Eigen::RowVectorXd expected(18);
+    for (Index i = 0; i < 9; ++i)
+      std::tie(expected(i), expected(9 + i)) = std::pair(std::cos(angles(i)), std::sin(angles(i)));
+    // The reduced angle, up to pi, is rounded twice; the series and the doubling add a few roundings of 1.
+    ASSERT_TRUE(close(rope(x, position), expected, 8 * std::numeric_limits<double>::epsilon())) << position;
+  }
+}
+
+TEST(Rope, RotatesOnlyItsWidth) {
   // One pair, by 1 radian: [cos 1 - 2 sin 1, 2 cos 1 + sin 1].
   EXPECT_TRUE(close(Rope(4, Pairing::half_split, {.width = 2})(Eigen::RowVector4f(1, 2, 3, 4), 1),
                     {-1.142640, 1.922076, 3, 4}, 3e-7));

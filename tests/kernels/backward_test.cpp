@@ -16,17 +16,22 @@ auto gradients_of(const Tensor<T, 4>& grad_out, const Tensor<T, 4>& q, const Ten
 template <class T>
 void check_against_autograd() {
   const auto read = [](const std::string& name) { return option_data<4, T>(name); };
+  const std::map<std::string, std::string> bias_of_case{{"bias", "bias"},         {"together", "bias"},
+                                                        {"row_bias", "row_bias"}, {"relative", "table"},
+                                                        {"t5_encoder", "t5"},     {"t5_decoder", "t5"}};
   for (const auto& [name, options] : option_cases()) {
     const auto found = gradients_of(read("grad_out"), read("q"), read("k"), read("v"), options);
     const std::string stem = name + ".grad.";
     EXPECT_TRUE(close(found.q, option_data(stem + "q"), rounding<T>)) << name;
     EXPECT_TRUE(close(found.k, option_data(stem + "k"), rounding<T>)) << name;
     EXPECT_TRUE(close(found.v, option_data(stem + "v"), rounding<T>)) << name;
-    const auto has = [&](const char* input) { return fixture("options").contains(stem + input); };
-    EXPECT_TRUE(!has("bias") || close(found.bias, option_data(stem + "bias"), rounding<T>)) << name;
-    EXPECT_TRUE(!has("sinks") || close(found.sinks, option_data<1>(stem + "sinks"), rounding<T>)) << name;
-    for (const char* table : {"row_bias", "table", "t5"})
-      EXPECT_TRUE(!has(table) || close(found.bias, option_data<2>(stem + table), rounding<T>)) << name;
+    if (name == "sinks" || name == "together") {
+      EXPECT_TRUE(close(found.sinks, option_data<1>(stem + "sinks"), rounding<T>)) << name;
+    }
+    if (!detail::PrivateAccess::of(options.bias).values.given()) continue;
+    const std::string bias = bias_of_case.at(name);
+    const Values expected = bias == "bias" ? Values(option_data(stem + bias)) : Values(option_data<2>(stem + bias));
+    EXPECT_TRUE(close(found.bias, expected, rounding<T>)) << name;
   }
 }
 
@@ -54,7 +59,7 @@ TEST(Backward, MatchesFiniteDifferencesOfTheReference) {
       const Doubles centre = x[i];
       const auto loss = [&](double step) {
         for (Index n = 0; n < centre.size(); ++n) x[i].data()[n] = centre.data()[n] + step * direction.data()[n];
-        return dot(reference::attention(x[0], x[1], x[2], call.options), grad_out);
+        return dot(reference::attention(x[0], x[1], x[2], call.for_reference()), grad_out);
       };
       // A central difference at 1e-5 is off by about 1e-10 times the third derivative, and by 1e-11 times the loss.
       ASSERT_TRUE(close({dot(*slopes[i], direction)}, {(loss(1e-5) - loss(-1e-5)) / 2e-5}, 1e-6))
@@ -96,6 +101,21 @@ TEST(Backward, SmallCasesByHand) {
   const Heads ones({1, 4, 1, 1}, {1, 1, 1, 1});
   EXPECT_TRUE(
       equal(gradients_of(ones, Heads({1, 4, 1, 1}), Heads({1, 2, 1, 1}), Heads({1, 2, 1, 1}, {10, 20}), {}).v, {2, 2}));
+}
+
+TEST(Backward, RoundsEachScoreAsTheForwardPassDid) {
+  // Each query has one key, so its weight is 1 and dV is grad_out. But the score is near a million, where one
+  // rounding of it is a tenth of the weight.
+  for (const Index queries : {1, 3, 8, 13, 40}) {
+    Heads q({1, 2, queries, 64});
+    for (Index i = 0; i < q.size(); ++i) q.data()[i] = 340 + 0.1F * static_cast<float>(i % 64 + i / 64);
+    Heads k({1, 1, 600, 64});
+    std::copy_n(q.begin(), queries * 64, k.begin());
+    Heads ones({1, 2, queries, 1});
+    std::fill(ones.begin(), ones.end(), 1.0F);
+    const auto found = gradients_of(ones, q, k, counting(600), {.mask_mod = [](Site s) { return s.key == s.query; }});
+    EXPECT_TRUE(equal(found.v.slice(2, 0, queries), std::vector<double>(detail::to_size(queries), 2))) << queries;
+  }
 }
 
 TEST(Backward, HiddenAndPaddedGarbageReachesNoGradient) {

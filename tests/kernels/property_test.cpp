@@ -14,11 +14,11 @@ void check_against_reference(Index first_seed, Index seeds) {
     const auto k = call.random.normal<Kv>(call.k_extents());
     const auto v = call.random.normal<Kv>(call.v_extents());
     const auto out = attention(q, k, v, call.options);
-    ASSERT_TRUE(close(out, reference::attention(Exact(q), Exact(k), Exact(v), call.options), rounding<Q>))
+    ASSERT_TRUE(close(out, reference::attention(Exact(q), Exact(k), Exact(v), call.for_reference()), rounding<Q>))
         << "seed " << seed;
     if (seed % 4 == 0) {
       ASSERT_TRUE(close(attention_weights(q, k, call.options, context),
-                        reference::attention_weights(Exact(q), Exact(k), call.options), rounding<Q>))
+                        reference::attention_weights(Exact(q), Exact(k), call.for_reference()), rounding<Q>))
           << "seed " << seed;
     }
 
@@ -49,7 +49,7 @@ TEST(Property, KeysThatNoQuerySeesMayHoldAnything) {
     Heads k = call.random.normal(call.k_extents());
     Heads v = call.random.normal(call.v_extents());
     const Heads clean = attention(q, k, v, call.options);
-    const auto weights = reference::attention_weights(Exact(q), Exact(k), call.options);
+    const auto weights = reference::attention_weights(Exact(q), Exact(k), call.for_reference());
     const Index group = call.heads / call.kv_heads;
     detail::for_each_index(Extents<3>(call.batch, call.kv_heads, call.keys), [&](const Extents<3>& at) {
       if (!weights[at[0]].slice(0, at[1] * group, (at[1] + 1) * group).permute(2, 0, 1)[at[2]].matrix().isZero(0))

@@ -82,6 +82,7 @@ TEST(RealTime, OneCallOfASizeIsEnough) {
     merge_into(state, state, state);
     rms_norm_into(out, x.leftCols(8), x.row(0).head(8), 1e-6, context);
     gelu_into(out, out, context);
+    matmul_into(weights, x, x.transpose(), context);
   };
   call();
   EXPECT_EQ(allocations_in(call), 0);
@@ -172,6 +173,25 @@ TEST(RealTimeDeathTest, AStepAllocatesNothingLocksNothingAndCallsNoSystem) {
   check_stream<float>({.capacity = 4000});
   check_stream<Half>({.capacity = 110, .window = Window::last(100).and_first(4)});
   check_stream<std::int8_t>({.pool_tokens = 8000});
+}
+
+TEST(RealTimeDeathTest, ProductsAndRowOperationsRunOnASmallStackAndStartNoThread) {
+  const Eigen::MatrixXd x = Eigen::MatrixXd::Random(128, 128);
+  Eigen::MatrixXd product(128, 128);
+  Eigen::MatrixXd out(128, 128);
+  const Eigen::MatrixXi keep = Eigen::MatrixXi::Ones(1, 128);
+  const Rope rope(128, Pairing::half_split);
+  Context context;
+  const auto steps = [&] {
+    matmul_into(product, x, x, context);
+    layer_norm_into(out, product, x.col(0), x.row(0), 1e-5, context);
+    softmax_into(product, out, context);
+    rope.apply_into(out, product, 3, context);
+    add_into(out, out, x.transpose(), context);
+    masked_mean_into(product.topRows(1), View<const double, 3>(x.data(), {1, 128, 128}), keep, context);
+  };
+  steps();
+  EXPECT_EXIT(run_confined(steps), ::testing::ExitedWithCode(0), "");
 }
 
 TEST(RealTime, ALayerRunsInsideAnotherCallsScratchToAnyDepth) {

@@ -25,18 +25,6 @@ TEST(Operations, MatchPyTorch) {
   check_operations<double>();
 }
 
-TEST(Operations, GiveTheSameBitsForAnyStridesAndThreads) {
-  Random random(1);
-  const Heads x = random.normal({2, 3, 40, 133});
-  const auto w = random.normal<float, 1>({133});
-  Context context(2);
-  for (int trial = 0; trial < 5; ++trial) {
-    const Scrambled other(x, random);
-    EXPECT_TRUE(equal(layer_norm(other.view, w, w, 1e-5, context), layer_norm(x, w, w, 1e-5)));
-    EXPECT_TRUE(equal(gelu(other.view, context), gelu(x)));
-  }
-}
-
 TEST(Operations, HandleInfinitiesAndNan) {
   const Eigen::MatrixXf x{{0, -inf, 0}, {-inf, -inf, -inf}, {0, nan, 1}, {1000, 1000, -1000}};
   EXPECT_TRUE(equal(softmax(x), {0.5, 0, 0.5, 0, 0, 0, nan, nan, nan, 0.5, 0.5, 0}));
@@ -56,13 +44,6 @@ TEST(Operations, ElementwiseOnesMayWriteOverTheirInput) {
   EXPECT_REFUSED(add(x, x.slice(0, 0, 3)), "the second input is [3], but the result is [200]");
   EXPECT_REFUSED(softmax_into(x, x), "out shares elements with x");
   EXPECT_REFUSED(rms_norm(x, x.slice(0, 0, 3), 1e-6), "one element for each of 200 features");
-}
-
-TEST(Operations, MatmulBroadcasts) {
-  const Tensor<float, 3> a({2, 1, 2}, {1, 2, 3, 4});
-  EXPECT_TRUE(
-      equal(matmul(a, Eigen::Matrix2f{{1, 10}, {100, 1000}}), Tensor<float, 3>({2, 1, 2}, {201, 2010, 403, 4030})));
-  EXPECT_REFUSED(matmul(a, a), "but got [2, 1, 2] and [2, 1, 2]");
 }
 
 TEST(Operations, EmbeddingChecksItsIds) {

@@ -16,6 +16,7 @@ struct RandomCall {
   Index features = random.one_of({1, 3, 8, 16, 24, 32, 33});
   Index value_features = random.one_in(2) ? features : random.one_of({1, 2, 7, 8, 9, 16, 40, 64});
   AttentionOptions options;
+  std::optional<Tensor<bool, 4>> pattern_mask;  // what `options.keep` was made from, if that is a Pattern
 
   explicit RandomCall(Index seed) : random(seed) {
     add_positions();
@@ -26,6 +27,13 @@ struct RandomCall {
   Extents<4> q_extents() const { return {batch, heads, queries, features}; }
   Extents<4> k_extents() const { return {batch, kv_heads, keys, features}; }
   Extents<4> v_extents() const { return {batch, kv_heads, keys, value_features}; }
+
+  /// The options with a plain mask for a Pattern, so that a fault in Pattern cannot reach both sides of a comparison.
+  AttentionOptions for_reference() const {
+    AttentionOptions plain = options;
+    if (pattern_mask) plain.keep = *pattern_mask;
+    return plain;
+  }
 
  private:
   Extents<4> broadcast() {
@@ -60,10 +68,15 @@ struct RandomCall {
         options.keep = Eigen::Matrix<bool, Eigen::Dynamic, Eigen::Dynamic>(mask.matrix().transpose());
         break;
       }
-      case 3:
-        options.keep =
-            Pattern({1, heads, queries, keys}, [](Site s) { return (s.query / 20 + s.key / 50 + s.head) % 3 != 0; });
+      case 3: {
+        const auto visible = [](Site s) { return (s.query / 20 + s.key / 70 + s.head + s.batch) % 3 != 0; };
+        auto& mask = pattern_mask.emplace(Extents<4>(random.one_of({1, batch}), heads, queries, keys));
+        detail::for_each_index(mask.extents(), [&](const Extents<4>& at) {
+          mask(at[0], at[1], at[2], at[3]) = visible({at[0], at[1], at[2], at[3], 0});
+        });
+        options.keep = random.one_in(2) ? Pattern(mask) : Pattern(mask.extents(), visible);
         break;
+      }
       default:
         break;
     }

@@ -1,0 +1,78 @@
+// The GEMM driver under a micro-kernel that the library does not have, as a new number format would use it.
+#include <heed/engine/dispatch.hpp>
+
+#include "support/support.hpp"
+
+namespace heed::test {
+namespace {
+
+using namespace detail;
+using namespace detail::portable;
+
+/// Whole numbers in 16 bits, multiplied two steps of the depth at a time and summed in 32, as `vpmaddwd` does.
+struct PairKernel {
+  using A = std::int16_t;
+  using B = std::int16_t;
+  using C = float;
+  static constexpr int rows = 3;
+  static constexpr Index depth_step = 2;
+
+  static void pack_a(const TokenMatrix& a, const Region& region, A* to, Index stride) {
+    pack(a, region, region.rows, round_up(region.columns, 2), [&](Index r, Index k) { return to + r * stride + k; });
+  }
+
+  static void pack_b(const TokenMatrix& b, const Region& region, B* to) {
+    pack(b, region, round_up(region.rows, 2), region.columns,
+         [&](Index k, Index j) { return to + (k / 2 * panel_width<C> + j) * 2 + k % 2; });
+  }
+
+  template <int Rows, int Vectors>
+  static void tile(const GemmArgs<PairKernel>& args, Vec<C> (*sums)[to_size(Vectors)]) {
+    for (int i = 0; i < Rows * Vectors; ++i) {
+      C vector[lanes<C>];
+      for (Index lane = 0; lane < lanes<C>; ++lane) {
+        std::int32_t sum = 0;
+        for (Index k = 0; k < args.depth; k += 2) {
+          const A* a = args.a + i / Vectors * args.a_row + k;
+          const B* b = args.b_vector(i % Vectors) + k * args.b_depth + 2 * lane;
+          sum += a[0] * b[0] + a[1] * b[1];
+        }
+        vector[lane] = static_cast<C>(sum);
+      }
+      sums[i / Vectors][i % Vectors] = load(vector);
+    }
+  }
+
+ private:
+  template <class Address>
+  static void pack(const TokenMatrix& from, const Region& region, Index padded_rows, Index padded_columns,
+                   const Address& address) {
+    Tensor<float, 2> values({padded_rows, padded_columns});
+    gather(from, region, values.data(), padded_columns);
+    for_each_index(values.extents(), [&](const Extents<2>& at) {
+      *address(at[0], at[1]) = static_cast<std::int16_t>(values(at[0], at[1]));
+    });
+  }
+};
+
+TEST(Gemm, DrivesAMicroKernelOfAnotherNumberFormat) {
+  Random random(1);
+  Context context(3);
+  const auto whole_numbers = [&](Index rows, Index columns) {
+    Tensor<float, 2> x({rows, columns});
+    for (float& value : x) value = static_cast<float>(random.between(-9, 9));
+    return x;
+  };
+  for (const auto& [rows, depth, columns] :
+       {std::array<Index, 3>{1, 1, 1}, {7, 257, 33}, {150, 31, 270}, {4, 8195, 3}, {2, 0, 5}}) {
+    const auto a = whole_numbers(rows, depth);
+    const auto b = whole_numbers(depth, columns);
+    auto c = whole_numbers(rows, columns);
+    Gemm<PairKernel>::run({"test", {a.view()}, {b.view()}, {c.view()}}, context);
+    // Every sum is a whole number below 2^24, so float holds it exactly.
+    EXPECT_TRUE(equal(c, Eigen::MatrixXf(a.matrix().lazyProduct(b.matrix())))) << rows << " x " << depth;
+  }
+}
+
+}  // namespace
+}  // namespace heed::test
