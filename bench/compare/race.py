@@ -70,6 +70,6 @@ def race(
     for contender, seconds in sorted(zip(right, best, strict=True), key=lambda pair: -pair[1]):
         row.seconds[contender.library], row.forms[contender.library] = seconds, contender.form
     times = "  ".join(f"{name} {1e3 * seconds:.4g}" for name, seconds in sorted(row.seconds.items()))
-    share = row.operations / row.seconds["heed"] / row.peak
-    print(f"{row.name:20} x{row.threads} {row.ratio():5.2f}  {share:4.0%} of peak  ms: {times}", flush=True)
+    share = f"{row.operations / row.seconds['heed'] / row.peak:4.0%} of peak  " if row.operations else ""
+    print(f"{row.name:32} x{row.threads} {row.ratio():5.2f}  {share}ms: {times}", flush=True)
     return row
