@@ -71,5 +71,5 @@ def race(
         row.seconds[contender.library], row.forms[contender.library] = seconds, contender.form
     times = "  ".join(f"{name} {1e3 * seconds:.4g}" for name, seconds in sorted(row.seconds.items()))
     share = f"{row.operations / row.seconds['heed'] / row.peak:4.0%} of peak  " if row.operations else ""
-    print(f"{row.name:32} x{row.threads} {row.ratio():5.2f}  {share}ms: {times}", flush=True)
+    print(f"{row.name:38} x{row.threads} {row.ratio():5.2f}  {share}ms: {times}", flush=True)
     return row

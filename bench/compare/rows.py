@@ -24,12 +24,18 @@ def peer_forms(x: Any, y: Any, weight: Any, bias: Any, numbers: Any) -> dict[str
     rows, width = x.shape
     out, ids, keep = torch.empty_like(x), numbers.long(), (numbers != 0).float()
     _, mean, inverse_deviation = aten.native_layer_norm(x, [width], weight, bias, 1e-5)
-    angles = torch.arange(1, rows + 1).double()[:, None, None] * 10000 ** (-torch.arange(32).double() / 32)
-    cos, sin = angles.cos().float(), angles.sin().float()  # PyTorch is given its table, while heed works one out.
+    frequencies = 10000 ** (-torch.arange(32) / 32)
+    positions = torch.arange(1.0, rows + 1)[:, None, None]
+    table = (positions * frequencies).cos(), (positions * frequencies).sin()
 
-    def rope() -> Any:
+    def rope_with(cos: Any, sin: Any) -> Any:
         first, second = x.view(rows, -1, 64).chunk(2, -1)
         return torch.cat([first * cos - second * sin, second * cos + first * sin], -1)
+
+    compiled_rope = torch.compile(rope_with, dynamic=False)
+
+    def ropes(angles: Callable[[], tuple[Any, Any]]) -> list[Form]:
+        return [lambda: rope_with(*angles()), lambda: compiled_rope(*angles())]
 
     def rms_norm() -> Any:
         return functional.rms_norm(x, [width], weight, 1e-5)
@@ -60,7 +66,8 @@ def peer_forms(x: Any, y: Any, weight: Any, bias: Any, numbers: Any) -> dict[str
         "softmax": [lambda: x.softmax(-1), lambda: torch.softmax(x, -1, out=out)],
         "layer_norm": [lambda: torch.layer_norm(x, [width], weight, bias, 1e-5)],
         "rms_norm": [rms_norm, torch.compile(rms_norm, dynamic=False)],
-        "rope": [rope, torch.compile(rope, dynamic=False)],
+        "rope": ropes(lambda: ((positions * frequencies).cos(), (positions * frequencies).sin())),
+        "rope; PyTorch has a table": ropes(lambda: table),  # heed works its angles out on each call.
         "embedding": [lambda: torch.embedding(x, ids), lambda: torch.index_select(x, 0, ids, out=out)],
         "masked_mean": [lambda: keep @ x / keep.sum().clamp(min=1)],
         "append as half": append(torch.half),
@@ -86,7 +93,7 @@ def race_all(heed: Heed, threads: int, rows: int, width: int, only: str, rounds:
         peers = [torch_peer.contender("", form) for form in peer_forms(x, y, weight, bias, numbers)[name]]
         answer = peers[0].result()
         arrays = [t.numpy() for t in (*inputs, numbers, torch.zeros(answer.size))]
-        ours = heed.contender(make(name.encode(), pointers(*arrays), rows, width), arrays)
+        ours = heed.contender(make(name.split(";")[0].encode(), pointers(*arrays), rows, width), arrays)
         race(Row(f"{name} [{rows}, {width}]", threads), [ours, *peers], answer, rounds, lambda: 0)
 
 

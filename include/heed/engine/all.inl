@@ -30,6 +30,9 @@ struct BackEnd {
   template <class T> using AttentionBackward = BackwardSchedule<T>;
   template <class Storage> using FloatGemm = Gemm<FloatKernel<Storage>>;
   template <class T> using Sums = ColumnSums<T>;
-  template <class Op, class T> static void row(const Op& op, const RowCall<T>& call) { run_row(op, call); }
+  template <class Op, class T> static void rows(const Op& op, RowCall<T>& call) {
+    for (; call.count > 0; call.advance()) run_row(op, call);
+  }
+  template <class T> static void rows(const Rotation& op, RowCall<T>& call) { rotate_heads(op, call); }
 };
 // clang-format on

@@ -79,7 +79,7 @@ void run_rows(const RowProblem& problem, const Op& op, Context& context) {
     return;
   dispatch(problem.function, context, [&]<class B>(B) {
     RowDriver<T>(problem, traits_of(op), *B::template copies<T>())
-        .run(problem.function, context, [&](const RowCall<T>& call) { B::row(op, call); });
+        .run(problem.function, context, [&](RowCall<T>& call) { B::rows(op, call); });
   });
 }
 

@@ -87,9 +87,10 @@ void linear_backward(const Linear<T>& linear, const AnyView& grad_out, const Any
   const auto add_tokens = [&](Index /*group*/, SumProblem::Add add) {
     grads.for_each_block({0, grads.rows(), 0, grads.columns()},
                          [&](const Block& block, const Region& part) { add(block, part.rows); });
-    return rows_of(gradients[&parts.bias].data(), 0);
   };
-  if (parts.has_bias) run_sums<S>({"backward", 1, grads.rows(), grads.columns(), add_tokens}, context);
+  if (parts.has_bias)
+    run_sums<S>({"backward", 1, grads.rows(), grads.columns(), rows_of(gradients[&parts.bias].data(), 0), add_tokens},
+                context);
 }
 
 inline void check_grad_out(const AnyView& grad_out, const AnyView& x, Index outputs) {

@@ -29,29 +29,39 @@ inline constexpr int id_rank = [] {
 }();
 
 /// Token ids as [batch, tokens], each checked against the vocabulary.
+template <class Ids>
 class CheckedIds {
  public:
-  template <class Ids>
   CheckedIds(const char* function, const Ids& ids, Index vocabulary) : given_(ids), ids_(given_.view()) {
     if (id_rank<Ids> == 1 && ids_.extents[2] != 1) ids_ = ids_.transposed();
     for (Index i = 0; i < size(); ++i) {
-      const double id = ids_.read(0, 0, i / ids_.extents[3], i % ids_.extents[3]);
+      const auto id = static_cast<double>(read(i));
       if (id < 0 || id >= static_cast<double>(vocabulary))
         fail(function, {"token ", i, " has id ", id, ", but the table has ", vocabulary, " rows"});
     }
   }
 
   Index size() const { return ids_.size(); }
-  Index operator[](Index i) const {
-    return static_cast<Index>(ids_.read(0, 0, i / ids_.extents[3], i % ids_.extents[3]));
-  }
+  Index operator[](Index i) const { return static_cast<Index>(read(i)); }
   Extents<4> row_extents(Index width) const { return {1, ids_.extents[2], ids_.extents[3], width}; }
   const AnyView& view() const { return ids_; }
 
   /// The row of token i, in an array that has `row_extents`.
-  Block row(const AnyView& array, Index i) const { return array.block(0, i / ids_.extents[3], i % ids_.extents[3]); }
+  Block row(const AnyView& array, Index i) const {
+    return array.block(0, sequence(i), i - sequence(i) * ids_.extents[3]);
+  }
 
  private:
+  Index sequence(Index i) const { return i < ids_.extents[3] ? 0 : i / ids_.extents[3]; }
+  auto read(Index i) const {
+    const Index offset = sequence(i) * ids_.strides[2] + (i - sequence(i) * ids_.extents[3]) * ids_.strides[3];
+    if constexpr (Dense<Ids>) {
+      return ids_.block(0, 0, 0).as<const typename Ids::Scalar>()[offset];
+    } else {
+      return ids_.block(0, 0, 0).as<const std::ranges::range_value_t<Ids>>()[offset];
+    }
+  }
+
   ArrayArgument given_;
   AnyView ids_;
 };
@@ -74,7 +84,7 @@ void embedding_into(Out&& out, const Table& table, const Ids& ids, const Optiona
       converter.copy(rows->block(0, 0, tokens[i]), tokens.row(result, i), 1, result.extents[3]);
     };
     detail::parallel_for("embedding", *context, tokens.size(),
-                         detail::workers_for(*context, static_cast<double>(result.size())), copy, 64);
+                         detail::workers_for(*context, static_cast<double>(result.size())), copy, 32);
   } else {
     const auto result = detail::with_rank<3>(detail::output_view(out));
     for (Index i = 0; i < tokens.size(); ++i)
@@ -133,10 +143,9 @@ void masked_mean_into(Out&& out, const X& x, const Mask& keep, const OptionalCon
     for (Index token = 0; token < tokens; ++token) {
       if (mask->read(0, 0, b, token) != 0) add(input->block(0, b, token), 1);
     }
-    return result.block(0, 0, b);
   };
-  detail::run_sums<detail::ComputeOf<X>>({"masked_mean", batch, batch * tokens, input->extents[3], add_kept, true},
-                                         *context);
+  detail::run_sums<detail::ComputeOf<X>>(
+      {"masked_mean", batch, batch * tokens, input->extents[3], result.block(0, 0, 0), add_kept, true}, *context);
 }
 
 template <Dense X, MaskArray Mask>

@@ -2,7 +2,6 @@
 // result, and then that function's own arguments.
 #pragma once
 
-#include <algorithm>
 #include <utility>
 #include <vector>
 
@@ -33,13 +32,15 @@ template <class T>
 void run_norm_backward(const RowProblem& problem, Index rows, const Norm& norm, T* weight, T* bias, Context& context) {
   const Index width = problem.outputs.begin()->extents[3];
   const Index blocks = width == 0 ? 0 : ceil_div(rows, NormBackward::block_rows);
-  Tensor<T, 3> sums({blocks, 2, width});
-  run_rows<T>(problem, NormBackward{norm, sums.data()}, context);
-  const auto add_blocks = [&](Index which, SumProblem::Add add) {
-    add(AnyView(sums.permute(1, 0, 2)).block(0, which, 0), blocks);
-    return rows_of(which == 0 ? weight : bias, 0);
-  };
-  run_sums<T>({problem.function, norm.centred ? 2 : 1, blocks, width, add_blocks}, context);
+  const ScratchFrame scratch = take_scratch(problem.function, context, blocks * 2 * width * size_of<T>);
+  T* sums = Arena(scratch.data()).take<T>(blocks * 2 * width);
+  run_rows<T>(problem, NormBackward{norm, sums}, context);
+  for (Index which = 0; which < (norm.centred ? 2 : 1); ++which) {
+    const auto add_blocks = [&](Index /*group*/, SumProblem::Add add) {
+      if (blocks > 0) add(rows_of(sums + which * width, 2 * width), blocks);
+    };
+    run_sums<T>({problem.function, 1, blocks, width, rows_of(which == 0 ? weight : bias, 0), add_blocks}, context);
+  }
 }
 
 template <class G, class X, class W>
@@ -102,20 +103,18 @@ template <Dense G, TokenIds Ids>
   if (grads->extents != tokens.row_extents(width)) {
     detail::fail("embedding_backward", {"grad_out is ", grads->shape(), ", but the ids are ", tokens.view().shape()});
   }
-  Tensor<detail::ComputeOf<G>, 2> table({vocabulary, width});
-  std::vector<std::pair<Index, Index>> uses;  // (id, token), sorted
-  for (Index token = 0; token < tokens.size(); ++token) uses.emplace_back(tokens[token], token);
-  std::sort(uses.begin(), uses.end());
-  std::vector<std::size_t> starts;  // of each id's uses
-  for (std::size_t i = 0; i <= uses.size(); ++i) {
-    if (i == 0 || i == uses.size() || uses[i].first != uses[i - 1].first) starts.push_back(i);
-  }
-  const auto add_uses = [&](Index group, detail::SumProblem::Add add) {
-    const std::size_t first = starts[detail::to_size(group)];
-    for (std::size_t i = first; i < starts[detail::to_size(group + 1)]; ++i) add(tokens.row(*grads, uses[i].second), 1);
-    return detail::rows_of(table.data() + uses[first].first * width, 0);
+  auto table = detail::uninitialized<Tensor<detail::ComputeOf<G>, 2>>({vocabulary, width});
+  // Each id's tokens, as a list that is linked through `next`.
+  std::vector<Index> first(detail::to_size(width == 0 ? 0 : vocabulary), -1);
+  std::vector<Index> next(detail::to_size(tokens.size()));
+  for (Index token = width == 0 ? 0 : tokens.size(); token-- > 0;)
+    next[detail::to_size(token)] = std::exchange(first[detail::to_size(tokens[token])], token);
+  const auto add_uses = [&](Index id, detail::SumProblem::Add add) {
+    for (Index token = first[detail::to_size(id)]; token >= 0; token = next[detail::to_size(token)])
+      add(tokens.row(*grads, token), 1);
   };
-  detail::run_sums<detail::ComputeOf<G>>({"embedding_backward", std::ssize(starts) - 1, tokens.size(), width, add_uses},
+  detail::run_sums<detail::ComputeOf<G>>({"embedding_backward", vocabulary, vocabulary + tokens.size(), width,
+                                          detail::rows_of(table.data(), width), add_uses},
                                          *context);
   return table;
 }

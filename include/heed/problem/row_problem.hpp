@@ -40,7 +40,7 @@ struct Norm {
 struct NormBackward : Norm {
   static constexpr Index block_rows = 32;
 
-  /// Zeros of the compute type, [blocks of rows, 2, width], which collect each block's gradient of the weight and bias.
+  /// Of the compute type, [blocks of rows, 2, width]. It is given each block's gradient of the weight and the bias.
   void* block_sums;
 };
 
@@ -50,6 +50,9 @@ struct Rotation {
   double gain;
   bool interleaved;
   FunctionRef<double(Index sequence, Index token)> position;
+
+  /// The elements in a token's table of sines, or of cosines.
+  static Index table_size(Index pairs) { return round_up(2 * pairs, 16); }
 };
 
 /// The output, max and sum of the result; those of two states. All are [batch, heads, queries, width].
@@ -66,7 +69,8 @@ struct SumProblem {
   Index groups;
   Index rows;  // in all the groups, roughly
   Index width;
-  FunctionRef<Block(Index group, Add add)> visit;  // passes a group's rows to `add`, and returns where the result goes
+  Block out;                                      // a row for each group
+  FunctionRef<void(Index group, Add add)> visit;  // passes a group's rows to `add`
   bool mean = false;
 };
 

@@ -22,16 +22,24 @@ HEED_INLINE void store_first(T* to, Index n, Vec<T> x) {
   }
 }
 
-/// Rounds to nearest, ties to even. The loop has a fixed length, and the compiler vectorises it.
+/// Stores each lane as a `To`. The loops here have a fixed length, and the compiler vectorises them.
+template <class To, class T>
+HEED_INLINE void store_as(To* to, Vec<T> x) {
+  T values[lanes<T>];
+  store(values, x);
+  for (int i = 0; i < lanes<T>; ++i) to[i] = static_cast<To>(values[i]);
+}
+
+/// Rounds to nearest, ties to even.
 HEED_INLINE void store(Eigen::bfloat16* to, Vec<float> x) {
   std::uint32_t bits[lanes<float>];
   std::uint16_t rounded[lanes<float>];
   std::memcpy(bits, &x, sizeof x);
   for (int i = 0; i < lanes<float>; ++i) {
-    const bool is_nan = (bits[i] & 0x7FFFFFFF) > 0x7F800000;
-    rounded[i] =
-        static_cast<std::uint16_t>((is_nan ? bits[i] | 0x400000 : bits[i] + 0x7FFF + (bits[i] >> 16 & 1)) >> 16);
+    const bool is_nan = static_cast<std::int32_t>(bits[i] & 0x7FFFFFFF) > 0x7F800000;
+    bits[i] = (is_nan ? bits[i] | 0x400000 : bits[i] + 0x7FFF + (bits[i] >> 16 & 1)) >> 16;
   }
+  for (int i = 0; i < lanes<float>; ++i) rounded[i] = static_cast<std::uint16_t>(bits[i]);
   std::memcpy(static_cast<void*>(to), rounded, sizeof rounded);
 }
 

@@ -15,10 +15,9 @@ class ColumnSums {
     const Index slices = ceil_div(problem.width, columns);
     parallel_for(problem.function, context, problem.groups * slices, workers, [&](Index task, Index /*worker*/) {
       const Index first = task % slices * columns;
-      ColumnSums sums(min(columns, problem.width - first));
-      const Block out =
-          problem.visit(task / slices, [&](const Block& rows, Index count) { sums.add(rows.from(0, first), count); });
-      sums.write(out.from(0, first), problem.mean);
+      ColumnSums sums(problem.out.from(task / slices, first), min(columns, problem.width - first));
+      problem.visit(task / slices, [&](const Block& rows, Index count) { sums.add(rows.from(0, first), count); });
+      sums.finish(problem.mean);
     });
   }
 
@@ -26,40 +25,55 @@ class ColumnSums {
   static constexpr Index max_columns = 1024;
   static constexpr Index block_rows = 32;
 
-  explicit ColumnSums(Index columns) : columns_(columns) { fill_vectors(block_, round_up(columns, lanes<T>), T(0)); }
+  ColumnSums(const Block& out, Index columns)
+      : out_(out), columns_(columns), block_(is_in_place(out) ? out.as<T>() : own_block_) {}
+
+  bool is_in_place(const Block& rows) const {
+    return rows.type == element_of<T> && (rows.column_stride == 1 || columns_ == 1);
+  }
 
   void add(const Block& rows, Index count) {
-    const bool in_place = rows.type == element_of<T> && (rows.column_stride == 1 || columns_ == 1);
     for (Index i = 0; i < count; ++i, ++rows_) {
-      if (rows_ > 0 && rows_ % block_rows == 0) end_block();
-      if (!in_place) gather(rows.from(i, 0), 1, columns_, staged_, 0);
-      add_row(block_, block_, in_place ? rows.as<const T>() + i * rows.row_stride : staged_, columns_);
+      if (rows_ % block_rows == 0) {
+        if (rows_ > 0) end_block();
+        gather(rows.from(i, 0), 1, columns_, block_, 0);
+      } else if (is_in_place(rows)) {
+        add_row(block_, block_, rows.as<const T>() + i * rows.row_stride, columns_);
+      } else {
+        gather(rows.from(i, 0), 1, columns_, staged_, 0);
+        add_row(block_, block_, staged_, columns_);
+      }
     }
   }
 
   void end_block() {
-    if (rows_ == block_rows) std::fill_n(totals_, round_up(columns_, lanes<T>), 0.0);
-    for (Index j = 0; j < columns_; j += lanes<T>) {
-      for (int i = 0; i < lanes<T>; ++i) totals_[j + i] += static_cast<double>(block_[j + i]);
-      store(block_ + j, zero<T>());
+    if (blocks_++ == 0) std::fill_n(totals_, round_up(columns_, lanes<T>), 0.0);
+    for (Cursor<T> at(columns_); at; ++at) {
+      double terms[lanes<T>];
+      store_as(terms, at.read(block_));
+      for (int i = 0; i < lanes<T>; ++i) totals_[at.index + i] += terms[i];
     }
   }
 
-  void write(const Block& out, bool mean) {
-    const auto divisor = static_cast<double>(mean ? max(rows_, 1) : 1);
-    if (rows_ > block_rows) {
-      for (Index j = 0; j < columns_; ++j)
-        block_[j] = static_cast<T>((totals_[j] + static_cast<double>(block_[j])) / divisor);
+  void finish(bool mean) {
+    const auto divisor = static_cast<double>(mean ? rows_ : 1);
+    if (rows_ == 0) {
+      std::fill_n(block_, columns_, T(0));
+    } else if (blocks_ > 0) {
+      end_block();
+      for (Index j = 0; j < columns_; ++j) block_[j] = static_cast<T>(totals_[j] / divisor);
     } else if (divisor != 1) {
-      for (Index j = 0; j < columns_; j += lanes<T>)
-        store(block_ + j, load(block_ + j) / splat(static_cast<T>(divisor)));
+      for (Cursor<T> at(columns_); at; ++at) at.write(block_, at.read(block_) / splat(static_cast<T>(divisor)));
     }
-    scatter(block_, 0, 1, columns_, out);
+    if (block_ == own_block_) scatter(block_, 0, 1, columns_, out_);
   }
 
+  Block out_;
   Index columns_;
+  T* block_;  // the sum of the current block, in the output itself if possible
   Index rows_ = 0;
-  alignas(cache_line) T block_[max_columns];
+  Index blocks_ = 0;  // in totals_
+  alignas(cache_line) T own_block_[max_columns];
   T staged_[max_columns];
-  double totals_[max_columns];  // in use once there is more than one block
+  double totals_[max_columns];
 };

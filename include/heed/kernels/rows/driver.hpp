@@ -14,15 +14,24 @@ namespace heed::detail {
 
 inline constexpr std::size_t max_row_arrays = 9;
 
-/// What a row kernel is given.
+/// What a row kernel is given: the first of `count` rows of each array, which differ only in at[2].
 template <class T>
 struct RowCall {
   std::array<T*, max_row_arrays> rows;  // outputs, then inputs, then null
-  Index size;                           // of the first output's row
-  Index index;                          // Rows are numbered from 0.
-  Extents<3> at;                        // the row's first three axes: with tokens, its sequence, token and head
-  bool same_token;                      // The call before this one differed only in at[2], and had this workspace.
+  std::array<Index, max_row_arrays> strides;
+  Index count;
+  Index size;       // of the first output's row
+  Index index;      // Rows are numbered from 0.
+  Extents<3> at;    // the row's first three axes: with tokens, its sequence, token and head
+  bool same_token;  // The call before this one differed only in at[2], and had this workspace.
   T* workspace;
+
+  void advance() {
+    if (--count == 0) return;
+    ++index;
+    ++at[2];
+    for (std::size_t i = 0; i < max_row_arrays; ++i) rows[i] += strides[i];
+  }
 };
 
 /// What an operation asks of the driver.
@@ -36,13 +45,13 @@ struct RowTraits {
 template <class Op> RowTraits traits_of(const Op& /*op*/) { return {}; }
 template <class F> RowTraits traits_of(const Map<F>& /*op*/) { return {.elementwise = true}; }
 inline RowTraits traits_of(const NormBackward& /*op*/) { return {.rows_together = NormBackward::block_rows}; }
-inline RowTraits traits_of(const Rotation& op) { return {.workspace = 4 * std::ssize(op.frequencies)}; }
+inline RowTraits traits_of(const Rotation& op) { return {.workspace = 2 * Rotation::table_size(std::ssize(op.frequencies))}; }
 // clang-format on
 
 template <class T>
 class RowDriver {
  public:
-  using Kernel = FunctionRef<void(const RowCall<T>&)>;
+  using Kernel = FunctionRef<void(RowCall<T>&)>;
 
   HEED_NOINLINE RowDriver(const RowProblem& problem, const RowTraits& traits, const Copier<T>& copier)
       : copier_(copier), outputs_(problem.outputs.size()), count_(outputs_ + problem.inputs.size()), traits_(traits) {
@@ -51,37 +60,41 @@ class RowDriver {
     if (traits.elementwise) merge_axes();
     const Extents<4>& extents = arrays_[0].extents;
     tokens_ = problem.tokens.value_or(TokenSet(extents[0], extents[1]));
-    width_ = traits.elementwise ? min(extents[3], segment) : extents[3];
-    segments_ = traits.elementwise ? ceil_div(extents[3], segment) : 1;
+    const bool buffered = !std::all_of(arrays_.begin(), arrays_.begin() + count_, is_in_place);
+    width_ = traits.elementwise ? min(extents[3], buffered ? stack_size / 3 : max_segment) : extents[3];
+    segments_ = traits.elementwise ? ceil_div(extents[3], width_) : 1;
+    one_at_a_time_ = segments_ > 1;
     buffer_size_ = round_up(traits.workspace, copier.lanes);
     for (std::size_t i = 0; i < count_; ++i) {
-      const AnyView& array = arrays_[i];
-      const bool in_place = array.type == element_of<T> && (array.strides[3] == 1 || array.extents[3] <= 1);
-      buffers_[i] = in_place ? -1 : std::exchange(buffer_size_, buffer_size_ + round_up(width_, copier.lanes));
+      buffers_[i] = -1;
+      if (is_in_place(arrays_[i])) continue;
+      buffers_[i] = std::exchange(buffer_size_, buffer_size_ + round_up(width_, copier.lanes));
+      one_at_a_time_ = one_at_a_time_ || arrays_[i].strides[2] != 0;
     }
   }
 
   HEED_NOINLINE void run(const char* function, Context& context, Kernel kernel) const {
     const Index rows = tokens_.size() * arrays_[0].extents[2] * segments_;
-    const Index per_task = round_up(ceil_div(8192, width_ + 16), traits_.rows_together);
     const Index bytes = buffer_size_ <= stack_size ? 0 : round_up(buffer_size_ * size_of<T>, cache_line);
     const ScratchFrame scratch = take_scratch(function, context, context.threads() * bytes);
     const int workers = workers_for(context, 4 * static_cast<double>(rows) * static_cast<double>(width_ + 16));
-    const Index tasks = ceil_div(rows, per_task);
-    parallel_for(
-        function, context, tasks, workers,
-        [&](Index task, Index worker) {
-          alignas(cache_line) T stack[stack_size];
-          T* buffer = bytes == 0 ? stack : Arena(scratch.data() + worker * bytes).take<T>(buffer_size_);
-          run_task(kernel, task * per_task, min((task + 1) * per_task, rows), buffer);
-        },
-        ceil_div(tasks, Index{4} * workers));
+    const Index per_task = round_up(ceil_div(max(rows, 1), workers == 1 ? 1 : 16 * workers), traits_.rows_together);
+    parallel_for(function, context, ceil_div(rows, per_task), workers, [&](Index task, Index worker) {
+      alignas(cache_line) T stack[stack_size];
+      T* buffer = bytes == 0 ? stack : Arena(scratch.data() + worker * bytes).take<T>(buffer_size_);
+      run_task(kernel, task * per_task, min((task + 1) * per_task, rows), buffer);
+    });
   }
 
  private:
-  /// An element-wise operation goes along a row in segments of this many, so its buffers always fit on the stack.
-  static constexpr Index segment = 1024;
-  static constexpr Index stack_size = 3 * segment;
+  /// An element-wise operation goes along a long row in segments, so that threads can share it, and so that its three
+  /// buffers, if it needs any, fit on the stack.
+  static constexpr Index max_segment = 16384;
+  static constexpr Index stack_size = 3072;
+
+  static bool is_in_place(const AnyView& array) {
+    return array.type == element_of<T> && (array.strides[3] == 1 || array.extents[3] <= 1);
+  }
 
   /// Makes the output's densest axis the last, and joins to it each axis that continues it in every array.
   void merge_axes() {
@@ -111,7 +124,8 @@ class RowDriver {
 
   void run_task(Kernel kernel, Index first, Index end, T* buffer) const {
     const Index per_token = arrays_[0].extents[2] * segments_;
-    RowCall<T> call{{}, width_, first, {}, false, buffer};
+    RowCall<T> call{{}, {}, 0, width_, first, {}, false, buffer};
+    for (std::size_t i = 0; i < count_; ++i) call.strides[i] = buffers_[i] < 0 ? arrays_[i].strides[2] : 0;
     std::array<Block, max_row_arrays> rows;
     const Index first_token = first / per_token;
     Index inner = first % per_token;
@@ -119,9 +133,12 @@ class RowDriver {
         first_token, (end - 1) / per_token + 1 - first_token, [&](Index b, Index start, Index, Index length) {
           const Placement place = tokens_.place(b);
           for (Index token = start; token < start + length; ++token, inner = 0, call.same_token = false) {
-            for (; inner < per_token && call.index < end; ++inner, ++call.index, call.same_token = true) {
+            while (inner < per_token && first < end) {
               call.at = {b, token, segments_ == 1 ? inner : inner / segments_};
-              const Index column = (inner - call.at[2] * segments_) * segment;
+              const Index column = (inner - call.at[2] * segments_) * width_;
+              call.count = one_at_a_time_ ? 1 : min(per_token - inner, end - first);
+              call.index = std::exchange(first, first + call.count);
+              inner += call.count;
               call.size = min(width_, arrays_[0].extents[3] - column);
               for (std::size_t i = 0; i < count_; ++i) {
                 const Block row = arrays_[i].block(place.batch, place.start + token, call.at[2], column);
@@ -132,6 +149,7 @@ class RowDriver {
                 rows[i] = row;
               }
               kernel(call);
+              call.same_token = true;
               for (std::size_t i = 0; i < outputs_; ++i) {
                 if (buffers_[i] >= 0) copier_.copy(rows_of(call.rows[i], 0), rows[i], 1, call.size);
               }
@@ -145,12 +163,12 @@ class RowDriver {
   std::size_t count_;
   RowTraits traits_;
   std::array<AnyView, max_row_arrays> arrays_;
-  std::array<Index, max_row_arrays>
-      buffers_{};  // where each array's row lies in a task's buffer; -1 if it is used in place
+  std::array<Index, max_row_arrays> buffers_{};  // where each row lies in a task's buffer; -1 if it is used in place
   TokenSet tokens_{0, 0};
   Index width_;
   Index segments_;  // in a row
   Index buffer_size_;
+  bool one_at_a_time_;  // Otherwise the rows along axis 2 go to the back end together.
 };
 
 }  // namespace heed::detail

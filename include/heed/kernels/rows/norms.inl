@@ -87,32 +87,35 @@ void run_row(const NormBackward& norm, const RowCall<T>& call) {
   const T* x = call.rows[2];
   const T* weight = call.rows[3];
   const Index size = call.size;
-  if (std::all_of(grad_out, grad_out + size,
-                  std::logical_not())) {  // A hidden token has no gradient, and may hold NaN.
+  T* weight_sum = static_cast<T*>(norm.block_sums) + call.index / NormBackward::block_rows * 2 * size;
+  T* bias_sum = norm.centred ? weight_sum + size : nullptr;
+  if (call.index % NormBackward::block_rows == 0) std::fill_n(weight_sum, 2 * size, T(0));
+  // A hidden token has no gradient, and may hold NaN.
+  if (std::all_of(grad_out, grad_out + size, std::logical_not())) {
     std::fill_n(dx, size, T(0));
     return;
   }
   const Moments<T> measured(norm, x, size);
   const Moments<T> moments = measured;
   const Vec<T> offset = splat(static_cast<T>(norm.weight_offset));
-  T* weight_sum = static_cast<T*>(norm.block_sums) + call.index / NormBackward::block_rows * 2 * size;
-  T* bias_sum = norm.centred ? weight_sum + size : nullptr;
   RowSum<T> g_sum;
   RowSum<T> gn_sum;
   for (Cursor<T> at(size); at; ++at) {
     const Vec<T> grad = at.read(grad_out);
-    const Vec<T> gain = at.read(weight) + offset;
-    const Vec<T> grad_n = grad * moments.normalise(at.read(x));
-    g_sum.add(at, grad * gain);
-    gn_sum.add(at, grad_n * gain);
-    at.write(weight_sum, at.read(weight_sum) + grad_n);
+    const Vec<T> g = grad * (at.read(weight) + offset);
+    const Vec<T> n = moments.normalise(at.read(x));
+    g_sum.add(at, g);
+    gn_sum.add(at, g * n);
+    at.write(dx, g);
+    at.write(weight_sum, mul_add(grad, n, at.read(weight_sum)));
     if (bias_sum != nullptr) at.write(bias_sum, at.read(bias_sum) + grad);
   }
-  const Vec<T> g_mean = splat(static_cast<T>(norm.centred ? g_sum.total() / static_cast<double>(size) : 0));
-  const Vec<T> gn_mean = splat(static_cast<T>(gn_sum.total() / static_cast<double>(size)));
+  const T slope = -moments.inverse_deviation * static_cast<T>(gn_sum.total() / static_cast<double>(size));
+  const T shift =
+      static_cast<T>(norm.centred ? g_sum.total() / static_cast<double>(size) : 0) + moments.correction * slope;
   for (Cursor<T> at(size); at; ++at) {
-    const Vec<T> g = at.read(grad_out) * (at.read(weight) + offset);
-    at.write(dx, (g - g_mean - moments.normalise(at.read(x)) * gn_mean) * splat(moments.inverse_deviation) *
-                     splat(moments.scale));
+    const Vec<T> centred = mul_add(at.read(x), splat(moments.scale), splat(-moments.mean));
+    const Vec<T> numerator = mul_add(centred, splat(slope), at.read(dx) - splat(shift));
+    at.write(dx, numerator * splat(moments.inverse_deviation) * splat(moments.scale));
   }
 }
