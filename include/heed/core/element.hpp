@@ -1,7 +1,6 @@
 // Element types as run-time data, so that a kernel is compiled once and not once for each mix of types.
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -71,10 +70,8 @@ decltype(auto) visit_element(Element type, Visit&& visit) {
   }  // clang-format on
 }
 
-constexpr Index element_size(Element type) {
-  constexpr std::array<std::uint8_t, 13> sizes{1, 2, 4, 8, 1, 2, 4, 8, 2, 2, 4, 8, sizeof(long double)};
-  return sizes[static_cast<std::size_t>(type)];
-}
+inline constexpr std::uint8_t element_sizes[] = {1, 2, 4, 8, 1, 2, 4, 8, 2, 2, 4, 8, sizeof(long double)};
+constexpr Index element_size(Element type) { return element_sizes[static_cast<int>(type)]; }
 
 constexpr bool is_floating(Element type) { return type >= Element::f16; }
 

@@ -32,7 +32,7 @@ namespace detail {
 /// One part of a message. It is formatted only on failure, so a check that passes costs a comparison.
 class MessagePart {
  public:
-  MessagePart(const char* text) : MessagePart(std::string_view(text)) {}
+  MessagePart(const char* text) : kind_(Kind::c_string), data_(text), number_(0) {}
   MessagePart(std::string_view text) : data_(text.data()), number_(static_cast<long long>(text.size())) {}
   MessagePart(const std::string& text) : MessagePart(std::string_view(text)) {}
   template <std::integral I>
@@ -44,6 +44,7 @@ class MessagePart {
 
   HEED_COLD void append_to(std::string& message) const {
     std::array<char, 32> digits{};
+    if (kind_ == Kind::c_string) message += static_cast<const char*>(data_);
     if (kind_ == Kind::text) message.append(static_cast<const char*>(data_), static_cast<std::size_t>(number_));
     if (kind_ == Kind::integer) std::snprintf(digits.data(), digits.size(), "%lld", number_);
     if (kind_ == Kind::real) std::snprintf(digits.data(), digits.size(), "%.15g", std::bit_cast<double>(number_));
@@ -56,7 +57,7 @@ class MessagePart {
   }
 
  private:
-  enum class Kind { text, integer, real, shape };
+  enum class Kind { c_string, text, integer, real, shape };
   Kind kind_ = Kind::text;
   const void* data_ = nullptr;
   long long number_;  // an integer, the bits of a real, or the length of a text or a shape

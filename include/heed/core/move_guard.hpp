@@ -39,6 +39,12 @@ class GuardedPointer {
   template <class U>
   GuardedPointer(std::shared_ptr<U> pointer) : given_(true), pointer_(std::move(pointer)) {}
 
+  GuardedPointer(const GuardedPointer&) = default;
+  GuardedPointer(GuardedPointer&&) noexcept = default;
+  GuardedPointer& operator=(const GuardedPointer&) = default;
+  GuardedPointer& operator=(GuardedPointer&&) noexcept = default;
+  HEED_NOINLINE ~GuardedPointer() = default;  // Options hold a dozen, and every call's site would inline them all.
+
   /// Points to an object without owning it.
   static GuardedPointer borrow(T* object) { return std::shared_ptr<T>(std::shared_ptr<T>(), object); }
 

@@ -39,10 +39,7 @@ struct Tile {
   }
 
   Tile with_keys(Index begin, Index end) const {
-    Tile part = *this;
-    part.corner.key = begin;
-    part.keys = end - begin;
-    return part;
+    return {{corner.batch, corner.head, corner.query, begin, corner.position}, queries, end - begin};
   }
 };
 

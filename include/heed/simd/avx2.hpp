@@ -25,6 +25,7 @@ inline constexpr int lanes = static_cast<int>(32 / sizeof(T));
 inline constexpr int tile_rows = 6;
 inline constexpr int tile_vectors = 2;
 inline constexpr bool widens_in_registers = true;
+inline constexpr bool tunes_edges = true;
 
 // clang-format off
 template <class T> struct Vec;

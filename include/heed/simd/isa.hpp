@@ -104,8 +104,10 @@ inline std::vector<std::string> supported_isas() {
 namespace detail {
 
 [[noreturn]] HEED_COLD inline void refuse_isa(const char* function, std::string_view wanted) {
-  std::string names;
-  for (const std::string& name : supported_isas()) names.append(names.empty() ? "" : ", ").append(name);
+  std::string names(isa_names[0]);
+  for (std::size_t i = 1; i < isa_names.size(); ++i) {
+    if (is_supported(static_cast<Isa>(i))) names.append(", ").append(isa_names[i]);
+  }
   fail(function, {"HEED_ISA is '", wanted, "', but this CPU runs only: ", names});
 }
 

@@ -22,6 +22,7 @@ inline constexpr int lanes = static_cast<int>(16 / sizeof(T));
 inline constexpr int tile_rows = 4;
 inline constexpr int tile_vectors = 4;
 inline constexpr bool widens_in_registers = true;
+inline constexpr bool tunes_edges = true;
 
 // clang-format off
 template <class T> struct Vec;

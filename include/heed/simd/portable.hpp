@@ -23,6 +23,10 @@ inline constexpr int tile_vectors = 2;
 /// Whether loading half types is cheap enough to do inside decode's products, and not once beforehand.
 inline constexpr bool widens_in_registers = false;
 
+/// Whether ragged edges get tiles of their own shapes. Every program compiles this back end and few run it, so it saves
+/// the compiler's time instead.
+inline constexpr bool tunes_edges = false;
+
 // Eigen's fixed-size arrays serve any compiler. But GCC gives up inlining them in kernels of this size, so where the
 // compiler has vectors of its own, they are used.
 #if defined(__GNUC__) && !defined(HEED_LANES_ON_EIGEN)

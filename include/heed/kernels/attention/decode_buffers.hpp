@@ -41,13 +41,14 @@ struct DecodeBuffers {
   }
 
   /// Finds each head's mask, and returns one that shows the keys that any of them does.
-  HEED_NOINLINE TileMask& find_masks(const Problem& problem, Tile block) const {
+  TileMask& find_masks(const Problem& problem, const Tile& block) const {
     std::construct_at(masks, problem, block);
     if (group == 1 || !problem.masks_differ_by_head()) return masks[0];
     TileMask& any = *std::construct_at(masks + group, masks[0]);
+    Tile other = block;
     for (Index g = 1; g < group; ++g) {
-      ++block.corner.head;
-      any.add_keys_of(*std::construct_at(masks + g, problem, block));
+      ++other.corner.head;
+      any.add_keys_of(*std::construct_at(masks + g, problem, other));
     }
     return any;
   }
@@ -62,7 +63,7 @@ struct DecodeBuffers {
   }
 
   /// Queues keys or values to be streamed during a product that reads `read` bytes for each tile of rows.
-  HEED_NOINLINE const Prefetcher& queue(const Block& block, Index count, Index features, Index read) {
+  const Prefetcher& queue(const Block& block, Index count, Index features, Index read) {
     prefetcher.clear();
     prefetcher.add(block, count, features);
     prefetcher.request_if_gapped();

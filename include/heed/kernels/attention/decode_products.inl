@@ -40,7 +40,7 @@ HEED_INLINE void dot_rows(const T* queries, Index width, const Block& keys, Inde
 }
 
 /// Rows go in tiles of 4, and then of 2 and 1.
-constexpr Index rows_in_tile(Index left) { return left >= 4 ? 4 : left >= 2 ? 2 : 1; }
+constexpr Index rows_in_tile(Index left) { return left >= 4 ? 4 : tunes_edges && left >= 2 ? 2 : 1; }
 
 template <class T, class S>
 void decode_scores(const T* queries, Index rows, Index width, const Block keys, Index count,
@@ -49,9 +49,9 @@ void decode_scores(const T* queries, Index rows, Index width, const Block keys, 
   Index r = 0;
   for (; r + 4 <= rows; r += 4)
     dot_rows<4, T, S>(queries + r * width, width, keys, count, scores + r * decode_keys, stream);
-  for (; r + 2 <= rows; r += 2)
+  for (; tunes_edges && r + 2 <= rows; r += 2)
     dot_rows<2, T, S>(queries + r * width, width, keys, count, scores + r * decode_keys, stream);
-  if (r < rows) dot_rows<1, T, S>(queries + r * width, width, keys, count, scores + r * decode_keys, stream);
+  for (; r < rows; ++r) dot_rows<1, T, S>(queries + r * width, width, keys, count, scores + r * decode_keys, stream);
 }
 
 /// outputs[row] += the sum over keys of weights[row][key] x values[key]
@@ -63,8 +63,9 @@ void decode_outputs(const T* weights, Index rows, Index width, const Block value
   const Index vectors = width / lanes<T>;
   for (; rows >= 4; rows -= 4, args.skip_rows(4))
     multiply_across<4, tile_vectors, Epilogue::add>(args, vectors, stream);
-  for (; rows >= 2; rows -= 2, args.skip_rows(2)) multiply_across<2, 4, Epilogue::add>(args, vectors, stream);
-  if (rows == 1) multiply_across<1, 8, Epilogue::add>(args, vectors, stream);
+  for (; tunes_edges && rows >= 2; rows -= 2, args.skip_rows(2))
+    multiply_across<2, 4, Epilogue::add>(args, vectors, stream);
+  for (; rows > 0; --rows, args.skip_rows(1)) multiply_across<1, 8, Epilogue::add>(args, vectors, stream);
 }
 
 template <class T>

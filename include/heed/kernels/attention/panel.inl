@@ -8,14 +8,16 @@
 static_assert(max_tile_queries % panel_width<float> == 0);
 
 /// A panel that is at most half full is computed at half the width.
+inline constexpr int narrow_vectors = tunes_edges ? tile_vectors / 2 : tile_vectors;
+
 template <class T>
-bool is_narrow(const Tile& tile) {
-  return 2 * tile.queries <= panel_width<T>;
+HEED_INLINE bool is_narrow(const Tile& tile) {
+  return tunes_edges && 2 * tile.queries <= panel_width<T>;
 }
 
 template <class T>
 Index vectors_of(const Tile& tile) {
-  return is_narrow<T>(tile) ? tile_vectors / 2 : tile_vectors;
+  return is_narrow<T>(tile) ? narrow_vectors : tile_vectors;
 }
 
 /// How many features of these rows can be transposed in registers, in squares of lanes x lanes. A Copier does the rest.
@@ -98,7 +100,7 @@ HEED_NOINLINE void dot_with_panel(Rows<T> rows, const Tile& tile, const T* panel
   if (features == 0) return fill_vectors(result, tile.keys * panel_width<T>, T(0));
   const FloatArgs<T> product{rows.data, rows.stride, 1, panel, panel_width<T>, result, panel_width<T>, features};
   if (is_narrow<T>(tile)) {
-    multiply_down<tile_vectors / 2, Epilogue::assign>(product, tile.keys, prefetcher);
+    multiply_down<narrow_vectors, Epilogue::assign>(product, tile.keys, prefetcher);
   } else {
     multiply_down<tile_vectors, Epilogue::assign>(product, tile.keys, prefetcher);
   }
@@ -133,7 +135,7 @@ HEED_NOINLINE void add_to_panel(Rows<T> rows, const Tile& tile, const T* weights
   if (nan_safe) {
     multiply_nan_safe<Epilogue::rescale>(product, features, vectors_of<T>(tile), false);
   } else if (is_narrow<T>(tile)) {
-    multiply_down<tile_vectors / 2, Epilogue::rescale>(product, features, prefetcher);
+    multiply_down<narrow_vectors, Epilogue::rescale>(product, features, prefetcher);
   } else {
     multiply_down<tile_vectors, Epilogue::rescale>(product, features, prefetcher);
   }
@@ -164,7 +166,7 @@ struct PanelSoftmax {
   /// Takes in a tile of scores, and writes exp(score - max) to `weights`, which may be the same buffer.
   void update(const Scores<T>& scores, T* weights) {
     if (is_narrow<T>(scores.tile)) {
-      update<tile_vectors / 2>(scores.data, scores.tile.keys, weights);
+      update<narrow_vectors>(scores.data, scores.tile.keys, weights);
     } else {
       update<tile_vectors>(scores.data, scores.tile.keys, weights);
     }

@@ -89,6 +89,19 @@ class Prefetcher {
   };
 
   HEED_NOINLINE void request(Index bytes) {
+    const Entry& current = queue_[next_];
+    const Index end = offset_ + bytes;
+    if (end + 2 * cache_line >= current.bytes) return request_across_rows(bytes);
+    const std::byte* row = current.start + current.row_offset;
+    Index at = offset_;
+    for (; at < end; at += 2 * cache_line) {
+      prefetch(row, at);
+      prefetch(row, at + cache_line);
+    }
+    offset_ = at;
+  }
+
+  HEED_NOINLINE void request_across_rows(Index bytes) {
     while (bytes > 0 && next_ != count_) {
       Entry& entry = queue_[next_];
       Index rows = entry.rows;

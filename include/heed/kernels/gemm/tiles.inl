@@ -78,13 +78,13 @@ HEED_INLINE void multiply_short_tile(const GemmArgs<Kernel>& args, Index rows) {
 template <int Vectors, Epilogue How, class Kernel>
 HEED_INLINE void multiply_down(GemmArgs<Kernel> args, Index rows, Prefetcher& prefetcher) {
   constexpr int full = Kernel::rows * Vectors < 8 ? 8 : Kernel::rows;
-  constexpr int tallest_short = full == 6 ? 5 : full == 8 ? 4 : full - 1;
+  constexpr int tallest_short = !tunes_edges ? 1 : full == 8 ? 4 : full - 1;
   for (; rows >= full && (full != 6 || rows == 6 || rows > 9); rows -= full, args.skip_rows(full)) {
     prefetcher.step();
     multiply_tile<full, Vectors, How>(args);
   }
   for (Index count = 0; rows > 0; rows -= count, args.skip_rows(count)) {
-    count = rows <= tallest_short ? rows : 4;
+    count = rows <= tallest_short ? rows : min(tallest_short, 4);
     prefetcher.step();
     multiply_short_tile<tallest_short, Vectors, How>(args, count);
   }
@@ -96,5 +96,5 @@ HEED_INLINE void multiply_across(GemmArgs<Kernel> args, Index vectors, Stream&..
   for (; vectors >= Vectors; vectors -= Vectors, args.skip_vectors(Vectors)) {
     multiply_tile<Rows, Vectors, How>(args, stream...);
   }
-  if constexpr (Vectors > 1) multiply_across<Rows, Vectors / 2, How>(args, vectors, stream...);
+  if constexpr (Vectors > 1) multiply_across<Rows, tunes_edges ? Vectors / 2 : 1, How>(args, vectors, stream...);
 }
