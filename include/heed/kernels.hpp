@@ -10,7 +10,7 @@
 #include "heed/core/leave.inl"
 
 namespace heed::detail {
-inline namespace HEED_FLAGS {
+inline namespace HEED_ABI_NAMESPACE {
 
 #define HEED_COMPILE_GEMM(Storage)                               \
   template void run_gemm<Storage>(const GemmProblem&, Context&); \
@@ -51,5 +51,5 @@ HEED_COMPILE_ROWS(Merge);
 #undef HEED_COMPILE_ROWS
 #undef HEED_COMPILE_ACTIVATION
 
-}  // namespace HEED_FLAGS
+}  // namespace HEED_ABI_NAMESPACE
 }  // namespace heed::detail

@@ -17,11 +17,11 @@ struct PairKernel {
   static constexpr int rows = 3;
   static constexpr Index depth_step = 2;
 
-  static void pack_a(const TokenMatrix& a, const Region& region, A* to, Index stride) {
+  static void pack_a(const GemmOperand& a, const Region& region, A* to, Index stride) {
     pack(a, region, region.rows, round_up(region.columns, 2), [&](Index r, Index k) { return to + r * stride + k; });
   }
 
-  static void pack_b(const TokenMatrix& b, const Region& region, B* to) {
+  static void pack_b(const GemmOperand& b, const Region& region, B* to) {
     pack(b, region, round_up(region.rows, 2), region.columns,
          [&](Index k, Index j) { return to + (k / 2 * panel_width<C> + j) * 2 + k % 2; });
   }
@@ -33,8 +33,8 @@ struct PairKernel {
       for (Index lane = 0; lane < lanes<C>; ++lane) {
         std::int32_t sum = 0;
         for (Index k = 0; k < args.depth; k += 2) {
-          const A* a = args.a + i / Vectors * args.a_row + k;
-          const B* b = args.b_vector(i % Vectors) + k * args.b_depth + 2 * lane;
+          const A* a = args.a + i / Vectors * args.a_row_stride + k;
+          const B* b = args.b_vector(i % Vectors) + k * args.b_k_stride + 2 * lane;
           sum += a[0] * b[0] + a[1] * b[1];
         }
         vector[lane] = static_cast<C>(sum);
@@ -45,10 +45,10 @@ struct PairKernel {
 
  private:
   template <class Address>
-  static void pack(const TokenMatrix& from, const Region& region, Index padded_rows, Index padded_columns,
+  static void pack(const GemmOperand& from, const Region& region, Index padded_rows, Index padded_columns,
                    const Address& address) {
     Tensor<float, 2> values({padded_rows, padded_columns});
-    gather(from, region, values.data(), padded_columns);
+    copy_in(from, region, values.data(), padded_columns);
     for_each_index(values.extents(), [&](const Extents<2>& at) {
       *address(at[0], at[1]) = static_cast<std::int16_t>(values(at[0], at[1]));
     });
@@ -70,7 +70,16 @@ TEST(Gemm, DrivesAMicroKernelOfAnotherNumberFormat) {
     auto c = whole_numbers(rows, columns);
     Gemm<PairKernel>::run({"test", {a.view()}, {b.view()}, {c.view()}}, context);
     // Every sum is a whole number below 2^24, so float holds it exactly.
-    EXPECT_TRUE(equal(c, Eigen::MatrixXf(a.matrix().lazyProduct(b.matrix())))) << rows << " x " << depth;
+    const Eigen::MatrixXf expected = a.matrix().lazyProduct(b.matrix());
+    EXPECT_TRUE(equal(c, expected)) << rows << " x " << depth;
+
+    Tensor<std::int16_t, 4> strips({round_up(columns, packed_multiple<float>) / 16, ceil_div(depth, 2), 16, 2});
+    for_each_index(b.extents(), [&](const Extents<2>& at) {
+      strips(at[1] / 16, at[0] / 2, at[1] % 16, at[0] % 2) = static_cast<std::int16_t>(b(at[0], at[1]));
+    });
+    c = whole_numbers(rows, columns);
+    Gemm<PairKernel>::run({"test", {a.view()}, {b.view()}, {c.view()}, strips.data()}, context);
+    EXPECT_TRUE(equal(c, expected)) << "prepacked, " << rows << " x " << depth;
   }
 }
 

@@ -11,9 +11,9 @@ namespace detail {
 template <class T, class K, class V>
 void attend(const AnyView& out, const AnyView& q, const AnyView& k, const AnyView& v, const char* function,
             const AttentionOptions& options, Context& context) {
-  const Description problem(function, {q.extents, k.extents, v.extents}, options, context);
+  const CheckedProblem problem(function, {q.extents, k.extents, v.extents}, options, context);
   check_output(problem, {"out", out}, output_extents(q, problem.value_features), {{"q", q}, {"k", k}, {"v", v}});
-  run_forward<T, is_half<K> || is_half<V>>(problem, {q, {k, {}}, {v, {}}, out, {}, {}}, context);
+  run_forward<T, is_16_bit_float<K> || is_16_bit_float<V>>(problem, {q, {k, {}}, {v, {}}, out, {}, {}}, context);
 }
 
 }  // namespace detail
@@ -62,7 +62,8 @@ struct AttentionShape {
 /// and features and at most this batch and these tokens, so that not even the first call allocates.
 template <class T>
 void reserve(Context& context, const AttentionShape& largest) {
-  static_assert(detail::is_real<T>, "heed::reserve: T must be float, double, Eigen::half or Eigen::bfloat16");
+  static_assert(detail::is_supported_float<T>,
+                "heed::reserve: T must be float, double, Eigen::half or Eigen::bfloat16");
   const detail::Shape shape{
       largest.batch, largest.heads,    largest.kv_heads.value_or(largest.heads),         largest.queries,
       largest.keys,  largest.features, largest.value_features.value_or(largest.features)};
@@ -74,7 +75,7 @@ void reserve(Context& context, const AttentionShape& largest) {
   if (shape.kv_heads < 1 || shape.heads % shape.kv_heads != 0) {
     detail::fail("reserve", {shape.heads, " heads are not a multiple of ", shape.kv_heads, " kv_heads"});
   }
-  const auto sequences = detail::take_scratch("reserve", context, detail::Description::scratch_bytes(shape.batch));
+  const auto sequences = detail::take_scratch("reserve", context, detail::CheckedProblem::scratch_bytes(shape.batch));
   detail::reserve_forward<ComputeType<T>>("reserve", shape, context);
 }
 

@@ -85,7 +85,7 @@ void attention_backward_into(AttentionGradients<T, Output>& gradients, const G& 
   const detail::Input keys(k);
   const detail::Input values(v);
   const detail::StateViews saved(function, state);
-  const detail::Description problem(function, {queries->extents, keys->extents, values->extents}, options, *context);
+  const detail::CheckedProblem problem(function, {queries->extents, keys->extents, values->extents}, options, *context);
   detail::check_differentiable(problem, also);
   const Extents<4> output = detail::output_extents(*queries, problem.value_features);
   if (grads->extents != output) detail::fail(function, {"grad_out must be ", output, ", but is ", grads->shape()});

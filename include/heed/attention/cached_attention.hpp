@@ -16,7 +16,7 @@ struct CacheCall {
   KvArray k;
   KvArray v;
   Paging paging;
-  Description problem;
+  CheckedProblem problem;
 
   CacheCall(const char* function, const Q& queries, const KvCache<Storage>& cache, const AttentionOptions& options,
             Context& context)
@@ -24,7 +24,7 @@ struct CacheCall {
         k(PrivateAccess::of(cache).keys.array()),
         v(PrivateAccess::of(cache).values.array()),
         paging(PrivateAccess::of(cache).paging(false)),
-        problem(function, {q->extents, k.values.extents, v.values.extents, &paging}, options, context) {
+        problem(function, {q->extents, k.array.extents, v.array.extents, &paging}, options, context) {
     check_types<Q>();
     static_assert(sizeof(Storage) <= sizeof(ComputeOf<Q>), "heed: a cache of double needs queries of double");
   }

@@ -21,8 +21,8 @@ template <class T>
 struct ScoringParts {
   Tensor<T, 4> q;
   Tensor<T, 4> k;
-  Tensor<T, 1> additive{};   // empty for a dot product, and else padded to whole strips
-  bool shared_keys = false;  // k is [1, 1, keys, features], and serves every sequence and head
+  Tensor<T, 1> bahdanau_vector{};  // empty for a dot product, and else padded to whole cache lines
+  bool shared_keys = false;        // k is [1, 1, keys, features], and serves every sequence and head
   MoveGuard guard{};
 
   AnyView keys_beside(const Extents<4>& other) const {
@@ -85,12 +85,12 @@ auto scoring(ScoringParts<ComputeOf<Q>> parts) {
 }
 
 template <class T>
-struct ScoringProblem : Description {
+struct ScoringProblem : CheckedProblem {
   ScoringProblem(const char* name, const ScoringParts<T>& parts, const Extents<4>& v, const AttentionOptions& options,
                  Context& context)
-      : Description(name, {parts.q.extents(), parts.keys_beside(v).extents, v}, options, context) {
+      : CheckedProblem(name, {parts.q.extents(), parts.keys_beside(v).extents, v}, options, context) {
     scale = options.scale.value_or(1);
-    additive = parts.additive.data();
+    bahdanau_vector = parts.bahdanau_vector.data();
   }
 };
 
@@ -127,8 +127,8 @@ template <Dense Q, Dense K, Dense Wq, Dense Wk, Dense A>
     detail::fail(function, {"the key's weight has ", parts.k.extent(3), " outputs, but the query's has ", width});
   const detail::Input vector(a);
   const detail::AnyView row = detail::feature_row(function, "the vector", vector, width);
-  parts.additive = Tensor<T, 1>({detail::round_up(width, detail::strip_width<T>)});
-  for (Index f = 0; f < width; ++f) parts.additive(f) = row.read<T>(0, 0, 0, f);
+  parts.bahdanau_vector = Tensor<T, 1>({detail::round_up(width, detail::cache_line_elements<T>)});
+  for (Index f = 0; f < width; ++f) parts.bahdanau_vector(f) = row.read<T>(0, 0, 0, f);
   return detail::scoring<Q, K>(std::move(parts));
 }
 

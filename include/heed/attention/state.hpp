@@ -92,7 +92,7 @@ template <class T, class Output>
 void attend_to_state(AttentionState<T, Output>& state, const Problem& problem, const AnyView& q, const KvArray& k,
                      const KvArray& v, Context& context) {
   for (const AnyView& part : {AnyView(view(state.output)), per_query_view(state.max), per_query_view(state.sum)}) {
-    check_output(problem, {"the state", part}, part.extents, {{"q", q}, {"k", k.values}, {"v", v.values}});
+    check_output(problem, {"the state", part}, part.extents, {{"q", q}, {"k", k.array}, {"v", v.array}});
   }
   resize(state, output_extents(q, problem.value_features));
   run_forward<T>(problem, {q, k, v, view(state.output), per_query_view(state.max), per_query_view(state.sum)}, context);
@@ -107,7 +107,7 @@ void forward_into(const char* function, State& state, const Q& q, const K& k, co
   const Input queries(q);
   const Input keys(k);
   const Input values(v);
-  const Description problem(function, {queries->extents, keys->extents, values->extents}, options, context);
+  const CheckedProblem problem(function, {queries->extents, keys->extents, values->extents}, options, context);
   attend_to_state(state, problem, *queries, {*keys, {}}, {*values, {}}, context);
 }
 

@@ -31,7 +31,7 @@ struct ChosenWeights {
   void run(const Problem& problem, const AnyView& out, Context& context) {
     check_output(
         problem, {"out", out}, extents,
-        {{"q", operands.q}, {"k", operands.k.values}, {"heads", operands.heads}, {"queries", operands.queries}});
+        {{"q", operands.q}, {"k", operands.k.array}, {"heads", operands.heads}, {"queries", operands.queries}});
     operands.out = out;
     run_weights<T>(problem, operands, context);
   }
@@ -63,8 +63,8 @@ template <Dense Q, Dense K>
   detail::check_types<Q, K>();
   const detail::Input queries(q);
   const detail::Input keys(k);
-  const detail::Description problem("attention_weights", {queries->extents, keys->extents, keys->extents}, options,
-                                    *context);
+  const detail::CheckedProblem problem("attention_weights", {queries->extents, keys->extents, keys->extents}, options,
+                                       *context);
   return detail::ChosenWeights(problem, *queries, {*keys, {}}, selection)
       .template compute<detail::ResultLike<Q>>(problem, *context);
 }
@@ -83,8 +83,8 @@ void attention_weights_into(Out&& out, const Q& q, const K& k, const AttentionOp
   detail::check_output_type<Out, Q>();
   const detail::Input queries(q);
   const detail::Input keys(k);
-  const detail::Description problem("attention_weights_into", {queries->extents, keys->extents, keys->extents}, options,
-                                    *context);
+  const detail::CheckedProblem problem("attention_weights_into", {queries->extents, keys->extents, keys->extents},
+                                       options, *context);
   detail::ChosenWeights(problem, *queries, {*keys, {}}, selection)
       .template run<detail::ComputeOf<Q>>(problem, detail::output_view(out), *context);
 }

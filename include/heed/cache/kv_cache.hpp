@@ -31,7 +31,7 @@ struct CacheOptions {
 /// is refused leaves the cache as it was.
 template <class Storage>
 class KvCache {
-  static_assert(detail::is_real<Storage> || std::is_same_v<Storage, std::int8_t>,
+  static_assert(detail::is_supported_float<Storage> || std::is_same_v<Storage, std::int8_t>,
                 "heed::KvCache: the storage must be float, double, Eigen::half, Eigen::bfloat16 or std::int8_t");
 
  public:
@@ -65,7 +65,7 @@ class KvCache {
   template <Dense K, Dense V>
   void append(const K& k, const V& v, const Lengths& counts = {}, const OptionalContext& context = {}) {
     detail::check_ranks<K, V>();
-    static_assert(detail::is_real<detail::ScalarOf<K>> && detail::is_real<detail::ScalarOf<V>>,
+    static_assert(detail::is_supported_float<detail::ScalarOf<K>> && detail::is_supported_float<detail::ScalarOf<V>>,
                   "heed::KvCache: k and v must be of a floating type");
     const char* function = "KvCache::append";
     const detail::Input new_keys(k);
@@ -161,7 +161,7 @@ class KvCache {
       detail::fail("KvCache", {"a capacity of ", capacity, " cannot hold a window of ", window.before + 1});
     }
     detail::checked_size(
-        "KvCache", Extents<2>(options.batch, detail::max(capacity + window.first, options.pool_tokens.value_or(0))));
+        "KvCache", Extents<2>(options.batch, detail::max(capacity + window.prefix, options.pool_tokens.value_or(0))));
     return capacity;
   }
 

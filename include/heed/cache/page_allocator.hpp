@@ -16,7 +16,7 @@ class PageAllocator {
   /// `capacity` is the most tokens of a sequence, or with a window the fewest recent ones that it keeps.
   PageAllocator(Index batch, Index capacity, const Band& window)
       : capacity_(capacity), window_(window), tables_(to_size(batch)) {
-    for (PageTable& table : tables_) table.kept_pages = ceil_div(window.first, page_tokens);
+    for (PageTable& table : tables_) table.kept_pages = ceil_div(window.prefix, page_tokens);
     spare_tables_ = tables_;
   }
 
@@ -29,7 +29,7 @@ class PageAllocator {
   /// The most pages that a sequence holds, if it is given up to `chunk` tokens at a time.
   Index pages_per_sequence(Index chunk) const {
     if (!window_.given) return ceil_div(capacity_, page_tokens);
-    return ceil_div(window_.first, page_tokens) + ceil_div(max(capacity_, window_.before + chunk), page_tokens) + 1;
+    return ceil_div(window_.prefix, page_tokens) + ceil_div(max(capacity_, window_.before + chunk), page_tokens) + 1;
   }
 
   /// Makes all the room that the allocator itself can need, with a pool of at least `pool` pages.
@@ -106,7 +106,7 @@ class PageAllocator {
     if (length < 0 || length > table.length) {
       fail(function, {"sequence ", b, " holds ", table.length, " tokens, so it cannot be cut to ", length});
     }
-    if (length > window_.first && table.oldest > window_.first && length - window_.before < table.oldest) {
+    if (length > window_.prefix && table.oldest > window_.prefix && length - window_.before < table.oldest) {
       fail(function, {"sequence ", b, " has dropped the tokens before ", table.oldest, ", so it can go back to ",
                       table.oldest + window_.before, " but not to ", length, "; a larger capacity keeps more"});
     }
@@ -114,7 +114,7 @@ class PageAllocator {
 
   void truncate(Index b, Index length) {
     PageTable& table = tables_[to_size(b)];
-    if (length <= window_.first) table.oldest = table.dropped_pages = 0;
+    if (length <= window_.prefix) table.oldest = table.dropped_pages = 0;
     release(table, ceil_div(length, page_tokens) - table.dropped_pages, std::ssize(table.pages));
     table.length = length;
   }

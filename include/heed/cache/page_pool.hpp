@@ -42,7 +42,7 @@ class Pages {
     for (Index done = 0, count = 0; done < place.valid; done += count) {
       const Index token = table.length - place.valid + done;
       const Index slot = (table.pages[table.entry(token)] * extents()[1] + head) * page_tokens + token % page_tokens;
-      const Block from = place.block(source, head, done);
+      const MatrixRef from = place.block(source, head, done);
       Storage* to = values_.data() + slot * features;
       count = quantised ? 1 : min(place.valid - done, page_tokens - token % page_tokens);
       if constexpr (quantised) scales_.data()[slot] = converter.quantise(from, features, to);

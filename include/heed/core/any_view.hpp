@@ -10,7 +10,7 @@
 namespace heed::detail {
 
 /// A strided matrix, without its extents. Its element type is run-time data, and its strides count elements.
-struct Block {
+struct MatrixRef {
   std::byte* data = nullptr;
   Element type = Element::f32;
   Index row_stride = 0;
@@ -23,13 +23,13 @@ struct Block {
   std::byte* at(Index row, Index column) const {
     return data + (row * row_stride + column * column_stride) * element_size(type);
   }
-  Block from(Index row, Index column) const { return {at(row, column), type, row_stride, column_stride}; }
-  Block transposed() const { return {data, type, column_stride, row_stride}; }
+  MatrixRef from(Index row, Index column) const { return {at(row, column), type, row_stride, column_stride}; }
+  MatrixRef transposed() const { return {data, type, column_stride, row_stride}; }
 };
 
-/// Rows of T that are `stride` elements apart, as a Block.
+/// Rows of T that are `stride` elements apart, as a MatrixRef.
 template <class T>
-Block rows_of(T* data, Index stride) {
+MatrixRef rows_of(T* data, Index stride) {
   return {static_cast<std::byte*>(const_cast<void*>(static_cast<const void*>(data))),
           element_of<std::remove_const_t<T>>, stride, 1};
 }
@@ -68,7 +68,9 @@ struct AnyView {
   std::byte* at(Index a, Index b, Index c, Index d) const {
     return data + (a * strides[0] + b * strides[1] + c * strides[2] + d * strides[3]) * element_size(type);
   }
-  Block block(Index a, Index b, Index c, Index d = 0) const { return {at(a, b, c, d), type, strides[2], strides[3]}; }
+  MatrixRef block(Index a, Index b, Index c, Index d = 0) const {
+    return {at(a, b, c, d), type, strides[2], strides[3]};
+  }
 
   /// Axis i of the result is axis `order[i]`.
   AnyView permuted(const Extents<4>& order) const {

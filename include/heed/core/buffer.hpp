@@ -12,6 +12,9 @@ namespace heed::detail {
 /// A cache line, whatever -march says: files built with different flags must free each other's memory.
 inline constexpr Index cache_line = 64;
 
+template <class T>
+inline constexpr Index cache_line_elements = cache_line / size_of<T>;
+
 /// Aligned elements, left uninitialised where the type allows.
 template <class T>
 class Buffer {

@@ -23,14 +23,14 @@ namespace heed::detail {
 enum class Element : std::uint8_t { u8, u16, u32, u64, i8, i16, i32, i64, f16, bf16, f32, f64, long_double };
 
 template <class T>
-inline constexpr bool is_half = std::is_same_v<T, Eigen::half> || std::is_same_v<T, Eigen::bfloat16>;
+inline constexpr bool is_16_bit_float = std::is_same_v<T, Eigen::half> || std::is_same_v<T, Eigen::bfloat16>;
 
-/// The types that the kernels take.
+/// The floating types that the kernels take.
 template <class T>
-inline constexpr bool is_real = std::is_same_v<T, float> || std::is_same_v<T, double> || is_half<T>;
+inline constexpr bool is_supported_float = std::is_same_v<T, float> || std::is_same_v<T, double> || is_16_bit_float<T>;
 
 template <class T>
-concept Number = std::is_arithmetic_v<T> || is_half<T>;
+concept Number = std::is_arithmetic_v<T> || is_16_bit_float<T>;
 
 template <class T>
 inline constexpr T infinity = std::numeric_limits<T>::infinity();
@@ -43,7 +43,7 @@ inline constexpr Element element_of = [] {
   if constexpr (std::is_integral_v<T>) {
     const int width = sizeof(T) == 8 ? 3 : static_cast<int>(sizeof(T) / 2);
     return static_cast<Element>(width + (std::is_signed_v<T> ? static_cast<int>(Element::i8) : 0));
-  } else if constexpr (is_half<T>) {
+  } else if constexpr (is_16_bit_float<T>) {
     return std::is_same_v<T, Eigen::half> ? Element::f16 : Element::bf16;
   } else {
     return std::is_same_v<T, float> ? Element::f32 : std::is_same_v<T, double> ? Element::f64 : Element::long_double;

@@ -20,10 +20,22 @@
 #include "heed/kernels/attention/weights.inl"
 #include "heed/kernels/attention/backward.inl"
 #include "heed/kernels/attention/backward_schedule.inl"
+// clang-format on
 
+template <class T>
+Index forward_scratch_bytes(const Shape& shape) {
+  return max(bytes_for<Prefill<T>>(shape), bytes_for<Decode<T>>(shape, min(shape.queries, panel_width<T> / 2)));
+}
+
+template <class T, bool LowPrecisionKv>
+inline constexpr ForwardKernels<T> forward_kernels{copier<T>, panel_width<T>, &forward_scratch_bytes<T>,
+                                                   &Prefill<T>::run_task,
+                                                   &Decode<T>::template run_task<LowPrecisionKv>};
+
+// clang-format off
 /// A namespace cannot be a template argument, so `dispatch` passes this in its place.
 struct BackEnd {
-  template <class T, bool Narrow> static const ForwardKernels<T>* forward() { return &forward_kernels<T, Narrow>; }
+  template <class T, bool LowPrecisionKv> static const ForwardKernels<T>* forward() { return &forward_kernels<T, LowPrecisionKv>; }
   template <class T> static const Converter<T>* conversions() { return &converter<T>; }
   template <class T> static const Copier<T>* copies() { return &copier<T>; }
   template <class T> using AttentionWeights = Weights<T>;

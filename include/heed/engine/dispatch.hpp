@@ -22,7 +22,7 @@
 #include "heed/engine/each_back_end.inl"
 
 namespace heed::detail {
-inline namespace HEED_FLAGS {
+inline namespace HEED_ABI_NAMESPACE {
 
 /// Returns `run(BackEnd())`, with the BackEnd of the context's instruction set.
 template <class Run>
@@ -37,10 +37,10 @@ decltype(auto) dispatch(const char* function, const Context& context, const Run&
   return run(portable::BackEnd());
 }
 
-template <class T, bool Narrow>
+template <class T, bool LowPrecisionKv>
 void run_forward(const Problem& problem, const Operands& operands, Context& context) {
   const auto* kernels =
-      dispatch(problem.function, context, []<class B>(B) { return B::template forward<T, Narrow>(); });
+      dispatch(problem.function, context, []<class B>(B) { return B::template forward<T, LowPrecisionKv>(); });
   ForwardSchedule<T>(*kernels).run(problem, operands, context);
 }
 
@@ -93,5 +93,5 @@ const Converter<T>& converter_for(const char* function, const Context& context) 
   return *dispatch(function, context, []<class B>(B) { return B::template conversions<T>(); });
 }
 
-}  // namespace HEED_FLAGS
+}  // namespace HEED_ABI_NAMESPACE
 }  // namespace heed::detail

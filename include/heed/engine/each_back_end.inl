@@ -1,7 +1,7 @@
 // Includes the file that HEED_KERNEL_TEXT names once for each back end, in its namespace and its target region.
 
 namespace heed::detail {
-inline namespace HEED_FLAGS {
+inline namespace HEED_ABI_NAMESPACE {
 
 namespace portable {
 #include HEED_KERNEL_TEXT
@@ -27,7 +27,7 @@ namespace neon {
 }
 #endif
 
-}  // namespace HEED_FLAGS
+}  // namespace HEED_ABI_NAMESPACE
 }  // namespace heed::detail
 
 #undef HEED_KERNEL_TEXT

@@ -1,4 +1,4 @@
-// The ways into the kernels: a checked description goes in, and the context's back end runs it. T is a compute type.
+// The ways into the kernels: a checked problem goes in, and the context's back end runs it. T is a compute type.
 //
 // A file compiles the kernels that it calls, and only those. With HEED_SEPARATE_KERNELS it sees just these
 // declarations, and <heed/kernels.hpp> compiles them all.
@@ -11,10 +11,10 @@
 #include "heed/simd/isa.hpp"
 
 namespace heed::detail {
-inline namespace HEED_FLAGS {
+inline namespace HEED_ABI_NAMESPACE {
 
-/// `Narrow` may be false if neither K nor V is half, bfloat16 or int8. That leaves their kernels uncompiled.
-template <class T, bool Narrow = true>
+/// `LowPrecisionKv` may be false if neither K nor V is half, bfloat16 or int8. That leaves their kernels uncompiled.
+template <class T, bool LowPrecisionKv = true>
 void run_forward(const Problem& problem, const Operands& operands, Context& context);
 
 template <class T>
@@ -43,7 +43,7 @@ void run_sums(const SumProblem& problem, Context& context);
 template <class T>
 const Converter<T>& converter_for(const char* function, const Context& context);
 
-}  // namespace HEED_FLAGS
+}  // namespace HEED_ABI_NAMESPACE
 }  // namespace heed::detail
 
 #ifndef HEED_SEPARATE_KERNELS

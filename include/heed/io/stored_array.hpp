@@ -57,7 +57,7 @@ inline const StoredType* find_stored_type(std::string_view StoredType::*format, 
 /// The value as a To; nothing if To is an integer type that cannot hold it exactly.
 template <class To, class From>
 std::optional<To> convert(From value) {
-  if constexpr (is_half<From> && !std::is_same_v<To, From>) {
+  if constexpr (is_16_bit_float<From> && !std::is_same_v<To, From>) {
     return convert<To>(static_cast<float>(value));
   } else if constexpr (std::is_same_v<To, bool>) {
     if constexpr (std::is_signed_v<From>) {  // An additive mask would come out as its own opposite.
@@ -70,7 +70,7 @@ std::optional<To> convert(From value) {
     const bool fits = value >= static_cast<From>(std::numeric_limits<To>::lowest()) &&
                       value < std::ldexp(From(1), std::numeric_limits<To>::digits);
     return fits && value == std::trunc(value) ? std::optional(static_cast<To>(value)) : std::nullopt;
-  } else if constexpr (is_half<To> && !std::is_same_v<To, From>) {
+  } else if constexpr (is_16_bit_float<To> && !std::is_same_v<To, From>) {
     return To(static_cast<float>(value));
   } else {
     return static_cast<To>(value);

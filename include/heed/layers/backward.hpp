@@ -52,9 +52,9 @@ class GradientTable {
 
 /// `x` with zeros for each token that has no gradient.
 template <class S>
-Tensor<S, 4> without_hidden_tokens(const TokenMatrix& x, const AnyView& grad_out) {
+Tensor<S, 4> without_masked_tokens(const GemmOperand& x, const AnyView& grad_out) {
   Tensor<S, 4> clean(x.array.extents);
-  x.tokens.for_each_run(0, x.rows(), [&](Index b, Index /*token*/, Index /*done*/, Index count) {
+  x.tokens.for_each_span(0, x.rows(), [&](Index b, Index /*token*/, Index /*done*/, Index count) {
     const Placement place = x.tokens.place(b);
     for (Index token = place.start; token < place.start + count; ++token) {
       Index zeros = 0;
@@ -71,22 +71,22 @@ template <class T, class S>
 void linear_backward(const Linear<T>& linear, const AnyView& grad_out, const AnyView& x, const TokenSet& tokens,
                      const AnyView& dx, const GradientTable<S>& gradients, Context& context) {
   const LinearParts<T>& parts = PrivateAccess::of(linear);
-  const TokenMatrix grads{grad_out, tokens};
+  const GemmOperand grads{grad_out, tokens};
   run_gemm<S>({.function = "backward", .a = grads, .b = parts.weight_matrix(), .c = {dx, tokens}, .accumulate = true},
               context);
 
   const View<S, 2> dw = gradients[&parts.strips];
   run_gemm<S>({"backward", grads.transposed(), {x, tokens}, {dw}}, context);
-  // A hidden token has no gradient, and may hold NaN. 0 x NaN would then show in every row of dW.
+  // A masked token has no gradient, and may hold NaN. 0 x NaN would then show in every row of dW.
   if (dw.size() > 0 &&
       !std::all_of(dw.data(), dw.data() + dw.extent(1), [](S value) { return std::isfinite(value); })) {
-    const Tensor<S, 4> clean = without_hidden_tokens<S>({x, tokens}, grad_out);
+    const Tensor<S, 4> clean = without_masked_tokens<S>({x, tokens}, grad_out);
     run_gemm<S>({"backward", grads.transposed(), {clean.view(), tokens}, {dw}}, context);
   }
 
   const auto add_tokens = [&](Index /*group*/, SumProblem::Add add) {
     grads.for_each_block({0, grads.rows(), 0, grads.columns()},
-                         [&](const Block& block, const Region& part) { add(block, part.rows); });
+                         [&](const MatrixRef& block, const Region& part) { add(block, part.rows); });
   };
   if (parts.has_bias)
     run_sums<S>({"backward", 1, grads.rows(), grads.columns(), rows_of(gradients[&parts.bias].data(), 0), add_tokens},

@@ -124,7 +124,7 @@ class LayerPass {
   Context& context_;
 
  public:
-  const Description problem;
+  const CheckedProblem problem;
   Projected q;
   Projected k;
   Projected v;

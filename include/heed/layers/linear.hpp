@@ -15,7 +15,7 @@ template <class Scalar, class... X>
 constexpr void check_linear_input() {
   static_assert(((rank_of<X> == 2 || rank_of<X> == 3) && ...),
                 "heed: x must be [tokens, width] or [batch, tokens, width]");
-  static_assert(((std::is_same_v<ComputeOf<X>, Scalar> && is_real<ScalarOf<X>>)&&...),
+  static_assert(((std::is_same_v<ComputeOf<X>, Scalar> && is_supported_float<ScalarOf<X>>)&&...),
                 "heed: x must be double for a layer of double, and else float, Eigen::half or Eigen::bfloat16");
 }
 
@@ -31,7 +31,7 @@ struct LinearParts {
   StoredParameter<T> stored_weight() const { return {&strips, strips.permute(0, 2, 1), shape[0]}; }
 
   /// [outputs with their padding, inputs]
-  TokenMatrix weight_matrix() const { return {stored_weight().strips}; }
+  GemmOperand weight_matrix() const { return {stored_weight().strips}; }
 
   template <class Visit>
   void for_each_parameter(const std::string& prefix, const Visit& visit) const {
@@ -55,7 +55,7 @@ struct LinearParts {
 /// whatever other rows come with it.
 template <class T>
 class Linear {
-  static_assert(detail::is_real<T>, "heed::Linear: T must be float, double, Eigen::half or Eigen::bfloat16");
+  static_assert(detail::is_supported_float<T>, "heed::Linear: T must be float, double, Eigen::half or Eigen::bfloat16");
 
  public:
   /// The type of the sums and of the bias.

@@ -53,8 +53,8 @@ class MultiHeadAttention {
     private_.check(name);
     if (own.t5_buckets) set_relative_bias(Tensor<Compute, 2>({4, own.heads}));
     Context context;  // An empty call checks the scale and the softcap now, and not at the first real one.
-    const detail::Description checked(name, private_.extents(0, 0, 0, 0), private_.with_own_options(name, {}, false),
-                                      context);
+    const detail::CheckedProblem checked(name, private_.extents(0, 0, 0, 0), private_.with_own_options(name, {}, false),
+                                         context);
   }
 
   /// From four matrices, each [outputs, inputs], with no biases.
@@ -182,8 +182,8 @@ class MultiHeadAttention {
     const detail::Paging paging = pool.paging(true);
     AttentionOptions all_options = private_.with_own_options(name, options, false);
     if (!detail::PrivateAccess::of(options.window).given &&
-        paging.window.first > detail::PrivateAccess::of(all_options.window).first) {
-      all_options.window = all_options.window.and_first(paging.window.first);  // the first tokens that the cache keeps
+        paging.window.prefix > detail::PrivateAccess::of(all_options.window).prefix) {
+      all_options.window = all_options.window.and_first(paging.window.prefix);  // the first tokens that the cache keeps
     }
     const detail::QkvExtents fresh = private_.extents_for(name, *input, &*input, &*input);
     const detail::QkvExtents all{fresh.q, pool.keys.extents(), pool.values.extents(), &paging};
@@ -335,7 +335,7 @@ class MultiHeadAttention {
                       const ReserveAttention& attention) const {
     const Index activations =
         detail::bytes_for<detail::Activations<Compute>>(checked().extents(batch, tokens, batch, keys));
-    const auto pass = detail::take_scratch(name, context, detail::Description::scratch_bytes(batch) + activations);
+    const auto pass = detail::take_scratch(name, context, detail::CheckedProblem::scratch_bytes(batch) + activations);
     attention();
     for (const Linear<T>* linear : {&private_.query, &private_.key, &private_.value, &private_.output})
       linear->reserve(context, batch * keys);

@@ -69,7 +69,7 @@ class Piecewise {
       : function_(collective.function()), q_(q), options_(options), context_(context) {
     refuse_unsupported();
     options_.align = Align::top_left();
-    const Description problem(function_, {q.extents, k.extents, v.extents}, options_, context);
+    const CheckedProblem problem(function_, {q.extents, k.extents, v.extents}, options_, context);
     band_ = problem.band;
     for (Index head = 0; head < problem.sinks.size(); ++head) sinks_.push_back(problem.sink(head));
     collective.expect_same("the batch", problem.batch);
@@ -112,7 +112,7 @@ class Piecewise {
       const StateViews so_far(rows(total.output), rows(total.max), rows(total.sum), sinks_);
       const StateViews found = FlatState<T>::at(scratch_.data(), so_far.output.extents, sinks_);
       options_.align = Align::offset(queries.position + i - keys.position);
-      const Description problem(function_, {rows(q_).extents, piece_k.extents, piece_v.extents}, options_, context_);
+      const CheckedProblem problem(function_, {rows(q_).extents, piece_k.extents, piece_v.extents}, options_, context_);
       run_forward<T>(problem, {rows(q_), {piece_k, {}}, {piece_v, {}}, found.output, found.max, found.sum}, context_);
       merge_states<T>(so_far, so_far, found, context_);
       between();

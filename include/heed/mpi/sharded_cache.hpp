@@ -22,7 +22,7 @@ struct ShardOptions {
 /// const. Whatever is refused leaves the cache as it was on all of them.
 template <class Storage>
 class ShardedCache {
-  static_assert(detail::is_real<Storage>,
+  static_assert(detail::is_supported_float<Storage>,
                 "heed::mpi::ShardedCache: the storage must be float, double, Eigen::half or Eigen::bfloat16");
 
  public:

@@ -47,7 +47,7 @@ class CheckedIds {
   const AnyView& view() const { return ids_; }
 
   /// The row of token i, in an array that has `row_extents`.
-  Block row(const AnyView& array, Index i) const {
+  MatrixRef row(const AnyView& array, Index i) const {
     return array.block(0, sequence(i), i - sequence(i) * ids_.extents[3]);
   }
 
@@ -77,7 +77,8 @@ void embedding_into(Out&& out, const Table& table, const Ids& ids, const Optiona
   const detail::CheckedIds tokens("embedding", ids, rows->extents[2]);
   detail::check_output("embedding", {"out", detail::output_view(out)}, tokens.row_extents(rows->extents[3]),
                        {{"the table", *rows}, {"the ids", tokens.view()}});
-  if constexpr (detail::is_real<detail::ScalarOf<Table>> && detail::is_real<detail::ScalarOf<Out>>) {
+  if constexpr (detail::is_supported_float<detail::ScalarOf<Table>> &&
+                detail::is_supported_float<detail::ScalarOf<Out>>) {
     const detail::AnyView result = detail::output_view(out);
     const auto& converter = detail::converter_for<detail::WidestOf<Table, Out>>("embedding", *context);
     const auto copy = [&](Index i, Index /*worker*/) {

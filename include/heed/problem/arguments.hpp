@@ -41,14 +41,14 @@ constexpr void check_ranks() {
 
 /// Whether the kernels can read K or V stored as `Storage` for queries of type `Query`.
 template <class Storage, class Query>
-inline constexpr bool readable_for = is_real<Storage> && sizeof(Storage) <= sizeof(ComputeType<Query>);
+inline constexpr bool readable_for = is_supported_float<Storage> && sizeof(Storage) <= sizeof(ComputeType<Query>);
 
 template <class Q, class... Others>
 constexpr void check_types() {
   check_ranks<Q, Others...>();
-  static_assert(is_real<ScalarOf<Q>>,
+  static_assert(is_supported_float<ScalarOf<Q>>,
                 "heed: q must be float, double, Eigen::half or Eigen::bfloat16; reference::attention takes any scalar");
-  static_assert(!is_real<ScalarOf<Q>> || (readable_for<ScalarOf<Others>, ScalarOf<Q>> && ...),
+  static_assert(!is_supported_float<ScalarOf<Q>> || (readable_for<ScalarOf<Others>, ScalarOf<Q>> && ...),
                 "heed: k and v must be of q's type or a narrower floating one");
 }
 

@@ -14,7 +14,8 @@ namespace heed {
 
 /// A Dense array of a floating type.
 template <class A>
-concept BiasArray = Dense<A> &&(std::is_floating_point_v<detail::ScalarOf<A>> || detail::is_half<detail::ScalarOf<A>>);
+concept BiasArray = Dense<A> &&
+    (std::is_floating_point_v<detail::ScalarOf<A>> || detail::is_16_bit_float<detail::ScalarOf<A>>);
 
 /// How T5 sorts distances into buckets: one each for the near ones, then logarithmically up to `max_distance`.
 struct T5Buckets {

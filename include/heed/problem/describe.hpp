@@ -17,10 +17,10 @@ struct QkvExtents {
   bool rotary = false;
 };
 
-/// A Problem, and the scratch in which its sequences lie.
-class Description : public Problem {
+/// A Problem whose constructor does the checks. It owns the scratch in which its sequences lie.
+class CheckedProblem : public Problem {
  public:
-  Description(const char* name, const QkvExtents& arguments, const AttentionOptions& options, Context& context);
+  CheckedProblem(const char* name, const QkvExtents& arguments, const AttentionOptions& options, Context& context);
 
   static Index scratch_bytes(Index batch_size) { return round_up(batch_size * size_of<Sequence>, cache_line); }
 
@@ -31,7 +31,7 @@ class Description : public Problem {
   void describe_scores(const AttentionOptions& options);
   void check_broadcast(const char* name, const AnyView& mask, bool cached) const;
   void describe_band(const AttentionOptions& options, const Paging* cache);
-  void check_rolling(const Band& kept);
+  void apply_cache_window(const Band& kept);
   void describe_masks(const AttentionOptions& options, bool cached);
   void describe_bias(const AttentionOptions& options, bool cached);
   const char* positional_option(const QkvExtents& arguments, const AttentionOptions& options) const;

@@ -8,8 +8,8 @@
 
 namespace heed::detail {
 
-HEED_SEPARABLE Description::Description(const char* name, const QkvExtents& arguments, const AttentionOptions& options,
-                                        Context& context) {
+HEED_SEPARABLE CheckedProblem::CheckedProblem(const char* name, const QkvExtents& arguments,
+                                              const AttentionOptions& options, Context& context) {
   function = name;
   check_heads(arguments);
   place_sequences(arguments, options, context);
@@ -20,7 +20,7 @@ HEED_SEPARABLE Description::Description(const char* name, const QkvExtents& argu
   align(arguments, options);
 }
 
-inline void Description::check_heads(const QkvExtents& arguments) {
+inline void CheckedProblem::check_heads(const QkvExtents& arguments) {
   const auto& [q, k, v, cache, rotary] = arguments;
   heads = q[1];
   kv_heads = k[1];
@@ -38,13 +38,13 @@ inline void Description::check_heads(const QkvExtents& arguments) {
 }
 
 /// Fills one member of every sequence, and returns the extent of the masks on that axis.
-inline Index Description::place(const SequenceLayout& layout, Placement Sequence::*side) {
+inline Index CheckedProblem::place(const SequenceLayout& layout, Placement Sequence::*side) {
   for (Index b = 0; b < batch; ++b) placed_[b].*side = layout.place(b);
   return layout.longest();
 }
 
-inline void Description::place_sequences(const QkvExtents& arguments, const AttentionOptions& options,
-                                         Context& context) {
+inline void CheckedProblem::place_sequences(const QkvExtents& arguments, const AttentionOptions& options,
+                                            Context& context) {
   const Paging* cache = arguments.cache;
   if (cache != nullptr && options.key_lengths.given()) {
     fail(function, {"key_lengths cannot be given with a cache, which knows its own"});
@@ -81,7 +81,7 @@ inline void Description::place_sequences(const QkvExtents& arguments, const Atte
   max_keys = cache->max_keys;
 }
 
-inline void Description::describe_scores(const AttentionOptions& options) {
+inline void CheckedProblem::describe_scores(const AttentionOptions& options) {
   scale = options.scale.value_or(1 / std::sqrt(static_cast<double>(max(features, 1))));
   if (!std::isfinite(static_cast<float>(scale))) fail(function, {"scale must be finite, but is ", scale});
   softcap = options.softcap.value_or(0);
@@ -109,7 +109,7 @@ inline void Description::describe_scores(const AttentionOptions& options) {
 }
 
 /// A cache grows under a mask made once, so with one the mask may have more keys than there are yet.
-inline void Description::check_broadcast(const char* name, const AnyView& mask, bool cached) const {
+inline void CheckedProblem::check_broadcast(const char* name, const AnyView& mask, bool cached) const {
   check_mask_rank(function, name, mask);
   const Extents<4> full(batch, heads, queries, keys);
   for (int axis = 0; axis < 4; ++axis) {
@@ -120,29 +120,29 @@ inline void Description::check_broadcast(const char* name, const AnyView& mask, 
   }
 }
 
-inline void Description::describe_band(const AttentionOptions& options, const Paging* cache) {
+inline void CheckedProblem::describe_band(const AttentionOptions& options, const Paging* cache) {
   band = PrivateAccess::of(options.window);
-  if (cache != nullptr && cache->window.given) check_rolling(cache->window);
-  if (options.causal) band = {band.before, 0, band.first, true};
+  if (cache != nullptr && cache->window.given) apply_cache_window(cache->window);
+  if (options.causal) band = {band.before, 0, band.prefix, true};
 }
 
-inline void Description::check_rolling(const Band& kept) {
+inline void CheckedProblem::apply_cache_window(const Band& kept) {
   if (!band.given) band = kept;
-  if (band.before > kept.before || band.first > kept.first) {
-    fail(function, {"the window needs the last ", band.before + 1, " and the first ", band.first,
-                    " tokens, but the cache keeps the last ", kept.before + 1, " and the first ", kept.first});
+  if (band.before > kept.before || band.prefix > kept.prefix) {
+    fail(function, {"the window needs the last ", band.before + 1, " and the first ", band.prefix,
+                    " tokens, but the cache keeps the last ", kept.before + 1, " and the first ", kept.prefix});
   }
   for (const Sequence& sequence : sequences) {
     const Index oldest = sequence.keys.table->oldest;
     const Index needed = sequence.keys.valid - sequence.queries.valid - band.before;
-    if (sequence.queries.valid > 0 && oldest > kept.first && needed < oldest) {
+    if (sequence.queries.valid > 0 && oldest > kept.prefix && needed < oldest) {
       fail(function, {"the first of ", sequence.queries.valid, " queries sees back to token ", max(needed, 0),
                       ", but the rolling cache has dropped those before ", oldest});
     }
   }
 }
 
-inline void Description::describe_masks(const AttentionOptions& options, bool cached) {
+inline void CheckedProblem::describe_masks(const AttentionOptions& options, bool cached) {
   PrivateAccess::of(options.mask_mod).function.check();
   if (PrivateAccess::of(options.mask_mod).over_tile != nullptr) mask_mod = &options.mask_mod;
 
@@ -174,7 +174,7 @@ inline void Description::describe_masks(const AttentionOptions& options, bool ca
   keep_keys.refuse_additive(function, "keep_keys");
 }
 
-inline void Description::describe_bias(const AttentionOptions& options, bool cached) {
+inline void CheckedProblem::describe_bias(const AttentionOptions& options, bool cached) {
   const auto& given = PrivateAccess::of(options.bias);
   AnyView values = given.values.view();
   if (!given.relative) {
@@ -195,7 +195,8 @@ inline void Description::describe_bias(const AttentionOptions& options, bool cac
 }
 
 /// The name of something in the call that depends on where the queries stand, if there is one.
-inline const char* Description::positional_option(const QkvExtents& arguments, const AttentionOptions& options) const {
+inline const char* CheckedProblem::positional_option(const QkvExtents& arguments,
+                                                     const AttentionOptions& options) const {
   if (options.causal) return "causal";
   if (band.given) return "window";
   if (alibi_slopes.given()) return "alibi_slopes";
@@ -203,7 +204,7 @@ inline const char* Description::positional_option(const QkvExtents& arguments, c
   return arguments.rotary ? "the rotary embedding" : nullptr;
 }
 
-inline void Description::align(const QkvExtents& arguments, const AttentionOptions& options) {
+inline void CheckedProblem::align(const QkvExtents& arguments, const AttentionOptions& options) {
   const auto& given = PrivateAccess::of(options.align);
   const bool cached = arguments.cache != nullptr;
   if (cached && given.offsets.given()) {

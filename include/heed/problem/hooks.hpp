@@ -24,9 +24,9 @@ class MaskMod {
   friend detail::PrivateAccess;
 
   template <class F>
-  static void over_tile(const void* object, const detail::Tile& where, detail::QueryBits* bits) {
+  static void over_tile(const void* object, const detail::ScoreTile& where, detail::QueryBits* bits) {
     const F& visible = *static_cast<const F*>(object);
-    const detail::Tile tile = where;  // A copy, which the stores below cannot alias.
+    const detail::ScoreTile tile = where;  // A copy, which the stores below cannot alias.
     for (Index j = 0; j < tile.keys; ++j) {
       if (bits[j] == 0) continue;
       detail::QueryBits seen = 0;
@@ -38,7 +38,7 @@ class MaskMod {
   struct Hook {
     detail::FunctionArgument function;
     /// Clears the bits of the sites that the function hides.
-    void (*over_tile)(const void* function, const detail::Tile& tile, detail::QueryBits* bits) = nullptr;
+    void (*over_tile)(const void* function, const detail::ScoreTile& tile, detail::QueryBits* bits) = nullptr;
   } private_;
 };
 
@@ -64,10 +64,10 @@ class ScoreHook {
   void check() const { function_.check(); }
 
   /// Replaces each score of a tile, except the -inf of a hidden key, by the function's result.
-  void apply(const Tile& tile, float* scores, Index query_stride, Index key_stride) const {
+  void apply(const ScoreTile& tile, float* scores, Index query_stride, Index key_stride) const {
     for_float_(function_.get(), tile, scores, query_stride, key_stride);
   }
-  void apply(const Tile& tile, double* scores, Index query_stride, Index key_stride) const {
+  void apply(const ScoreTile& tile, double* scores, Index query_stride, Index key_stride) const {
     for_double_(function_.get(), tile, scores, query_stride, key_stride);
   }
 
@@ -78,9 +78,9 @@ class ScoreHook {
 
  private:
   template <class F, class T>
-  static void over_tile(const void* object, const Tile& where, T* scores, Index query_stride, Index key_stride) {
+  static void over_tile(const void* object, const ScoreTile& where, T* scores, Index query_stride, Index key_stride) {
     const F& f = *static_cast<const F*>(object);
-    const Tile tile = where;
+    const ScoreTile tile = where;
     for (Index i = 0; i < tile.queries; ++i) {
       for (Index j = 0; j < tile.keys; ++j) {
         T& score = scores[i * query_stride + j * key_stride];
@@ -90,8 +90,8 @@ class ScoreHook {
   }
 
   FunctionArgument function_;
-  void (*for_float_)(const void*, const Tile&, float*, Index, Index) = nullptr;
-  void (*for_double_)(const void*, const Tile&, double*, Index, Index) = nullptr;
+  void (*for_float_)(const void*, const ScoreTile&, float*, Index, Index) = nullptr;
+  void (*for_double_)(const void*, const ScoreTile&, double*, Index, Index) = nullptr;
 };
 
 }  // namespace detail

@@ -54,7 +54,7 @@ inline void read_sixteen_keys(const std::byte* mask, Index query_step, Index que
 
 /// Keeps the bits of the sites where `mask`, whose corner is the tile's, is nonzero; or zero, if `inverted`.
 template <class Word>
-void intersect_words(const Block& mask, Word magnitude, bool inverted, const Tile& tile, QueryBits* bits) {
+void intersect_words(const MatrixRef& mask, Word magnitude, bool inverted, const ScoreTile& tile, QueryBits* bits) {
   const QueryBits flip = inverted ? ~QueryBits{0} : 0;
   const Index query_step = mask.row_stride * size_of<Word>;
   const Index key_step = mask.column_stride * size_of<Word>;
@@ -84,8 +84,8 @@ struct DenseMask {
   AnyView values;
   bool inverted = false;
 
-  void intersect(const Tile& tile, QueryBits* bits) const {
-    const Block mask = values.block(tile.corner.batch, tile.corner.head, tile.corner.query, tile.corner.key);
+  void intersect(const ScoreTile& tile, QueryBits* bits) const {
+    const MatrixRef mask = values.block(tile.corner.batch, tile.corner.head, tile.corner.query, tile.corner.key);
     const int sign = is_floating(mask.type) ? 1 : 0;  // -0.0 is zero.
     switch (element_size(mask.type)) {
       case 1:

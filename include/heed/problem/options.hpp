@@ -53,12 +53,13 @@ class Align {
 
 namespace detail {
 
-/// Key j is in the band of position p if j <= p + after, and j >= p - before or j < first.
+/// Key j is in the band of position p if j <= p + after, and j >= p - before or j < prefix. The prefix is
+/// what StreamingLLM calls sink tokens; the option `sinks` is something else.
 struct Band {
   static constexpr Index unbounded = 4 * largest_position;
   Index before = unbounded;
   Index after = unbounded;
-  Index first = 0;
+  Index prefix = 0;
   bool given = false;
 
   bool operator==(const Band&) const = default;
@@ -92,7 +93,7 @@ class Window {
   Window and_first(Index keys) const {
     if (keys < 0) detail::fail("Window::and_first", {"the count must not be negative, but is ", keys});
     Window window = *this;
-    window.private_.first = detail::min(keys, detail::Band::unbounded);
+    window.private_.prefix = detail::min(keys, detail::Band::unbounded);
     return window;
   }
 

@@ -24,7 +24,7 @@ class BlockMask {
     squares_[full].fill(~QueryBits{0});
     for_each_index(grid_, [&](const Extents<4>& at) {
       const Site corner{at[0], at[1], at[2] * side, at[3] * side, at[2] * side + offset};
-      const Tile tile{corner, min(side, extents[2] - corner.query), min(side, extents[3] - corner.key)};
+      const ScoreTile tile{corner, min(side, extents[2] - corner.query), min(side, extents[3] - corner.key)};
       Square whole{};
       std::fill_n(whole.begin(), tile.keys, bits_below(tile.queries));
       Square square = whole;
@@ -38,7 +38,7 @@ class BlockMask {
   const Extents<4>& extents() const { return extents_; }
 
   /// The tile without the hidden squares at its ends.
-  Tile trimmed(const Tile& tile) const {
+  ScoreTile trimmed(const ScoreTile& tile) const {
     const std::uint32_t* row = row_of(tile);
     Index begin = tile.corner.key;
     Index end = begin + tile.keys;
@@ -47,13 +47,13 @@ class BlockMask {
     return tile.with_keys(begin, end);
   }
 
-  bool shows_all(const Tile& tile) const {
+  bool shows_all(const ScoreTile& tile) const {
     const std::uint32_t* row = row_of(tile);
     return std::all_of(row + tile.corner.key / side, row + ceil_div(tile.corner.key + tile.keys, side),
                        [](std::uint32_t cell) { return cell == full; });
   }
 
-  void intersect(const Tile& tile, QueryBits* bits) const {
+  void intersect(const ScoreTile& tile, QueryBits* bits) const {
     const std::uint32_t* row = row_of(tile);
     for (Index j = 0; j < tile.keys; ++j) {
       const Index key = tile.corner.key + j;
@@ -67,7 +67,7 @@ class BlockMask {
   static constexpr std::uint32_t full = 1;
   using Square = std::array<QueryBits, side>;
 
-  const std::uint32_t* row_of(const Tile& tile) const {
+  const std::uint32_t* row_of(const ScoreTile& tile) const {
     const Index batch = grid_[0] == 1 ? 0 : tile.corner.batch;
     const Index head = grid_[1] == 1 ? 0 : tile.corner.head;
     return cells_.data() + ((batch * grid_[1] + head) * grid_[2] + tile.corner.query / side) * grid_[3];
@@ -94,7 +94,7 @@ class Pattern {
     dense.refuse_additive("Pattern", "the mask");
     private_ = std::make_shared<detail::BlockMask>(
         dense.values.extents, 0,
-        [&](const detail::Tile& tile, detail::QueryBits* bits) { dense.intersect(tile, bits); });
+        [&](const detail::ScoreTile& tile, detail::QueryBits* bits) { dense.intersect(tile, bits); });
   }
 
   /// From a function, asked at every site of [batch, heads, queries, keys] with `position = query + offset`.
@@ -103,9 +103,10 @@ class Pattern {
     const auto& hook = detail::PrivateAccess::of(visible);
     if (hook.over_tile == nullptr)
       detail::fail("Pattern", {"expected a function bool(Site), but got an empty MaskMod"});
-    private_ = std::make_shared<detail::BlockMask>(
-        extents, offset,
-        [&](const detail::Tile& tile, detail::QueryBits* bits) { hook.over_tile(hook.function.get(), tile, bits); });
+    private_ = std::make_shared<detail::BlockMask>(extents, offset,
+                                                   [&](const detail::ScoreTile& tile, detail::QueryBits* bits) {
+                                                     hook.over_tile(hook.function.get(), tile, bits);
+                                                   });
   }
 
  private:

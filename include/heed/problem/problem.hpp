@@ -1,4 +1,4 @@
-// A checked call, as plain data. It borrows from the arguments, the options and the context.
+// A checked attention call, as plain data. It borrows from the arguments, the options and the context.
 #pragma once
 
 #include <cstdlib>
@@ -12,15 +12,16 @@ namespace heed::detail {
 
 /// The sizes that decide how much scratch a call needs.
 struct Shape {
-  Index batch = 0;
+  Index batch = 0;  // how many sequences. In a Site or a task, `batch` is the index of one.
   Index heads = 0;
   Index kv_heads = 0;
-  Index queries = 0;  // the extents of a mask: the most tokens that a sequence has room for
+  Index queries = 0;  // This and `keys` are padded lengths.
   Index keys = 0;
   Index features = 0;
   Index value_features = 0;
 
-  Index group() const { return kv_heads == 0 ? 1 : heads / kv_heads; }
+  /// How many query heads share each K/V head.
+  Index group_size() const { return kv_heads == 0 ? 1 : heads / kv_heads; }
 };
 
 struct Sequence {
@@ -56,8 +57,8 @@ struct Problem : Shape {
   Index max_keys = 0;  // `keys`, or as many as a cache can come to hold
 
   double scale = 1;
-  const void* additive = nullptr;  // If given, a score is scale x additive . tanh(q + k). Compute type, zero-padded.
-  double softcap = 0;              // 0 for none
+  const void* bahdanau_vector = nullptr;  // a: if given, a score is scale x a . tanh(q + k). Compute type, zero-padded.
+  double softcap = 0;                     // 0 for none
   Band band;
   DenseMask keep;
   DenseMask keep_keys;
@@ -73,7 +74,7 @@ struct Problem : Shape {
 
   const Sequence& sequence(Index b) const { return sequences[to_size(b)]; }
 
-  Tile tile(Index b, Index head, Index query, Index count) const {
+  ScoreTile tile(Index b, Index head, Index query, Index count) const {
     return {{b, head, query, 0, query + sequence(b).offset}, count, 0};
   }
 
@@ -86,7 +87,7 @@ struct Problem : Shape {
   }
 
   /// What Q is multiplied by as it is packed.
-  double query_factor() const { return additive == nullptr ? scale : 1; }
+  double query_factor() const { return bahdanau_vector == nullptr ? scale : 1; }
 
   double sink(Index head) const { return sinks.given() ? sinks.read(0, 0, 0, head) : -infinity<double>; }
 };

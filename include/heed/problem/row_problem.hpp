@@ -1,4 +1,4 @@
-// Checked operations along the rows of arrays, as plain data. Each operation lists its arrays, outputs first.
+// Checked operations along the rows of arrays, as plain data. The comment on each operation names its arrays.
 #pragma once
 
 #include <initializer_list>
@@ -25,18 +25,18 @@ struct Silu {};
 struct Add {};
 struct Multiply {};
 template <class F> struct Derivative {};  // grad_out x F'(x)
-template <class F> struct Map {};         // out; one input or two. Element by element, so any axis may serve as the row.
-struct Softmax {};                        // out; x
+template <class F> struct Map {};         // out = F(x) or F(x, y). Any axis may serve as the row.
+struct Softmax {};                        // Output: out. Input: x.
 // clang-format on
 
-/// out; x, weight, and if centred a bias
+/// Output: out. Inputs: x, the weight, and if centred the bias.
 struct Norm {
   bool centred;  // a layer norm, and not an RMS norm
   double epsilon;
-  double weight_offset = 0;
+  double weight_offset = 0;  // The gain is the weight plus this.
 };
 
-/// dx; grad_out, x, weight
+/// Output: dx. Inputs: grad_out, x and the weight.
 struct NormBackward : Norm {
   static constexpr Index block_rows = 32;
 
@@ -44,7 +44,7 @@ struct NormBackward : Norm {
   void* block_sums;
 };
 
-/// out; x. Both are [batch, tokens, heads, features].
+/// Output: out. Input: x. Both are [batch, tokens, heads, features].
 struct Rotation {
   std::span<const double> frequencies;
   double gain;
@@ -55,7 +55,7 @@ struct Rotation {
   static Index table_size(Index pairs) { return round_up(2 * pairs, 16); }
 };
 
-/// The output, max and sum of the result; those of two states. All are [batch, heads, queries, width].
+/// Outputs: the result's output, max and sum. Inputs: those of two states. All are [batch, heads, queries, width].
 struct Merge {
   std::span<const double> first_sinks;
   std::span<const double> second_sinks;
@@ -63,13 +63,13 @@ struct Merge {
 
 /// For each of some groups of rows, the sum or the mean of its rows.
 struct SumProblem {
-  using Add = FunctionRef<void(const Block& first, Index rows)>;
+  using Add = FunctionRef<void(const MatrixRef& first, Index rows)>;
 
   const char* function;
   Index groups;
   Index rows;  // in all the groups, roughly
   Index width;
-  Block out;                                      // a row for each group
+  MatrixRef out;                                  // a row for each group
   FunctionRef<void(Index group, Add add)> visit;  // passes a group's rows to `add`
   bool mean = false;
 };

@@ -28,8 +28,8 @@ constexpr QueryBits bits_below(Index n) {
   return n <= 0 ? 0 : n >= max_tile_queries ? ~QueryBits{0} : (QueryBits{1} << n) - 1;
 }
 
-/// A rectangle of one head's scores. Its queries never straddle a multiple of `max_tile_queries`.
-struct Tile {
+/// A rectangle of one head's scores. With no keys, it stands for a range of queries.
+struct ScoreTile {
   Site corner;
   Index queries = 0;
   Index keys = 0;
@@ -38,7 +38,7 @@ struct Tile {
     return {corner.batch, corner.head, corner.query + i, corner.key + j, corner.position + i};
   }
 
-  Tile with_keys(Index begin, Index end) const {
+  ScoreTile with_keys(Index begin, Index end) const {
     return {{corner.batch, corner.head, corner.query, begin, corner.position}, queries, end - begin};
   }
 };

@@ -22,10 +22,10 @@ class TokenSet {
     return total;
   }
 
-  /// Cuts tokens [first, first + count) of the set at the ends of sequences. Each piece is `length` tokens of sequence
+  /// Cuts tokens [first, first + count) of the set at the ends of sequences. Each span is `length` tokens of sequence
   /// `b` from `token` on, and has `done` tokens of the cut before it: `visit(b, token, done, length)`.
   template <class Visit>
-  void for_each_run(Index first, Index count, const Visit& visit) const {
+  void for_each_span(Index first, Index count, const Visit& visit) const {
     Index b = side_ == nullptr && count > 0 ? first / tokens_ : 0;
     Index token = first - b * tokens_;
     for (Index done = 0; done < count; ++b) {

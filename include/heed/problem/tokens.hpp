@@ -34,13 +34,16 @@ struct Placement {
   Index padded = 0;  // those and the padding after them
   const PageTable* table = nullptr;
 
-  /// One head of this sequence, from `token` on. Only the first `run(token)` rows are evenly spaced.
-  HEED_NOINLINE Block block(const AnyView& array, Index head, Index token) const {
+  /// One head of this sequence, from `token` on. In a cache, the strides hold only to the end of the page.
+  HEED_NOINLINE MatrixRef block(const AnyView& array, Index head, Index token) const {
     if (table == nullptr) return array.block(batch, head, start + token);
     return array.block(table->pages[table->entry(token)], head, token % page_tokens);
   }
 
-  Index run(Index token) const { return table == nullptr ? valid - token : page_tokens - token % page_tokens; }
+  /// For how many rows from `token` on they hold.
+  Index evenly_spaced(Index token) const {
+    return table == nullptr ? valid - token : page_tokens - token % page_tokens;
+  }
 };
 
 /// Where `lengths` puts the sequences in an array with this batch and this many tokens. Making one checks them.
@@ -87,11 +90,11 @@ class SequenceLayout {
 
 /// K or V, as [batch or page, heads, tokens, features].
 struct KvArray {
-  AnyView values;
+  AnyView array;
   AnyView scales;  // for int8, a float for each token, as [page, heads, tokens, 1]
 };
 
-/// What a cache tells `describe` about itself.
+/// What a cache tells a CheckedProblem about itself.
 struct Paging {
   std::span<const PageTable> tables;
   Index max_keys = 0;      // that a query can ever see

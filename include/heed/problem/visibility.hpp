@@ -9,9 +9,9 @@
 
 namespace heed::detail {
 
-/// The keys that causal masking and the window leave to at least one of some queries: [0, first) and [begin, end).
+/// The keys that causal masking and the window leave to at least one of some queries: [0, prefix) and [begin, end).
 struct KeyRange {
-  Index first = 0;
+  Index prefix = 0;
   Index begin = 0;
   Index end = 0;
 
@@ -20,21 +20,21 @@ struct KeyRange {
     const Index position = query + sequence.offset;
     end = queries == 0 ? 0 : max(0, min(sequence.keys.valid, position + queries + problem.band.after));
     begin = min(max(0, position - problem.band.before), end);
-    first = min(problem.band.first, begin);
+    prefix = min(problem.band.prefix, begin);
   }
-  KeyRange(const Problem& problem, const Tile& tile)
+  KeyRange(const Problem& problem, const ScoreTile& tile)
       : KeyRange(problem, tile.corner.batch, tile.corner.query, tile.queries) {}
 
-  Index size() const { return first + end - begin; }
+  Index size() const { return prefix + end - begin; }
 
   /// The first key in the range from `key` on; `end` or more if there is none.
-  Index next(Index key) const { return key < first ? key : max(key, begin); }
+  Index next(Index key) const { return key < prefix ? key : max(key, begin); }
 };
 
 /// Keys [begin, end) of a range. Every kernel walks over the visible keys in this way:
 ///
 ///   for (KeyBlock block(range, size); block.exists(); block = block.next())
-///     for (TileMask mask(problem, block.of(queries)); mask.next_run();) compute(mask.run());
+///     for (TileMask mask(problem, block.of(queries)); mask.next_run();) compute(mask.current_run());
 ///
 /// Blocks are cut at multiples of their size, so the order of summation does not depend on how work is shared out.
 struct KeyBlock {
@@ -46,24 +46,25 @@ struct KeyBlock {
   /// The first block from key `from` on.
   KeyBlock(const KeyRange& keys, Index block_size, Index from = 0)
       : range(keys), size(block_size), begin(keys.next(from)), end(min((begin / size + 1) * size, keys.end)) {
-    if (end <= keys.begin) end = min(end, keys.first);
+    if (end <= keys.begin) end = min(end, keys.prefix);
   }
 
   bool exists() const { return begin < range.end; }
   KeyBlock next() const { return {range, size, end}; }
   Index keys() const { return exists() ? end - begin : 0; }
-  Tile of(const Tile& queries) const { return queries.with_keys(begin, end); }
+  ScoreTile of(const ScoreTile& queries) const { return queries.with_keys(begin, end); }
 };
 
-/// Which sites of a tile are visible, and which runs of its keys are worth computing.
+/// Which sites of a tile are visible, and which runs of its keys are worth computing. The tile's queries must not
+/// straddle a multiple of `max_tile_queries`.
 class TileMask {
  public:
-  HEED_NOINLINE TileMask(const Problem& problem, const Tile& block)
+  HEED_NOINLINE TileMask(const Problem& problem, const ScoreTile& block)
       : run_(block.with_keys(0, 0)), origin_(block.corner.key) {
     const KeyRange range(problem, block);
     end_ = min(block.corner.key + block.keys, range.end);
-    if (end_ <= range.begin) end_ = min(end_, range.first);
-    Tile tile = block.with_keys(range.next(block.corner.key), end_);
+    if (end_ <= range.begin) end_ = min(end_, range.prefix);
+    ScoreTile tile = block.with_keys(range.next(block.corner.key), end_);
     if (problem.pattern != nullptr) tile = problem.pattern->trimmed(tile);
     begin_ = tile.keys > 0 ? tile.corner.key : origin_;
     end_ = begin_ + max(tile.keys, 0);
@@ -99,9 +100,9 @@ class TileMask {
     return begin < end;
   }
 
-  const Tile& run() const { return run_; }
+  const ScoreTile& current_run() const { return run_; }
 
-  bool shows_all(const Tile& run) const {
+  bool shows_all(const ScoreTile& run) const {
     return all_visible_ && begin_ <= run.corner.key && run.corner.key + run.keys <= end_;
   }
 
@@ -112,26 +113,26 @@ class TileMask {
 
  private:
   /// Starts to use `bits_`, if it is not in use yet, and returns the entry of the tile's first key.
-  HEED_NOINLINE QueryBits* explicit_bits(const Tile& tile) {
+  HEED_NOINLINE QueryBits* explicit_bits(const ScoreTile& tile) {
     QueryBits* bits = bits_.data() + (begin_ - origin_);
     if (all_visible_) std::fill_n(bits, tile.keys, bits_below(tile.queries));
     all_visible_ = false;
     return bits;
   }
 
-  void apply_band(const Band& band, const Tile& tile) {
+  void apply_band(const Band& band, const ScoreTile& tile) {
     const Index position = tile.corner.position;
     // Keys from `late` on are too late for the first query. Those in [unkept, early) are too early for the last.
     const Index late = max(begin_, position + band.after + 1);
     const Index early = min(end_, position + tile.queries - 1 - band.before);
-    const Index unkept = max(begin_, band.first);
+    const Index unkept = max(begin_, band.prefix);
     if (late >= end_ && early <= unkept) return;
     QueryBits* bits = explicit_bits(tile);
     for (Index key = late; key < end_; ++key) bits[key - begin_] &= ~bits_below(key - band.after - position);
     for (Index key = unkept; key < early; ++key) bits[key - begin_] &= bits_below(key + band.before - position + 1);
   }
 
-  void apply_masks(const Problem& problem, const Tile& tile) {
+  void apply_masks(const Problem& problem, const ScoreTile& tile) {
     if (problem.pattern != nullptr && !problem.pattern->shows_all(tile))
       problem.pattern->intersect(tile, explicit_bits(tile));
     if (problem.keep_keys.values.given()) problem.keep_keys.intersect(tile, explicit_bits(tile));
@@ -152,7 +153,7 @@ class TileMask {
     end_ = origin_ + end;
   }
 
-  Tile run_;
+  ScoreTile run_;
   Index origin_;     // the key of bits_[0]
   Index begin_ = 0;  // All keys outside [begin_, end_) are hidden.
   Index end_ = 0;

@@ -1,4 +1,4 @@
-// The plain twin of the fused functions: every option, one site at a time, with the whole matrix of scores in memory.
+// The reference for the fused functions: every option, one site at a time, with the whole matrix of scores in memory.
 // It shares no kernel with them, so each tests the other. It does share the checked Problem: positions, T5's buckets,
 // the draws of dropout, and the storage of hooks and of a Pattern. Tests hold those to PyTorch or to plain masks.
 #pragma once
@@ -23,7 +23,7 @@ inline bool is_visible(const Problem& problem, const Site& at) {
     return !mask.values.given() || (mask.values.read(at.batch, at.head, at.query, at.key) != 0) != mask.inverted;
   };
   const Band& band = problem.band;
-  if (at.key > at.position + band.after || (at.key < at.position - band.before && at.key >= band.first)) return false;
+  if (at.key > at.position + band.after || (at.key < at.position - band.before && at.key >= band.prefix)) return false;
   QueryBits bit = shows(problem.keep) && shows(problem.keep_keys) ? 1 : 0;
   if (problem.pattern != nullptr) problem.pattern->intersect({at, 1, 1}, &bit);
   if (problem.mask_mod != nullptr) {
@@ -98,10 +98,10 @@ struct ReferenceHead {
   template <class Q, class K>
   ReferenceHead(const Problem& problem, const Q& q, const K& k, Index batch, Index head) {
     const Sequence& sequence = problem.sequence(batch);
-    const Tile all = problem.tile(batch, head, 0, sequence.queries.valid);
+    const ScoreTile all = problem.tile(batch, head, 0, sequence.queries.valid);
     const Index keys = sequence.keys.valid;
-    scores =
-        tokens_of<T>(q, sequence.queries, head) * tokens_of<T>(k, sequence.keys, head / problem.group()).transpose();
+    scores = tokens_of<T>(q, sequence.queries, head) *
+             tokens_of<T>(k, sequence.keys, head / problem.group_size()).transpose();
     const T scale = constant<T>(problem.scale);
     for (Index j = 0; j < keys; ++j) {
       for (Index i = 0; i < all.queries; ++i)
@@ -143,8 +143,8 @@ template <Dense Q, Dense K, Dense V>
   const auto& values = detail::evaluated(v);
   Extents<4> extents = detail::extents_of(queries);
   Context context;
-  const detail::Description problem("reference::attention",
-                                    {extents, detail::extents_of(keys), detail::extents_of(values)}, options, context);
+  const detail::CheckedProblem problem(
+      "reference::attention", {extents, detail::extents_of(keys), detail::extents_of(values)}, options, context);
   extents[3] = problem.value_features;
   auto out = detail::zeros_of<detail::ResultLike<Q>>(extents);
   for (Index b = 0; b < problem.batch; ++b) {
@@ -152,7 +152,7 @@ template <Dense Q, Dense K, Dense V>
     const detail::Placement& place = sequence.queries;
     for (Index h = 0; h < problem.heads; ++h) {
       const detail::ReferenceHead<T> head(problem, queries, keys, b, h);
-      const Matrix<T> rows = head.output(detail::tokens_of<T>(values, sequence.keys, h / problem.group()));
+      const Matrix<T> rows = head.output(detail::tokens_of<T>(values, sequence.keys, h / problem.group_size()));
       detail::copy_elements(
           view(rows), detail::with_rank<4>(view(out))[place.batch][h].slice(0, place.start, place.start + place.valid));
     }
@@ -167,9 +167,9 @@ template <Dense Q, Dense K>
   const auto& queries = detail::evaluated(q);
   const auto& keys = detail::evaluated(k);
   Context context;
-  const detail::Description problem("reference::attention_weights",
-                                    {detail::extents_of(queries), detail::extents_of(keys), detail::extents_of(keys)},
-                                    options, context);
+  const detail::CheckedProblem problem(
+      "reference::attention_weights", {detail::extents_of(queries), detail::extents_of(keys), detail::extents_of(keys)},
+      options, context);
   if (rank_of<Q> == 2 && problem.batch != 1) {
     detail::fail(problem.function,
                  {"the weights of ", problem.batch, " sequences are not a matrix; give q and k four axes"});

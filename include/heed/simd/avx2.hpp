@@ -15,7 +15,7 @@
 
 HEED_BEGIN_AVX2
 namespace heed::detail {
-inline namespace HEED_FLAGS {
+inline namespace HEED_ABI_NAMESPACE {
 namespace avx2 {
 
 template <class T>
@@ -25,7 +25,7 @@ inline constexpr int lanes = static_cast<int>(32 / sizeof(T));
 inline constexpr int tile_rows = 6;
 inline constexpr int tile_vectors = 2;
 inline constexpr bool widens_in_registers = true;
-inline constexpr bool tunes_edges = true;
+inline constexpr bool has_edge_kernels = true;
 
 // clang-format off
 template <class T> struct Vec;
@@ -150,7 +150,7 @@ HEED_INLINE void transpose(D* rows) {
 #include "heed/simd/math.inl"
 
 }  // namespace avx2
-}  // namespace HEED_FLAGS
+}  // namespace HEED_ABI_NAMESPACE
 }  // namespace heed::detail
 HEED_END_TARGET
 #endif

@@ -23,7 +23,7 @@
 
 HEED_BEGIN_AVX512
 namespace heed::detail {
-inline namespace HEED_FLAGS {
+inline namespace HEED_ABI_NAMESPACE {
 namespace avx512 {
 
 template <class T>
@@ -33,7 +33,7 @@ inline constexpr int lanes = static_cast<int>(64 / sizeof(T));
 inline constexpr int tile_rows = 8;
 inline constexpr int tile_vectors = 2;
 inline constexpr bool widens_in_registers = true;
-inline constexpr bool tunes_edges = true;
+inline constexpr bool has_edge_kernels = true;
 
 // clang-format off
 template <class T> struct Vec;
@@ -154,7 +154,7 @@ HEED_INLINE void store_four_sums(double* to, const D* x) {
 #include "heed/simd/math.inl"
 
 }  // namespace avx512
-}  // namespace HEED_FLAGS
+}  // namespace HEED_ABI_NAMESPACE
 }  // namespace heed::detail
 HEED_END_TARGET
 

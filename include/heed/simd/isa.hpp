@@ -29,15 +29,15 @@
 // Inline functions are shared between files at link time. Kernels built with -march=native must not stand in for those
 // of a file built without it, so each level of flags has its own namespace.
 #if defined(HEED_SEPARATE_KERNELS)  // There is only one copy.
-#define HEED_FLAGS separate
+#define HEED_ABI_NAMESPACE separate
 #elif defined(__AVX512F__)
-#define HEED_FLAGS flags_avx512
+#define HEED_ABI_NAMESPACE flags_avx512
 #elif defined(__AVX2__)
-#define HEED_FLAGS flags_avx2
+#define HEED_ABI_NAMESPACE flags_avx2
 #elif defined(__AVX__)
-#define HEED_FLAGS flags_avx
+#define HEED_ABI_NAMESPACE flags_avx
 #else
-#define HEED_FLAGS flags_plain
+#define HEED_ABI_NAMESPACE flags_plain
 #endif
 
 namespace heed {

@@ -12,7 +12,7 @@
 #include <arm_neon.h>
 
 namespace heed::detail {
-inline namespace HEED_FLAGS {
+inline namespace HEED_ABI_NAMESPACE {
 namespace neon {
 
 template <class T>
@@ -22,7 +22,7 @@ inline constexpr int lanes = static_cast<int>(16 / sizeof(T));
 inline constexpr int tile_rows = 4;
 inline constexpr int tile_vectors = 4;
 inline constexpr bool widens_in_registers = true;
-inline constexpr bool tunes_edges = true;
+inline constexpr bool has_edge_kernels = true;
 
 // clang-format off
 template <class T> struct Vec;
@@ -115,6 +115,6 @@ HEED_INLINE void transpose(D* rows) {
 #include "heed/simd/math.inl"
 
 }  // namespace neon
-}  // namespace HEED_FLAGS
+}  // namespace HEED_ABI_NAMESPACE
 }  // namespace heed::detail
 #endif

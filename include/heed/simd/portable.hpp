@@ -10,7 +10,7 @@
 #include "heed/simd/isa.hpp"
 
 namespace heed::detail {
-inline namespace HEED_FLAGS {
+inline namespace HEED_ABI_NAMESPACE {
 namespace portable {
 
 template <class T>
@@ -23,9 +23,9 @@ inline constexpr int tile_vectors = 2;
 /// Whether loading half types is cheap enough to do inside decode's products, and not once beforehand.
 inline constexpr bool widens_in_registers = false;
 
-/// Whether ragged edges get tiles of their own shapes. Every program compiles this back end and few run it, so it saves
-/// the compiler's time instead.
-inline constexpr bool tunes_edges = false;
+/// Whether the rows and queries left over at an edge get register tiles of their own shapes. False here to save compile
+/// time, since every program compiles this back end and few run it.
+inline constexpr bool has_edge_kernels = false;
 
 // Eigen's fixed-size arrays serve any compiler. But GCC gives up inlining them in kernels of this size, so where the
 // compiler has vectors of its own, they are used.
@@ -149,5 +149,5 @@ HEED_INLINE void store_four_sums(T* to, const Vec<T>* x) {
 #include "heed/simd/math.inl"
 
 }  // namespace portable
-}  // namespace HEED_FLAGS
+}  // namespace HEED_ABI_NAMESPACE
 }  // namespace heed::detail

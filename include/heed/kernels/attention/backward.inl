@@ -29,7 +29,7 @@ class Backward {
     for (T** tiles : {&block_weights_, &block_score_grads_}) *tiles = arena.take<T>(block_keys * block_stride);
     for (T** tile : {&scores_, &score_grads_, &capped_, &hooked_, &kept_})
       *tile = arena.take<T>(block_keys * panel_width<T>);
-    spare_ = arena.take<T>(spare_size);
+    tile_scratch_ = arena.take<T>(tile_scratch_size);
     keys_ = arena.take<T>(block_keys * width_);
     values_ = arena.take<T>(block_keys * value_width_);
     sums_ = arena.take<T>(block_keys * max(width_, value_width_));
@@ -40,7 +40,7 @@ class Backward {
     const Sequence& sequence = problem.sequence(part.batch);
     decoded_ = uses_decode(problem, part.batch, lanes<T>, panel_width<T>);
     for (Index query = part.first_query; query < part.end_query; query += max_queries) {
-      const Tile rows = problem.tile(part.batch, part.head, query, min(max_queries, part.end_query - query));
+      const ScoreTile rows = problem.tile(part.batch, part.head, query, min(max_queries, part.end_query - query));
       KeyBlock block(KeyRange(problem, rows), block_keys, part.first_key);
       if (!block.exists() || block.begin >= part.end_key) continue;
       load_rows(problem, operands, rows);
@@ -60,24 +60,24 @@ class Backward {
   static constexpr Index max_queries = 128;
 
  private:
-  static constexpr Index block_stride = max_queries + strip_width<T>;
+  static constexpr Index block_stride = max_queries + cache_line_elements<T>;
 
-  static Tile panel_of(Tile rows, Index i) {
+  static ScoreTile panel_of(ScoreTile rows, Index i) {
     rows.corner = rows.site(i, 0);
     rows.queries = min(panel_width<T>, rows.queries - i);
     return rows;
   }
 
   /// Packs Q and dO, both as rows and as panels, and finds each row's 1 / denominator and its sum of dO x O.
-  void load_rows(const Problem& problem, const BackwardOperands& operands, const Tile& rows) {
+  void load_rows(const Problem& problem, const BackwardOperands& operands, const ScoreTile& rows) {
     const Placement& place = problem.sequence(rows.corner.batch).queries;
     const Site& at = rows.corner;
     const auto scale = static_cast<T>(problem.scale);
     if (problem.features < width_) fill_vectors(q_rows_, rows.queries * width_, T(0));
     if (problem.value_features < value_width_) fill_vectors(do_rows_, rows.queries * value_width_, T(0));
-    gather(place.block(operands.q, at.head, at.query), rows.queries, problem.features, q_rows_, width_, scale);
-    gather(place.block(operands.grad_out, at.head, at.query), rows.queries, problem.value_features, do_rows_,
-           value_width_);
+    copy_in(place.block(operands.q, at.head, at.query), rows.queries, problem.features, q_rows_, width_, scale);
+    copy_in(place.block(operands.grad_out, at.head, at.query), rows.queries, problem.value_features, do_rows_,
+            value_width_);
     for (Index i = 0; i < rows.queries; i += panel_width<T>) {
       pack_panel(operands.q, place, panel_of(rows, i), scale, q_panels_ + i * problem.features);
       pack_panel(operands.grad_out, place, panel_of(rows, i), T(1), do_panels_ + i * problem.value_features);
@@ -91,7 +91,7 @@ class Backward {
       const T max = *place.block(operands.max, at.head, at.query + i).template as<const T>();
       const T sum = *place.block(operands.sum, at.head, at.query + i).template as<const T>();
       if (sum == 0) continue;
-      gather(place.block(operands.out, at.head, at.query + i), 1, problem.value_features, sums_, 0);
+      copy_in(place.block(operands.out, at.head, at.query + i), 1, problem.value_features, sums_, 0);
       Vec<T> delta = zero<T>();
       for (Index f = 0; f < value_width_; f += lanes<T>)
         delta = mul_add(load(sums_ + f), load(do_rows_ + i * value_width_ + f), delta);
@@ -101,9 +101,9 @@ class Backward {
     }
   }
 
-  void run_block(const Problem& problem, const BackwardOperands& operands, const Tile& tile, bool nan_safe) {
+  void run_block(const Problem& problem, const BackwardOperands& operands, const ScoreTile& tile, bool nan_safe) {
     const Placement& place = problem.sequence(tile.corner.batch).keys;
-    const Index kv_head = tile.corner.head / problem.group();
+    const Index kv_head = tile.corner.head / problem.group_size();
     const Index key = tile.corner.key;
     Rows<T> keys;
     Rows<T> values;
@@ -111,10 +111,10 @@ class Backward {
     Index end = 0;
     for (Index i = 0; i < tile.queries; i += panel_width<T>) {
       for (TileMask mask(problem, panel_of(tile, i)); mask.next_run();) {
-        const Tile& run = mask.run();
+        const ScoreTile& run = mask.current_run();
         if (end == 0) {
-          keys = stage(copier<T>, problem, operands.k, tile, true, keys_);
-          values = stage(copier<T>, problem, operands.v, tile, true, values_);
+          keys = stage_kv(copier<T>, problem, operands.k, tile, true, keys_);
+          values = stage_kv(copier<T>, problem, operands.v, tile, true, values_);
           first = end = i;
         }
         for (; end <= i; end += panel_width<T>) {
@@ -149,7 +149,7 @@ class Backward {
   /// Leaves the weights, after dropout, in `scores_`, and the gradient of the scaled dot products in `score_grads_`.
   void run_tile(const Problem& problem, const BackwardOperands& operands, const TileMask& mask, Index i, Rows<T> keys,
                 Rows<T> values, bool nan_safe) {
-    const Tile& run = mask.run();
+    const ScoreTile& run = mask.current_run();
     const Scores<T> scores{scores_, panel_width<T>, false, run};
     const Index size = run.keys * panel_width<T>;
     if (decoded_) {
@@ -162,7 +162,7 @@ class Backward {
       cap_scores(scores, static_cast<T>(problem.softcap));
       std::copy_n(scores_, size, capped_);
     }
-    bias_and_hide(problem, mask, scores, spare_);
+    bias_and_hide(problem, mask, scores, tile_scratch_);
     if (problem.score_mod != nullptr) {
       std::copy_n(scores_, size, hooked_);
       apply_hook(*problem.score_mod_derivative, scores.in(hooked_));
@@ -184,7 +184,7 @@ class Backward {
 
   /// Sums each dot product in the order that decode did. Where scores are large, one rounding of a score against its
   /// row's maximum would change its weight a great deal.
-  HEED_NOINLINE void score_as_decode(Rows<T> keys, const Tile& run, Index features) const {
+  HEED_NOINLINE void score_as_decode(Rows<T> keys, const ScoreTile& run, Index features) const {
     fill_vectors(scores_, run.keys * panel_width<T>, T(0));
     for (Index j = 0; j < run.keys; ++j) {
       for (Index i = 0; i < run.queries; i += 4) {
@@ -236,7 +236,7 @@ class Backward {
         const Vec<T> kept = problem.dropout.active() ? load(kept_ + at) : one;
         Vec<T> grad = p * (kept * load(score_grads_ + at) - load(delta_ + i + lane));
         if (problem.score_mod != nullptr) grad = grad * load(hooked_ + at);
-        store(spare_ + at, where_equal(score, hidden, zero<T>(), grad));
+        store(tile_scratch_ + at, where_equal(score, hidden, zero<T>(), grad));
         if (problem.softcap != 0) {
           const Vec<T> tanh = load(capped_ + at) * inverse_cap;
           grad = grad * (one - tanh * tanh);
@@ -245,16 +245,16 @@ class Backward {
         store(score_grads_ + at, where_equal(score, hidden, left_out, grad));
       }
     }
-    if (operands.dbias.given()) add_to_bias(problem, operands.dbias, scores.in(spare_));
+    if (operands.dbias.given()) add_to_bias(problem, operands.dbias, scores.in(tile_scratch_));
   }
 
   /// Sites that share an element of the bias are visited in turn, and summed in double before they are added to it: a
   /// diagonal for a relative bias, and else a key's queries, since an axis that broadcasts has stride 0.
   static void add_to_bias(const Problem& problem, const AnyView& dbias, const Scores<T>& grads) {
-    const Tile& tile = grads.tile;
+    const ScoreTile& tile = grads.tile;
     const Site& at = tile.corner;
     const Index slant = problem.relative.table.given() ? 1 : 0;
-    const Block to = slant == 1 ? dbias.block(0, 0, at.head) : dbias.block(at.batch, at.head, at.query, at.key);
+    const MatrixRef to = slant == 1 ? dbias.block(0, 0, at.head) : dbias.block(at.batch, at.head, at.query, at.key);
     Index current = 0;
     double sum = 0;
     for (Index line = -slant * (tile.queries - 1); line < tile.keys; ++line) {
@@ -262,15 +262,15 @@ class Backward {
       for (Index i = max(-line, 0); i < tile.queries && line + slant * i < tile.keys; ++i) {
         const Index offset = (1 - slant) * i * to.row_stride + column * to.column_stride;
         if (offset != current) to.as<T>()[std::exchange(current, offset)] += static_cast<T>(std::exchange(sum, 0));
-        sum += static_cast<double>(grads.line(line + slant * i)[i]);
+        sum += static_cast<double>(grads.row(line + slant * i)[i]);
       }
     }
     to.as<T>()[current] += static_cast<T>(sum);
   }
 
   /// to[key][feature] += the sum over queries of tiles[key][query] x rows[query][feature]
-  HEED_NOINLINE void add_product(const T* tiles, Rows<T> rows, Index depth, Index keys, Index features, const Block& to,
-                                 bool nan_safe) {
+  HEED_NOINLINE void add_product(const T* tiles, Rows<T> rows, Index depth, Index keys, Index features,
+                                 const MatrixRef& to, bool nan_safe) {
     const bool in_place = to.column_stride == 1 && features == rows.stride;
     if (!in_place) fill_vectors(sums_, keys * rows.stride, T(0));
     FloatArgs<T> product{tiles,
@@ -286,13 +286,14 @@ class Backward {
       multiply_nan_safe<Epilogue::add>(product, keys, vectors, true);
     } else {
       for (; vectors >= tile_vectors; vectors -= tile_vectors, product.skip_vectors(tile_vectors))
-        multiply_down<tile_vectors, Epilogue::add>(product, keys, idle_);
-      for (; vectors > 0; --vectors, product.skip_vectors(1)) multiply_down<1, Epilogue::add>(product, keys, idle_);
+        multiply_row_tiles<tile_vectors, Epilogue::add>(product, keys, idle_);
+      for (; vectors > 0; --vectors, product.skip_vectors(1))
+        multiply_row_tiles<1, Epilogue::add>(product, keys, idle_);
     }
     if (!in_place) add_rows(sums_, rows.stride, keys, features, to);
   }
 
-  static void add_rows(const T* from, Index stride, Index rows, Index columns, const Block& to) {
+  static void add_rows(const T* from, Index stride, Index rows, Index columns, const MatrixRef& to) {
     for (Index i = 0; i < rows; ++i, from += stride) {
       T* row = to.as<T>() + i * to.row_stride;
       if (to.column_stride == 1) add_row(row, row, from, columns);
@@ -310,5 +311,5 @@ class Backward {
   T *block_weights_, *block_score_grads_;  // [key][query]
   T *scores_, *score_grads_;               // [key][lane]
   T *capped_, *hooked_, *kept_;            // the same: softcap's result, the hook's derivative, dropout's factor
-  T *spare_, *keys_, *values_, *sums_;
+  T *tile_scratch_, *keys_, *values_, *sums_;
 };

@@ -62,7 +62,7 @@ class BackwardSchedule {
     const Sequence& sequence = problem.sequence(batch);
     const Index queries = round_up(ceil_div(sequence.queries.valid, parts), Backward<T>::max_queries);
     const Index keys = round_up(ceil_div(sequence.keys.valid, parts), Backward<T>::block_keys);
-    for (Index head = kv_head * problem.group(); head < (kv_head + 1) * problem.group(); ++head) {
+    for (Index head = kv_head * problem.group_size(); head < (kv_head + 1) * problem.group_size(); ++head) {
       backward.run(problem, operands,
                    {batch, head, part[0] * queries, min((part[0] + 1) * queries, sequence.queries.valid),
                     part[1] * keys, (part[1] + 1) * keys},
@@ -79,7 +79,7 @@ class BackwardSchedule {
     });
   }
 
-  static bool is_finite(const Block& block, Index rows, Index columns) {
+  static bool is_finite(const MatrixRef& block, Index rows, Index columns) {
     const Index whole = block.column_stride == 1 ? columns - columns % lanes<T> : 0;
     Vec<T> check = zero<T>();
     for (Index i = 0; i < rows; ++i) {

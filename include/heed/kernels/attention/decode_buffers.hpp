@@ -14,7 +14,7 @@ struct DecodeBuffers {
       : copier(back_end),
         width(round_up(max(shape.features, 1), copier.lanes)),
         value_width(round_up(shape.value_features, copier.lanes)),
-        group(shape.group()),
+        group(shape.group_size()),
         queries(query_count),
         rows(group * queries) {
     for (T** each : {&q_rows, &q_packed}) *each = arena.take<T>(rows * width);
@@ -22,7 +22,7 @@ struct DecodeBuffers {
     lane_sums = arena.take<T>(rows * copier.lanes);
     own_state = arena.take<T>(PartialState<T>::size(rows, value_width));
     masks = arena.take<TileMask>(group + 1);
-    spare = arena.take<T>(spare_size);
+    tile_scratch = arena.take<T>(tile_scratch_size);
     staged = arena.take<T>(decode_keys * max(width, value_width));
   }
 
@@ -31,7 +31,7 @@ struct DecodeBuffers {
     return {memory, rows, value_width};
   }
 
-  HEED_NOINLINE void gather_queries(const Problem& problem, const Operands& operands, const DecodeTask<T>& task) const {
+  HEED_NOINLINE void load_queries(const Problem& problem, const Operands& operands, const DecodeTask<T>& task) const {
     if (problem.features < width) std::fill_n(q_rows, rows * width, T(0));
     for (Index g = 0; g < group; ++g) {
       copier.copy(problem.sequence(task.batch).queries.block(operands.q, task.kv_head * group + g, 0),
@@ -41,11 +41,11 @@ struct DecodeBuffers {
   }
 
   /// Finds each head's mask, and returns one that shows the keys that any of them does.
-  TileMask& find_masks(const Problem& problem, const Tile& block) const {
+  TileMask& find_masks(const Problem& problem, const ScoreTile& block) const {
     std::construct_at(masks, problem, block);
     if (group == 1 || !problem.masks_differ_by_head()) return masks[0];
     TileMask& any = *std::construct_at(masks + group, masks[0]);
-    Tile other = block;
+    ScoreTile other = block;
     for (Index g = 1; g < group; ++g) {
       ++other.corner.head;
       any.add_keys_of(*std::construct_at(masks + g, problem, other));
@@ -55,7 +55,7 @@ struct DecodeBuffers {
 
   /// So many keys or values. They are read in place if their rows are whole vectors, of type T or of one that the
   /// caller `widens`; and else they are converted and padded.
-  HEED_INLINE Block readable(const Block& block, Index count, Index features, Index padded, bool widens) const {
+  HEED_INLINE MatrixRef stage_kv(const MatrixRef& block, Index count, Index features, Index padded, bool widens) const {
     if ((widens || block.type == element_of<T>)&&block.column_stride == 1 && features == padded) return block;
     if (features < padded) std::fill_n(staged, count * padded, T(0));
     copier.copy(block, rows_of(staged, padded), count, features);
@@ -63,11 +63,12 @@ struct DecodeBuffers {
   }
 
   /// Queues keys or values to be streamed during a product that reads `read` bytes for each tile of rows.
-  const Prefetcher& queue(const Block& block, Index count, Index features, Index read) {
+  const Prefetcher& queue(const MatrixRef& block, Index count, Index features, Index read) {
     prefetcher.clear();
     prefetcher.add(block, count, features);
     prefetcher.request_if_gapped();
-    prefetcher.spread_over((rows / 4 + rows % 4 / 2 + rows % 2) * read / cache_line);
+    const Index row_tiles = rows / 4 + rows % 4 / 2 + rows % 2;
+    prefetcher.spread_over(row_tiles * read / cache_line);
     return prefetcher;
   }
 
@@ -93,7 +94,7 @@ struct DecodeBuffers {
   T* lane_sums;  // [row][lane]: a row's sum of weights, before the sum across lanes
   T* own_state;  // for a task that has all its head's keys
   TileMask* masks;
-  T* spare;
+  T* tile_scratch;
   T* staged;
   Prefetcher prefetcher;
 };

@@ -1,14 +1,14 @@
 // Decode's two products, for K or V stored as S. With so few queries, the lanes hold features: the second product is
 // the usual micro-kernel with V as its B, and the first is a dot product that ends in a sum across lanes.
 
-/// A narrow type does more arithmetic for each cache line, and cannot spare as many instructions to prefetch.
+/// A low-precision type does more arithmetic for each cache line, and cannot spare as many instructions to prefetch.
 template <class S>
 using StreamOf = Prefetcher::Stream<sizeof(S) >= 4 ? 4 : 2>;
 
 /// scores[row][key] = queries[row] . keys[key], for a tile of rows whose vectors are interleaved. It may write up to 3
 /// scores too many in each row.
 template <int Rows, class T, class S>
-HEED_INLINE void dot_rows(const T* queries, Index width, const Block& keys, Index count, T* scores,
+HEED_INLINE void dot_rows(const T* queries, Index width, const MatrixRef& keys, Index count, T* scores,
                           StreamOf<S>& stream) {
   constexpr Index together = Rows == 4 ? 2 : 4;
   for (Index j = 0; j < count; j += together) {
@@ -40,32 +40,32 @@ HEED_INLINE void dot_rows(const T* queries, Index width, const Block& keys, Inde
 }
 
 /// Rows go in tiles of 4, and then of 2 and 1.
-constexpr Index rows_in_tile(Index left) { return left >= 4 ? 4 : tunes_edges && left >= 2 ? 2 : 1; }
+constexpr Index rows_in_tile(Index left) { return left >= 4 ? 4 : has_edge_kernels && left >= 2 ? 2 : 1; }
 
 template <class T, class S>
-void decode_scores(const T* queries, Index rows, Index width, const Block keys, Index count,
+void decode_scores(const T* queries, Index rows, Index width, const MatrixRef keys, Index count,
                    const Prefetcher& prefetcher, T* scores) {
   StreamOf<S> stream(prefetcher);
   Index r = 0;
   for (; r + 4 <= rows; r += 4)
     dot_rows<4, T, S>(queries + r * width, width, keys, count, scores + r * decode_keys, stream);
-  for (; tunes_edges && r + 2 <= rows; r += 2)
+  for (; has_edge_kernels && r + 2 <= rows; r += 2)
     dot_rows<2, T, S>(queries + r * width, width, keys, count, scores + r * decode_keys, stream);
   for (; r < rows; ++r) dot_rows<1, T, S>(queries + r * width, width, keys, count, scores + r * decode_keys, stream);
 }
 
 /// outputs[row] += the sum over keys of weights[row][key] x values[key]
 template <class T, class S>
-void decode_outputs(const T* weights, Index rows, Index width, const Block values, Index count,
+void decode_outputs(const T* weights, Index rows, Index width, const MatrixRef values, Index count,
                     const Prefetcher& prefetcher, T* outputs) {
   StreamOf<S> stream(prefetcher);
   FloatArgs<S> args{weights, decode_keys, 1, values.as<const S>(), values.row_stride, outputs, width, count};
   const Index vectors = width / lanes<T>;
   for (; rows >= 4; rows -= 4, args.skip_rows(4))
-    multiply_across<4, tile_vectors, Epilogue::add>(args, vectors, stream);
-  for (; tunes_edges && rows >= 2; rows -= 2, args.skip_rows(2))
-    multiply_across<2, 4, Epilogue::add>(args, vectors, stream);
-  for (; rows > 0; --rows, args.skip_rows(1)) multiply_across<1, 8, Epilogue::add>(args, vectors, stream);
+    multiply_column_tiles<4, tile_vectors, Epilogue::add>(args, vectors, stream);
+  for (; has_edge_kernels && rows >= 2; rows -= 2, args.skip_rows(2))
+    multiply_column_tiles<2, 4, Epilogue::add>(args, vectors, stream);
+  for (; rows > 0; --rows, args.skip_rows(1)) multiply_column_tiles<1, 8, Epilogue::add>(args, vectors, stream);
 }
 
 template <class T>
@@ -74,10 +74,10 @@ struct DecodeProducts {
   decltype(&decode_outputs<T, T>) outputs;
 };
 
-/// A program whose keys and values are never `Narrow`, that is of a smaller type than T, compiles one pair of the four.
-template <class T, bool Narrow>
+/// Without `LowPrecisionKv`, the products for half, bfloat16 and int8 are not compiled.
+template <class T, bool LowPrecisionKv>
 DecodeProducts<T> decode_products([[maybe_unused]] Element type) {
-  if constexpr (Narrow && std::is_same_v<T, float> && widens_in_registers) {
+  if constexpr (LowPrecisionKv && std::is_same_v<T, float> && widens_in_registers) {
     if (type == Element::f16) return {&decode_scores<T, Eigen::half>, &decode_outputs<T, Eigen::half>};
     if (type == Element::bf16) return {&decode_scores<T, Eigen::bfloat16>, &decode_outputs<T, Eigen::bfloat16>};
     if (type == Element::i8) return {&decode_scores<T, std::int8_t>, &decode_outputs<T, std::int8_t>};

@@ -1,5 +1,5 @@
-// Cuts a forward pass into tasks, and runs them. Each sequence picks its kernel, and splits its keys, by its own
-// lengths alone. Only the grouping of panels into tasks, which cannot change a bit, looks at the thread count.
+// Cuts a forward pass into tasks, and runs them. A sequence's kernel and the splits of its keys do not depend on
+// the rest of the batch. Only the grouping of panels into tasks, which cannot change a bit, looks at the thread count.
 #pragma once
 
 #include <algorithm>
@@ -33,7 +33,7 @@ class ForwardSchedule {
 
     // Small tasks go out several in a row, so that a thread knows which is next and can prefetch for it.
     const int workers = workers_for(
-        context, work.pairs * static_cast<double>(problem.group() * (problem.features + problem.value_features)));
+        context, work.pairs * static_cast<double>(problem.group_size() * (problem.features + problem.value_features)));
     const auto grain =
         static_cast<Index>(work.pairs / work.largest_task / static_cast<double>(tasks_per_thread * workers)) + 1;
     parallel_for(
@@ -71,21 +71,21 @@ class ForwardSchedule {
   /// Returns the bytes that it takes.
   Index lay_out(Arena arena, const Shape& shape, Index states, int threads) {
     plans_ = arena.take<Plan>(shape.batch);
-    unmerged_ = arena.take<std::atomic<Index>>(shape.batch * shape.kv_heads);
+    splits_pending_ = arena.take<std::atomic<Index>>(shape.batch * shape.kv_heads);
     states_ = arena.take<T>(states);
     workers_ = arena.take<std::byte>(threads * worker_bytes_);
     return arena.used();
   }
 
   Index count_panels(const Shape& shape, Index queries) const {
-    return ceil_div(queries, kernels_.panel_width) * shape.group();
+    return ceil_div(queries, kernels_.panel_width) * shape.group_size();
   }
 
   /// Enough splits of one head's keys for many threads even with one K/V head, and so few that their states stay small.
   static Index max_splits(const Shape& shape) { return ceil_div(64, shape.kv_heads); }
 
   Index state_size(const Shape& shape, Index queries) const {
-    return PartialState<T>::size(shape.group() * queries, round_up(shape.value_features, kernels_.copier.lanes));
+    return PartialState<T>::size(shape.group_size() * queries, round_up(shape.value_features, kernels_.copier.lanes));
   }
 
   /// For all the splits of one sequence in decode.
@@ -109,7 +109,7 @@ class ForwardSchedule {
         plan.tasks = max(1, ceil_div(keys, plan.task_size));
         states += states_size(problem, queries, problem.max_keys);
         for (Index head = 0; head < problem.kv_heads; ++head)
-          std::construct_at(unmerged_ + b * problem.kv_heads + head, plan.tasks);
+          std::construct_at(splits_pending_ + b * problem.kv_heads + head, plan.tasks);
       } else {
         const Index panels = count_panels(problem, queries);
         plan.task_size = ceil_div(panels, ceil_div(panels, panels_per_task));
@@ -117,7 +117,7 @@ class ForwardSchedule {
       }
       // A lone query costs as much as four, in waiting for memory.
       const Band& band = problem.band;
-      const Index keys = min(range.size(), band.before + band.after + band.first + kernels_.panel_width);
+      const Index keys = min(range.size(), band.before + band.after + band.prefix + kernels_.panel_width);
       const double pairs = static_cast<double>(max(queries, 4)) * static_cast<double>(keys);
       work.tasks += plan.tasks * problem.kv_heads;
       work.pairs += pairs * static_cast<double>(problem.kv_heads);
@@ -158,27 +158,28 @@ class ForwardSchedule {
       T* states = plan.tasks == 1 ? nullptr : plan.states + kv_head * plan.tasks * state_size(problem, place.valid);
       kernels_.decode(arena, problem, operands,
                       {batch, kv_head, task[2] == 0 ? 0 : begin, begin + plan.task_size, task[2], plan.tasks, states,
-                       unmerged_ + batch * problem.kv_heads + kv_head});
+                       splits_pending_ + batch * problem.kv_heads + kv_head});
     } else {
-      const bool in_cache = (operands.q.size() + operands.k.values.size()) * size_of<T> < 64'000;
-      const PrefillTask next = in_cache ? PrefillTask{} : prefill_task(problem, find_task(problem, index + 1));
-      kernels_.prefill(arena, problem, operands, prefill_task(problem, task), in_cache ? nullptr : &next);
+      const bool too_small_to_prefetch = (operands.q.size() + operands.k.array.size()) * size_of<T> < 64'000;
+      const PrefillTask next =
+          too_small_to_prefetch ? PrefillTask{} : prefill_task(problem, find_task(problem, index + 1));
+      kernels_.prefill(arena, problem, operands, prefill_task(problem, task), too_small_to_prefetch ? nullptr : &next);
     }
   }
 
   void write_padding(const Problem& problem, const Operands& operands, const Placement& place, Index kv_head) const {
-    for (Index head = kv_head * problem.group(); head < (kv_head + 1) * problem.group(); ++head) {
+    for (Index head = kv_head * problem.group_size(); head < (kv_head + 1) * problem.group_size(); ++head) {
       kernels_.copier.fill(place.block(operands.out, head, place.valid), place.padded - place.valid,
                            problem.value_features, T(0));
       for (Index query = place.valid; operands.max.given() && query < place.padded; ++query)
-        write_state(operands, place, head, query, T(0), T(0));
+        write_softmax_stats(operands, place, head, query, T(0), T(0));
     }
   }
 
   const ForwardKernels<T>& kernels_;
   Index worker_bytes_ = 0;
-  Plan* plans_ = nullptr;                   // [batch]
-  std::atomic<Index>* unmerged_ = nullptr;  // [batch][K/V head]
+  Plan* plans_ = nullptr;                         // [batch]
+  std::atomic<Index>* splits_pending_ = nullptr;  // [batch][K/V head]
   T* states_ = nullptr;
   std::byte* workers_ = nullptr;
 };

@@ -1,6 +1,6 @@
 // The steps of attention for one panel of queries. Here Q is the B of a product: it is transposed once, so that each
-// query has a lane, and K is the A. So both products read K and V an element at a time, where they lie, and softmax
-// never looks across a vector:
+// query has a SIMD lane, and K is the A. So both products read K and V an element at a time, with no need to pack them,
+// and softmax never reduces across a vector:
 //
 //   scores[key][query]     = sum over features of K[key][feature] x panel[feature][query]
 //   output[feature][query] = sum over keys     of V[key][feature] x weights[key][query]
@@ -8,29 +8,29 @@
 static_assert(max_tile_queries % panel_width<float> == 0);
 
 /// A panel that is at most half full is computed at half the width.
-inline constexpr int narrow_vectors = tunes_edges ? tile_vectors / 2 : tile_vectors;
+inline constexpr int half_panel_vectors = has_edge_kernels ? tile_vectors / 2 : tile_vectors;
 
 template <class T>
-HEED_INLINE bool is_narrow(const Tile& tile) {
-  return tunes_edges && 2 * tile.queries <= panel_width<T>;
+HEED_INLINE bool is_half_panel(const ScoreTile& tile) {
+  return has_edge_kernels && 2 * tile.queries <= panel_width<T>;
 }
 
 template <class T>
-Index vectors_of(const Tile& tile) {
-  return is_narrow<T>(tile) ? narrow_vectors : tile_vectors;
+Index vectors_of(const ScoreTile& tile) {
+  return is_half_panel<T>(tile) ? half_panel_vectors : tile_vectors;
 }
 
 /// How many features of these rows can be transposed in registers, in squares of lanes x lanes. A Copier does the rest.
 template <class T>
-Index square_features(const Block& rows, Index features) {
+Index square_features(const MatrixRef& rows, Index features) {
   return rows.type == element_of<T> && rows.column_stride == 1 ? features - features % lanes<T> : 0;
 }
 
 /// Writes `factor` times a tile's queries, transposed, as [feature][lane]. Unused lanes get harmless values.
 template <class T>
-void pack_panel(const AnyView& array, const Placement& place, const Tile& tile, T factor, T* panel) {
+void pack_panel(const AnyView& array, const Placement& place, const ScoreTile& tile, T factor, T* panel) {
   constexpr int width = lanes<T>;
-  const Block rows = place.block(array, tile.corner.head, tile.corner.query);
+  const MatrixRef rows = place.block(array, tile.corner.head, tile.corner.query);
   const Index features = array.extents[3];
   const Index whole = square_features<T>(rows, features);
   for (Index first = 0; whole > 0 && first < vectors_of<T>(tile) * width; first += width) {
@@ -49,12 +49,12 @@ void pack_panel(const AnyView& array, const Placement& place, const Tile& tile, 
   if (whole == features) return;
   T* rest = panel + whole * panel_width<T>;
   if (tile.queries < panel_width<T>) fill_vectors(rest, (features - whole) * panel_width<T>, T(0));
-  gather(rows.from(0, whole).transposed(), features - whole, tile.queries, rest, panel_width<T>, factor);
+  copy_in(rows.from(0, whole).transposed(), features - whole, tile.queries, rest, panel_width<T>, factor);
 }
 
 /// Writes a panel, each lane divided by its divisor, to a tile's rows, and says whether it was all finite.
 template <class T>
-bool unpack_panel(T* panel, const T* divisors, const Tile& tile, const Block& rows, Index features) {
+bool unpack_panel(T* panel, const T* divisors, const ScoreTile& tile, const MatrixRef& rows, Index features) {
   constexpr int width = lanes<T>;
   const Index whole = square_features<T>(rows, features);
   Vec<T> all_checks = zero<T>();
@@ -88,21 +88,21 @@ bool unpack_panel(T* panel, const T* divisors, const Tile& tile, const Block& ro
     all_checks = all_checks + where_bits(bits_below(tile.queries - first), check, zero<T>());
   }
   if (whole < features)
-    scatter(panel + whole * panel_width<T>, panel_width<T>, features - whole, tile.queries,
-            rows.from(0, whole).transposed());
+    copy_out(panel + whole * panel_width<T>, panel_width<T>, features - whole, tile.queries,
+             rows.from(0, whole).transposed());
   return sum_of_lanes(all_checks) == 0;
 }
 
 /// result[key][lane] = rows[key] . panel[...][lane]
 template <class T>
-HEED_NOINLINE void dot_with_panel(Rows<T> rows, const Tile& tile, const T* panel, Index features, T* result,
+HEED_NOINLINE void dot_with_panel(Rows<T> rows, const ScoreTile& tile, const T* panel, Index features, T* result,
                                   Prefetcher& prefetcher) {
   if (features == 0) return fill_vectors(result, tile.keys * panel_width<T>, T(0));
   const FloatArgs<T> product{rows.data, rows.stride, 1, panel, panel_width<T>, result, panel_width<T>, features};
-  if (is_narrow<T>(tile)) {
-    multiply_down<narrow_vectors, Epilogue::assign>(product, tile.keys, prefetcher);
+  if (is_half_panel<T>(tile)) {
+    multiply_row_tiles<half_panel_vectors, Epilogue::assign>(product, tile.keys, prefetcher);
   } else {
-    multiply_down<tile_vectors, Epilogue::assign>(product, tile.keys, prefetcher);
+    multiply_row_tiles<tile_vectors, Epilogue::assign>(product, tile.keys, prefetcher);
   }
 }
 
@@ -110,17 +110,17 @@ HEED_NOINLINE void dot_with_panel(Rows<T> rows, const Tile& tile, const T* panel
 template <class T>
 void score_panel(const Problem& problem, Rows<T> keys, const T* panel, const Scores<T>& scores,
                  Prefetcher& prefetcher) {
-  if (problem.additive == nullptr)
+  if (problem.bahdanau_vector == nullptr)
     return dot_with_panel(keys, scores.tile, panel, problem.features, scores.data, prefetcher);
-  const auto* weights = static_cast<const T*>(problem.additive);
+  const auto* a = static_cast<const T*>(problem.bahdanau_vector);
   for (Index j = 0; j < scores.tile.keys; ++j) {
     for (Index i = 0; i < vectors_of<T>(scores.tile) * lanes<T>; i += lanes<T>) {
       Vec<T> sum = zero<T>();
       for (Index f = 0; f < problem.features; ++f) {
-        sum = mul_add(splat(weights[f]),
-                      hyperbolic_tangent(load(panel + f * panel_width<T> + i) + splat(keys.row(j)[f])), sum);
+        sum =
+            mul_add(splat(a[f]), hyperbolic_tangent(load(panel + f * panel_width<T> + i) + splat(keys.row(j)[f])), sum);
       }
-      store(scores.line(j) + i, sum * splat(static_cast<T>(problem.scale)));
+      store(scores.row(j) + i, sum * splat(static_cast<T>(problem.scale)));
     }
   }
 }
@@ -128,16 +128,16 @@ void score_panel(const Problem& problem, Rows<T> keys, const T* panel, const Sco
 /// panel[feature][lane] = panel[feature][lane] x rescale[lane] + the sum over keys of rows[key][feature] x
 /// weights[key][lane]
 template <class T>
-HEED_NOINLINE void add_to_panel(Rows<T> rows, const Tile& tile, const T* weights, const T* rescale, Index features,
+HEED_NOINLINE void add_to_panel(Rows<T> rows, const ScoreTile& tile, const T* weights, const T* rescale, Index features,
                                 bool nan_safe, T* panel, Prefetcher& prefetcher) {
   const FloatArgs<T> product{rows.data,      1,         rows.stride, weights, panel_width<T>, panel,
                              panel_width<T>, tile.keys, rescale};
   if (nan_safe) {
     multiply_nan_safe<Epilogue::rescale>(product, features, vectors_of<T>(tile), false);
-  } else if (is_narrow<T>(tile)) {
-    multiply_down<narrow_vectors, Epilogue::rescale>(product, features, prefetcher);
+  } else if (is_half_panel<T>(tile)) {
+    multiply_row_tiles<half_panel_vectors, Epilogue::rescale>(product, features, prefetcher);
   } else {
-    multiply_down<tile_vectors, Epilogue::rescale>(product, features, prefetcher);
+    multiply_row_tiles<tile_vectors, Epilogue::rescale>(product, features, prefetcher);
   }
 }
 
@@ -165,8 +165,8 @@ struct PanelSoftmax {
 
   /// Takes in a tile of scores, and writes exp(score - max) to `weights`, which may be the same buffer.
   void update(const Scores<T>& scores, T* weights) {
-    if (is_narrow<T>(scores.tile)) {
-      update<narrow_vectors>(scores.data, scores.tile.keys, weights);
+    if (is_half_panel<T>(scores.tile)) {
+      update<half_panel_vectors>(scores.data, scores.tile.keys, weights);
     } else {
       update<tile_vectors>(scores.data, scores.tile.keys, weights);
     }

@@ -1,21 +1,21 @@
 // From a tile of scaled dot products to a tile of final scores. Options are run-time data: each one given is one more
 // pass over a tile that is already in L1, and costs nothing otherwise.
 
-/// A tile of scores in memory, as rows ("lines") of whole vectors. Prefill has a line for each key, with the queries in
-/// the lanes; decode has a line for each query, with the keys in the lanes.
+/// A tile of scores in memory, as rows of whole vectors. Prefill has a row for each key, with the queries in
+/// the lanes; decode has a row for each query, with the keys in the lanes.
 template <class T>
 struct Scores {
   T* data;
   Index stride;
   bool keys_in_lanes;
-  Tile tile;
+  ScoreTile tile;
 
-  Index lines() const { return keys_in_lanes ? tile.queries : tile.keys; }
-  Index used() const { return keys_in_lanes ? tile.keys : tile.queries; }  // lanes of a line
+  Index rows() const { return keys_in_lanes ? tile.queries : tile.keys; }
+  Index used() const { return keys_in_lanes ? tile.keys : tile.queries; }  // lanes of a row
   Index width() const { return round_up(used(), lanes<T>); }
   Index query_stride() const { return keys_in_lanes ? stride : 1; }
   Index key_stride() const { return keys_in_lanes ? 1 : stride; }
-  T* line(Index i) const { return data + i * stride; }
+  T* row(Index i) const { return data + i * stride; }
 
   /// The same tile in another buffer.
   Scores in(T* other) const { return {other, stride, keys_in_lanes, tile}; }
@@ -26,65 +26,65 @@ void cap_scores(const Scores<T> scores, T cap) {
   const Vec<T> inverse = splat(1 / cap);
   for (Index j = 0; j < scores.width(); j += lanes<T>) {
     T* at = scores.data + j;
-    for (Index i = scores.lines(); i > 0; --i, at += scores.stride) {
+    for (Index i = scores.rows(); i > 0; --i, at += scores.stride) {
       store(at, hyperbolic_tangent(load(at) * inverse) * splat(cap));
     }
   }
 }
 
-/// Adds `terms + i * stride` to line i. A term of -inf hides even a score of NaN.
+/// Adds `terms + i * stride` to row i. A term of -inf hides even a score of NaN.
 template <class T>
-HEED_NOINLINE void add_lines(const Scores<T> scores, const T* terms, Index stride) {
+HEED_NOINLINE void add_terms(const Scores<T> scores, const T* terms, Index stride) {
   const Vec<T> hidden = splat(-infinity<T>);
   for (Index j = 0; j < scores.width(); j += lanes<T>) {
-    for (Index i = 0; i < scores.lines(); ++i) {
+    for (Index i = 0; i < scores.rows(); ++i) {
       const Vec<T> term = load(terms + i * stride + j);
-      store(scores.line(i) + j, where_equal(term, hidden, hidden, load(scores.line(i) + j) + term));
+      store(scores.row(i) + j, where_equal(term, hidden, hidden, load(scores.row(i) + j) + term));
     }
   }
 }
 
 template <class T>
-void add_dense_bias(const AnyView& bias, const Scores<T>& scores, T* spare) {
+void add_dense_bias(const AnyView& bias, const Scores<T>& scores, T* tile_scratch) {
   const Site& at = scores.tile.corner;
-  const Block block = bias.block(at.batch, at.head, at.query, at.key);
-  const Block lines = scores.keys_in_lanes ? block : block.transposed();
-  const Index count = lines.row_stride == 0 ? 1 : scores.lines();
-  if (scores.used() < scores.width()) fill_vectors(spare, count * scores.width(), T(0));
-  gather(lines, count, scores.used(), spare, scores.width());
+  const MatrixRef block = bias.block(at.batch, at.head, at.query, at.key);
+  const MatrixRef rows = scores.keys_in_lanes ? block : block.transposed();
+  const Index count = rows.row_stride == 0 ? 1 : scores.rows();
+  if (scores.used() < scores.width()) fill_vectors(tile_scratch, count * scores.width(), T(0));
+  copy_in(rows, count, scores.used(), tile_scratch, scores.width());
   if (block.column_stride == 1 && block.row_stride != 0) {  // The hardware cannot foresee these queries' next tile.
     const Index bytes = scores.tile.keys * element_size(block.type);
     for (Index i = 0; i < scores.tile.queries; ++i) {
       for (Index offset = bytes; offset < 2 * bytes; offset += cache_line) prefetch(block.at(i, 0), offset);
     }
   }
-  add_lines(scores, spare, count == 1 ? 0 : scores.width());
+  add_terms(scores, tile_scratch, count == 1 ? 0 : scores.width());
 }
 
-/// ALiBi and a relative bias depend on `key - position` alone, so each line is the one before it, moved by one lane.
-/// One strip of terms serves the whole tile.
+/// ALiBi and a relative bias depend on `key - position` alone, so each row is the one before it, moved by one lane.
+/// One array of terms serves the whole tile.
 template <class T>
-void add_distance_bias(const Problem& problem, const Scores<T>& scores, T* strip) {
+void add_distance_bias(const Problem& problem, const Scores<T>& scores, T* by_distance) {
   const Site& at = scores.tile.corner;
-  const Index last_line = scores.lines() - 1;
-  const Index length = round_up(last_line + scores.width(), lanes<T>);
+  const Index last_row = scores.rows() - 1;
+  const Index length = round_up(last_row + scores.width(), lanes<T>);
   const Index step = scores.keys_in_lanes ? 1 : -1;
-  const Index start = at.key - at.position - step * last_line;  // strip[t] is for distance start + step * t
+  const Index start = at.key - at.position - step * last_row;  // by_distance[t] is for distance start + step * t
 
   if (problem.relative.table.given()) {
-    problem.relative.read(at.head, start, step, length, strip);
+    problem.relative.read(at.head, start, step, length, by_distance);
   } else {
-    fill_vectors(strip, length, T(0));
+    fill_vectors(by_distance, length, T(0));
   }
   if (problem.alibi_slopes.given()) {
     static constexpr T count_up[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     const Vec<T> slope = splat(-problem.alibi_slopes.template read<T>(0, 0, 0, at.head));
     for (Index t = 0; t < length; t += lanes<T>) {
       const Vec<T> distance = load(count_up) + splat(static_cast<T>(step * start + t));
-      store(strip + t, mul_add(slope, maximum(distance, zero<T>() - distance), load(strip + t)));
+      store(by_distance + t, mul_add(slope, maximum(distance, zero<T>() - distance), load(by_distance + t)));
     }
   }
-  add_lines(scores, strip + last_line, -1);
+  add_terms(scores, by_distance + last_row, -1);
 }
 
 template <class T>
@@ -95,11 +95,11 @@ void hide(const TileMask& mask, const Scores<T> scores) {
     if ((bits & everyone) == everyone) continue;
     if (scores.keys_in_lanes) {
       for (Index i = 0; i < scores.tile.queries; ++i) {
-        if ((bits >> i & 1) == 0) scores.line(i)[j] = -infinity<T>;
+        if ((bits >> i & 1) == 0) scores.row(i)[j] = -infinity<T>;
       }
     } else {
       for (Index i = 0; i < scores.tile.queries; i += lanes<T>) {
-        store(scores.line(j) + i, where_bits(bits >> i, load(scores.line(j) + i), splat(-infinity<T>)));
+        store(scores.row(j) + i, where_bits(bits >> i, load(scores.row(j) + i), splat(-infinity<T>)));
       }
     }
   }
@@ -107,9 +107,9 @@ void hide(const TileMask& mask, const Scores<T> scores) {
 
 /// The steps between the softcap and `score_mod`. Hiding comes last, so that nothing can revive a hidden key.
 template <class T>
-void bias_and_hide(const Problem& problem, const TileMask& mask, const Scores<T>& scores, T* spare) {
-  if (problem.has_distance_bias()) add_distance_bias(problem, scores, spare);
-  if (problem.bias.given()) add_dense_bias(problem.bias, scores, spare);
+void bias_and_hide(const Problem& problem, const TileMask& mask, const Scores<T>& scores, T* tile_scratch) {
+  if (problem.has_distance_bias()) add_distance_bias(problem, scores, tile_scratch);
+  if (problem.bias.given()) add_dense_bias(problem.bias, scores, tile_scratch);
   if (!mask.shows_all(scores.tile)) hide(mask, scores);
 }
 
@@ -120,9 +120,9 @@ void apply_hook(const ScoreHook& hook, const Scores<T>& scores) {
 
 /// Afterwards a score is -inf exactly where its key is hidden.
 template <class T>
-void finish_scores(const Problem& problem, const TileMask& mask, const Scores<T>& scores, T* spare) {
+void finish_scores(const Problem& problem, const TileMask& mask, const Scores<T>& scores, T* tile_scratch) {
   if (problem.softcap != 0) cap_scores(scores, static_cast<T>(problem.softcap));
-  bias_and_hide(problem, mask, scores, spare);
+  bias_and_hide(problem, mask, scores, tile_scratch);
   if (problem.score_mod != nullptr) apply_hook(*problem.score_mod, scores);
 }
 
@@ -160,10 +160,10 @@ void drop_weights(const DropoutRule rule, const Scores<T> weights) {
 template <class T>
 void mark_hidden(const Scores<T> scores, T* weights) {
   const Vec<T> hidden = splat(-infinity<T>);
-  for (Index i = 0; i < scores.lines(); ++i) {
+  for (Index i = 0; i < scores.rows(); ++i) {
     for (Index j = 0; j < scores.width(); j += lanes<T>) {
       T* at = weights + i * scores.stride + j;
-      store(at, where_equal(load(scores.line(i) + j), hidden, hidden, load(at)));
+      store(at, where_equal(load(scores.row(i) + j), hidden, hidden, load(at)));
     }
   }
 }

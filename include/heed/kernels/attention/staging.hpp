@@ -1,4 +1,5 @@
-// How the attention kernels get at K and V, and write a row's state. Nothing here depends on the instruction set.
+// How the attention kernels get at K and V, and write a row's maximum and sum. Nothing here depends on the instruction
+// set.
 #pragma once
 
 #include <cmath>
@@ -9,8 +10,8 @@
 
 namespace heed::detail {
 
-/// The elements of `spare`, a buffer that a step on a tile of scores may overwrite.
-inline constexpr Index spare_size = max_tile_queries * max_tile_keys;
+/// The elements of `tile_scratch`, a buffer that a step on a tile of scores may overwrite.
+inline constexpr Index tile_scratch_size = max_tile_queries * max_tile_keys;
 
 /// Keys or values as rows of the compute type.
 template <class T>
@@ -25,20 +26,20 @@ struct Rows {
 /// The keys of a tile in K, or its values in V: read in place if possible, and else converted into `buffer`. Rows far
 /// apart, as a fused projection leaves them, fall in few cache sets, so those that will be `reused` are copied too.
 template <class T>
-HEED_NOINLINE Rows<T> stage(const Copier<T>& copier, const Problem& problem, const KvArray& array, const Tile& tile,
-                            bool reused, T* buffer) {
+HEED_NOINLINE Rows<T> stage_kv(const Copier<T>& copier, const Problem& problem, const KvArray& source,
+                               const ScoreTile& tile, bool reused, T* buffer) {
   const Placement& place = problem.sequence(tile.corner.batch).keys;
-  const Index head = tile.corner.head / problem.group();
-  const Index width = array.values.extents[3];
+  const Index head = tile.corner.head / problem.group_size();
+  const Index width = source.array.extents[3];
   const Index stride = round_up(width, copier.lanes);
   for (Index done = 0, count = 0; done < tile.keys; done += count) {
     const Index key = tile.corner.key + done;
-    const Block from = place.block(array.values, head, key);
-    count = array.scales.given() ? 1 : min(place.run(key), tile.keys - done);
+    const MatrixRef from = place.block(source.array, head, key);
+    count = source.scales.given() ? 1 : min(place.evenly_spaced(key), tile.keys - done);
     if (count == tile.keys && from.type == element_of<T> && from.column_stride == 1 &&
         (from.row_stride == width || !reused))
       return {from.as<const T>(), from.row_stride};
-    const T scale = array.scales.given() ? *place.block(array.scales, head, key).template as<const float>() : 1;
+    const T scale = source.scales.given() ? *place.block(source.scales, head, key).template as<const float>() : 1;
     copier.copy(from, rows_of(buffer + done * stride, stride), count, width, scale);
   }
   return {buffer, stride};
@@ -52,8 +53,8 @@ T denominator(const Problem& problem, Index head, T max, T sum) {
 }
 
 template <class T>
-HEED_NOINLINE void write_state(const Operands& operands, const Placement& place, Index head, Index query, T max,
-                               T sum) {
+HEED_NOINLINE void write_softmax_stats(const Operands& operands, const Placement& place, Index head, Index query, T max,
+                                       T sum) {
   *place.block(operands.max, head, query).template as<T>() = sum == 0 ? -infinity<T> : max;
   *place.block(operands.sum, head, query).template as<T>() = sum;
 }

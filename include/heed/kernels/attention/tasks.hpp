@@ -5,12 +5,11 @@
 
 #include "heed/kernels/attention/staging.hpp"
 #include "heed/kernels/gemm/prefetcher.hpp"
-#include "heed/problem/gemm_problem.hpp"
 
 namespace heed::detail {
 
-/// Keys in a block of prefill. 96 is a whole number of tiles, and measures fastest. But a short sequence is best left
-/// in one piece, and the edges of a mask tend to fall on powers of two.
+/// Keys in a block of prefill. 96 is a multiple of every back end's `tile_rows`, and measures fastest. But a short
+/// sequence is best left in one piece, and the edges of a mask tend to fall on powers of two.
 inline Index prefill_keys(const Problem& problem, Index batch) {
   return problem.has_masks() || problem.sequence(batch).keys.valid <= max_tile_keys ? max_tile_keys : 96;
 }
@@ -41,15 +40,15 @@ struct PrefillTask {
   Index panel_width = 0;
 
   /// The queries of this task's panel p.
-  HEED_NOINLINE Tile panel(const Problem& problem, Index p) const {
-    const Index group = problem.group();
+  HEED_NOINLINE ScoreTile panel(const Problem& problem, Index p) const {
+    const Index group = problem.group_size();
     const Index query = (first + p) / group * panel_width;
     const Index left = problem.sequence(batch).queries.valid - query;
     return problem.tile(batch, kv_head * group + (first + p) % group, query, min(panel_width, left));
   }
 
   /// The first block of the keys that the panels from `front` to `back` may see.
-  KeyBlock first_block(const Problem& problem, const Tile& front, const Tile& back) const {
+  KeyBlock first_block(const Problem& problem, const ScoreTile& front, const ScoreTile& back) const {
     const Index queries = back.corner.query + back.queries - front.corner.query;
     return {KeyRange(problem, batch, front.corner.query, queries), prefill_keys(problem, batch)};
   }
@@ -75,14 +74,14 @@ struct PrefillTask {
                   Prefetcher& prefetcher) const {
     if (!block.exists()) return;
     const Placement& place = problem.sequence(batch).keys;
-    for (const AnyView* array : {&operands.k.values, &operands.v.values})
-      prefetcher.add(place.block(*array, kv_head, block.begin), min(block.keys(), place.run(block.begin)),
+    for (const AnyView* array : {&operands.k.array, &operands.v.array})
+      prefetcher.add(place.block(*array, kv_head, block.begin), min(block.keys(), place.evenly_spaced(block.begin)),
                      array->extents[3]);
   }
 
   void queue_queries(const AnyView& array, const Problem& problem, Prefetcher& prefetcher) const {
-    const Tile last = panel(problem, count - 1);
-    for (Index p = 0; p < min(count, problem.group()); ++p) {
+    const ScoreTile last = panel(problem, count - 1);
+    for (Index p = 0; p < min(count, problem.group_size()); ++p) {
       const Site at = panel(problem, p).corner;
       prefetcher.add(problem.sequence(batch).queries.block(array, at.head, at.query),
                      last.corner.query + last.queries - at.query, array.extents[3]);
@@ -99,7 +98,7 @@ struct PartialState {
 
   /// `width` is the value features, rounded up to whole vectors.
   PartialState(T* memory, Index rows, Index width) : outputs(memory), max(memory + rows * width), sum(max + rows) {}
-  static Index size(Index rows, Index width) { return round_up(rows * (width + 2), strip_width<T>); }
+  static Index size(Index rows, Index width) { return round_up(rows * (width + 2), cache_line_elements<T>); }
 };
 
 /// Keys [begin, end) of one K/V head, for all the queries of all the heads that share it.
@@ -109,10 +108,10 @@ struct DecodeTask {
   Index kv_head;
   Index begin;
   Index end;
-  Index split;                   // which of the head's tasks this is
-  Index splits;                  // and how many it has
-  T* states;                     // if several, a PartialState for each
-  std::atomic<Index>* unmerged;  // how many are still running. The one that ends last merges them all.
+  Index split;                         // which of the head's tasks this is
+  Index splits;                        // and how many it has
+  T* states;                           // if several, a PartialState for each
+  std::atomic<Index>* splits_pending;  // how many are still running. The one that ends last merges them all.
 };
 
 /// What the schedule needs of a back end.

@@ -23,7 +23,7 @@ class Weights {
   Weights(Arena& arena, const Shape& shape)
       : queries_(arena.take<T>(shape.features * panel_width<T>)),
         scores_(arena.take<T>(max_tile_keys * panel_width<T>)),
-        spare_(arena.take<T>(spare_size)),
+        tile_scratch_(arena.take<T>(tile_scratch_size)),
         keys_(arena.take<T>(max_tile_keys * round_up(shape.features, lanes<T>))) {}
 
  private:
@@ -48,7 +48,7 @@ class Weights {
     }
   }
 
-  void run_panel(const Problem& problem, const WeightOperands& operands, const Tile& tile, const Block& out) {
+  void run_panel(const Problem& problem, const WeightOperands& operands, const ScoreTile& tile, const MatrixRef& out) {
     const Sequence& sequence = problem.sequence(tile.corner.batch);
     const KeyBlock first(KeyRange(problem, tile), prefill_keys(problem, tile.corner.batch));
     pack_panel(operands.q, sequence.queries, tile, static_cast<T>(problem.query_factor()), queries_);
@@ -58,10 +58,10 @@ class Weights {
     for (const bool writing : {false, true}) {
       for (KeyBlock block = first; block.exists(); block = block.next()) {
         for (TileMask mask(problem, block.of(tile)); mask.next_run();) {
-          const Scores<T> scores{scores_, panel_width<T>, false, mask.run()};
-          score_panel(problem, stage(copier<T>, problem, operands.k, scores.tile, false, keys_), queries_, scores,
+          const Scores<T> scores{scores_, panel_width<T>, false, mask.current_run()};
+          score_panel(problem, stage_kv(copier<T>, problem, operands.k, scores.tile, false, keys_), queries_, scores,
                       idle);
-          finish_scores(problem, mask, scores, spare_);
+          finish_scores(problem, mask, scores, tile_scratch_);
           if (writing) {
             write(problem, scores, softmax, out.from(0, scores.tile.corner.key));
           } else {
@@ -73,21 +73,22 @@ class Weights {
     }
   }
 
-  static void write(const Problem& problem, const Scores<T>& scores, const PanelSoftmax<T>& softmax, const Block& out) {
+  static void write(const Problem& problem, const Scores<T>& scores, const PanelSoftmax<T>& softmax,
+                    const MatrixRef& out) {
     for (Index j = 0; j < scores.tile.keys; ++j) {
       for (Index i = 0; i < scores.width(); i += lanes<T>) {
-        const Vec<T> score = load(scores.line(j) + i);
+        const Vec<T> score = load(scores.row(j) + i);
         const Vec<T> weight = exp_nonpositive(score - load(softmax.max + i)) / load(softmax.sum + i);
         // A hidden key weighs 0 even in a row of NaN.
-        store(scores.line(j) + i, where_equal(score, splat(-infinity<T>), zero<T>(), weight));
+        store(scores.row(j) + i, where_equal(score, splat(-infinity<T>), zero<T>(), weight));
       }
     }
     if (problem.dropout.active()) drop_weights(problem.dropout, scores);
-    scatter(scores.data, scores.stride, scores.tile.keys, scores.tile.queries, out.transposed());
+    copy_out(scores.data, scores.stride, scores.tile.keys, scores.tile.queries, out.transposed());
   }
 
   T* queries_;
   T* scores_;
-  T* spare_;
+  T* tile_scratch_;
   T* keys_;
 };

@@ -1,5 +1,5 @@
-// Copies between strided matrices of any floating types. This is where strides and storage types disappear: a kernel
-// sees only contiguous rows of its compute type, so its arithmetic, and its bits, cannot depend on them.
+// Strided, converting copies between floating types, for packing and staging. int8 can be a source too. What they
+// write does not depend on the strides, so neither do a kernel's bits.
 #pragma once
 
 #include <utility>
@@ -14,14 +14,14 @@ struct Copier {
   Index lanes;
 
   /// For contiguous rows of whole vectors. Returns false, having done nothing, if it cannot convert between the types.
-  bool (*copy_vectors)(const Block& from, const Block& to, Index rows, Index columns, T factor);
+  bool (*copy_vectors)(const MatrixRef& from, const MatrixRef& to, Index rows, Index columns, T factor);
 
   /// For extents that are multiples of `lanes`. `rows` and `columns` are those of `to`.
   void (*transpose_squares)(const T* from, Index from_stride, T* to, Index to_stride, Index rows, Index columns,
                             T factor);
 
   /// to = factor x from
-  HEED_NOINLINE void copy(const Block& from, const Block& to, Index rows, Index columns, T factor = 1) const {
+  HEED_NOINLINE void copy(const MatrixRef& from, const MatrixRef& to, Index rows, Index columns, T factor = 1) const {
     if (rows == 0 || columns == 0) return;
     if (to.column_stride != 1 && to.row_stride == 1)
       return copy(from.transposed(), to.transposed(), columns, rows, factor);
@@ -43,7 +43,7 @@ struct Copier {
       copy_scalars(from.from(whole_rows, 0), to.from(whole_rows, 0), rows - whole_rows, columns, factor);
   }
 
-  HEED_NOINLINE void fill(const Block& to, Index rows, Index columns, T value) const {
+  HEED_NOINLINE void fill(const MatrixRef& to, Index rows, Index columns, T value) const {
     T values[64];
     for (T& each : values) each = value;
     for (Index j = 0; j < columns; j += 64) copy(rows_of(values, 0), to.from(0, j), rows, min(64, columns - j));
@@ -51,11 +51,11 @@ struct Copier {
 
  private:
   /// Goes by way of a tile of T in L1, so that each step only converts or only transposes.
-  void copy_in_two_steps(const Block& from, const Block& to, Index rows, Index columns, T factor) const {
+  void copy_in_two_steps(const MatrixRef& from, const MatrixRef& to, Index rows, Index columns, T factor) const {
     constexpr Index side = 32;
     T buffer[side * side];
     const bool by_columns = from.type != element_of<T> && from.column_stride != 1 && from.row_stride == 1;
-    const Block tile = by_columns ? rows_of(buffer, side).transposed() : rows_of(buffer, side);
+    const MatrixRef tile = by_columns ? rows_of(buffer, side).transposed() : rows_of(buffer, side);
     for (Index i = 0; i < rows; i += side) {
       for (Index j = 0; j < columns; j += side) {
         copy(from.from(i, j), tile, min(side, rows - i), min(side, columns - j), factor);
@@ -65,7 +65,8 @@ struct Copier {
   }
 
   /// One of the two is of type T. Only reading saturates: a result that is too large for its type becomes infinite.
-  HEED_NOINLINE static void copy_scalars(const Block from, const Block to, Index rows, Index columns, T factor) {
+  HEED_NOINLINE static void copy_scalars(const MatrixRef from, const MatrixRef to, Index rows, Index columns,
+                                         T factor) {
     const auto convert = [&]<class From, class To>(From, To) {
       for (Index i = 0; i < rows; ++i) {
         for (Index j = 0; j < columns; ++j) {
@@ -75,7 +76,7 @@ struct Copier {
       }
     };
     visit_element(to.type == element_of<T> ? from.type : to.type, [&]<class S>(S other) {
-      if constexpr (is_real<S> && sizeof(S) < sizeof(T)) {
+      if constexpr (is_supported_float<S> && sizeof(S) < sizeof(T)) {
         if (to.type != element_of<T>) return convert(T(), other);
       }
       if constexpr (!std::is_integral_v<ComputeType<S>>) convert(other, T());

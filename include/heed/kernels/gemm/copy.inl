@@ -1,7 +1,7 @@
 // The vector loops of a Copier.
 
 template <class From, class To, class T>
-bool convert_vectors(const Block from, const Block to, Index rows, Index columns, T factor) {
+bool convert_vectors(const MatrixRef from, const MatrixRef to, Index rows, Index columns, T factor) {
   for (Index i = 0; i < rows; ++i) {
     const From* source = from.as<From>() + i * from.row_stride;
     To* target = to.as<To>() + i * to.row_stride;
@@ -11,7 +11,7 @@ bool convert_vectors(const Block from, const Block to, Index rows, Index columns
 }
 
 template <class T>
-bool copy_vectors(const Block& from, const Block& to, Index rows, Index columns, T factor) {
+bool copy_vectors(const MatrixRef& from, const MatrixRef& to, Index rows, Index columns, T factor) {
   if constexpr (std::is_same_v<T, float>) {
     if (from.type == Element::f16) return convert_vectors<Eigen::half, T>(from, to, rows, columns, factor);
     if (from.type == Element::bf16) return convert_vectors<Eigen::bfloat16, T>(from, to, rows, columns, factor);
@@ -41,13 +41,13 @@ inline constexpr Copier<T> copier{lanes<T>, &copy_vectors<T>, &transpose_squares
 
 /// Reads `factor` times a matrix into rows that are `stride` apart.
 template <class T>
-void gather(const Block& from, Index rows, Index columns, T* to, Index stride, T factor = 1) {
+void copy_in(const MatrixRef& from, Index rows, Index columns, T* to, Index stride, T factor = 1) {
   copier<T>.copy(from, rows_of(to, stride), rows, columns, factor);
 }
 
 /// Writes rows that are `stride` apart into a matrix.
 template <class T>
-void scatter(const T* from, Index stride, Index rows, Index columns, const Block& to) {
+void copy_out(const T* from, Index stride, Index rows, Index columns, const MatrixRef& to) {
   copier<T>.copy(rows_of(from, stride), to, rows, columns);
 }
 

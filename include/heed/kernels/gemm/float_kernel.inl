@@ -1,9 +1,10 @@
-// The floating-point micro-kernel, and with it the contract that any other keeps.
+// The floating-point micro-kernel. Its comments are the contract that any other keeps.
 
 /// Reads `region` of a matrix into rows of T that are `stride` apart.
 template <class T>
-void gather(const TokenMatrix& from, const Region& region, T* to, Index stride) {
-  from.for_each_block(region, [&](const Block& block, const Region& part) {
+void copy_in(const GemmOperand& from, const Region& region, T* to, Index stride) {
+  static_assert(is_supported_float<T>, "heed: a Copier writes only floating types");
+  from.for_each_block(region, [&](const MatrixRef& block, const Region& part) {
     copier<ComputeType<T>>.copy(block, rows_of(to + part.row * stride + part.column, stride), part.rows, part.columns);
   });
 }
@@ -13,22 +14,25 @@ template <class Storage>
 struct FloatKernel {
   using A = ComputeType<Storage>;  // the packed operands
   using B = Storage;
-  using C = ComputeType<Storage>;  // what a tile gives, whatever it sums in
+  using C = ComputeType<Storage>;  // what a tile gives, whatever it sums in: float or double
 
   /// The rows of the usual tile, which is `tile_vectors` wide.
   static constexpr int rows = tile_rows;
 
-  /// How many consecutive rows of B are interleaved, because one instruction takes them together. Packers pad the depth
-  /// with zeros to a multiple of this.
+  /// How many consecutive rows of B are interleaved, because one instruction takes them together. It must divide 256.
+  /// Packers pad the depth with zeros to a multiple of it; `args.depth` is not rounded up.
   static constexpr Index depth_step = 1;
 
   /// Writes A(r, k) to `to[r * stride + k]`.
-  static void pack_a(const TokenMatrix& a, const Region& region, A* to, Index stride) { gather(a, region, to, stride); }
+  static void pack_a(const GemmOperand& a, const Region& region, A* to, Index stride) {
+    copy_in(a, region, to, stride);
+  }
 
   /// Writes at most one panel of B, as [depth / depth_step][panel_width][depth_step].
-  static void pack_b(const TokenMatrix& b, const Region& region, B* to) { gather(b, region, to, panel_width<C>); }
+  static void pack_b(const GemmOperand& b, const Region& region, B* to) { copy_in(b, region, to, panel_width<C>); }
 
-  /// sums[r][v] = the sum over k of A(r, k) x vector v of row k of B, added in order of k.
+  /// sums[r][v] = the sum over k of A(r, k) x vector v of row k of B, added in order of k. It must take any `Rows` up
+  /// to 8 or `rows`, and 1, 2, 4 or 8 `Vectors`. Only decode passes a `stream`, so another kernel may leave that out.
   template <int Rows, int Vectors, class... Stream>
   HEED_INLINE static void tile(GemmArgs<FloatKernel> args, Vec<C> (*sums)[to_size(Vectors)], Stream&... stream) {
     // Starting from a product, and not from zeros, lets a tile overlap the stores of the one before. It also doubles
@@ -44,7 +48,7 @@ struct FloatKernel {
   }
 
  private:
-  /// One k. A is broadcast an element at a time, so attention can pass it keys and values where they lie, unpacked.
+  /// One k. A is broadcast an element at a time, so attention can pass it keys and values unpacked.
   template <int Rows, int Vectors, bool First, class... Stream>
   HEED_INLINE static void step(GemmArgs<FloatKernel>& args, Vec<C> (*sums)[to_size(Vectors)], Stream&... stream) {
     (stream.template step<Vectors * lanes<C> * size_of<B>>(), ...);
@@ -53,15 +57,15 @@ struct FloatKernel {
     for (int v = 0; v < Vectors; ++v) b[v] = load(args.b_vector(v));
     HEED_UNROLL
     for (int r = 0; r < Rows; ++r) {
-      const Vec<C> a = splat(args.a[r * args.a_row]);
+      const Vec<C> a = splat(args.a[r * args.a_row_stride]);
       HEED_UNROLL
       for (int v = 0; v < Vectors; ++v) {
         if constexpr (First) sums[r][v] = a * b[v];
         if constexpr (!First) sums[r][v] = mul_add(a, b[v], sums[r][v]);
       }
     }
-    args.a += args.a_depth;
-    args.b += args.b_depth;
+    args.a += args.a_k_stride;
+    args.b += args.b_k_stride;
   }
 };
 
@@ -77,8 +81,8 @@ HEED_NOINLINE void multiply_nan_safe(const FloatArgs<T> args, Index rows, Index 
     for (Index v = 0; v < vectors; ++v) {
       Vec<T> sum = zero<T>();
       for (Index k = 0; k < args.depth; ++k) {
-        const Vec<T> a = splat(args.a[r * args.a_row + k * args.a_depth]);
-        const Vec<T> b = load(args.b_vector(v) + k * args.b_depth);
+        const Vec<T> a = splat(args.a[r * args.a_row_stride + k * args.a_k_stride]);
+        const Vec<T> b = load(args.b_vector(v) + k * args.b_k_stride);
         sum = where_equal(weights_in_a ? a : b, splat(-infinity<T>), sum, mul_add(a, b, sum));
       }
       apply_epilogue<How>(args, r, v, sum);

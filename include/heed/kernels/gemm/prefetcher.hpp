@@ -26,7 +26,7 @@ class Prefetcher {
   void clear() { next_ = count_ = offset_ = 0; }
 
   /// A block whose rows are not contiguous is left to the hardware, and so is one that finds the queue full.
-  void add(const Block& block, Index rows, Index columns) {
+  void add(const MatrixRef& block, Index rows, Index columns) {
     if (block.column_stride != 1 || rows <= 0 || count_ == capacity) return;
     const Index size = element_size(block.type);
     const bool gapless = block.row_stride == columns;  // Then it counts as one long row.
@@ -47,7 +47,7 @@ class Prefetcher {
   }
 
   /// The first block of the queue, for a kernel that is bound by memory and must prefetch from its inner loop. It is
-  /// fetched in `Parts` parts at once, from which a core draws twice the bandwidth that it does from bursts.
+  /// fetched as `Parts` interleaved address streams, which doubles one core's bandwidth over fetching in bursts.
   template <Index Parts>
   class Stream {
    public:

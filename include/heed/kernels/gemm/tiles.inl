@@ -1,10 +1,10 @@
-// The GEMM seam. A micro-kernel is a policy that multiplies one tile of C in registers; float_kernel.inl has the
-// contract. The loops here cover a block of C with its tiles. The driver and the attention kernels both call them.
+// The macro-kernel: loops that cover a block of C with register tiles. The GEMM driver and the attention kernels both
+// call them. A micro-kernel is a policy that multiplies one such tile; float_kernel.inl has the contract.
 //
-// Each element of C is summed in order of depth, and then meets the old C once, whichever tile it falls in. So the
+// Each element of a product is summed in order of depth, and then added to C once, whichever tile it falls in. So the
 // tiling never changes a bit, and a caller that cuts the depth into blocks gets blocked sums, which stay accurate.
 
-/// The columns of a micro-kernel's usual tile. A panel is a block of B or C that is so wide.
+/// The columns of a micro-kernel's usual tile: BLIS's NR. A panel is so many columns of B or C.
 template <class T>
 inline constexpr Index panel_width = Index{lanes<T>} * tile_vectors;
 
@@ -16,25 +16,25 @@ template <class Kernel>
 struct GemmArgs {
   using C = typename Kernel::C;
 
-  const typename Kernel::A* a;  // A(r, k) is a[r * a_row + k * a_depth]
-  Index a_row;
-  Index a_depth;
-  const typename Kernel::B* b;  // row k starts at b + k * b_depth
-  Index b_depth;
-  C* c;  // row r starts at c + r * c_row
-  Index c_row;
-  Index depth;                                          // at least 1
-  const C* rescale = nullptr;                           // for Epilogue::rescale, a factor for each column
-  Index b_strip = strip_width<C> * Kernel::depth_step;  // from one strip of B's columns to the next
+  const typename Kernel::A* a;  // A(r, k) is a[r * a_row_stride + k * a_k_stride]
+  Index a_row_stride;
+  Index a_k_stride;
+  const typename Kernel::B* b;  // row k starts at b + k * b_k_stride
+  Index b_k_stride;
+  C* c;  // row r starts at c + r * c_row_stride
+  Index c_row_stride;
+  Index depth;                                                 // at least 1
+  const C* rescale = nullptr;                                  // for Epilogue::rescale, a factor for each column
+  Index b_strip_stride = strip_width<C> * Kernel::depth_step;  // from one strip of B's columns to the next
 
   HEED_INLINE const typename Kernel::B* b_vector(Index v) const {
     constexpr Index per_strip = strip_width<C> / lanes<C>;
-    return b + v / per_strip * b_strip + v % per_strip * lanes<C> * Kernel::depth_step;
+    return b + v / per_strip * b_strip_stride + v % per_strip * lanes<C> * Kernel::depth_step;
   }
 
   HEED_INLINE void skip_rows(Index rows) {
-    a += rows * a_row;
-    c += rows * c_row;
+    a += rows * a_row_stride;
+    c += rows * c_row_stride;
   }
 
   /// Unless B's strips are adjacent, `vectors` must be whole strips.
@@ -46,7 +46,7 @@ struct GemmArgs {
 
 template <Epilogue How, class Kernel, class C>
 HEED_INLINE void apply_epilogue(const GemmArgs<Kernel>& args, Index r, Index v, Vec<C> sum) {
-  C* c = args.c + r * args.c_row + v * lanes<C>;
+  C* c = args.c + r * args.c_row_stride + v * lanes<C>;
   if constexpr (How == Epilogue::add) sum = sum + load(c);
   if constexpr (How == Epilogue::rescale) sum = mul_add(load(c), load(args.rescale + v * lanes<C>), sum);
   store(c, sum);
@@ -76,9 +76,9 @@ HEED_INLINE void multiply_short_tile(const GemmArgs<Kernel>& args, Index rows) {
 /// A tile with fewer than 8 accumulators waits on the multiplier's latency. So a narrow tile is made taller, and with
 /// tiles of 6 rows, the last 7 to 9 rows go as 4 and the rest, and not as 6 and a sliver.
 template <int Vectors, Epilogue How, class Kernel>
-HEED_INLINE void multiply_down(GemmArgs<Kernel> args, Index rows, Prefetcher& prefetcher) {
+HEED_INLINE void multiply_row_tiles(GemmArgs<Kernel> args, Index rows, Prefetcher& prefetcher) {
   constexpr int full = Kernel::rows * Vectors < 8 ? 8 : Kernel::rows;
-  constexpr int tallest_short = !tunes_edges ? 1 : full == 8 ? 4 : full - 1;
+  constexpr int tallest_short = !has_edge_kernels ? 1 : full == 8 ? 4 : full - 1;
   for (; rows >= full && (full != 6 || rows == 6 || rows > 9); rows -= full, args.skip_rows(full)) {
     prefetcher.step();
     multiply_tile<full, Vectors, How>(args);
@@ -92,9 +92,9 @@ HEED_INLINE void multiply_down(GemmArgs<Kernel> args, Index rows, Prefetcher& pr
 
 /// A fixed number of rows, by any number of vectors: tiles of `Vectors`, then narrower ones.
 template <int Rows, int Vectors, Epilogue How, class Kernel, class... Stream>
-HEED_INLINE void multiply_across(GemmArgs<Kernel> args, Index vectors, Stream&... stream) {
+HEED_INLINE void multiply_column_tiles(GemmArgs<Kernel> args, Index vectors, Stream&... stream) {
   for (; vectors >= Vectors; vectors -= Vectors, args.skip_vectors(Vectors)) {
     multiply_tile<Rows, Vectors, How>(args, stream...);
   }
-  if constexpr (Vectors > 1) multiply_across<Rows, tunes_edges ? Vectors / 2 : 1, How>(args, vectors, stream...);
+  if constexpr (Vectors > 1) multiply_column_tiles<Rows, Vectors / 2, How>(args, vectors, stream...);
 }

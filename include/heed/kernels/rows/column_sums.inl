@@ -11,12 +11,12 @@ class ColumnSums {
     const int workers =
         workers_for(context, 2 * static_cast<double>(problem.rows) * static_cast<double>(problem.width));
     const Index cuts = max(ceil_div(problem.width, max_columns), problem.groups < workers ? workers : 1);
-    const Index columns = round_up(ceil_div(problem.width, cuts), strip_width<T>);
+    const Index columns = round_up(ceil_div(problem.width, cuts), cache_line_elements<T>);
     const Index slices = ceil_div(problem.width, columns);
     parallel_for(problem.function, context, problem.groups * slices, workers, [&](Index task, Index /*worker*/) {
       const Index first = task % slices * columns;
       ColumnSums sums(problem.out.from(task / slices, first), min(columns, problem.width - first));
-      problem.visit(task / slices, [&](const Block& rows, Index count) { sums.add(rows.from(0, first), count); });
+      problem.visit(task / slices, [&](const MatrixRef& rows, Index count) { sums.add(rows.from(0, first), count); });
       sums.finish(problem.mean);
     });
   }
@@ -25,22 +25,22 @@ class ColumnSums {
   static constexpr Index max_columns = 1024;
   static constexpr Index block_rows = 32;
 
-  ColumnSums(const Block& out, Index columns)
+  ColumnSums(const MatrixRef& out, Index columns)
       : out_(out), columns_(columns), block_(is_in_place(out) ? out.as<T>() : own_block_) {}
 
-  bool is_in_place(const Block& rows) const {
+  bool is_in_place(const MatrixRef& rows) const {
     return rows.type == element_of<T> && (rows.column_stride == 1 || columns_ == 1);
   }
 
-  void add(const Block& rows, Index count) {
+  void add(const MatrixRef& rows, Index count) {
     for (Index i = 0; i < count; ++i, ++rows_) {
       if (rows_ % block_rows == 0) {
         if (rows_ > 0) end_block();
-        gather(rows.from(i, 0), 1, columns_, block_, 0);
+        copy_in(rows.from(i, 0), 1, columns_, block_, 0);
       } else if (is_in_place(rows)) {
         add_row(block_, block_, rows.as<const T>() + i * rows.row_stride, columns_);
       } else {
-        gather(rows.from(i, 0), 1, columns_, staged_, 0);
+        copy_in(rows.from(i, 0), 1, columns_, staged_, 0);
         add_row(block_, block_, staged_, columns_);
       }
     }
@@ -65,10 +65,10 @@ class ColumnSums {
     } else if (divisor != 1) {
       for (Cursor<T> at(columns_); at; ++at) at.write(block_, at.read(block_) / splat(static_cast<T>(divisor)));
     }
-    if (block_ == own_block_) scatter(block_, 0, 1, columns_, out_);
+    if (block_ == own_block_) copy_out(block_, 0, 1, columns_, out_);
   }
 
-  Block out_;
+  MatrixRef out_;
   Index columns_;
   T* block_;  // the sum of the current block, in the output itself if possible
   Index rows_ = 0;

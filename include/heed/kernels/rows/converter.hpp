@@ -11,7 +11,7 @@ template <class T>
 struct Converter : Copier<T> {
   /// Writes a row as int8, with its largest magnitude at 127, and returns the scale. A row that is not finite gets a
   /// scale of NaN.
-  float (*quantise)(const Block& row, Index size, std::int8_t* to);
+  float (*quantise)(const MatrixRef& row, Index size, std::int8_t* to);
 };
 
 }  // namespace heed::detail

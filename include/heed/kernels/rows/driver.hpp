@@ -14,7 +14,7 @@ namespace heed::detail {
 
 inline constexpr std::size_t max_row_arrays = 9;
 
-/// What a row kernel is given: the first of `count` rows of each array, which differ only in at[2].
+/// What a row kernel is given: the first of `count` rows of each array, consecutive along axis 2.
 template <class T>
 struct RowCall {
   std::array<T*, max_row_arrays> rows;  // outputs, then inputs, then null
@@ -23,7 +23,7 @@ struct RowCall {
   Index size;       // of the first output's row
   Index index;      // Rows are numbered from 0.
   Extents<3> at;    // the row's first three axes: with tokens, its sequence, token and head
-  bool same_token;  // The call before this one differed only in at[2], and had this workspace.
+  bool same_token;  // The last call with this workspace was for other heads of the same token.
   T* workspace;
 
   void advance() {
@@ -126,10 +126,10 @@ class RowDriver {
     const Index per_token = arrays_[0].extents[2] * segments_;
     RowCall<T> call{{}, {}, 0, width_, first, {}, false, buffer};
     for (std::size_t i = 0; i < count_; ++i) call.strides[i] = buffers_[i] < 0 ? arrays_[i].strides[2] : 0;
-    std::array<Block, max_row_arrays> rows;
+    std::array<MatrixRef, max_row_arrays> rows;
     const Index first_token = first / per_token;
     Index inner = first % per_token;
-    tokens_.for_each_run(
+    tokens_.for_each_span(
         first_token, (end - 1) / per_token + 1 - first_token, [&](Index b, Index start, Index, Index length) {
           const Placement place = tokens_.place(b);
           for (Index token = start; token < start + length; ++token, inner = 0, call.same_token = false) {
@@ -141,7 +141,7 @@ class RowDriver {
               inner += call.count;
               call.size = min(width_, arrays_[0].extents[3] - column);
               for (std::size_t i = 0; i < count_; ++i) {
-                const Block row = arrays_[i].block(place.batch, place.start + token, call.at[2], column);
+                const MatrixRef row = arrays_[i].block(place.batch, place.start + token, call.at[2], column);
                 call.rows[i] = buffers_[i] < 0 ? row.as<T>() : buffer + buffers_[i];
                 // A weight is the same for every row, so it is converted once.
                 if (i >= outputs_ && buffers_[i] >= 0 && (row.data != rows[i].data || segments_ > 1))

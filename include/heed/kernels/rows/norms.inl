@@ -1,6 +1,6 @@
 // Layer norm and RMS norm, and their gradients.
 
-/// A row's normalised value is `(x * scale - mean - correction) * inverse_deviation`.
+/// A row's normalised value is `(x * scale - mean - correction) * inverse_stddev`.
 ///
 /// `correction` is the mean of what is left after `mean` is taken off, as in the corrected two-pass algorithm (Chan,
 /// Golub and LeVeque, 1983). It makes a constant row exactly 0. `scale` is 1, or else a power of two that brings the
@@ -10,25 +10,25 @@ struct Moments {
   T scale = 1;
   T mean = 0;
   T correction = 0;
-  T inverse_deviation;
+  T inverse_stddev;
 
   Moments(const Norm& norm, const T* x, Index size) {
-    constexpr auto rescue = static_cast<T>(sizeof(T) == 4 ? 0x1p80 : 0x1p600);
+    constexpr auto range_scale = static_cast<T>(sizeof(T) == 4 ? 0x1p80 : 0x1p600);
     constexpr double tiny = sizeof(T) == 4 ? 0x1p-80 : 0x1p-800;
     double variance = measure(norm, x, size);
     const double squares = variance + static_cast<double>(mean) * static_cast<double>(mean) + norm.epsilon;
     if (variance < infinity<double> && squares >= tiny) {
-      inverse_deviation = saturate<T>(1 / std::sqrt(variance + norm.epsilon));
+      inverse_stddev = saturate<T>(1 / std::sqrt(variance + norm.epsilon));
     } else {
-      scale = squares < tiny ? rescue : 1 / rescue;
+      scale = squares < tiny ? range_scale : 1 / range_scale;
       variance = measure(norm, x, size);
-      inverse_deviation =
+      inverse_stddev =
           saturate<T>(1 / std::hypot(std::sqrt(variance), std::sqrt(norm.epsilon) * static_cast<double>(scale)));
     }
   }
 
   HEED_INLINE Vec<T> normalise(Vec<T> x) const {
-    return (mul_add(x, splat(scale), splat(-mean)) - splat(correction)) * splat(inverse_deviation);
+    return (mul_add(x, splat(scale), splat(-mean)) - splat(correction)) * splat(inverse_stddev);
   }
 
  private:
@@ -90,7 +90,7 @@ void run_row(const NormBackward& norm, const RowCall<T>& call) {
   T* weight_sum = static_cast<T*>(norm.block_sums) + call.index / NormBackward::block_rows * 2 * size;
   T* bias_sum = norm.centred ? weight_sum + size : nullptr;
   if (call.index % NormBackward::block_rows == 0) std::fill_n(weight_sum, 2 * size, T(0));
-  // A hidden token has no gradient, and may hold NaN.
+  // A row whose grad_out is all 0, such as a masked token, may hold NaN in x.
   if (std::all_of(grad_out, grad_out + size, std::logical_not())) {
     std::fill_n(dx, size, T(0));
     return;
@@ -110,12 +110,12 @@ void run_row(const NormBackward& norm, const RowCall<T>& call) {
     at.write(weight_sum, mul_add(grad, n, at.read(weight_sum)));
     if (bias_sum != nullptr) at.write(bias_sum, at.read(bias_sum) + grad);
   }
-  const T slope = -moments.inverse_deviation * static_cast<T>(gn_sum.total() / static_cast<double>(size));
+  const T slope = -moments.inverse_stddev * static_cast<T>(gn_sum.total() / static_cast<double>(size));
   const T shift =
       static_cast<T>(norm.centred ? g_sum.total() / static_cast<double>(size) : 0) + moments.correction * slope;
   for (Cursor<T> at(size); at; ++at) {
     const Vec<T> centred = mul_add(at.read(x), splat(moments.scale), splat(-moments.mean));
     const Vec<T> numerator = mul_add(centred, splat(slope), at.read(dx) - splat(shift));
-    at.write(dx, numerator * splat(moments.inverse_deviation) * splat(moments.scale));
+    at.write(dx, numerator * splat(moments.inverse_stddev) * splat(moments.scale));
   }
 }

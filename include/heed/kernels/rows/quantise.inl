@@ -1,13 +1,13 @@
 // A token of an int8 cache.
 
 template <class T>
-float quantise(const Block& row, Index size, std::int8_t* to) {
+float quantise(const MatrixRef& row, Index size, std::int8_t* to) {
   constexpr Index chunk = 256;
   T values[chunk];
   Vec<T> top = zero<T>();
   Vec<T> check = zero<T>();  // x - x is 0 for a finite x, and else NaN.
   for (Index first = 0; first < size; first += chunk) {
-    gather(row.from(0, first), 1, min(chunk, size - first), values, 0);
+    copy_in(row.from(0, first), 1, min(chunk, size - first), values, 0);
     for (Cursor<T> at(min(chunk, size - first)); at; ++at) {
       const Vec<T> x = at.read(values);
       top = maximum(top, magnitude(x));
@@ -22,7 +22,7 @@ float quantise(const Block& row, Index size, std::int8_t* to) {
   const double steps = largest > 1e-300 ? 127 / largest : 0;
   for (Index first = 0; first < size; first += chunk) {
     const Index count = min(chunk, size - first);
-    if (size > chunk) gather(row.from(0, first), 1, count, values, 0);
+    if (size > chunk) copy_in(row.from(0, first), 1, count, values, 0);
     std::fill(values + count, values + round_up(count, 16), T(0));
     std::int8_t rounded[chunk];
     for (Index j = 0; j < count; j += 16) {

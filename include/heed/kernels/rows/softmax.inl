@@ -44,7 +44,7 @@ struct ExpSum {
 
 /// out = a x factors[0] + b x factors[1]
 template <class T>
-void blend(T* out, const T* a, const T* b, const std::array<T, 2> factors, Index size) {
+void weighted_sum(T* out, const T* a, const T* b, const std::array<T, 2> factors, Index size) {
   const Vec<T> a_factor = splat(factors[0]);
   const Vec<T> b_factor = splat(factors[1]);
   for (Cursor<T> at(size); at; ++at) at.write(out, mul_add(at.read(a), a_factor, at.read(b) * b_factor));
@@ -71,7 +71,7 @@ void run_row(const Merge& op, const RowCall<T>& call) {
     own.merge(sink_of(sinks));
     return own.sum * rescaling(own.max, all.max) / all.sum;
   };
-  blend(out, a, b, {weight_of(first, op.first_sinks), weight_of(second, op.second_sinks)}, call.size);
+  weighted_sum(out, a, b, {weight_of(first, op.first_sinks), weight_of(second, op.second_sinks)}, call.size);
   *out_max = keys.sum == 0 ? -infinity<T> : keys.max;
   *out_sum = keys.sum;
 }
