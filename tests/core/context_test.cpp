@@ -77,6 +77,7 @@ TEST(Context, RefusesASecondCallAndBadThreadCounts) {
   EXPECT_REFUSED(Context(0), "threads must be from 1");
 }
 
+#if defined(__x86_64__)
 /// Attention whose bits show the floating-point mode, on a pool that was made before the mode was set.
 void check_mode_reaches_the_pool(const std::function<void()>& set_mode, const Heads& v) {
   const Heads x = Random(1).normal(v.extents());
@@ -101,12 +102,29 @@ void check_mode_reaches_the_pool(const std::function<void()>& set_mode, const He
 }
 
 TEST(Context, EveryThreadTakesTheCallersFloatingPointMode) {
-  Heads v = Random(2).normal({1, 4, 100, 32});
-  check_mode_reaches_the_pool([] { std::fesetround(FE_UPWARD); }, v);
-#if defined(__x86_64__)
+  Heads v({1, 4, 100, 32});
   std::fill(v.begin(), v.end(), 1e-39F);
   check_mode_reaches_the_pool([] { _MM_SET_FLUSH_ZERO_MODE(_MM_FLUSH_ZERO_ON); }, v);
+}
 #endif
+
+TEST(Context, KernelsRoundToNearestWhateverTheCallerDoes) {
+  const Heads x = Random(2).normal({1, 4, 100, 64});
+  const Heads extreme = column({0.0F, -200.0F, -inf});
+  const Rope rope(64, Pairing::half_split);
+  Context context(2);
+  const auto results = [&] {
+    return std::array{attention(x, x, x, {.causal = true}), attention(x, x, x, {.causal = true}, context), rope(x, 9),
+                      silu(extreme), softmax(extreme.permute(0, 1, 3, 2))};
+  };
+  const auto usual = results();
+  for (const int mode : {FE_UPWARD, FE_DOWNWARD, FE_TOWARDZERO}) {
+    std::fesetround(mode);
+    const auto found = results();
+    EXPECT_EQ(std::fegetround(), mode);
+    std::fesetround(FE_TONEAREST);
+    for (std::size_t i = 0; i < usual.size(); ++i) EXPECT_TRUE(equal(found[i], usual[i])) << mode << ", " << i;
+  }
 }
 
 TEST(Context, KeepsTheExceptionFlagsThatATaskRaises) {

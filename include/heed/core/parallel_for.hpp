@@ -9,12 +9,14 @@
 
 namespace heed::detail {
 
-/// Gives this thread another's floating-point mode (rounding, flush to zero) until the end of the scope.
+/// Gives this thread another's floating-point mode, such as flushing to zero, until the end of the scope. But it rounds
+/// to nearest, which the kernels' exp and sine need.
 class FloatModeScope {
  public:
   explicit FloatModeScope(const std::fenv_t& mode) {
     std::fegetenv(&own_);
     std::fesetenv(&mode);
+    std::fesetround(FE_TONEAREST);
   }
   FloatModeScope(const FloatModeScope&) = delete;
   FloatModeScope& operator=(const FloatModeScope&) = delete;
@@ -23,6 +25,12 @@ class FloatModeScope {
  private:
   std::fenv_t own_;
 };
+
+/// Asks the arithmetic itself, since on x86 `fegetround` may read another register than the one that vectors obey.
+inline bool rounds_to_nearest() {
+  const volatile float tiny = 0x1p-30F;
+  return 1 + tiny == 1 - tiny;
+}
 
 /// Holds a context while its tasks run, so that a hook which uses the same context is refused.
 class TaskScope {
@@ -51,11 +59,12 @@ inline int workers_for(const Context& context, double work) {
 
 /// Calls `task(index, worker)` for each index below `tasks`, in order of index as workers become free. No two
 /// concurrent calls have the same worker, and a worker takes `grain` tasks in a row. The first exception stops the
-/// rest, and reaches the caller. Every task runs in the caller's floating-point mode.
+/// rest, and reaches the caller. Every task runs in a FloatModeScope of the caller's mode.
 inline void parallel_for(const char* function, Context& context, Index tasks, int workers,
                          FunctionRef<void(Index, Index)> task, Index grain = 1) {
   const TaskScope scope(function, ContextAccess::scratch(context));
-  if (workers <= 1 || tasks <= 1) {
+  const bool serial = workers <= 1 || tasks <= 1;
+  if (serial && rounds_to_nearest()) {
     for (Index index = 0; index < tasks; ++index) task(index, 0);
     return;
   }
@@ -81,7 +90,8 @@ inline void parallel_for(const char* function, Context& context, Index tasks, in
     take_tasks(worker);
 #endif
   };
-  ContextAccess::run(context, static_cast<int>(min(workers, tasks)), work);
+  if (serial) work(0);
+  if (!serial) ContextAccess::run(context, static_cast<int>(min(workers, tasks)), work);
   if (failed) std::rethrow_exception(failure);
 }
 
