@@ -11,7 +11,7 @@ foreach(target heed heed_io heed_mpi)
 endforeach()
 
 write_basic_package_version_file(heed-config-version.cmake COMPATIBILITY AnyNewerVersion ARCH_INDEPENDENT)
-install(FILES cmake/heed-compiled.cmake cmake/heed-config.cmake cmake/heed-mpi.cmake
+install(FILES cmake/heed-compiled.cmake cmake/heed-config.cmake cmake/heed-kernels.cpp cmake/heed-mpi.cmake
   ${PROJECT_BINARY_DIR}/heed-config-version.cmake DESTINATION ${heed_package_dir})
 
 # heed.pc finds the headers from where it lies, so the installed folder can be moved.

@@ -31,7 +31,7 @@ else()
 endif()
 
 # What every program links.
-target_link_libraries(heed_compiled PRIVATE heed_warnings)
+target_link_libraries(heed-compiled-kernels PRIVATE heed_warnings)
 add_library(heed_common INTERFACE)
 target_link_libraries(heed_common INTERFACE heed::compiled heed::io heed_warnings)
 

@@ -22,8 +22,13 @@ if(HOW STREQUAL subdirectory)
   target_link_libraries(consumer PRIVATE heed::heed)
 else()
   target_link_libraries(consumer PRIVATE heed::io heed::compiled)
-  target_compile_options(heed_compiled PRIVATE $<$<CXX_COMPILER_ID:GNU,Clang,AppleClang>:-O0>) # for a quick test
+  target_compile_options(heed-compiled-kernels PRIVATE $<$<CXX_COMPILER_ID:GNU,Clang,AppleClang>:-O0>) # for a quick test
   target_compile_definitions(consumer PRIVATE WITH_FILES WITH_COMPILED)
+
+  add_library(exported INTERFACE) # CMake refuses to export a library that links one of heed's own targets.
+  target_link_libraries(exported INTERFACE heed::compiled)
+  install(TARGETS exported EXPORT consumer)
+  install(EXPORT consumer DESTINATION share)
 endif()
 
 if(WITH_MPI) # Linking the target is enough to ask for it.

@@ -1,0 +1,2 @@
+// The one source file of heed::compiled.
+#include <heed/kernels.hpp>
