@@ -60,5 +60,12 @@ TEST(Rope, RefusesBadSettings) {
   EXPECT_REFUSED(Rope(4, Pairing::half_split)(zeros(1)), "x must have 4 features");
 }
 
+TEST(Rope, YarnsGainHoldsAtAnyPosition) {
+  const Rope rope(8, Pairing::interleaved, {.scaling = YarnScaling{.factor = 4, .original_context = 64}});
+  const Eigen::RowVectorXd x = Eigen::RowVectorXd::Ones(8);
+  for (const Index position : {Index{3}, Index{1} << 40})
+    EXPECT_NEAR(rope(x, position).norm() / x.norm(), 1 + 0.1 * std::log(4), rounding<double>) << position;
+}
+
 }  // namespace
 }  // namespace heed::test

@@ -56,5 +56,12 @@ TEST(State, HasTheComputeTypeAndIsChecked) {
   EXPECT_REFUSED(log_sum_exp(state), "0 of sum");
 }
 
+TEST(State, OfPaddingIsEmptyWhateverItHeldBefore) {
+  auto state = attention_forward(zeros(2), zeros(2), counting(2));
+  attention_forward_into(state, zeros(2), zeros(2), counting(2), {.query_lengths = {1}});
+  EXPECT_TRUE(equal(state.max, {0, -inf}));
+  EXPECT_TRUE(equal(state.sum, {2, 0}));
+}
+
 }  // namespace
 }  // namespace heed::test

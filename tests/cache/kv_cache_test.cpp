@@ -188,5 +188,25 @@ TEST(KvCache, SaysWhichSizeIsMissing) {
   EXPECT_REFUSED(KvCache<float>({.heads = 1, .features = 8}), "give one of capacity, window and pool_tokens");
 }
 
+TEST(KvCache, AnAppendThatTheExecutorRefusesIsUndone) {
+  struct Refusing {
+    static int concurrency() { return 2; }
+    static void run(int /*count*/, ExecutorTask /*task*/) { throw std::runtime_error("no threads"); }
+  } executor;
+  const Heads x({1, 4, 200, 64});
+  KvCache<float> cache({.heads = 4, .features = 64, .capacity = 400});
+  cache.append(x, x);
+  EXPECT_THROW(cache.append(x, x, {}, Context(executor)), std::runtime_error);
+  EXPECT_EQ(cache.length(), 200);
+}
+
+TEST(KvCache, Int8KeepsWholeStepsOfAWideHead) {
+  Heads v({1, 1, 1, 600});
+  for (Index f = 0; f < 600; ++f) v(0, 0, 0, f) = static_cast<float>(f % 255 - 127);
+  KvCache<std::int8_t> cache({.heads = 1, .features = 1, .capacity = 1, .value_features = 600});
+  cache.append(zeros(1), v);
+  EXPECT_TRUE(equal(attention(zeros(1), cache), v));
+}
+
 }  // namespace
 }  // namespace heed::test

@@ -153,5 +153,22 @@ TEST(Backward, RefusesWhatItCannotHonour) {
   EXPECT_REFUSED(attention_backward(zeros(3), x, x, x, state), "grad_out must be [1, 1, 2, 1]");
 }
 
+TEST(Backward, AMergedStateNeverGivesAWeightAboveOne) {
+  // The halves go to prefill and the whole to decode, which round scores of 10^9 differently.
+  for (const Index queries : {3, 7, 13}) {
+    Heads x = Random(queries).normal({1, 8, 600, 64});
+    for (float& value : x) value *= 1e4F;
+    const auto q = x.slice(2, 0, queries);
+    const Heads v({1, 8, 600, 1});
+    Heads ones({1, 8, queries, 1});
+    std::fill(ones.begin(), ones.end(), 1.0F);
+    const auto half = [&](Index first) {
+      return attention_forward(q, x.slice(2, first, first + 300), v.slice(2, 0, 300));
+    };
+    const Heads dv = attention_backward(ones, q, x, v, merge(half(0), half(300))).v;
+    EXPECT_TRUE(std::all_of(dv.begin(), dv.end(), [](float weight) { return weight >= 0 && weight <= 1; })) << queries;
+  }
+}
+
 }  // namespace
 }  // namespace heed::test

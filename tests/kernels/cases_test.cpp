@@ -150,8 +150,7 @@ TEST(Cases, WindowsAreExactAcrossEveryBoundary) {
       for (const Index before : {0, 1, 15, 16, 64, 96, 600}) {
         std::vector<double> expected;
         for (Index at = keys - queries; at < keys; ++at) {
-          expected.push_back(static_cast<double>(detail::max(at - before, 0) + detail::min(at + 2, keys - 1)) /
-                             2);
+          expected.push_back(static_cast<double>(detail::max(at - before, 0) + detail::min(at + 2, keys - 1)) / 2);
         }
         const AttentionOptions options{.align = Align::bottom_right(), .window = Window::around(before, 2)};
         ASSERT_TRUE(equal(attention(zeros(queries), zeros(keys), counting(keys), options), expected))
@@ -209,6 +208,13 @@ TEST(Cases, HiddenTilesAreNotComputed) {
       EXPECT_EQ(attention(Heads({1, 1, queries, 2}), keys, keys, options)(0, 0, 0, 0), 7);
     }
   }
+}
+
+TEST(Cases, MinusZeroInAMaskHides) {
+  const Eigen::RowVector2d keep(-0.0, 1);
+  EXPECT_TRUE(equal(attention(zeros(1), zeros(2), counting(2), {.keep = keep}), {1}));
+  EXPECT_TRUE(equal(attention(zeros(1), zeros(2), counting(2), {.keep = keep.cast<float>()}), {1}));
+  EXPECT_TRUE(equal(attention(zeros(1), zeros(2), counting(2), {.keep = Tensor<Half, 2>(keep)}), {1}));
 }
 
 }  // namespace

@@ -45,10 +45,18 @@ TEST(Rows, ANormTakesRowsWhoseSquaresAreOutOfRange) {
   for (const double size : {1e-300, 1e-160, 1e160, 1e307}) check_norms_at(size);
 }
 
+TEST(Rows, EpsilonCountsInARowThatIsOutOfRange) {
+  const Tensor<float, 1> x({2}, {1e20F, -1e20F});
+  EXPECT_TRUE(close(rms_norm(x, filled<float, 1>({2}, 1), 3e40), {0.5, -0.5}, rounding<float>));
+}
+
 TEST(Rows, ALargeMeanDoesNotHideTheVariance) {
-  const Tensor<float, 1> x({4}, {16777215, 16777213, 16777215, 16777213});
+  const Tensor<float, 1> x({4}, {16777215, 16777214, 16777215, 16777214});  // Float cannot hold the mean.
+  const auto ones = filled<float, 1>({4}, 1);
+  EXPECT_TRUE(close(layer_norm(x, ones, ones, 0), {2, 0, 2, 0}, rounding<float>));
+  // With n = (1, -1, 1, -1) and a deviation of 1/2, dx = 2 (g - 1/4 - n/4).
   EXPECT_TRUE(
-      close(layer_norm(x, filled<float, 1>({4}, 1), Tensor<float, 1>({4}), 0), {1, -1, 1, -1}, rounding<float>));
+      close(layer_norm_backward(Tensor<float, 1>({4}, {1, 0, 0, 0}), x, ones, 0).x, {1, 0, -1, 0}, rounding<float>));
 }
 
 template <class T>

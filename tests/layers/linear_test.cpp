@@ -40,6 +40,11 @@ TEST(Linear, MatchesEigenAndGivesARowTheSameBitsInAnyCompany) {
   check_linear<Bfloat>();
 }
 
+TEST(Linear, TheSignOfAZeroDoesNotDependOnOtherRows) {
+  const Linear linear(Eigen::MatrixXf::Constant(1, 3, -1), Eigen::VectorXf::Constant(1, -0.0F));
+  for (const Index rows : {1, 16}) EXPECT_TRUE(std::signbit(linear(Eigen::MatrixXf::Zero(rows, 3))(0, 0))) << rows;
+}
+
 TEST(Linear, RandomIsUniformAndSeeded) {
   const auto weight = Linear<float>::random(100, 100, 1).weight();
   EXPECT_TRUE(equal(Linear<float>::random(100, 100, 1).weight(), weight));

@@ -137,5 +137,16 @@ TEST(Layer, RefusesConflictsAndMisfits) {
   EXPECT_REFUSED(layer(x), "the output projection takes 7 inputs, but the heads give 8");
 }
 
+TEST(Layer, ALongPaddedBatchGivesEachSequenceItsOwnBits) {
+  const auto layer = MultiHeadAttention<float>::random(16, {.heads = 2, .rope = Rope(8, Pairing::half_split)}, 1);
+  const auto x = Random(1).normal<float, 3>({4, 130, 16});
+  const std::vector<Index> lengths{100, 0, 130, 90};  // Blocks of rows begin in the middle of sequences.
+  const auto out = layer(x, {.query_lengths = lengths}, Context(3));
+  for (const Index b : {0, 2, 3}) {
+    const Index length = lengths[static_cast<std::size_t>(b)];
+    EXPECT_TRUE(equal(out[b].slice(0, 0, length), layer(x[b].slice(0, 0, length)))) << b;
+  }
+}
+
 }  // namespace
 }  // namespace heed::test

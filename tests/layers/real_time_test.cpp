@@ -88,6 +88,15 @@ TEST(RealTime, OneCallOfASizeIsEnough) {
   EXPECT_EQ(allocations_in(call), 0);
 }
 
+TEST(RealTime, ACallOfTheSameSizesMayHaveOtherStrides) {
+  const Tensor<float, 2> by_rows({4, 4096});
+  const Eigen::MatrixXf by_columns = by_rows.matrix();
+  Tensor<float, 2> out(by_rows.extents());
+  Context context;
+  softmax_into(out, by_rows, context);
+  EXPECT_EQ(allocations_in([&] { softmax_into(out, by_columns, context); }), 0);
+}
+
 TEST(RealTime, ScratchDoesNotGrowWithQueriesTimesKeys) {
   const auto scratch = [](Index tokens) {
     const Tensor<Half, 4> x({1, 1, tokens, 64});

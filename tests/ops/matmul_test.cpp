@@ -55,7 +55,8 @@ TEST(Matmul, GivesTheBitsOfALinear) {
     const auto weight = random.normal<float, 2>({270, depth});
     const auto out = matmul(x, weight.permute(1, 0));
     EXPECT_TRUE(equal(out, Linear(weight)(x)));
-    EXPECT_TRUE(close(out, matmul(Tensor<double, 2>(x), Tensor<double, 2>(weight.permute(1, 0))), rounding<float>));
+    const Eigen::MatrixXd exact = x.matrix().cast<double>().lazyProduct(weight.matrix().cast<double>().transpose());
+    EXPECT_TRUE(close(out, exact, rounding<float>));
   }
 }
 

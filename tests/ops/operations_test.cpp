@@ -88,5 +88,25 @@ TEST(Operations, RunDownAnEigenVector) {
   EXPECT_TRUE(close(rms_norm_backward(g, x, ones, 0).x, (g - x / 14) * std::sqrt(3.0F / 14), rounding<float>));
 }
 
+TEST(Operations, MaskedMeanTakesWideRowsOfAnyTypeAndStrides) {
+  Random random(1);
+  const auto x = random.normal<Half, 3>({2, 70, 2100});
+  const Eigen::MatrixXi keep = Eigen::MatrixXi::Ones(2, 70);
+  Eigen::MatrixXd expected(2, 2100);
+  for (Index b = 0; b < 2; ++b) expected.row(b) = x[b].matrix().cast<double>().colwise().mean();
+  EXPECT_TRUE(close(masked_mean(x, keep), expected, rounding<Half>));
+  Eigen::MatrixXf by_columns(2, 2100);
+  masked_mean_into(by_columns, Tensor<float, 3>(x), keep, Context(3));
+  EXPECT_TRUE(close(by_columns, expected, rounding<float>));
+}
+
+TEST(Operations, EmbeddingTakesABatchOfIdsWithAnyStrides) {
+  const Eigen::Matrix<int, 2, 3> ids{{0, 1, 2}, {2, 2, 0}};
+  const Tensor<float, 2> table({3, 1}, {10, 20, 30});
+  const auto rows = embedding(table, ids);
+  EXPECT_TRUE(equal(rows, {10, 20, 30, 30, 30, 10}));
+  EXPECT_TRUE(equal(embedding_backward(rows, ids, 4), {20, 20, 90, 0}));
+}
+
 }  // namespace
 }  // namespace heed::test

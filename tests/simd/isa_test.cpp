@@ -49,5 +49,18 @@ TEST(Isa, IsTheFastestUnlessTheEnvironmentNamesAnother) {
   set_isa(before);
 }
 
+TEST(Isa, IsTheOneThatRuns) {
+  // (1 + 2^-13)(1 - 2^-13) rounds to 1, so only a fused multiply-add leaves anything after the -1.
+  const float left = matmul(Eigen::RowVector2f(1, 1 + 0x1p-13F), Eigen::Vector2f(-1, 1 - 0x1p-13F))(0, 0);
+#if defined(HEED_EMULATED_AVX512)
+  GTEST_SKIP() << "SIMDe may not fuse, and gives " << left;
+#elif defined(__x86_64__) && !defined(__FMA__)
+  EXPECT_EQ(left, active_isa() == "portable" ? 0 : -0x1p-26F);
+#else
+  if (active_isa() == "portable") GTEST_SKIP() << "The compiler may or may not fuse";
+  EXPECT_EQ(left, -0x1p-26F);
+#endif
+}
+
 }  // namespace
 }  // namespace heed::test

@@ -57,6 +57,19 @@ class Pages {
   Tensor<float, 4> scales_;
 };
 
+/// Takes appended tokens back out of a cache, unless `allocator` is set to null first. A hook or the host's executor
+/// may throw in between.
+template <class Tokens>
+struct AppendRollback {
+  PageAllocator* allocator;
+  Tokens tokens;
+
+  ~AppendRollback() {
+    for (Index b = 0; allocator != nullptr && b < std::ssize(allocator->tables()); ++b)
+      allocator->truncate(b, allocator->tables()[to_size(b)].length - tokens.place(b).valid);
+  }
+};
+
 template <class Storage>
 struct PagePool {
   PageAllocator allocator;
@@ -99,6 +112,7 @@ struct PagePool {
       keys.copy_page(keys, from, to);
       values.copy_page(values, from, to);
     });
+    AppendRollback<Tokens> rollback{&allocator, tokens};
     const Index heads = keys.extents()[1];
     const int workers = workers_for(context, 2 * static_cast<double>(k.size() + v.size()));
     parallel_for(function, context, batch() * heads, workers, [&](Index task, Index /*worker*/) {
@@ -106,6 +120,7 @@ struct PagePool {
       keys.write(converter, k, tokens.place(task / heads), task % heads, table);
       values.write(converter, v, tokens.place(task / heads), task % heads, table);
     });
+    rollback.allocator = nullptr;
   }
 
   Paging paging(bool appending) const {

@@ -15,21 +15,6 @@ struct ProjectedKv {
   Tensor<T, 4> v;
 };
 
-namespace detail {
-
-/// Takes a step's tokens back out of a cache, unless the step gets to its end. Only a hook's exception can stop it.
-struct AppendRollback {
-  PageAllocator* allocator;
-  const Problem& problem;
-
-  ~AppendRollback() {
-    for (Index b = 0; allocator != nullptr && b < problem.batch; ++b)
-      allocator->truncate(b, allocator->tables()[to_size(b)].length - problem.sequence(b).queries.valid);
-  }
-};
-
-}  // namespace detail
-
 /// Q, K and V projections, attention in each head, and an output projection. The weights are stored as T; see Linear.
 ///
 /// Inputs are [tokens, width] or [batch, tokens, width], and the result has the first one's kind and type. A const
@@ -194,7 +179,7 @@ class MultiHeadAttention {
     pass.make_keys(*input, true);
     pass.make_values(*input, true);
     pool.template append<Compute>(name, pass.k.heads, pass.v.heads, pass.queries(), *context);
-    detail::AppendRollback rollback{&pool.allocator, pass.problem};
+    detail::AppendRollback<detail::TokenSet> rollback{&pool.allocator, pass.queries()};
     pass.attend(pool.keys.array(), pool.values.array());
     pass.finish(result);
     rollback.allocator = nullptr;

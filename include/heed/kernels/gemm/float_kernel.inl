@@ -36,13 +36,13 @@ struct FloatKernel {
   template <int Rows, int Vectors, class... Stream>
   HEED_INLINE static void tile(GemmArgs<FloatKernel> args, Vec<C> (*sums)[to_size(Vectors)], Stream&... stream) {
     // Starting from a product, and not from zeros, lets a tile overlap the stores of the one before. It also doubles
-    // the code, so only the tiles that do most of the work start so.
+    // the code, so only the tiles that do most of the work start so. The others start from -0, which changes no bit.
     constexpr bool peeled = Rows >= rows && sizeof...(stream) == 0;
     if constexpr (peeled) {
       step<Rows, Vectors, true>(args, sums);
     } else {
       HEED_UNROLL
-      for (int i = 0; i < Rows * Vectors; ++i) sums[i / Vectors][i % Vectors] = zero<C>();
+      for (int i = 0; i < Rows * Vectors; ++i) sums[i / Vectors][i % Vectors] = splat(C(-0.0));
     }
     for (Index left = args.depth - peeled; left > 0; --left) step<Rows, Vectors, false>(args, sums, stream...);
   }

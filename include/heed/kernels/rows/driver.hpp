@@ -64,7 +64,7 @@ class RowDriver {
     width_ = traits.elementwise ? min(extents[3], buffered ? stack_size / 3 : max_segment) : extents[3];
     segments_ = traits.elementwise ? ceil_div(extents[3], width_) : 1;
     one_at_a_time_ = segments_ > 1;
-    buffer_size_ = round_up(traits.workspace, copier.lanes);
+    buffer_size_ = buffers_start();
     for (std::size_t i = 0; i < count_; ++i) {
       buffers_[i] = -1;
       if (is_in_place(arrays_[i])) continue;
@@ -75,7 +75,11 @@ class RowDriver {
 
   HEED_NOINLINE void run(const char* function, Context& context, Kernel kernel) const {
     const Index rows = tokens_.size() * arrays_[0].extents[2] * segments_;
-    const Index bytes = buffer_size_ <= stack_size ? 0 : round_up(buffer_size_ * size_of<T>, cache_line);
+    // A context that will be reused gets room for every buffer, so that no later call of these sizes allocates.
+    const bool reused = ContextAccess::scratch(context).keeps_memory && !traits_.elementwise;
+    const Index room =
+        reused ? buffers_start() + static_cast<Index>(count_) * round_up(width_, copier_.lanes) : buffer_size_;
+    const Index bytes = room <= stack_size ? 0 : round_up(room * size_of<T>, cache_line);
     const ScratchFrame scratch = take_scratch(function, context, context.threads() * bytes);
     const int workers = workers_for(context, 4 * static_cast<double>(rows) * static_cast<double>(width_ + 16));
     const Index per_task = round_up(ceil_div(max(rows, 1), workers == 1 ? 1 : 16 * workers), traits_.rows_together);
@@ -91,6 +95,8 @@ class RowDriver {
   /// buffers, if it needs any, fit on the stack.
   static constexpr Index max_segment = 16384;
   static constexpr Index stack_size = 3072;
+
+  Index buffers_start() const { return round_up(traits_.workspace, copier_.lanes); }
 
   static bool is_in_place(const AnyView& array) {
     return array.type == element_of<T> && (array.strides[3] == 1 || array.extents[3] <= 1);
