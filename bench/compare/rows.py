@@ -19,10 +19,10 @@ Form = Callable[[], Any]
 aten = torch.ops.aten
 
 
-def peer_forms(x: Any, y: Any, weight: Any, bias: Any, numbers: Any) -> dict[str, list[Form]]:
+def peer_forms(x: Any, y: Any, weight: Any, bias: Any, numbers: Any, out: Any) -> dict[str, list[Form]]:
     """PyTorch's ways to do each. The first gives the right answer, and a composite one is also compiled."""
     rows, width = x.shape
-    out, ids, keep = torch.empty_like(x), numbers.long(), (numbers != 0).float()
+    ids, keep = numbers.long(), (numbers != 0).float()
     _, mean, inverse_deviation = aten.native_layer_norm(x, [width], weight, bias, 1e-5)
     frequencies = 10000 ** (-torch.arange(32) / 32)
     positions = torch.arange(1.0, rows + 1)[:, None, None]
@@ -88,11 +88,12 @@ def race_all(heed: Heed, threads: int, rows: int, width: int, only: str, rounds:
     make = heed.call("heed_row_operation", Pointer, ctypes.c_char_p, Pointer, Index, Index)
     ids, ones = torch.randint(rows, [rows]).float(), torch.ones(rows)
     x, y, weight, bias = inputs
-    for name in filter(re.compile(only).search, peer_forms(x, y, weight, bias, ids)):
+    out = torch.empty_like(x)  # Both sides write to it, since where its pages lie changes a time by a tenth.
+    for name in filter(re.compile(only).search, peer_forms(x, y, weight, bias, ids, out)):
         numbers = ones if name == "masked_mean" else ids
-        peers = [torch_peer.contender("", form) for form in peer_forms(x, y, weight, bias, numbers)[name]]
+        peers = [torch_peer.contender("", form) for form in peer_forms(x, y, weight, bias, numbers, out)[name]]
         answer = peers[0].result()
-        arrays = [t.numpy() for t in (*inputs, numbers, torch.zeros(answer.size))]
+        arrays = [t.numpy() for t in (*inputs, numbers, out.zero_().flatten()[: answer.size])]
         ours = heed.contender(make(name.split(";")[0].encode(), pointers(*arrays), rows, width), arrays)
         race(Row(f"{name} [{rows}, {width}]", threads), [ours, *peers], answer, rounds, lambda: 0)
 
