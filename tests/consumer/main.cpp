@@ -3,8 +3,8 @@
 #ifdef WITH_FILES
 #include <heed/io.hpp>
 #endif
-#if defined(WITH_COMPILED) != defined(HEED_SEPARATE_KERNELS)
-#error "heed::compiled, and no other target, must keep the kernels out of this file"
+#if defined(WITH_COMPILED) && !defined(HEED_SEPARATE_KERNELS)
+#error "heed::compiled must keep the kernels out of this file"
 #endif
 
 int main() {

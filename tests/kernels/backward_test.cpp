@@ -29,7 +29,7 @@ void check_against_autograd() {
       EXPECT_TRUE(close(found.sinks, option_data<1>(stem + "sinks"), rounding<T>)) << name;
     }
     if (!detail::PrivateAccess::of(options.bias).values.given()) continue;
-    const std::string bias = bias_of_case.at(name);
+    const std::string& bias = bias_of_case.at(name);
     const Values expected = bias == "bias" ? Values(option_data(stem + bias)) : Values(option_data<2>(stem + bias));
     EXPECT_TRUE(close(found.bias, expected, rounding<T>)) << name;
   }
@@ -108,7 +108,9 @@ TEST(Backward, RoundsEachScoreAsTheForwardPassDid) {
   // rounding of it is a tenth of the weight.
   for (const Index queries : {1, 3, 8, 13, 40}) {
     Heads q({1, 2, queries, 64});
-    for (Index i = 0; i < q.size(); ++i) q.data()[i] = 340 + 0.1F * static_cast<float>(i % 64 + i / 64);
+    for (Index row = 0; row < 2 * queries; ++row) {
+      for (Index f = 0; f < 64; ++f) q.data()[row * 64 + f] = 340 + 0.1F * static_cast<float>(row + f);
+    }
     Heads k({1, 1, 600, 64});
     std::copy_n(q.begin(), queries * 64, k.begin());
     Heads ones({1, 2, queries, 1});

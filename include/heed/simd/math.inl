@@ -35,9 +35,9 @@ HEED_INLINE void store(Eigen::bfloat16* to, Vec<float> x) {
   std::uint32_t bits[lanes<float>];
   std::uint16_t rounded[lanes<float>];
   std::memcpy(bits, &x, sizeof x);
-  for (int i = 0; i < lanes<float>; ++i) {
-    const bool is_nan = static_cast<std::int32_t>(bits[i] & 0x7FFFFFFF) > 0x7F800000;
-    bits[i] = (is_nan ? bits[i] | 0x400000 : bits[i] + 0x7FFF + (bits[i] >> 16 & 1)) >> 16;
+  for (std::uint32_t& word : bits) {
+    const bool is_nan = static_cast<std::int32_t>(word & 0x7FFFFFFF) > 0x7F800000;
+    word = (is_nan ? word | 0x400000 : word + 0x7FFF + (word >> 16 & 1)) >> 16;
   }
   for (int i = 0; i < lanes<float>; ++i) rounded[i] = static_cast<std::uint16_t>(bits[i]);
   std::memcpy(static_cast<void*>(to), rounded, sizeof rounded);

@@ -165,11 +165,8 @@ struct PanelSoftmax {
 
   /// Takes in a tile of scores, and writes exp(score - max) to `weights`, which may be the same buffer.
   void update(const Scores<T>& scores, T* weights) {
-    if (is_half_panel<T>(scores.tile)) {
-      update<half_panel_vectors>(scores.data, scores.tile.keys, weights);
-    } else {
-      update<tile_vectors>(scores.data, scores.tile.keys, weights);
-    }
+    if (is_half_panel<T>(scores.tile)) return update<half_panel_vectors>(scores.data, scores.tile.keys, weights);
+    update<tile_vectors>(scores.data, scores.tile.keys, weights);
   }
 
  private:
