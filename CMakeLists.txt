@@ -9,6 +9,7 @@ option(HEED_BUILD_EXAMPLES "Build heed's examples" ${PROJECT_IS_TOP_LEVEL})
 option(HEED_BUILD_BENCHMARKS "Build heed's benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(HEED_INSTALL "Give heed install rules" ${PROJECT_IS_TOP_LEVEL})
 option(HEED_FETCH_JSON "Download nlohmann/json for heed::io if it is not installed" ${PROJECT_IS_TOP_LEVEL})
+option(HEED_FETCH_BENCHMARK "Download Google Benchmark for heed::bench if it is not installed" OFF)
 
 include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
@@ -29,6 +30,12 @@ add_library(heed_io INTERFACE)
 add_library(heed::io ALIAS heed_io)
 set_target_properties(heed_io PROPERTIES EXPORT_NAME io)
 target_link_libraries(heed_io INTERFACE heed nlohmann_json::nlohmann_json)
+
+heed_want_benchmark()
+add_library(heed_bench INTERFACE)
+add_library(heed::bench ALIAS heed_bench)
+set_target_properties(heed_bench PROPERTIES EXPORT_NAME bench)
+target_link_libraries(heed_bench INTERFACE heed $<BUILD_INTERFACE:benchmark::benchmark>) # The package finds its own.
 
 add_library(heed_mpi INTERFACE)
 add_library(heed::mpi ALIAS heed_mpi)

@@ -3,8 +3,7 @@
 #include <functional>
 #include <memory>
 
-#include "machine.hpp"
-#include "workload.hpp"
+#include "call.hpp"
 
 namespace {
 
@@ -50,7 +49,7 @@ const char* heed_suite_row(std::size_t index, Index* numbers) {
       w.batch,    w.heads,          w.kv_heads, w.queries,      w.keys,
       w.features, w.causal ? 1 : 0, w.window,   w.half ? 1 : 0, static_cast<Index>(w.query_gain)};
   std::copy(w.key_lengths.begin(), w.key_lengths.end(), std::copy(fields.begin(), fields.end(), numbers));
-  return w.name;
+  return w.name.c_str();
 }
 
 /// `arrays` are q, k, v and out; `layouts` has the four extents and four strides of each.

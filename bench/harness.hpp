@@ -1,16 +1,13 @@
+// What heed's own benchmarks add to <heed/bench.hpp>, which also gives them their main.
 #pragma once
 
-#include <benchmark/benchmark.h>
+#include <heed/bench.hpp>
 
-#include <algorithm>
-#include <functional>
-
-#include "machine.hpp"
-#include "workload.hpp"
+#include "call.hpp"
 
 namespace bench {
 
-using Work = std::function<void()>;
+using heed::detail::bench::Work;
 
 /// Times `work`, and reports its rate.
 inline void measure(benchmark::State& state, double operations, const Work& work) {
@@ -18,18 +15,11 @@ inline void measure(benchmark::State& state, double operations, const Work& work
   state.counters["GFLOP"] = {operations * 1e-9, benchmark::Counter::kIsIterationInvariantRate};
 }
 
-/// Runs the two in turn, so that they meet the same machine. `ratio` is the best time of `work` over `share` of the
-/// best time of `baseline`.
+/// `ratio` is the best time of `work` over `share` of the best time of `baseline`, which takes turns with it.
 inline void measure_against(benchmark::State& state, const Work& baseline, const Work& work, double share = 1) {
-  double best = 1e9;
-  double best_baseline = 1e9;
-  for ([[maybe_unused]] auto step : state) {
-    best_baseline = std::min(best_baseline, seconds(baseline));
-    const double time = seconds(work);
-    best = std::min(best, time);
-    state.SetIterationTime(time);
-  }
-  state.counters["ratio"] = best / (best_baseline * share);
+  const auto turns = heed::detail::bench::take_turns(state, work, baseline);
+  state.counters["ratio"] = turns.best() / (turns.best_baseline() * share);
+  state.counters["spread_%"] = 100 * turns.spread();
 }
 
 template <class Body>

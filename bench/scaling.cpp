@@ -8,16 +8,11 @@
 namespace bench {
 namespace {
 
-/// The least-squares slope of log y against log x, over the points of a series so far.
+/// Over the points of a series so far.
 double fitted_exponent(const std::string& series, double x, double y) {
   static std::map<std::string, std::map<double, double>> all;
-  auto& points = all[series];
-  points[std::log(x)] = std::log(y);
-  Eigen::Matrix<double, Eigen::Dynamic, 2> centred(points.size(), 2);
-  Index row = 0;
-  for (const auto& [log_x, log_y] : points) centred.row(row++) << log_x, log_y;
-  centred.rowwise() -= centred.colwise().mean().eval();
-  return points.size() < 2 ? 0 : centred.col(0).dot(centred.col(1)) / centred.col(0).squaredNorm();
+  all[series][x] = y;
+  return heed::detail::bench::fitted_exponent(all[series]);
 }
 
 /// `exponent` and `memory_exponent` fit all the rows so far, so read them from a series' last. Memory includes the
@@ -71,8 +66,9 @@ void grow_layer(benchmark::State& state, const std::string& series, bool fused, 
       [](benchmark::State& state) {
         const Workload workload{.queries = state.range(0), .keys = state.range(0), .window = 256};
         Call call(workload);
-        measure_growth(state, "window", workload.operations(),
-                       [&] { benchmark::DoNotOptimize(heed::attention(call.q, call.k, call.v, call.options)); });
+        measure_growth(state, "window", workload.operations(), [&] {
+          benchmark::DoNotOptimize(heed::attention(call.given.q, call.given.k, call.given.v, call.given.options));
+        });
       })
       ->RangeMultiplier(4)
       ->Range(4096, 262144)

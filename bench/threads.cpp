@@ -16,9 +16,9 @@ namespace {
     state.counters["cpu_ms_in_1_s"] = 1e3 * static_cast<double>(std::clock() - before) / CLOCKS_PER_SEC;
   })->Iterations(1);
   for (const Workload& workload : suite()) {
-    if (workload.name != std::string("gpt2") && workload.name != std::string("decode-gpt2")) continue;
+    if (workload.name != "gpt2" && workload.name != "decode-gpt2") continue;
     add_pair(
-        std::string("threads/four_per_core_over_one/") + workload.name,
+        "threads/four_per_core_over_one/" + workload.name,
         [&workload](benchmark::State& state) {
           const auto cores = static_cast<int>(std::max(std::thread::hardware_concurrency(), 1U));
           Call enough(workload, cores);

@@ -3,8 +3,7 @@
 #include <iostream>
 #include <program/program.hpp>
 
-#include "machine.hpp"
-#include "workload.hpp"
+#include "call.hpp"
 
 int main(int argc, char** argv) {
   example::Program program("heed-time", "Times attention on one shape, in float, on data from N(0, 1).");

@@ -4,8 +4,8 @@ set(heed_package_dir ${CMAKE_INSTALL_DATADIR}/cmake/heed)
 install(DIRECTORY include/heed DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR})
 
-# An export set for each, so that heed::heed can be found where nlohmann/json and MPI cannot.
-foreach(target heed heed_io heed_mpi)
+# An export set for each, so that heed::heed can be found where the other dependencies cannot.
+foreach(target heed heed_bench heed_io heed_mpi)
   install(TARGETS ${target} EXPORT ${target}_targets)
   install(EXPORT ${target}_targets NAMESPACE heed:: DESTINATION ${heed_package_dir})
 endforeach()

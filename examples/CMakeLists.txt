@@ -13,6 +13,13 @@ heed_example(attend attend.cpp)
 heed_example(stream stream.cpp)
 heed_example(train train/main.cpp)
 
+if(TARGET benchmark::benchmark)
+  heed_program(heed-steps steps.cpp LIBRARIES heed::bench)
+  add_dependencies(examples heed-steps)
+else()
+  heed_leave_out("heed-steps and the tests of heed::bench" "Google Benchmark was not found")
+endif()
+
 find_package(OpenMP QUIET COMPONENTS CXX)
 if(OpenMP_CXX_FOUND)
   heed_example(executors executors.cpp LIBRARIES OpenMP::OpenMP_CXX)

@@ -67,6 +67,12 @@ if(HEED_BUILD_EXAMPLES AND UNIX)
   target_link_libraries(tokenize PRIVATE heed_text)
 endif()
 
+if(TARGET heed-steps)
+  heed_program(test-bench bench/bench_test.cpp LIBRARIES heed_test_support heed::bench)
+  add_test(NAME bench COMMAND test-bench --gtest_brief=1)
+  add_test(NAME steps COMMAND heed-steps --check --heads 2 --queries 600 --causal)
+endif()
+
 if(TARGET heed-executors)
   add_test(NAME executors COMMAND heed-executors)
 endif()

@@ -1,6 +1,6 @@
 # Each floor includes only those below it.
 set(floors core simd problem kernels/gemm kernels/rows kernels/attention engine reference ops cache attention layers)
-set(above ${floors} io mpi)
+set(above ${floors} io mpi bench)
 foreach(floor IN LISTS floors)
   list(REMOVE_ITEM above ${floor})
   list(JOIN above "|" names)

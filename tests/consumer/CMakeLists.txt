@@ -31,6 +31,12 @@ else()
   install(EXPORT consumer DESTINATION share)
 endif()
 
+if(HOW STREQUAL package AND heed_bench_FOUND)
+  add_executable(kernel kernel.cpp)
+  target_link_libraries(kernel PRIVATE heed::bench heed::compiled)
+  target_compile_options(kernel PRIVATE $<$<CXX_COMPILER_ID:GNU,Clang,AppleClang>:-O1>) # The reference is slow without.
+endif()
+
 if(WITH_MPI) # Linking the target is enough to ask for it.
   add_executable(on_ranks on_ranks.cpp)
   target_link_libraries(on_ranks PRIVATE heed::mpi)

@@ -1,21 +1,10 @@
-// The workloads of ./run compare, without the peers; and the fused path against the reference at small sizes.
+// The fused path against the reference at small sizes.
 #include "harness.hpp"
 
 namespace bench {
 namespace {
 
-[[maybe_unused]] const bool suite_registered = [] {
-  for (const Workload& workload : suite()) {
-    add(std::string("suite/") + workload.name,
-        [&workload](benchmark::State& state) {
-          Call call(workload, static_cast<int>(state.range(0)));
-          measure(state, workload.operations(), std::ref(call));
-        })
-        ->ArgName("threads")
-        ->Arg(1)
-        ->Arg(2)
-        ->UseRealTime();
-  }
+[[maybe_unused]] const bool small_calls_registered = [] {
   add_pair(
       "over_reference",
       [](benchmark::State& state) {

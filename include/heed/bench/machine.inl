@@ -1,4 +1,4 @@
-// Included once for each back end, as the kernels are.
+// The loops that find the machine's limits. Each back end includes this text in its own namespace.
 
 struct Machine {
   static constexpr int chains = tile_rows * tile_vectors;
@@ -32,5 +32,3 @@ struct Machine {
     return sum_of_lanes(sums[0]);
   }
 };
-
-inline Machine machine_of(BackEnd /*back_end*/) { return {}; }
