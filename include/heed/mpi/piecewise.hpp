@@ -83,7 +83,7 @@ class Piecewise {
     collective.expect_same("scale", problem.scale);
     collective.expect_same("causal", Index{options.causal});
     collective.expect_same("window",
-                           View<const Index, 1>(std::array{band_.before, band_.after, band_.first}.data(), {3}));
+                           View<const Index, 1>(std::array{band_.before, band_.after, band_.prefix}.data(), {3}));
     collective.expect_same("softcap", problem.softcap);
     collective.expect_same("alibi_slopes", problem.alibi_slopes);
     collective.expect_same("sinks", problem.sinks);
@@ -98,7 +98,7 @@ class Piecewise {
   void add(const StateViews& total, const Piece& queries, const AnyView& k, const AnyView& v, const Piece& keys,
            const Between& between) {
     if (total.output.size() == 0 || keys.count == 0) return;
-    const Index kept = max(band_.first - keys.position, 0);
+    const Index kept = max(band_.prefix - keys.position, 0);
     const Index begin = max(keys.position - band_.after - queries.position, 0);
     const Index end =
         kept > 0 ? queries.count : min(keys.position + keys.count + band_.before - queries.position, queries.count);
