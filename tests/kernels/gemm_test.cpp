@@ -70,7 +70,8 @@ TEST(Gemm, DrivesAMicroKernelOfAnotherNumberFormat) {
     auto c = whole_numbers(rows, columns);
     Gemm<PairKernel>::run({"test", {a.view()}, {b.view()}, {c.view()}}, context);
     // Every sum is a whole number below 2^24, so float holds it exactly.
-    const Eigen::MatrixXf expected = a.matrix().lazyProduct(b.matrix());
+    Eigen::MatrixXf expected = Eigen::MatrixXf::Zero(rows, columns);
+    if (depth > 0) expected = a.matrix().lazyProduct(b.matrix());
     EXPECT_TRUE(equal(c, expected)) << rows << " x " << depth;
 
     Tensor<std::int16_t, 4> strips({round_up(columns, packed_multiple<float>) / 16, ceil_div(depth, 2), 16, 2});

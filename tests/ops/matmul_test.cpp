@@ -27,8 +27,9 @@ void check_matmul(int trials) {
       const auto exact = [&](const auto& x) { return Tensor<double, 2>(x[at[0] % x.extent(0)][at[1] % x.extent(1)]); };
       const auto left = exact(a);
       const auto right = exact(b);
-      EXPECT_TRUE(close(out[at[0]][at[1]], Eigen::MatrixXd(left.matrix().lazyProduct(right.matrix())), rounding<A>))
-          << "trial " << trial;
+      Eigen::MatrixXd expected = Eigen::MatrixXd::Zero(left.extent(0), right.extent(1));
+      if (left.size() > 0 && right.size() > 0) expected = left.matrix().lazyProduct(right.matrix());
+      EXPECT_TRUE(close(out[at[0]][at[1]], expected, rounding<A>)) << "trial " << trial;
     });
 
     // Neither threads, strides, nor the other rows and columns may change a bit.
