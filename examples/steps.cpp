@@ -41,7 +41,7 @@ struct Head {
 };
 
 /// The start: one query at a time, in plain loops. Each sum is one chain of additions, so it cannot be vectorised.
-void naive(Head head) {
+void naive(Head& head) {
   std::vector<float> weights(static_cast<std::size_t>(head.k.rows()));
   for (Index i = 0; i < head.q.rows(); ++i) {
     const auto [begin, end] = head.call.visible(head.sequence, i);
@@ -63,7 +63,7 @@ void naive(Head head) {
 }
 
 /// Attention for some queries over some keys, as two matrix products with a softmax between them.
-void attend_block(Head head, Index first, Index count, Call::Keys keys, Matrix& scores) {
+void attend_block(Head& head, Index first, Index count, Call::Keys keys, Matrix& scores) {
   const Index size = keys.end - keys.begin;
   scores.noalias() =
       head.call.scale * head.q.middleRows(first, count) * head.k.middleRows(keys.begin, size).transpose();
@@ -78,14 +78,14 @@ void attend_block(Head head, Index first, Index count, Call::Keys keys, Matrix& 
 
 /// Step 1: a matrix product reuses each loaded number from registers. But all queries x keys scores go to memory and
 /// back, and those that a mask hides are worked out too.
-void products(Head head) {
+void products(Head& head) {
   Matrix scores;
   attend_block(head, 0, head.q.rows(), {0, head.k.rows()}, scores);
 }
 
 /// Step 2: a tile of queries at a time, which skips the keys that none of them sees. Its scores still grow with the
 /// keys.
-void query_tiles(Head head) {
+void query_tiles(Head& head) {
   Matrix scores;
   for (Index first = 0; first < head.q.rows(); first += tile_queries) {
     const Index count = std::min(tile_queries, head.q.rows() - first);
@@ -95,7 +95,7 @@ void query_tiles(Head head) {
 
 /// Step 3: a tile of keys at a time too, so the scores stay in cache at any length. A row's maximum is not known until
 /// its last tile, so each tile uses the maximum so far, and rescales what came before (Milakov and Gimelshein, 2018).
-void online_softmax(Head head) {
+void online_softmax(Head& head) {
   Matrix scores;
   for (Index first = 0; first < head.q.rows(); first += tile_queries) {
     const Index count = std::min(tile_queries, head.q.rows() - first);
@@ -123,18 +123,19 @@ void online_softmax(Head head) {
   }
 }
 
-template <void (*Kernel)(Head)>
+template <void (*Kernel)(Head&)>
 bool on_each_head(const Call& call) {
   const Index group = call.q.extent(1) / call.k.extent(1);
   const auto rows = [](auto x) { return Eigen::Map<const Matrix>(x.data(), x.extent(0), x.extent(1)); };
   for (Index b = 0; b < call.q.extent(0); ++b) {
     for (Index h = 0; h < call.q.extent(1); ++h) {
-      Kernel({call,
-              b,
-              rows(call.q[b][h]),
-              rows(call.k[b][h / group]),
-              rows(call.v[b][h / group]),
-              {call.out[b][h].data(), call.q.extent(2), call.q.extent(3)}});
+      Head head{call,
+                b,
+                rows(call.q[b][h]),
+                rows(call.k[b][h / group]),
+                rows(call.v[b][h / group]),
+                {call.out[b][h].data(), call.q.extent(2), call.q.extent(3)}};
+      Kernel(head);
     }
   }
   return true;
