@@ -34,6 +34,8 @@ if(TARGET benchmark::benchmark)
 elseif(heed_FIND_REQUIRED_bench)
   set(heed_FOUND FALSE)
   set(heed_NOT_FOUND_MESSAGE "heed::bench needs Google Benchmark 1.7 or later, which was not found")
+elseif(NOT heed_FIND_QUIETLY)
+  message(STATUS "heed: to use heed::bench, install Google Benchmark")
 endif()
 
 cmake_policy(PUSH)

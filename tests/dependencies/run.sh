@@ -95,3 +95,12 @@ configure fails "$consumer" "$package" '-DASK=COMPONENTS;mpi' "${mpi_absent[@]}"
 has log 'heed::mpi needs MPI'
 configure fails "$consumer" "$package" '-DASK=COMPONENTS;io' "${json_absent[@]}"
 has log 'heed::io needs nlohmann/json'
+
+benchmark_absent=(-DCMAKE_DISABLE_FIND_PACKAGE_benchmark=ON)
+for from in "$package" -DHEED_SOURCE="$root"; do
+  configure passes "$consumer" "$from" -DLINK=heed::heed "${benchmark_absent[@]}"
+  configure fails "$consumer" "$from" -DLINK=heed::bench "${benchmark_absent[@]}"
+  has log 'to use heed::bench, install Google Benchmark'
+done
+configure fails "$consumer" "$package" '-DASK=COMPONENTS;bench' "${benchmark_absent[@]}"
+has log 'heed::bench needs Google Benchmark'
