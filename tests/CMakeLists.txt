@@ -67,7 +67,7 @@ if(HEED_BUILD_EXAMPLES AND UNIX)
   target_link_libraries(tokenize PRIVATE heed_text)
 endif()
 
-if(TARGET heed-steps)
+if(TARGET heed-steps AND UNIX)
   heed_program(test-bench bench/bench_test.cpp LIBRARIES heed_test_support heed::bench)
   add_test(NAME bench COMMAND test-bench --gtest_brief=1)
   add_test(NAME steps COMMAND heed-steps --check --heads 2 --queries 600 --causal)

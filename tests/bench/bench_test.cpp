@@ -1,3 +1,6 @@
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <numeric>
 
 #include "planted.hpp"
@@ -20,17 +23,21 @@ struct Ran {
   }
 };
 
-/// Runs the kernels that were added, and forgets them. Google Benchmark remembers its flags, so they start afresh.
+/// Runs the kernels that were added, and forgets them. Google Benchmark can run only once in a process, so it runs in a
+/// child.
 Ran run_with(std::vector<std::string> flags) {
-  flags.insert(flags.begin(), {"bench", "--benchmark_filter=.", "--benchmark_out="});
+  flags.insert(flags.begin(), "bench");
   std::vector<char*> argv;
   argv.reserve(flags.size());
   for (std::string& flag : flags) argv.push_back(flag.data());
   ::testing::internal::CaptureStdout();
   ::testing::internal::CaptureStderr();
-  const int status = bench::run(static_cast<int>(argv.size()), argv.data());
+  if (fork() == 0) std::exit(bench::run(static_cast<int>(argv.size()), argv.data()));
+  int status = 0;
+  wait(&status);
   detail::bench::added_kernels().clear();
-  return {status, ::testing::internal::GetCapturedStdout(), ::testing::internal::GetCapturedStderr()};
+  return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, ::testing::internal::GetCapturedStdout(),
+          ::testing::internal::GetCapturedStderr()};
 }
 
 #define EXPECT_HAS(text, words) EXPECT_NE((text).find(words), std::string::npos) << (text)
@@ -53,6 +60,10 @@ TEST(Bench, TheCheckCatchesEachPlantedFaultOnItsSmallestShape) {
       {Fault::write_past_the_end, "it wrote to element 1 of an output that has 1"},
       {Fault::write_before_the_start, "it wrote to element -1 "},
       {Fault::read_past_the_end, "k and v [1, 1, 33, 1]"},
+      {Fault::scale_past_the_end, "it wrote to element 1 of an output that has 1"},
+      {Fault::write_to_q, "it wrote to Q, K or V"},
+      {Fault::causal_reads_padding, "causal, key lengths"},
+      {Fault::maximum_of_first_tile, "scores that rise"},
       {Fault::throws, "q [1, 1, 5, 1], k and v [1, 1, 1, 1]"}};
   const auto name = [](Fault fault) { return "fault " + std::to_string(static_cast<int>(fault)); };
   for (const auto& fault : faults) bench::add(name(fault.first), planted(fault.first));
@@ -75,6 +86,18 @@ TEST(Bench, TheCheckCatchesEachPlantedFaultOnItsSmallestShape) {
   bench::add("wrong only where timed", [](const bench::Call& call) {
     return planted(call.k.extent(2) == 300 ? Fault::missing_scale : Fault::none)(call);
   });
+  bench::add("one shape, no maximum", [](const bench::Call& call) {
+    return call.q.extent(2) == 3 && call.k.extent(2) == 300 && planted(Fault::maximum_not_subtracted)(call);
+  });
+  bench::add("decode, unmasked", [](const bench::Call& call) {
+    return call.q.extent(2) == 1 && (attention_into(call.out, call.q, call.k, call.v), true);
+  });
+  bench::add("coarse, drops a key",
+             [](const bench::Call& call) {
+               return call.k.extent(2) == 300 && !call.options.causal && call.window == 0 &&
+                      planted(Fault::dropped_last_key)(call);
+             },
+             {.tolerance = 0.2});
 
   const Ran ran = run_with({"--check", "--heads=1", "--queries", "3", "--keys=300"});
   EXPECT_EQ(ran.status, 1);
@@ -83,13 +106,30 @@ TEST(Bench, TheCheckCatchesEachPlantedFaultOnItsSmallestShape) {
     EXPECT_TRUE(ran.about(name(fault)).starts_with("WRONG on ")) << ran.about(name(fault));
     EXPECT_HAS(ran.about(name(fault)), words);
   }
-  for (const char* right : {"heed", "textbook", "right", "excused", "unmasked", "half, allowed for"})
+  for (const char* right :
+       {"heed", "textbook", "right", "excused", "unmasked", "decode, unmasked", "half, allowed for"})
     EXPECT_TRUE(ran.about(right).starts_with("right on ")) << right << ": " << ran.about(right);
   EXPECT_HAS(ran.about("unmasked"), "it ignores a window, so it is given none; it ignores key lengths");
   EXPECT_HAS(ran.about("takes nothing"), "UNCHECKED");
   EXPECT_HAS(ran.about("never causal"), "WRONG");
   EXPECT_HAS(ran.about("half"), "WRONG");
   EXPECT_HAS(ran.about("wrong only where timed"), "k and v [1, 1, 300, 2]");
+  EXPECT_HAS(ran.about("one shape, no maximum"), "WRONG");
+  EXPECT_HAS(ran.about("coarse, drops a key"), "most weight on the first and last keys");
+}
+
+TEST(Bench, AKernelThatGoesWrongWhileItIsTimedGetsNoFigure) {
+  const auto add_tiring = [](const std::string& name, const std::function<bool()>& tired) {
+    bench::add(name, [=, calls = 0](const bench::Call& call) mutable {
+      return call.k.extent(2) == 11 && (++calls > 7 ? tired() : detail::bench::run_heed(call));
+    });
+  };
+  add_tiring("declines", [] { return false; });
+  add_tiring("idles", [] { return true; });
+  add_tiring("throws", []() -> bool { throw 1; });
+  const Ran ran = run_with({"--heads=1", "--queries=11", "--benchmark_min_time=0.00001", "--benchmark_filter=^shape"});
+  EXPECT_EQ(ran.status, 1);
+  for (const char* words : {"timed, it no longer took", "timed, out[", "timed, it threw"}) EXPECT_HAS(ran.out, words);
 }
 
 TEST(Bench, TimesOnlyRightKernelsAndWritesJsonAndAPage) {
@@ -107,7 +147,7 @@ TEST(Bench, TimesOnlyRightKernelsAndWritesJsonAndAPage) {
     rows.push_back(row.at("name"));
     // 2 heads x (40 x 41 / 2) pairs x 4 x 64 features
     if (!rows.back().starts_with("shape")) continue;
-    EXPECT_NEAR(row.at("GFLOP/s").get<double>() * 1e6 * row.at("best_ms").get<double>(), 419840, 1);
+    EXPECT_NEAR(row.at("GFLOP/s").get<double>() * 1e9 * row.at("best_s").get<double>(), 419840, 1);
     EXPECT_LT(row.at("error").get<double>(), 2e-5);
     EXPECT_GT(row.at("error").get<double>(), 0);
   }
@@ -129,6 +169,9 @@ TEST(Bench, RefusesBadFlagsAndNamesBeforeAnyWork) {
            {{"--heeds=2"}, "'--heeds=2' is not a flag"},
            {{"--keys"}, "--keys needs a value"},
            {{"--page", "--causal"}, "--page needs a value"},
+           {{"--causal=true"}, "--causal takes no value"},
+           {{"--benchmark_filter=typo"}, "typo"},
+           {{"--check", "--benchmark_out=" + file}, "no --benchmark_out to write"},
            {{"--keys=1e3"}, "--keys must be a whole number"},
            {{"--threads=0"}, "--threads must be a whole number"},
            {{"--tolerance=nan"}, "--tolerance must be a number"},

@@ -23,6 +23,10 @@ enum class Fault {
   write_past_the_end,
   write_before_the_start,
   read_past_the_end,
+  scale_past_the_end,
+  write_to_q,
+  causal_reads_padding,
+  maximum_of_first_tile,
   throws,
 };
 
@@ -34,6 +38,8 @@ inline bench::Call::Keys planted_keys(Fault fault, const bench::Call& call, Inde
   if (fault == Fault::causal_edge && call.options.causal) keys.end = std::min(keys.end + 1, all);
   if (fault == Fault::causal_from_top_left && call.options.causal) keys.end = std::min(i + 1, all);
   if (fault == Fault::window_edge && call.window > 0) keys.begin = std::max<Index>(keys.begin - 1, 0);
+  if (fault == Fault::causal_reads_padding && call.options.causal)
+    keys.end = std::max<Index>(all - call.q.extent(2) + i + 1, 0);
   if (fault == Fault::read_past_the_end && all == 33 && keys.end == all) ++keys.end;
   return keys;
 }
@@ -52,7 +58,8 @@ inline void planted_row(Fault fault, const bench::Call& call, Index b, Index h, 
     scores.push_back(std::inner_product(q, q + features, k + j * features, 0.0F) *
                      (fault == Fault::missing_scale ? 1 : call.scale));
   float max = fault == Fault::maximum_starts_at_zero ? 0 : std::numeric_limits<float>::lowest();
-  for (const float score : scores) max = std::max(max, score);
+  for (std::size_t j = 0; j < scores.size() && (j < 256 || fault != Fault::maximum_of_first_tile); ++j)
+    max = std::max(max, scores[j]);
   float sum = 0;
   for (float& score : scores) sum += score = std::exp(score - (fault == Fault::maximum_not_subtracted ? 0 : max));
   if (fault != Fault::output_not_cleared) std::fill_n(out, features, 0.0F);
@@ -72,6 +79,8 @@ inline auto planted(Fault fault) {
                            [&](const Extents<3>& at) { planted_row(fault, call, at[0], at[1], at[2]); });
     if (fault == Fault::write_past_the_end && call.out.size() % 8 != 0) call.out.data()[call.out.size()] = 0;
     if (fault == Fault::write_before_the_start) call.out.data()[-1] = 0;
+    if (fault == Fault::scale_past_the_end) call.out.data()[call.out.size()] *= 2;
+    if (fault == Fault::write_to_q) const_cast<float*>(call.q.data())[0] += 1;
     return true;
   };
 }

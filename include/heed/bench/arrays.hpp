@@ -4,8 +4,10 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <cstring>
 #include <optional>
 #include <random>
+#include <string_view>
 
 #include "heed/bench/kernel.hpp"
 #include "heed/bench/workload.hpp"
@@ -21,8 +23,8 @@ void fill_normal(T* to, Index count, std::mt19937& engine, float deviation = 1) 
   for (Index i = 0; i < count; ++i) to[i] = i < fresh ? static_cast<T>(draw(engine)) : to[i - fresh];
 }
 
-/// An array between two margins of a NaN that no arithmetic makes. So a stray read spoils the result, and a stray write
-/// is seen, where either would otherwise go unnoticed or crash.
+/// An array between two margins of a signalling NaN, which no arithmetic makes or leaves as it is. So a stray read
+/// spoils the result, and a stray write is seen, where either would otherwise go unnoticed or crash.
 class GuardedArray {
  public:
   explicit GuardedArray(const Extents<4>& extents)
@@ -31,14 +33,24 @@ class GuardedArray {
     reset();
   }
 
-  void reset() { std::fill(memory_.begin(), memory_.end(), std::bit_cast<float>(guard)); }
-  static bool is_guard(float value) { return std::bit_cast<std::uint32_t>(value) == guard; }
+  void reset() {
+    for (float& element : memory_) std::memcpy(&element, &guard, sizeof guard);
+  }
+
+  /// Arithmetic on a NaN keeps its payload, and sets its quiet bit.
+  static bool comes_from_guard(float value) { return (std::bit_cast<std::uint32_t>(value) & ~0x400000U) == guard; }
+
+  std::size_t checksum() const {
+    return std::hash<std::string_view>()(
+        {reinterpret_cast<const char*>(memory_.data()), to_size(memory_.size() * size_of<float>)});
+  }
 
   /// The offset from the first element of a margin's element that was written, if there is one.
   std::optional<Index> stray_write() const {
     for (Index i = 0; i < margin; ++i) {
       for (const Index offset : {view.size() + i, -1 - i}) {
-        if (!is_guard(view.data()[offset])) return offset;
+        if (load_unaligned<std::uint32_t>(reinterpret_cast<const std::byte*>(view.data() + offset)) != guard)
+          return offset;
       }
     }
     return std::nullopt;
@@ -46,7 +58,7 @@ class GuardedArray {
 
  private:
   static constexpr Index margin = 16384;
-  static constexpr std::uint32_t guard = 0x7FC0FFEE;
+  static constexpr std::uint32_t guard = 0x7FA0FFEE;
   Tensor<float, 1> memory_;
 
  public:
@@ -63,12 +75,7 @@ class Arrays {
         k({w.batch, w.kv_heads, w.keys, w.features}),
         v(k.view.extents()),
         out(q.view.extents()) {
-    std::mt19937 engine(1);
-    fill_normal(q.view.data(), q.view.size(), engine, w.query_gain);
-    for (const GuardedArray* array : {&k, &v}) fill_normal(array->view.data(), array->view.size(), engine);
-    if (w.score_offset != 0) offset_scores();
-    if (w.hidden_nan) plant_nan();
-    if (w.half) half_k_ = round_to_half(k.view), half_v_ = round_to_half(v.view);
+    fill();
   }
   Arrays(const Arrays&) = delete;
   Arrays& operator=(const Arrays&) = delete;
@@ -78,6 +85,14 @@ class Arrays {
     return {
         out.view,       q.view,        k.view, v.view, options, context, scale(), workload.window, workload.key_lengths,
         half_k_.view(), half_v_.view()};
+  }
+
+  /// Says whether a kernel has written to Q, K or V, or to their margins; and if so, undoes that.
+  bool restore_inputs() {
+    if (checksums() == checksums_) return false;
+    for (GuardedArray* array : {&q, &k, &v}) array->reset();
+    fill();
+    return true;
   }
 
   const Workload workload;
@@ -90,11 +105,31 @@ class Arrays {
  private:
   float scale() const { return static_cast<float>(1 / std::sqrt(static_cast<double>(workload.features))); }
 
-  void offset_scores() const {
-    const float root = std::sqrt(std::abs(workload.score_offset) / scale());
-    for (Index i = 0; i < q.view.size(); i += workload.features) q.view.data()[i] = root;
-    for (Index i = 0; i < k.view.size(); i += workload.features)
-      k.view.data()[i] = std::copysign(root, workload.score_offset);
+  std::array<std::size_t, 3> checksums() const { return {q.checksum(), k.checksum(), v.checksum()}; }
+
+  void fill() {
+    const Workload& w = workload;
+    std::mt19937 engine(1);
+    fill_normal(q.view.data(), q.view.size(), engine, w.query_gain);
+    for (const GuardedArray* array : {&k, &v}) fill_normal(array->view.data(), array->view.size(), engine);
+    if (w.score_offset != 0 || w.score_rise != 0 || w.heavy_ends) shift_scores();
+    if (w.hidden_nan) plant_nan();
+    if (w.half) half_k_ = round_to_half(k.view), half_v_ = round_to_half(v.view);
+    checksums_ = checksums();
+  }
+
+  /// Feature 0 of every query is the same, so that of a key adds a term to all its scores. Whole numbers keep the term
+  /// exact in formats of few bits.
+  void shift_scores() const {
+    constexpr float gain = 8;
+    const Workload& w = workload;
+    for (Index i = 0; i < q.view.size(); i += w.features) q.view.data()[i] = gain;
+    for_each_index(Extents<3>(w.batch, w.kv_heads, w.keys), [&](const Extents<3>& at) {
+      float term = w.score_offset + w.score_rise * static_cast<float>(at[2]) / static_cast<float>(w.keys);
+      if (w.heavy_ends && (at[2] == 0 || at[2] == w.length(at[0]) - 1))
+        term += std::log(static_cast<float>(w.keys)) + 1;
+      k.view(at[0], at[1], at[2], 0) = std::round(term / (gain * scale()));
+    });
   }
 
   /// In the padding; in the last key under a causal mask, which only the last query sees; and in the first under a
@@ -113,6 +148,7 @@ class Arrays {
     return rounded;
   }
 
+  std::array<std::size_t, 3> checksums_{};
   Tensor<Eigen::half, 4> half_k_;
   Tensor<Eigen::half, 4> half_v_;
 };

@@ -1,10 +1,9 @@
-// Holds kernels to the reference, in float64.
+// Holds one call of a kernel to the reference, in float64.
 #pragma once
 
 #include <exception>
 #include <optional>
 #include <string>
-#include <tuple>
 #include <vector>
 
 #include "heed/bench/arrays.hpp"
@@ -59,7 +58,7 @@ inline Outcome compare_output(const Arrays& arrays, const Tensor<double, 4>& exp
     if (error > outcome.error) outcome.error = error, worst = i;
   }
   // A score's rounding error, and so a weight's, grows with the score.
-  const double allowed = tolerance * std::max({1.0F, w.query_gain, std::abs(w.score_offset) / 4});
+  const double allowed = tolerance * std::max({1.0F, w.query_gain, (std::abs(w.score_offset) + w.score_rise) / 4});
   if (outcome.error <= allowed) return outcome;
   const Index row = worst / w.features;
   const Extents<4> at(row / w.queries / w.heads, row / w.queries % w.heads, row % w.queries, worst % w.features);
@@ -72,116 +71,32 @@ inline Outcome compare_output(const Arrays& arrays, const Tensor<double, 4>& exp
   const double right = expected.data()[worst];
   outcome.fault = join({"out", at, " is ", rounded(found), ", but should be ",
                         std::isnan(right) ? "finite" : rounded(right) + " +- " + rounded(allowed)});
-  if (GuardedArray::is_guard(found))
+  if (GuardedArray::comes_from_guard(found))
     outcome.fault += "; it was not written, or comes from the old output or from past the end of an input";
   return outcome;
+}
+
+/// Calls `work`, and describes what it throws, if anything.
+template <class Work>
+std::string fault_of(const Work& work) {
+  try {
+    work();
+  } catch (const std::exception& error) {
+    return join({"it threw: ", error.what()});
+  } catch (...) {
+    return "it threw";
+  }
+  return "";
 }
 
 inline Outcome try_kernel(const Kernel& kernel, Arrays& arrays, const Tensor<double, 4>& expected, Context& context) {
   if (arrays.workload.hidden_nan && !kernel.options.hides_nan) return {.taken = false};
   arrays.out.reset();
-  try {
-    if (!kernel.run(arrays.call(context))) return {.taken = false};
-  } catch (const std::exception& error) {
-    return {.fault = join({"it threw: ", error.what()})};
-  }
+  Outcome outcome;
+  outcome.fault = fault_of([&] { outcome.taken = kernel.run(arrays.call(context)); });
+  if (arrays.restore_inputs()) return {.fault = "it wrote to Q, K or V, or past their ends"};
+  if (!outcome.taken || !outcome.fault.empty()) return outcome;
   return compare_output(arrays, expected, kernel.options.tolerance);
-}
-
-/// What the check has found out about a kernel.
-class Verdict {
- public:
-  /// A short kernel may never look at a window or at key lengths. If its output shows that, it is not given them.
-  Verdict(Kernel tested, Context& context)
-      : kernel(std::move(tested)),
-        ignores_window(ignores({.queries = 64, .keys = 64, .window = 9}, context)),
-        ignores_key_lengths(ignores({.queries = 64, .keys = 64, .key_lengths = {9}}, context)) {}
-
-  bool right() const { return fault.empty(); }
-
-  /// Tries a workload, unless the kernel has failed already. A failure is shrunk, and then kept.
-  Outcome check(Arrays& arrays, const Tensor<double, 4>& expected, Context& context) {
-    const Workload& w = arrays.workload;
-    if (!right() || (w.window > 0 && ignores_window) || (!w.key_lengths.empty() && ignores_key_lengths))
-      return {.taken = false};
-    Outcome outcome = try_kernel(kernel, arrays, expected, context);
-    ++(outcome.taken ? taken : declined);
-    if (outcome.fault.empty()) return outcome;
-    failing = w;
-    fault = outcome.fault;
-    shrink(context);
-    return outcome;
-  }
-
-  std::string report() const {
-    if (!right()) {
-      return join({"WRONG on ", failing.description(), ": ", fault,
-                   failing.hidden_nan ? "; add it with {.hides_nan = false} to allow that" : ""});
-    }
-    if (taken == 0) return join({"UNCHECKED: it took none of ", declined, " inputs"});
-    std::string text = join({"right on ", taken, " inputs"});
-    if (declined > 0) text += join({", and did not take ", declined});
-    if (ignores_window) text += "; it ignores a window, so it is given none";
-    return ignores_key_lengths ? text + "; it ignores key lengths, so it is given none" : text;
-  }
-
-  Kernel kernel;
-  bool ignores_window;
-  bool ignores_key_lengths;
-  Index taken = 0;
-  Index declined = 0;
-  Workload failing{};
-  std::string fault{};
-
- private:
-  bool ignores(const Workload& masked, Context& context) const {
-    Arrays arrays(masked);
-    const Arrays plain({.queries = masked.queries, .keys = masked.keys});
-    const Outcome outcome = try_kernel(kernel, arrays, expected_output(plain), context);
-    return outcome.taken && outcome.fault.empty();
-  }
-
-  bool fails_too(Workload w, Context& context) {
-    if (w.heads % w.kv_heads != 0) return false;
-    if (!w.key_lengths.empty()) w.key_lengths.resize(to_size(w.batch));
-    for (Index& length : w.key_lengths) length = min(length, w.keys);
-    Arrays arrays(w);
-    Outcome outcome = try_kernel(kernel, arrays, expected_output(arrays), context);
-    if (outcome.fault.empty()) return false;
-    failing = std::move(w);
-    fault = std::move(outcome.fault);
-    return true;
-  }
-
-  /// Takes away each thing that the failure does not need, and then bisects each size for the least that still fails.
-  void shrink(Context& context) {
-    const auto try_without = [&](auto member) {
-      Workload plainer = failing;
-      plainer.*member = Workload().*member;
-      if (plainer.*member != failing.*member) fails_too(plainer, context);
-    };
-    std::apply([&](auto... members) { (try_without(members), ...); },
-               std::tuple(&Workload::hidden_nan, &Workload::score_offset, &Workload::query_gain, &Workload::half,
-                          &Workload::key_lengths, &Workload::window, &Workload::causal));
-    for (const auto size : {&Workload::batch, &Workload::kv_heads, &Workload::heads, &Workload::features,
-                            &Workload::queries, &Workload::keys}) {
-      for (Index passes = 0; passes + 1 < failing.*size;) {
-        Workload smaller = failing;
-        smaller.*size = passes == 0 ? 1 : (passes + failing.*size) / 2;
-        if (!fails_too(smaller, context)) passes = smaller.*size;
-      }
-    }
-  }
-};
-
-/// One outcome for each kernel. The reference is worked out once.
-inline std::vector<Outcome> check_all(std::vector<Verdict>& verdicts, const Workload& workload, Context& context) {
-  Arrays arrays(workload);
-  const Tensor<double, 4> expected = expected_output(arrays);
-  std::vector<Outcome> outcomes;
-  outcomes.reserve(verdicts.size());
-  for (Verdict& verdict : verdicts) outcomes.push_back(verdict.check(arrays, expected, context));
-  return outcomes;
 }
 
 }  // namespace heed::detail::bench

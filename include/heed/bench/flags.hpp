@@ -64,6 +64,8 @@ struct Flags {
       };
       if (toggles.contains(argument)) {
         *toggles.at(argument) = true;
+      } else if (toggles.contains(name)) {
+        fail("bench", {name, " takes no value"});
       } else if (counts.contains(name)) {
         *counts.at(name) = read_count(name, value());
       } else if (name == "--tolerance") {
@@ -106,7 +108,7 @@ struct Flags {
 
  private:
   static Index read_count(std::string_view name, const std::string& text) {
-    constexpr Index most = Index{1} << 30;
+    const Index most = name == "--threads" ? 4096 : Index{1} << 30;
     Index count = 0;
     const auto result = std::from_chars(text.data(), text.data() + text.size(), count);
     if (result.ptr != text.data() + text.size() || count < 1 || count > most)

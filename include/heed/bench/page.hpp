@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "heed/bench/chart.hpp"
-#include "heed/bench/check.hpp"
 #include "heed/bench/result.hpp"
 #include "heed/bench/turns.hpp"
+#include "heed/bench/verdict.hpp"
 
 namespace heed::detail::bench {
 
@@ -84,7 +84,9 @@ class Page {
                      R"(<tr><td class="name" title=")",
                      w.description(),
                      "\">",
-                     first ? w.name : "",
+                     !first              ? ""
+                     : w.name == "shape" ? w.description()
+                                         : w.name,
                      R"(<td class="name">)",
                      key(result.kernel),
                      R"(<td class="bar"><div class=")",

@@ -1,7 +1,6 @@
 // Shapes to check or time.
 #pragma once
 
-#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -22,7 +21,9 @@ struct Workload {
   bool half = false;     // K and V
   float query_gain = 1;  // Q's deviation, and so that of the scores
   std::vector<Index> key_lengths{};
-  float score_offset = 0;  // added to every score, by way of feature 0
+  float score_offset = 0;   // added to every score, by way of feature 0
+  float score_rise = 0;     // The same, but it grows from 0 at the first key.
+  bool heavy_ends = false;  // The first and the last key each weigh about as much as all the others.
   bool hidden_nan = false;
 
   Index length(Index b) const { return key_lengths.empty() ? keys : key_lengths[to_size(b)]; }
@@ -62,6 +63,8 @@ struct Workload {
     if (!key_lengths.empty()) text += join({", key lengths ", key_lengths});
     if (query_gain != 1) text += join({", scores with a deviation of ", query_gain});
     if (score_offset != 0) text += join({", scores near ", score_offset});
+    if (score_rise != 0) text += join({", scores that rise to ", score_rise});
+    if (heavy_ends) text += ", most weight on the first and last keys";
     return hidden_nan ? text + ", NaN in hidden keys and values" : text;
   }
 };
@@ -84,44 +87,6 @@ inline const std::vector<Workload>& suite() {
       {"decode-llama-f16", 1, 32, 8, 1, 8192, 128, false, 0, true},
   };
   return rows;
-}
-
-/// What breaks kernels, smallest first: sizes on both sides of every likely tile, under each mask; rows that see no
-/// key; scores that overflow or underflow exp; and NaN where no query looks.
-inline std::vector<Workload> awkward_workloads() {
-  constexpr Index sizes[] = {1, 2, 3, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 49, 63, 64, 65, 97, 127, 128, 129, 256, 257};
-  constexpr Index widths[] = {1, 3, 8, 16, 17, 32, 33, 80, 128};
-  constexpr Index batches[][3] = {{1, 1, 1}, {2, 1, 1}, {1, 2, 2}, {1, 4, 2}, {2, 3, 1}};  // batch, heads, kv_heads
-  std::vector<Workload> all;
-  std::size_t turn = 0;  // The lists' lengths share no factor, so stepping through them together mixes them.
-  const auto add_under_each_mask = [&](Workload w) {
-    for (int mask = 0; mask < 4; ++mask) {
-      for (const Index features : {Index{64}, widths[turn % 9]}) {  // Many kernels take only 64.
-        const auto& [batch, heads, kv_heads] = batches[turn++ % 5];
-        w.batch = batch, w.heads = heads, w.kv_heads = kv_heads, w.features = features;
-        w.causal = mask == 1;
-        w.window = mask == 2 ? w.keys / 3 + 1 : 0;
-        w.key_lengths.clear();
-        for (Index b = 0; mask == 3 && b < batch; ++b) w.key_lengths.push_back(b == 0 ? (w.keys + 1) / 2 : w.keys % 3);
-        if (mask > 0 || !w.hidden_nan) all.push_back(w);
-      }
-    }
-  };
-  for (std::size_t i = 0; i < std::size(sizes); ++i) {
-    add_under_each_mask({.queries = sizes[i], .keys = sizes[i]});
-    add_under_each_mask({.queries = sizes[(7 * i + 3) % std::size(sizes)], .keys = sizes[i]});
-  }
-  for (const Index keys : {513, 1024, 2051}) add_under_each_mask({.queries = keys % 4 + 1, .keys = keys});
-  for (const Index size : {4, 64, 150}) {
-    add_under_each_mask({.queries = size, .keys = size, .half = true});
-    add_under_each_mask({.queries = size, .keys = size, .query_gain = 30});
-    add_under_each_mask({.queries = size, .keys = size, .hidden_nan = true});
-    for (const float offset : {1000.0F, -1000.0F})
-      add_under_each_mask({.queries = size, .keys = size, .score_offset = offset});
-  }
-  const auto size = [](const Workload& w) { return w.batch * w.heads * w.queries * w.keys * w.features; };
-  std::stable_sort(all.begin(), all.end(), [&](const Workload& a, const Workload& b) { return size(a) < size(b); });
-  return all;
 }
 
 }  // namespace heed::detail::bench
