@@ -32,13 +32,17 @@ def growth(track: Track, folder: Path, output: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("./run compare", description="Times heed beside PyTorch, ONNX Runtime and ggml.")
+    parser = argparse.ArgumentParser(
+        "./run compare", description="Times heed beside PyTorch, ONNX Runtime, ggml and OpenVINO."
+    )
     parser.add_argument("--only", metavar="REGEX", help="run only the rows that match, and write no files")
     parser.add_argument("--threads", type=int, nargs="+", default=sorted({1, os.cpu_count() or 1}))
     parser.add_argument("--rounds", type=int, default=8, help="turns for each contender")
     parser.add_argument("--output", type=Path, default=Path("docs"), help="the folder for the table and the charts")
     parser.add_argument("--build", type=Path, default=Path("build/default/bin"), help="the folder of heed_bridge.so")
     flags = parser.parse_args()
+    # Some peers make subnormal weights, which Intel CPUs multiply very slowly. Threads inherit this mode.
+    torch.set_flush_denormal(True)
 
     def wanted(name: str) -> bool:
         return re.search(flags.only or "", name) is not None
@@ -54,8 +58,8 @@ def main() -> None:
         torch.set_num_threads(threads)
         track = Track(Heed(flags.build, threads), threads, flags.rounds)
         suite = [track.attention(w) for w in track.heed.suite() if wanted(f"suite {w.name}")]
-        if len(suite) > 1:
-            print(f"geometric mean without the window row: {report.geometric_mean(suite):.2f}")
+        if len(suite) > 2:
+            print(f"geometric mean without gpt2-peaked and window: {report.geometric_mean(suite):.2f}")
         sections["The suite"] += suite
         sections["Shapes between and around"] += [track.attention(w) for w in AROUND if wanted(f"around {w.name}")]
         if wanted("layer"):

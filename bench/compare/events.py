@@ -1,7 +1,7 @@
-"""The races: attention against every peer, and layers against PyTorch."""
+"""The races: attention against every peer, and layers against PyTorch and ONNX Runtime."""
 
 import gc
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -9,8 +9,9 @@ from typing import Any
 
 import torch
 
-from . import ggml_peer, onnx_peer, torch_peer
+from . import ggml_peer, onnx_peer, openvino_peer, torch_peer
 from .bridge import Heed
+from .forms import Peer, all_forms
 from .race import Row, race
 from .workload import Contender, Workload
 
@@ -23,23 +24,22 @@ class Track:
 
     def entrants(self, w: Workload, *inputs: Any) -> Iterator[Contender]:
         ours = [self.heed.attention(w, *inputs)]
-        peers = (
-            torch_peer.attention(w, *inputs),
-            onnx_peer.attention(w, self.threads, *inputs),
-            ggml_peer.attention(w, self.threads, *inputs),
-        )
-        return chain(ours, *peers)
+        peers: list[Peer] = [torch_peer.attention, onnx_peer.attention, ggml_peer.attention, openvino_peer.attention]
+        return chain(ours, *(all_forms(peer, w, self.threads, *inputs) for peer in peers))
 
     def attention(self, w: Workload) -> Row:
         inputs = w.inputs()
         row = Row(w.name, self.threads, operations=w.operations())
         return race(row, self.entrants(w, *inputs), w.answer(*inputs), self.rounds, self.heed.peak, w.half)
 
-    def against_torch(self, name: str, operations: float, ours: Contender, forms: list[Any]) -> Row:
-        peers = [torch_peer.contender("", form) for form in forms]
+    def against_torch(
+        self, name: str, operations: float, ours: Contender, forms: dict[str, Any], others: Iterable[Contender] = ()
+    ) -> Row:
+        """The first of PyTorch's `forms` gives the right answer."""
+        peers = [torch_peer.contender(*form) for form in forms.items()]
         return race(
             Row(name, self.threads, operations=operations),
-            [ours, *peers],
+            [ours, *peers, *others],
             peers[0].result(),
             self.rounds,
             self.heed.peak,
@@ -61,16 +61,20 @@ class Track:
             return torch.autograd.grad(((q * w.features**-0.5) @ k.mT + bias).softmax(-1) @ v, (q, k, v), grad_out)
 
         # Two products forward, and five backward.
-        return self.against_torch(w.name, 3.5 * w.operations(), ours, [fused, by_matmul])
+        return self.against_torch(w.name, 3.5 * w.operations(), ours, {"sdpa": fused, "matmul": by_matmul})
 
     def linear(self, rows: int, inputs: int, outputs: int) -> Row:
         module, x, out = torch.nn.Linear(inputs, outputs), torch.randn(rows, inputs), torch.zeros(rows, outputs)
         weight, bias = module.weight.detach(), module.bias.detach()
         ours = self.heed.with_sizes("heed_linear", [t.numpy() for t in (x, weight, bias, out)], [rows, inputs, outputs])
         flipped, theirs = weight.T.contiguous(), torch.empty_like(out)
-        forms = [lambda: torch.nn.functional.linear(x, weight, bias), lambda: torch.addmm(bias, x, flipped, out=theirs)]
+        forms = {
+            "linear": lambda: torch.nn.functional.linear(x, weight, bias),
+            "addmm": lambda: torch.addmm(bias, x, flipped, out=theirs),
+        }
+        others = onnx_peer.linear(self.threads, x.numpy(), weight.numpy(), bias.numpy())
         return self.against_torch(
-            f"Linear {inputs} to {outputs}, {rows} rows", 2.0 * rows * inputs * outputs, ours, forms
+            f"Linear {inputs} to {outputs}, {rows} rows", 2.0 * rows * inputs * outputs, ours, forms, others
         )
 
     def layer(self, batch: int = 8, tokens: int = 128, width: int = 768, heads: int = 12) -> Row:
@@ -89,10 +93,11 @@ class Track:
             )
             return module.out_proj(found.transpose(1, 2).flatten(2))
 
-        forms = [lambda: module(x, x, x, need_weights=False)[0], by_parts]
+        forms = {"module": lambda: module(x, x, x, need_weights=False)[0], "linear and sdpa": by_parts}
+        others = onnx_peer.layer(self.threads, x.numpy(), weights.numpy(), biases.numpy(), heads)
         operations = 4.0 * batch * tokens * width * (2 * width + tokens)
         return self.against_torch(
-            f"MultiHeadAttention({width}, {heads}) on [{batch}, {tokens}, {width}]", operations, ours, forms
+            f"MultiHeadAttention({width}, {heads}) on [{batch}, {tokens}, {width}]", operations, ours, forms, others
         )
 
 
@@ -112,6 +117,6 @@ def extra_memory(folder: Path, w: Workload, library: str, form: str) -> int:
         Path("/proc/self/clear_refs").write_text("5")
         before = resident_bytes("VmRSS")
         contender.run()
-    # PyTorch allocates its output in the call, and the others were given theirs.
-    output = 0 if library == "PyTorch" else 4 * w.batch * w.heads * w.queries * w.features
+    # PyTorch and ggml first touch their output in the call, and the others were given theirs.
+    output = 0 if library in ("PyTorch", "ggml") else 4 * w.batch * w.heads * w.queries * w.features
     return resident_bytes("VmHWM") - before + output

@@ -1,4 +1,4 @@
-"""ggml_flash_attn_ext, from the ggml that llama-cpp-python builds for this CPU when pip installs it."""
+"""Fused and unfused attention, from the ggml that llama-cpp-python builds for this CPU when pip installs it."""
 
 import ctypes
 from collections.abc import Iterator
@@ -32,31 +32,49 @@ def back_end(threads: int) -> Any:
     return cpu
 
 
-def flash_attention(w: Workload, threads: int, q: Array, k: Array, v: Array) -> Contender:
-    call, visible = library(), w.visible()
-    mask = None if visible is None else np.where(visible, 0, -np.inf).astype(np.float16)
-    memory = np.zeros(sum(x.nbytes for x in (q, q, k, v, mask) if x is not None) // 16 + (1 << 17), np.complex128)
-    context = call("ggml_init", Pointer, InitParams)(InitParams(memory.nbytes, memory.ctypes.data, False))
+class Graph:
+    """A ggml context with room for so many bytes of tensors."""
 
-    def array_of(tensor: int, shape: tuple[int, ...], kind: Any) -> Array:
-        return np.ndarray(shape, kind, memory, call("ggml_get_data", Pointer, Pointer)(tensor) - memory.ctypes.data)
+    def __init__(self, size: int) -> None:
+        self.memory = np.zeros(size // 16 + (1 << 17), np.complex128)
+        self.context = library()("ggml_init", Pointer, InitParams)(
+            InitParams(self.memory.nbytes, self.memory.ctypes.data, False)
+        )
 
-    def tensor_of(x: Array) -> Any:
-        new = call("ggml_new_tensor_4d", Pointer, Pointer, ctypes.c_int, *[ctypes.c_int64] * 4)
-        tensor = new(context, int(x.dtype == np.float16), *x.shape[::-1])
-        array_of(tensor, x.shape, x.dtype)[:] = x
+    def array(self, tensor: int, shape: tuple[int, ...], kind: Any) -> Array:
+        start = library()("ggml_get_data", Pointer, Pointer)(tensor) - self.memory.ctypes.data
+        return np.ndarray(shape, kind, self.memory, start)
+
+    def tensor(self, x: Array | None) -> Any:
+        if x is None:
+            return None
+        new = library()("ggml_new_tensor_4d", Pointer, Pointer, ctypes.c_int, *[ctypes.c_int64] * 4)
+        tensor = new(self.context, int(x.dtype == np.float16), *x.shape[::-1])
+        self.array(tensor, x.shape, x.dtype)[:] = x
         return tensor
 
-    arguments = [None if x is None else tensor_of(x) for x in (q, k, v, mask)]
-    out = call("ggml_flash_attn_ext", Pointer, *[Pointer] * 5, *[ctypes.c_float] * 3)(
-        context, *arguments, w.features**-0.5, 0, 0
-    )
-    graph = Pointer(call("ggml_new_graph", Pointer, Pointer)(context))
-    call("ggml_build_forward_expand", None, Pointer, Pointer)(graph, out)
-    run = partial(call("ggml_backend_graph_compute", ctypes.c_int, Pointer, Pointer), back_end(threads), graph)
-    result = array_of(out, (w.batch, w.queries, w.heads, w.features), np.float32).swapaxes(1, 2)
-    return Contender("ggml", "flash_attn_ext", run, lambda: result)
+    def apply(self, name: str, tensors: list[Any], *numbers: float) -> Any:
+        types = [Pointer] * len(tensors) + [ctypes.c_float] * len(numbers)
+        return library()(name, Pointer, Pointer, *types)(self.context, *tensors, *numbers)
+
+    def contender(self, form: str, threads: int, out: int, result: Array) -> Contender:
+        graph = Pointer(self.apply("ggml_new_graph", []))
+        library()("ggml_build_forward_expand", None, Pointer, Pointer)(graph, out)
+        run = partial(library()("ggml_backend_graph_compute", ctypes.c_int, Pointer, Pointer), back_end(threads), graph)
+        return Contender("ggml", form, run, lambda: result)
 
 
 def attention(w: Workload, threads: int, q: Array, k: Array, v: Array) -> Iterator[Contender]:
-    yield flash_attention(w, threads, q, k, v)
+    mask, scale = w.bias(np.float16), w.features**-0.5
+    size = sum(x.nbytes for x in (q, q, k, v, mask) if x is not None)
+    graph = Graph(size)
+    out = graph.apply("ggml_flash_attn_ext", [graph.tensor(x) for x in (q, k, v, mask)], scale, 0, 0)
+    by_token = graph.array(out, (w.batch, w.queries, w.heads, w.features), np.float32)
+    yield graph.contender("flash_attn_ext", threads, out, by_token.swapaxes(1, 2))
+
+    # llama.cpp's other form. Its cache stores V transposed, and its allocator puts the softmax in place.
+    graph = Graph(size + 4 * w.batch * w.heads * w.queries * w.keys)
+    scores = graph.apply("ggml_mul_mat", [graph.tensor(k), graph.tensor(q)])
+    weights = graph.apply("ggml_soft_max_ext_inplace", [scores, graph.tensor(mask)], scale, 0)
+    out = graph.apply("ggml_mul_mat", [graph.tensor(v.swapaxes(2, 3)), weights])
+    yield graph.contender("mul_mat", threads, out, graph.array(out, q.shape, np.float32))

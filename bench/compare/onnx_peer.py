@@ -1,54 +1,104 @@
-"""ONNX Runtime's three attention operators, each with its buffers bound once."""
+"""ONNX Runtime's attention operators, projections and layers, each with its buffers bound once."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 import onnxruntime as ort
-from onnx import helper
+from onnx import helper, numpy_helper
 
 from .workload import Array, Contender, Workload, aligned
 
 
-def operator(
-    threads: int, name: str, inputs: list[Array | None], outputs: list[Array], result: Callable[[], Array], **more: Any
-) -> Contender:
-    def named(prefix: str, arrays: list[Any]) -> dict[str, Array]:
-        return {f"{prefix}{i}": x for i, x in enumerate(arrays) if x is not None}
+@lru_cache(8)
+def load(model: bytes, threads: int) -> Any:
+    """Calls for the sequences of a batch share one session, or the idle threads of each would spin against the next."""
+    options = ort.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 4
+    options.add_session_config_entry("session.set_denormal_as_zero", "1")
+    return ort.InferenceSession(model, options)
 
+
+def session(
+    threads: int,
+    form: str,
+    nodes: list[Any],
+    ins: dict[str, Array],
+    outs: dict[str, Array],
+    result: Callable[[], Array],
+    **constants: Array,
+) -> Contender:
     def described(arrays: dict[str, Array]) -> list[Any]:
+        """Fixed shapes help only to fuse nodes, so a lone operator's are open."""
         return [
-            helper.make_tensor_value_info(n, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+            helper.make_tensor_value_info(
+                n, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape if len(nodes) > 1 else [None] * x.ndim
+            )
             for n, x in arrays.items()
         ]
 
-    ins, outs = named("in", inputs), named("out", outputs)
-    names = ["" if x is None else f"in{i}" for i, x in enumerate(inputs)]
-    node = helper.make_node(name, names, list(outs), domain="" if name == "Attention" else "com.microsoft", **more)
-    graph = helper.make_graph([node], name, described(ins), described(outs))
+    stored = [numpy_helper.from_array(x, name) for name, x in constants.items()]
+    graph = helper.make_graph(nodes, form, described(ins), described(outs), stored)
     versions = [helper.make_opsetid("", 24), helper.make_opsetid("com.microsoft", 1)]
-    options = ort.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = threads, 4
-    session = ort.InferenceSession(
-        helper.make_model(graph, opset_imports=versions, ir_version=10).SerializeToString(), options
-    )
-    binding = session.io_binding()
+    runner = load(helper.make_model(graph, opset_imports=versions, ir_version=10).SerializeToString(), threads)
+    binding = runner.io_binding()
     for bind, arrays in (binding.bind_input, ins), (binding.bind_output, outs):
         for key, x in arrays.items():
             bind(key, "cpu", 0, x.dtype, x.shape, x.ctypes.data)
     # The binding holds only addresses, so `result` keeps the arrays alive.
     return Contender(
-        "ONNX Runtime", name, partial(session.run_with_iobinding, binding), lambda: (result(), ins, outs)[0]
+        "ONNX Runtime", form, partial(runner.run_with_iobinding, binding), lambda: (result(), ins, outs)[0]
     )
+
+
+def operator(
+    threads: int, form: str, inputs: list[Array | None], outputs: list[Array], result: Callable[[], Array], **more: Any
+) -> Contender:
+    def named(prefix: str, arrays: list[Any]) -> dict[str, Array]:
+        return {f"{prefix}{i}": x for i, x in enumerate(arrays) if x is not None}
+
+    name = form.split()[0]
+    ins, outs = named("in", inputs), named("out", outputs)
+    names = ["" if x is None else f"in{i}" for i, x in enumerate(inputs)]
+    node = helper.make_node(name, names, list(outs), domain="" if name == "Attention" else "com.microsoft", **more)
+    return session(threads, form, [node], ins, outs, result)
+
+
+def projection(x: str, weight: str, bias: str, out: str) -> list[Any]:
+    return [
+        helper.make_node("MatMul", [x, weight], [out + "_product"]),
+        helper.make_node("Add", [out + "_product", bias], [out]),
+    ]
+
+
+def linear(threads: int, x: Array, weight: Array, bias: Array) -> Iterator[Contender]:
+    """The weights are constants, so it packs them once."""
+    out = aligned(np.zeros((len(x), len(weight)), np.float32))
+    yield session(
+        threads, "MatMul", projection("x", "w", "b", "y"), {"x": x}, {"y": out}, lambda: out, w=weight.T.copy(), b=bias
+    )
+
+
+def layer(threads: int, x: Array, weights: Array, biases: Array, heads: int) -> Iterator[Contender]:
+    """`weights` and `biases` are those of Q, K, V and the output, end to end."""
+    out = aligned(np.zeros_like(x))
+    w, b = [part.T.copy() for part in np.split(weights, 4)], np.split(biases, 4)
+    contrib = partial(helper.make_node, domain="com.microsoft", num_heads=heads)
+    last = projection("found", "wo", "bo", "y")
+    make = partial(session, threads, ins={"x": x}, outs={"y": out}, result=lambda: out, wo=w[3], bo=b[3])
+    fused = contrib("Attention", ["x", "w", "b"], ["found"])
+    yield make("Attention", [fused, *last], w=np.hstack(w[:3]), b=np.concatenate(b[:3]))
+    products = [helper.make_node("MatMul", ["x", "w" + name], [name]) for name in "qkv"]
+    apart = contrib("MultiHeadAttention", ["q", "k", "v", "b"], ["found"])
+    yield make("MultiHeadAttention", [*products, apart, *last], wq=w[0], wk=w[1], wv=w[2], b=np.concatenate(b[:3]))
 
 
 def attention(w: Workload, threads: int, *inputs: Array) -> Iterator[Contender]:
     kind = inputs[1].dtype
     q, k, v = (aligned(np.ascontiguousarray(x, kind)) for x in inputs)
-    visible = w.visible()
-    square_causal = w.causal and w.queries == w.keys
-    bias = None if visible is None or square_causal else np.where(visible, 0, -np.inf).astype(kind)
+    square_causal = w.square_causal
+    bias = None if square_causal else w.bias(kind)
     lengths = np.array(w.key_lengths, np.int32) if w.key_lengths else None
     make = partial(operator, threads)
 
@@ -62,18 +112,13 @@ def attention(w: Workload, threads: int, *inputs: Array) -> Iterator[Contender]:
 
     yield make("Attention", [q, k, v, bias], [out], lambda: out, is_causal=int(square_causal))
     if lengths is not None:
-        yield make("Attention", [q, k, v, None, None, None, lengths.astype(np.int64)], [out], lambda: out)
-    if w.heads != w.kv_heads and not square_causal:
-        folded = q.reshape(w.batch, w.kv_heads, -1, w.features)
-        row_bias = None if bias is None else np.tile(bias, (1, 1, w.heads // w.kv_heads, 1))
-        yield make("Attention", [folded, k, v, row_bias], [out.reshape(folded.shape)], lambda: out)
+        yield make("Attention with lengths", [q, k, v, None, None, None, lengths.astype(np.int64)], [out], lambda: out)
     if w.heads == w.kv_heads and not w.half:
-        for keys in [k, v], [by_token(k), by_token(v)]:
+        for form, keys in ("MultiHeadAttention", [k, v]), ("MultiHeadAttention by token", [by_token(k), by_token(v)]):
             arguments = [by_token(q), *keys, None, lengths, None if lengths is not None else bias]
-            yield make(
-                "MultiHeadAttention", arguments, [rows], from_rows, num_heads=w.heads, unidirectional=int(square_causal)
-            )
-    if w.causal or w.window or w.queries == 1:  # It is always causal. The past and the present share one buffer.
+            yield make(form, arguments, [rows], from_rows, num_heads=w.heads, unidirectional=int(square_causal))
+    if w.folds == 1 and (w.causal or w.window or w.queries == 1):
+        # It is always causal. The past and the present share one buffer.
         new = [by_token(x[:, :, w.keys - w.queries :]) for x in (k, v)]
         past = [aligned(k), aligned(v)]
         sizes = [np.full(w.batch, w.keys - 1, np.int32), np.array([w.keys], np.int32)]

@@ -1,5 +1,6 @@
 """Checks each contender's answer, and times them in turn."""
 
+import statistics
 import sys
 import time
 from collections.abc import Callable, Iterable
@@ -16,11 +17,16 @@ class Row:
     threads: int
     seconds: dict[str, float] = field(default_factory=dict)  # by library, for its best form
     forms: dict[str, str] = field(default_factory=dict)
+    spreads: dict[str, float] = field(default_factory=dict)  # how much slower the median turn was than the best
+    left_out: list[str] = field(default_factory=list)  # the forms that failed or were wrong
     operations: float = 0
     peak: float = 0
 
     def best_peer(self) -> str:
         return min((name for name in self.seconds if name != "heed"), key=self.seconds.__getitem__)
+
+    def time(self, library: str) -> str:
+        return f"{1e3 * self.seconds[library]:.4g} +{self.spreads[library]:.0%}"
 
     def ratio(self) -> float:
         return self.seconds[self.best_peer()] / self.seconds["heed"]
@@ -33,8 +39,8 @@ def sample(contender: Contender, repeats: int) -> float:
     return (time.perf_counter() - start) / repeats
 
 
-def is_right(name: str, contender: Contender, answer: Array, tolerance: float) -> bool:
-    """A peer's form that fails or is wrong is reported and left out. If heed is wrong, the run ends."""
+def is_right(row: Row, contender: Contender, answer: Array, tolerance: float) -> bool:
+    """A peer's form that fails to run or is wrong is reported and left out. If heed is wrong, the run ends."""
     try:
         contender.run()
         error = float(np.linalg.norm(contender.result().ravel() - answer.ravel()) / np.linalg.norm(answer))
@@ -42,9 +48,10 @@ def is_right(name: str, contender: Contender, answer: Array, tolerance: float) -
     except Exception as failure:
         fault = f"failed: {str(failure).strip().splitlines()[0][:160]}"
     if fault and contender.library == "heed":
-        sys.exit(f"{name}: heed {fault}")
+        sys.exit(f"{row.name}: heed {fault}")
     if fault:
-        print(f"  {name}: {contender.library} ({contender.form}) {fault}", file=sys.stderr)
+        row.left_out.append(f"{row.name}: {contender.library} ({contender.form}) {fault}")
+        print("  " + row.left_out[-1], file=sys.stderr)
     return not fault
 
 
@@ -52,24 +59,28 @@ def race(
     row: Row, entrants: Iterable[Contender], answer: Array, rounds: int, peak: Callable[[], float], half: bool = False
 ) -> Row:
     # In half, peers round Q and their sums too, and that is allowed them.
-    right = [c for c in entrants if is_right(row.name, c, answer, 5e-2 if half and c.library != "heed" else 1e-4)]
+    right = [c for c in entrants if is_right(row, c, answer, 5e-2 if half and c.library != "heed" else 1e-4)]
     best = [np.inf] * len(right)
+    turns: list[list[float]] = [[] for _ in right]
     for number in range(rounds + 2):
         for i, contender in enumerate(right):
             own_best = min(t for c, t in zip(right, best, strict=True) if c.library == contender.library)
-            if number >= 2 and (best[i] > 1.3 * own_best or (number >= 4 and best[i] > 4 * sorted(best)[1])):
+            if number >= 4 and (best[i] > 1.5 * own_best or best[i] > 4 * sorted(best)[1]):
                 continue  # It has lost, so spend no more time on it.
             if row.threads > 1:
                 time.sleep(0.06)  # Lets the last contender's idle workers stop spinning.
             once, start = sample(contender, 1), time.perf_counter()
-            best[i] = min(best[i], once)
+            turn = once
             while once < 0.1 and time.perf_counter() - start < 0.02:
-                best[i] = min(best[i], sample(contender, int(3e-4 / best[i]) + 1))
+                turn = min(turn, sample(contender, int(3e-4 / turn) + 1))
+            turns[i].append(turn)
+            best[i] = min(best[i], turn)
             if contender.library == "heed":
                 row.peak = max(row.peak, peak())
-    for contender, seconds in sorted(zip(right, best, strict=True), key=lambda pair: -pair[1]):
-        row.seconds[contender.library], row.forms[contender.library] = seconds, contender.form
-    times = "  ".join(f"{name} {1e3 * seconds:.4g}" for name, seconds in sorted(row.seconds.items()))
+    for contender, own in sorted(zip(right, turns, strict=True), key=lambda pair: -min(pair[1])):
+        row.seconds[contender.library], row.forms[contender.library] = min(own), contender.form
+        row.spreads[contender.library] = statistics.median(own) / min(own) - 1
+    times = "  ".join(f"{name} {row.time(name)}" for name in sorted(row.seconds))
     share = f"{row.operations / row.seconds['heed'] / row.peak:4.0%} of peak  " if row.operations else ""
     print(f"{row.name:38} x{row.threads} {row.ratio():5.2f}  {share}ms: {times}", flush=True)
     return row

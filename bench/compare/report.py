@@ -11,7 +11,13 @@ import matplotlib.pyplot as plt
 
 from .race import Row
 
-LIBRARIES = {"heed": "#d1495b", "PyTorch": "#edae49", "ONNX Runtime": "#00798c", "ggml": "#66717e"}
+LIBRARIES = {
+    "heed": "#d1495b",
+    "PyTorch": "#edae49",
+    "ONNX Runtime": "#00798c",
+    "ggml": "#66717e",
+    "OpenVINO": "#7b52ab",
+}
 
 
 def processor() -> str:
@@ -23,7 +29,8 @@ def processor() -> str:
 
 
 def geometric_mean(rows: list[Row]) -> float:
-    return statistics.geometric_mean(row.ratio() for row in rows if row.name != "window")
+    """Each shape counts once, and the window not at all, since most peers have no kernel for one."""
+    return statistics.geometric_mean(row.ratio() for row in rows if row.name not in ("gpt2-peaked", "window"))
 
 
 def table(rows: list[Row]) -> list[str]:
@@ -31,31 +38,44 @@ def table(rows: list[Row]) -> list[str]:
     lines = [["Workload", "Threads", *libraries, "Best peer's form", "Ratio", "Of FMA peak"]]
     lines.append(["---"] * len(lines[0]))
     for row in rows:
-        times = [f"{1e3 * row.seconds[name]:.4g}" if name in row.seconds else "" for name in libraries]
+        times = [row.time(name) if name in row.seconds else "" for name in libraries]
         share = row.operations / row.seconds["heed"] / row.peak
         lines.append(
-            [row.name, str(row.threads), *times, row.forms[row.best_peer()], f"**{row.ratio():.2f}**", f"{share:.0%}"]
+            [
+                row.name,
+                str(row.threads),
+                *times,
+                f"{row.best_peer()}: {row.forms[row.best_peer()]}",
+                f"**{row.ratio():.2f}**",
+                f"{share:.0%}",
+            ]
         )
     return ["| " + " | ".join(line) + " |" for line in lines]
 
 
 def write_tables(path: Path, isa: str, limits: dict[int, tuple[float, float]], sections: dict[str, list[Row]]) -> None:
-    peers = ", ".join(f"{name} {version(name)}" for name in ("torch", "onnxruntime", "llama-cpp-python"))
+    peers = ", ".join(f"{name} {version(name)}" for name in ("torch", "onnxruntime", "llama-cpp-python", "openvino"))
     lines = [
         "# heed beside its peers",
         "",
         "`./run compare` wrote this page; [performance.md](performance.md) has the method.",
     ]
-    lines += ["Times are in ms, and a ratio is the best peer's time over heed's.", ""]
+    lines += [
+        "Times are in ms, each with its spread: how much slower its median turn was than its best.",
+        "A ratio is the best peer's time over heed's.",
+        "",
+    ]
     lines += [f"- {date.today()}, {processor()}, back end {isa}", f"- {peers}"]
     for threads, (peak, bandwidth) in limits.items():
         mean = geometric_mean([row for row in sections["The suite"] if row.threads == threads])
         lines.append(
             f"- Threads {threads}: FMA peak {peak / 1e9:.0f} GFLOP/s, memory {bandwidth / 1e9:.1f} GB/s; "
-            f"the suite's geometric mean, without the window row, is **{mean:.2f}**"
+            f"the suite's geometric mean, without gpt2-peaked and window, is **{mean:.2f}**"
         )
     for title, rows in sections.items():
         lines += ["", f"## {title}", "", *table(rows)]
+    if left_out := sorted({form for rows in sections.values() for row in rows for form in row.left_out}):
+        lines += ["", "## Forms that were left out", "", *(f"- {form}" for form in left_out)]
     path.write_text("\n".join(lines) + "\n")
 
 
@@ -78,7 +98,7 @@ def draw_ratios(path: Path, rows: list[Row]) -> None:
         axes.set_yticks(range(len(own)), [row.name for row in own])
     axes.axvline(1, color="black", linewidth=1)
     axes.invert_yaxis()
-    axes.set_xlabel("Times as fast as the best of PyTorch, ONNX Runtime and ggml")
+    axes.set_xlabel("Times as fast as the best of PyTorch, ONNX Runtime, ggml and OpenVINO")
     axes.legend()
     save(figure, path)
 

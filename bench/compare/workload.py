@@ -25,6 +25,12 @@ class Workload:
     query_gain: int = 1
     key_lengths: tuple[int, ...] = ()
     interleaved: bool = False  # laid out [batch, tokens, heads, features], as a projection leaves them
+    folds: int = 1  # The queries are those of so many heads, end to end.
+
+    @property
+    def square_causal(self) -> bool:
+        """Whether a peer's own flag for causal means this mask."""
+        return self.causal and self.queries == self.keys and self.folds == 1 and not (self.window or self.key_lengths)
 
     def inputs(self) -> tuple[Array, Array, Array]:
         random = np.random.default_rng(0)
@@ -42,10 +48,15 @@ class Workload:
         if not (self.causal or self.window or self.key_lengths):
             return None
         key = np.arange(self.keys)
-        behind = np.arange(self.keys - self.queries, self.keys)[:, None] - key
+        behind = np.tile(np.arange(self.keys - self.queries // self.folds, self.keys), self.folds)[:, None] - key
         mask = (behind >= 0) | (not (self.causal or self.window))
         mask &= behind < (self.window or self.keys)
         return mask[None, None] & (key < np.array(self.key_lengths or [self.keys]).reshape(-1, 1, 1, 1))
+
+    def bias(self, kind: Any) -> Array | None:
+        """The same as 0 and -inf."""
+        mask = self.visible()
+        return None if mask is None else np.where(mask, 0, -np.inf).astype(kind)
 
     def operations(self) -> float:
         mask = self.visible()
