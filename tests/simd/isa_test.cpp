@@ -20,7 +20,7 @@ TEST(Isa, AreThoseThatTheCompilersOwnDetectorFinds) {
   expected.insert(expected.end(), {"avx2", "avx512"});
 #elif defined(__x86_64__)
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) expected.emplace_back("avx2");
-  if (__builtin_cpu_supports("avx512f")) expected.emplace_back("avx512");
+  if (__builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw")) expected.emplace_back("avx512");
 #elif defined(_M_X64)
   GTEST_SKIP() << "MSVC has no detector";
 #endif

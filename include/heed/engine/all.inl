@@ -14,6 +14,10 @@
 #include "heed/kernels/rows/quantise.inl"
 #include "heed/kernels/attention/scores.inl"
 #include "heed/kernels/attention/panel.inl"
+#include "heed/kernels/attention/panel_products.inl"
+#include "heed/kernels/attention/panel_softmax.inl"
+#include "heed/kernels/attention/splits.inl"
+#include "heed/kernels/attention/float_panels.inl"
 #include "heed/kernels/attention/prefill.inl"
 #include "heed/kernels/attention/decode_products.inl"
 #include "heed/kernels/attention/decode.inl"
@@ -22,14 +26,12 @@
 #include "heed/kernels/attention/backward_schedule.inl"
 // clang-format on
 
-template <class T>
-Index forward_scratch_bytes(const Shape& shape) {
-  return max(bytes_for<Prefill<T>>(shape), bytes_for<Decode<T>>(shape, min(shape.queries, panel_width<T> / 2)));
-}
-
 template <class T, bool LowPrecisionKv>
-inline constexpr ForwardKernels<T> forward_kernels{copier<T>, panel_width<T>, &forward_scratch_bytes<T>,
-                                                   &Prefill<T>::run_task,
+inline constexpr ForwardKernels<T> forward_kernels{copier<T>,
+                                                   panel_width<T>,
+                                                   tile_rows,
+                                                   prefill_kernel<T, FloatPanels<T>>,
+                                                   &Decode<T>::scratch_bytes,
                                                    &Decode<T>::template run_task<LowPrecisionKv>};
 
 // clang-format off

@@ -8,6 +8,7 @@
 #include <cstring>
 #include <functional>
 #include <numbers>
+#include <optional>
 
 #include "heed/engine/engine.hpp"
 #include "heed/kernels/attention/decode_buffers.hpp"

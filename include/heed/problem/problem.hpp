@@ -82,6 +82,10 @@ struct Problem : Shape {
     return keep.values.given() || keep_keys.values.given() || pattern != nullptr || mask_mod != nullptr;
   }
   bool has_distance_bias() const { return relative.table.given() || alibi_slopes.given(); }
+  bool has_bias() const { return has_distance_bias() || bias.given(); }
+
+  /// Whether a score may be -inf, and so its key hidden, where the masks show it.
+  bool scores_may_hide() const { return bias.given() || relative.table.given() || score_mod != nullptr; }
   bool masks_differ_by_head() const {
     return keep.values.strides[1] != 0 || (pattern != nullptr && pattern->extents()[1] > 1) || mask_mod != nullptr;
   }

@@ -23,7 +23,7 @@ struct KeyRange {
     prefix = min(problem.band.prefix, begin);
   }
   KeyRange(const Problem& problem, const ScoreTile& tile)
-      : KeyRange(problem, tile.corner.batch, tile.corner.query, tile.queries) {}
+      : KeyRange(problem, tile.corner.batch, tile.corner.query, tile.unfolded().queries) {}
 
   Index size() const { return prefix + end - begin; }
 
@@ -61,6 +61,10 @@ class TileMask {
  public:
   HEED_NOINLINE TileMask(const Problem& problem, const ScoreTile& block)
       : run_(block.with_keys(0, 0)), origin_(block.corner.key) {
+    if (block.is_folded()) {
+      fold(problem, block);
+      return;
+    }
     const KeyRange range(problem, block);
     end_ = min(block.corner.key + block.keys, range.end);
     if (end_ <= range.begin) end_ = min(end_, range.prefix);
@@ -112,6 +116,31 @@ class TileMask {
   }
 
  private:
+  /// Puts the masks of a folded tile's heads side by side.
+  HEED_NOINLINE void fold(const Problem& problem, const ScoreTile& block) {
+    const TileMask first(problem, block.unfolded());
+    const bool shared = !problem.masks_differ_by_head();
+    begin_ = shared ? first.begin_ : origin_;
+    end_ = shared ? first.end_ : origin_ + block.keys;
+    if (shared && first.all_visible_) return;
+    all_visible_ = false;
+    if (shared) {
+      std::uint64_t each_head = 0;
+      for (Index lane = 0; lane < block.skipped + block.queries; lane += block.per_head)
+        each_head |= std::uint64_t{1} << lane;
+      for (Index key = begin_; key < end_; ++key)
+        bits_[to_size(key - origin_)] =
+            static_cast<QueryBits>(first.bits(key) * each_head >> block.skipped) & bits_below(block.queries);
+      return;
+    }
+    bits_.fill(0);
+    for (HeadPart part(block); part.exists(); part.next()) {
+      const TileMask own(problem, part.tile);
+      for (Index key = own.begin_; key < own.end_; ++key)
+        bits_[to_size(key - origin_)] |= (own.bits(key) & bits_below(part.tile.queries)) << part.lane;
+    }
+  }
+
   /// Starts to use `bits_`, if it is not in use yet, and returns the entry of the tile's first key.
   HEED_NOINLINE QueryBits* explicit_bits(const ScoreTile& tile) {
     QueryBits* bits = bits_.data() + (begin_ - origin_);

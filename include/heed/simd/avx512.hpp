@@ -1,4 +1,4 @@
-// The vector layer for AVX-512F. portable.hpp says what each operation means.
+// The vector layer for AVX-512 F, DQ and BW. portable.hpp says what each operation means.
 #pragma once
 
 #include <cstdint>
@@ -34,6 +34,7 @@ inline constexpr int tile_rows = 8;
 inline constexpr int tile_vectors = 2;
 inline constexpr bool widens_in_registers = true;
 inline constexpr bool has_edge_kernels = true;
+inline constexpr bool scales_by_floor = true;
 
 // clang-format off
 template <class T> struct Vec;
@@ -103,6 +104,22 @@ HEED_INLINE F shift_to_exponent(F x) {
 }
 HEED_INLINE D shift_to_exponent(D x) {
   return {_mm512_castsi512_pd(_mm512_slli_epi64(_mm512_castpd_si512(x.raw), 52))};
+}
+
+/// Markstein's correction of x times the reciprocal gives the rounded quotient, in a quarter of a division's time. An
+/// infinite x leaves a remainder of NaN, which `maximum` drops.
+HEED_INLINE F divide(F x, F divisor, F reciprocal) {
+  const F quotient = x * reciprocal;
+  const F remainder{_mm512_fnmadd_ps(quotient.raw, divisor.raw, x.raw)};
+  return mul_add(maximum(remainder, splat(lowest<float>)), reciprocal, quotient);
+}
+
+/// x - floor(x), and 0 for an infinity.
+HEED_INLINE F fraction(F x) { return {_mm512_reduce_ps(x.raw, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC)}; }
+
+/// a x 2^floor(x), but 0 where x is below `least`.
+HEED_INLINE F scale_by_floor(F a, F x, F least) {
+  return {_mm512_maskz_scalef_ps(_mm512_cmp_ps_mask(x.raw, least.raw, _CMP_NLT_UQ), a.raw, x.raw)};
 }
 
 /// a0 b0 a1 b1 ... from the low halves of a and b, and from the high halves.

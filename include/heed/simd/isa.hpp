@@ -78,7 +78,8 @@ inline Isa detect_isa() {
 #ifdef HEED_EMULATED_AVX512
   return Isa::avx512;
 #else
-  return has(saved_registers(), 0xE6) && has(cpuid(7)[1], 1U << 16) ? Isa::avx512 : Isa::avx2;
+  constexpr unsigned avx512_f_dq_bw = 1U << 16 | 1U << 17 | 1U << 30;
+  return has(saved_registers(), 0xE6) && has(cpuid(7)[1], avx512_f_dq_bw) ? Isa::avx512 : Isa::avx2;
 #endif
 }
 #else

@@ -22,6 +22,12 @@ HEED_INLINE void store_first(T* to, Index n, Vec<T> x) {
   }
 }
 
+/// x / divisor. A back end whose division is slow overloads this, and uses the reciprocal.
+template <class T>
+HEED_INLINE Vec<T> divide(Vec<T> x, Vec<T> divisor, Vec<T> /*reciprocal*/) {
+  return x / divisor;
+}
+
 /// Stores each lane as a `To`. The loops here have a fixed length, and the compiler vectorises them.
 template <class To, class T>
 HEED_INLINE void store_as(To* to, Vec<T> x) {
@@ -54,6 +60,7 @@ HEED_INLINE Vec<T> in_register(Vec<T> x) {
 
 // Minimax fits of (2^r - 1) / r on [-1/2, 1/2], lowest power first, with their largest relative errors.
 // Plain arrays, because GCC does not fold calls that leave the target region, even to std::array's operator[].
+inline constexpr double exp2_fit_2[] = {0.693282926971, 0.242210959511, 0.0550089317905};  // 1.0e-4, in 2^r
 inline constexpr double exp2_fit_4[] = {
     // 9.2e-8, in 2^r
     0.693146977582, 0.240222420742, 0.0555073376787, 0.00967151315164, 0.00132647197968};
@@ -64,6 +71,11 @@ inline constexpr double exp2_fit_10[] = {  // 1.8e-17
     0.693147180559945311,    0.240226506959100979,    0.0555041086648212356,   0.00961812910760706599,
     0.00133335581465319323,  0.000154035304414802959, 1.52527337008781217e-05, 1.32154427244055717e-06,
     1.01781214534331873e-07, 7.07256167457972271e-09, 4.44551249087522594e-10};
+
+// The same on [0, 1]: 8.6e-5 and 8.2e-8.
+inline constexpr double exp2_floor_fit_2[] = {0.695116788336, 0.227644985061, 0.0770670464092};
+inline constexpr double exp2_floor_fit_4[] = {0.693151311818, 0.240164450039, 0.0557999134253, 0.0090170299624,
+                                              0.001867130212};
 
 template <class T, std::size_t Terms>
 HEED_INLINE Vec<T> polynomial(const double (&fit)[Terms], Vec<T> r) {
@@ -92,42 +104,69 @@ HEED_INLINE Reduced<T> reduce(Vec<T> x, double factor, int exponent_bias) {
 
 inline constexpr double log2_e = 1.4426950408889634;
 
+/// For N up to 126.
+template <int N>
+inline constexpr double power_of_two = static_cast<double>(1ULL << N / 2) * static_cast<double>(1ULL << (N - N / 2));
+
 /// Where `exp_nonpositive` starts to give 0.
 enum class Underflow {
   early,  // from about 2^-90 (2^-900 in double), so that the products of a result are not subnormal either
   late,   // only where the result itself would be subnormal
 };
 
-/// The library's one vector exp: e^x for x <= 0. It is exactly 1 at 0, exactly 0 at -inf, and NaN for NaN.
-///
-/// The 0 costs nothing: 2^n is built with too small an exponent bias, so that its exponent field reaches 0 at the
-/// cut-off, and the polynomial is scaled up to compensate.
+/// 2^(x times `factor`) for x <= 0 and a positive factor. It is exactly 1 at 0, exactly 0 from about 2^-CutOff down,
+/// and NaN for NaN. `Degree` picks one of the fits.
 ///
 /// It takes several vectors and interleaves their steps, because one alone is a long chain of latencies.
+template <int Count, int CutOff, int Degree, class T>
+HEED_INLINE void exp2_nonpositive(Vec<T>* x, double factor) {
+  if constexpr (scales_by_floor && sizeof(T) == 4 && CutOff <= 90) {
+    constexpr const double* fit = Degree == 2 ? exp2_floor_fit_2 : exp2_floor_fit_4;
+    Vec<T> rest[to_size(Count)];
+    Vec<T> power[to_size(Count)];
+    HEED_UNROLL
+    for (int i = 0; i < Count; ++i) {
+      if (factor != 1) x[i] = x[i] * splat(static_cast<T>(factor));
+      rest[i] = fraction(x[i]);
+      power[i] = splat(static_cast<T>(fit[Degree]));
+    }
+    HEED_UNROLL
+    for (int term = Degree - 1; term >= -1; --term) {
+      HEED_UNROLL
+      for (int i = 0; i < Count; ++i)
+        power[i] = mul_add(power[i], rest[i], splat(static_cast<T>(term < 0 ? 1 : fit[term])));
+    }
+    HEED_UNROLL
+    for (int i = 0; i < Count; ++i) x[i] = scale_by_floor(power[i], x[i], splat(T(-CutOff)));
+  } else {
+    // The 0 costs nothing: 2^n is built with too small an exponent bias, so that its exponent field reaches 0 at the
+    // cut-off, and the polynomial is scaled up to compensate.
+    constexpr double compensation = power_of_two<std::numeric_limits<T>::max_exponent - 1 - CutOff>;
+    constexpr const double* fit = Degree == 2 ? exp2_fit_2 : Degree == 4 ? exp2_fit_4 : exp2_fit_10;
+    Reduced<T> y[to_size(Count)];
+    HEED_UNROLL
+    for (int i = 0; i < Count; ++i) {
+      y[i] = reduce(maximum(splat(static_cast<T>(-CutOff / factor)), x[i]), factor, CutOff);
+      x[i] = splat(static_cast<T>(compensation * fit[Degree]));
+    }
+    HEED_UNROLL
+    for (int term = Degree - 1; term >= -1; --term) {
+      HEED_UNROLL
+      for (int i = 0; i < Count; ++i)
+        x[i] = mul_add(x[i], y[i].rest, splat(static_cast<T>(compensation * (term < 0 ? 1 : fit[term]))));
+    }
+    HEED_UNROLL
+    for (int i = 0; i < Count; ++i) x[i] = x[i] * y[i].power;
+  }
+}
+
+/// e^x for x <= 0, to the precision of T.
 template <int Count, Underflow When = Underflow::early, class T>
 HEED_INLINE void exp_nonpositive(Vec<T>* x) {
   constexpr int cut_off = When == Underflow::late ? std::numeric_limits<T>::max_exponent - 2
                           : sizeof(T) == 4        ? 90
                                                   : 900;
-  constexpr double compensation = When == Underflow::late ? 2
-                                  : sizeof(T) == 4        ? 0x1p37
-                                                          : 0x1p123;  // 2^(the true bias - cut_off)
-  constexpr const double* fit = sizeof(T) == 4 ? exp2_fit_4 : exp2_fit_10;
-  constexpr int degree = sizeof(T) == 4 ? 4 : 10;
-  Reduced<T> y[to_size(Count)];
-  HEED_UNROLL
-  for (int i = 0; i < Count; ++i) {
-    y[i] = reduce(maximum(splat(static_cast<T>(-cut_off / log2_e)), x[i]), log2_e, cut_off);
-    x[i] = splat(static_cast<T>(compensation * fit[degree]));
-  }
-  HEED_UNROLL
-  for (int term = degree - 1; term >= -1; --term) {
-    HEED_UNROLL
-    for (int i = 0; i < Count; ++i)
-      x[i] = mul_add(x[i], y[i].rest, splat(static_cast<T>(compensation * (term < 0 ? 1 : fit[term]))));
-  }
-  HEED_UNROLL
-  for (int i = 0; i < Count; ++i) x[i] = x[i] * y[i].power;
+  exp2_nonpositive<Count, cut_off, sizeof(T) == 4 ? 4 : 10>(x, log2_e);
 }
 
 template <Underflow When = Underflow::early, class T>

@@ -27,6 +27,9 @@ inline constexpr bool widens_in_registers = false;
 /// time, since every program compiles this back end and few run it.
 inline constexpr bool has_edge_kernels = false;
 
+/// Whether it has `fraction` and `scale_by_floor` for float, which make exp two instructions shorter.
+inline constexpr bool scales_by_floor = false;
+
 // Eigen's fixed-size arrays serve any compiler. But GCC gives up inlining them in kernels of this size, so where the
 // compiler has vectors of its own, they are used.
 #if defined(__GNUC__) && !defined(HEED_LANES_ON_EIGEN)

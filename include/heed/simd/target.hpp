@@ -25,5 +25,5 @@
 #ifdef HEED_EMULATED_AVX512
 #define HEED_BEGIN_AVX512 HEED_BEGIN_AVX2
 #else
-#define HEED_BEGIN_AVX512 HEED_BEGIN_TARGET("avx512f,avx2,fma,f16c")
+#define HEED_BEGIN_AVX512 HEED_BEGIN_TARGET("avx512f,avx512dq,avx512bw,avx2,fma,f16c")
 #endif

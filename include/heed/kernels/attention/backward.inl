@@ -38,7 +38,7 @@ class Backward {
   /// Adds the part's share to the gradients. `nan_safe` leaves out the terms of hidden keys, and is for data with NaN.
   void run(const Problem& problem, const BackwardOperands& operands, const BackwardPart& part, bool nan_safe) {
     const Sequence& sequence = problem.sequence(part.batch);
-    decoded_ = uses_decode(problem, part.batch, lanes<T>, panel_width<T>);
+    decoded_ = uses_decode(problem, part.batch, lanes<T>);
     for (Index query = part.first_query; query < part.end_query; query += max_queries) {
       const ScoreTile rows = problem.tile(part.batch, part.head, query, min(max_queries, part.end_query - query));
       KeyBlock block(KeyRange(problem, rows), block_keys, part.first_key);
@@ -48,10 +48,9 @@ class Backward {
         run_block(problem, operands, block.of(rows), nan_safe);
       scale_vectors(dq_panels_, round_up(rows.queries, panel_width<T>) * problem.features,
                     static_cast<T>(problem.scale));
-      for (Index i = 0; i < rows.queries; i += panel_width<T>) {
-        unpack_panel(dq_panels_ + i * problem.features, ones_, panel_of(rows, i),
-                     rows_of(dq_rows_ + i * width_, width_), problem.features);
-      }
+      const AnyView dq = View<T, 2>(dq_rows_, {max_queries, problem.features}, {width_, 1});
+      for (Index i = 0; i < rows.queries; i += panel_width<T>)
+        unpack_panel(dq_panels_ + i * problem.features, ones_, panel_of(rows, i), {0, -query}, dq);
       add_rows(dq_rows_, width_, rows.queries, problem.features, sequence.queries.block(operands.dq, part.head, query));
     }
   }
@@ -273,22 +272,19 @@ class Backward {
                                  const MatrixRef& to, bool nan_safe) {
     const bool in_place = to.column_stride == 1 && features == rows.stride;
     if (!in_place) fill_vectors(sums_, keys * rows.stride, T(0));
-    FloatArgs<T> product{tiles,
-                         block_stride,
-                         1,
-                         rows.data,
-                         rows.stride,
-                         in_place ? to.as<T>() : sums_,
-                         in_place ? to.row_stride : rows.stride,
-                         depth};
-    Index vectors = rows.stride / lanes<T>;
+    const FloatArgs<T> product{tiles,
+                               block_stride,
+                               1,
+                               rows.data,
+                               rows.stride,
+                               in_place ? to.as<T>() : sums_,
+                               in_place ? to.row_stride : rows.stride,
+                               depth};
+    const Index vectors = rows.stride / lanes<T>;
     if (nan_safe) {
       multiply_nan_safe<Epilogue::add>(product, keys, vectors, true);
     } else {
-      for (; vectors >= tile_vectors; vectors -= tile_vectors, product.skip_vectors(tile_vectors))
-        multiply_row_tiles<tile_vectors, Epilogue::add>(product, keys, idle_);
-      for (; vectors > 0; --vectors, product.skip_vectors(1))
-        multiply_row_tiles<1, Epilogue::add>(product, keys, idle_);
+      multiply_block<Epilogue::add>(product, keys, vectors, idle_);
     }
     if (!in_place) add_rows(sums_, rows.stride, keys, features, to);
   }

@@ -1,22 +1,26 @@
 // Attention for a few queries, where the limit is memory and not arithmetic. The queries of all the heads that share a
 // K/V head are the rows of one task, so K and V are read once, in place, and widened in registers. Reading a block of K
 // prefetches that block of V, and reading V prefetches the next block of K, so memory is never idle.
-// A long sequence is split by its keys, as in flash-decoding, and the splits' states are merged.
 
 template <class T>
 class Decode {
  public:
   Decode(Arena& arena, const Shape& shape, Index queries) : buffers_(arena, copier<T>, shape, queries) {}
 
+  static Index scratch_bytes(const Shape& shape) {
+    const Index queries = min(shape.queries, max_decode_rows(lanes<T>) / shape.group_size());
+    return queries == 0 ? 0 : bytes_for<Decode>(shape, queries);
+  }
+
   template <bool LowPrecisionKv>
-  static void run_task(Arena arena, const Problem& problem, const Operands& operands, const DecodeTask<T>& task) {
+  static void run_task(Arena arena, const Problem& problem, const Operands& operands, const KeySplit<T>& task) {
     Decode decode(arena, problem, problem.sequence(task.batch).queries.valid);
     decode.products_ = &decode_products<T, LowPrecisionKv>;
     decode.run(problem, operands, task);
   }
 
  private:
-  void run(const Problem& problem, const Operands& operands, const DecodeTask<T>& task) {
+  void run(const Problem& problem, const Operands& operands, const KeySplit<T>& task) {
     buffers_.load_queries(problem, operands, task);
     for (Index first = 0, count = 0; first < buffers_.rows; first += count) {
       count = rows_in_tile(buffers_.rows - first);
@@ -27,18 +31,12 @@ class Decode {
       }
     }
     const PartialState<T> state = buffers_.state_of(task, task.split);
-    for (const bool nan_safe : {false, true}) {  // A NaN may have come from a hidden key.
-      sweep(problem, operands, task, state, nan_safe);
-      Vec<T> check = zero<T>();
-      for (Index i = 0; i < buffers_.rows * buffers_.value_width; i += lanes<T>)
-        check = check + load(state.outputs + i) * zero<T>();
-      if (sum_of_lanes(check) == 0) break;
-    }
-    if (task.splits == 1 || --*task.splits_pending == 0) write(problem, operands, task);
+    sweep(problem, operands, task, state);
+    if (task.splits == 1 || --*task.pending == 0)
+      merge_splits(problem, operands, task, buffers_.state_of(task, 0).outputs);
   }
 
-  void sweep(const Problem& problem, const Operands& operands, const DecodeTask<T>& task, const PartialState<T>& state,
-             bool nan_safe) {
+  void sweep(const Problem& problem, const Operands& operands, const KeySplit<T>& task, const PartialState<T>& state) {
     fill_vectors(state.outputs, buffers_.rows * buffers_.value_width, T(0));
     fill_vectors(buffers_.lane_sums, buffers_.rows * lanes<T>, T(0));
     std::fill_n(state.max, buffers_.rows, lowest<T>);
@@ -48,7 +46,7 @@ class Decode {
       const KeyBlock next = block.next();
       if (operands.k.scales.given() && next.exists()) buffers_.prefetch_scales(problem, operands, task, next.begin);
       for (TileMask& mask = buffers_.find_masks(problem, block.of(queries)); mask.next_run();)
-        attend(problem, operands, task.kv_head, mask.current_run(), next, state, nan_safe);
+        attend(problem, operands, task.kv_head, mask.current_run(), next, state);
       block = next;
     }
     for (Index r = 0; r < buffers_.rows; ++r) state.sum[r] = sum_of_lanes(load(buffers_.lane_sums + r * lanes<T>));
@@ -56,7 +54,7 @@ class Decode {
 
   /// One step of the online softmax: all the rows against one run of keys.
   void attend(const Problem& problem, const Operands& operands, Index kv_head, const ScoreTile& run,
-              const KeyBlock& upcoming, const PartialState<T>& state, bool nan_safe) {
+              const KeyBlock& upcoming, const PartialState<T>& state) {
     constexpr bool widens = std::is_same_v<T, float> && widens_in_registers;
     const Placement& place = problem.sequence(run.corner.batch).keys;
     const MatrixRef keys = place.block(operands.k.array, kv_head, run.corner.key);
@@ -73,35 +71,40 @@ class Decode {
     pad_scores(run.keys, 0);
     if (operands.k.scales.given())
       scale_columns(buffers_.scores, place.block(operands.k.scales, kv_head, run.corner.key), run.keys);
-    for (Index g = 0; g < buffers_.group; ++g)
-      finish_scores(problem, buffers_.masks[problem.masks_differ_by_head() ? g : 0], scores_of(run, g),
-                    buffers_.tile_scratch);
+    bool hides = problem.scores_may_hide();
+    for (Index g = 0; g < buffers_.group; ++g) {
+      const TileMask& mask = buffers_.masks[problem.masks_differ_by_head() ? g : 0];
+      finish_scores(problem, mask, scores_of(run, g), buffers_.tile_scratch);
+      hides = hides || !mask.shows_all(run);
+    }
 
     pad_scores(run.keys, -infinity<T>);
     for (Index r = 0; r < buffers_.rows; ++r) update_softmax(r, run.keys, state);
     if (operands.v.scales.given())
       scale_columns(buffers_.weights, place.block(operands.v.scales, kv_head, run.corner.key), run.keys);
-    for (Index g = 0; g < buffers_.group && (nan_safe || problem.dropout.active()); ++g) {
-      const Scores<T> scores = scores_of(run, g);
-      T* weights = buffers_.weights + g * buffers_.queries * decode_keys;
-      if (problem.dropout.active()) drop_weights(problem.dropout, scores.in(weights));
-      if (nan_safe) mark_hidden(scores, weights);
-    }
+    for (Index g = 0; g < buffers_.group && problem.dropout.active(); ++g)
+      drop_weights(problem.dropout, scores_of(run, g).in(buffers_.weights + g * buffers_.queries * decode_keys));
 
-    const MatrixRef v =
-        buffers_.stage_kv(values, run.keys, problem.value_features, buffers_.value_width, widens && !nan_safe);
-    if (nan_safe) {
-      const FloatArgs<T> product{buffers_.weights, decode_keys,          1,       v.as<const T>(), v.row_stride,
-                                 state.outputs,    buffers_.value_width, run.keys};
-      multiply_nan_safe<Epilogue::add>(product, buffers_.rows, buffers_.value_width / lanes<T>, true);
-    } else {
-      const MatrixRef next_keys =
-          place.block(operands.k.array, kv_head, upcoming.exists() ? upcoming.begin : run.corner.key);
-      const Prefetcher& next = buffers_.queue(next_keys, upcoming.keys(), problem.features,
-                                              run.keys * buffers_.value_width * element_size(v.type));
-      products_(v.type).outputs(buffers_.weights, buffers_.rows, buffers_.value_width, v, run.keys, next,
-                                state.outputs);
-    }
+    const Index size = buffers_.rows * buffers_.value_width;
+    if (hides) std::copy_n(state.outputs, size, buffers_.saved_outputs);
+    const MatrixRef v = buffers_.stage_kv(values, run.keys, problem.value_features, buffers_.value_width, widens);
+    const MatrixRef next_keys =
+        place.block(operands.k.array, kv_head, upcoming.exists() ? upcoming.begin : run.corner.key);
+    const Prefetcher& next = buffers_.queue(next_keys, upcoming.keys(), problem.features,
+                                            run.keys * buffers_.value_width * element_size(v.type));
+    products_(v.type).outputs(buffers_.weights, buffers_.rows, buffers_.value_width, v, run.keys, next, state.outputs);
+    if (hides && !are_finite(state.outputs, 0, 1, size)) add_visible_values(problem, run, values, state.outputs);
+  }
+
+  /// Does the second product again without the hidden keys, since a NaN may have come from one.
+  HEED_NOINLINE void add_visible_values(const Problem& problem, const ScoreTile& run, const MatrixRef& values,
+                                        T* outputs) const {
+    std::copy_n(buffers_.saved_outputs, buffers_.rows * buffers_.value_width, outputs);
+    mark_hidden<T>({buffers_.scores, decode_keys, true, {run.corner, buffers_.rows, run.keys}}, buffers_.weights);
+    const MatrixRef v = buffers_.stage_kv(values, run.keys, problem.value_features, buffers_.value_width, false);
+    const FloatArgs<T> product{buffers_.weights, decode_keys,          1,       v.as<const T>(), v.row_stride,
+                               outputs,          buffers_.value_width, run.keys};
+    multiply_nan_safe<Epilogue::add>(product, buffers_.rows, buffers_.value_width / lanes<T>, true);
   }
 
   /// The scores of query head g of the group.
@@ -162,29 +165,6 @@ class Decode {
       total = total + weight;
     }
     store(buffers_.lane_sums + r * lanes<T>, sum + total);
-  }
-
-  /// Merges the states of a head's tasks in order, normalises, and writes the result.
-  void write(const Problem& problem, const Operands& operands, const DecodeTask<T>& task) const {
-    const Placement& place = problem.sequence(task.batch).queries;
-    const PartialState<T> first = buffers_.state_of(task, 0);
-    for (Index g = 0, r = 0; g < buffers_.group; ++g) {
-      const Index head = task.kv_head * buffers_.group + g;
-      for (Index i = 0; i < buffers_.queries; ++i, ++r) {
-        T* output = first.outputs + r * buffers_.value_width;
-        ExpSum<T> total{first.max[r], first.sum[r]};
-        for (Index split = 1; split < task.splits; ++split) {
-          const PartialState<T> other = buffers_.state_of(task, split);
-          weighted_sum(output, output, other.outputs + r * buffers_.value_width,
-                       total.merge({other.max[r], other.sum[r]}), buffers_.value_width);
-        }
-        const Vec<T> divisor = splat(denominator(problem, head, total.max, total.sum));
-        for (Index f = 0; f < buffers_.value_width; f += lanes<T>) store(output + f, load(output + f) / divisor);
-        if (operands.max.given()) write_softmax_stats(operands, place, head, i, total.max, total.sum);
-      }
-      copy_out(first.outputs + g * buffers_.queries * buffers_.value_width, buffers_.value_width, buffers_.queries,
-               problem.value_features, place.block(operands.out, head, 0));
-    }
   }
 
   DecodeBuffers<T> buffers_;

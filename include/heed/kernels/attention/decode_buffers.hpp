@@ -21,17 +21,18 @@ struct DecodeBuffers {
     for (T** each : {&scores, &weights}) *each = arena.take<T>(rows * decode_keys);
     lane_sums = arena.take<T>(rows * copier.lanes);
     own_state = arena.take<T>(PartialState<T>::size(rows, value_width));
+    saved_outputs = arena.take<T>(rows * value_width);
     masks = arena.take<TileMask>(group + 1);
     tile_scratch = arena.take<T>(tile_scratch_size);
     staged = arena.take<T>(decode_keys * max(width, value_width));
   }
 
-  PartialState<T> state_of(const DecodeTask<T>& task, Index split) const {
+  PartialState<T> state_of(const KeySplit<T>& task, Index split) const {
     T* memory = task.splits == 1 ? own_state : task.states + split * PartialState<T>::size(rows, value_width);
     return {memory, rows, value_width};
   }
 
-  HEED_NOINLINE void load_queries(const Problem& problem, const Operands& operands, const DecodeTask<T>& task) const {
+  HEED_NOINLINE void load_queries(const Problem& problem, const Operands& operands, const KeySplit<T>& task) const {
     if (problem.features < width) std::fill_n(q_rows, rows * width, T(0));
     for (Index g = 0; g < group; ++g) {
       copier.copy(problem.sequence(task.batch).queries.block(operands.q, task.kv_head * group + g, 0),
@@ -73,7 +74,7 @@ struct DecodeBuffers {
   }
 
   /// The hardware would not foresee the few lines of an int8 page's scales.
-  HEED_NOINLINE static void prefetch_scales(const Problem& problem, const Operands& operands, const DecodeTask<T>& task,
+  HEED_NOINLINE static void prefetch_scales(const Problem& problem, const Operands& operands, const KeySplit<T>& task,
                                             Index key) {
     for (const KvArray* array : {&operands.k, &operands.v}) {
       const std::byte* scales = problem.sequence(task.batch).keys.block(array->scales, task.kv_head, key).data;
@@ -93,6 +94,7 @@ struct DecodeBuffers {
   T* weights;    // [row][key]
   T* lane_sums;  // [row][lane]: a row's sum of weights, before the sum across lanes
   T* own_state;  // for a task that has all its head's keys
+  T* saved_outputs;
   TileMask* masks;
   T* tile_scratch;
   T* staged;

@@ -20,12 +20,11 @@ class ForwardSchedule {
     Index panels = 0;
     Index states = 0;
     for (const Sequence& sequence : problem.sequences) {
-      const Index queries = sequence.queries.valid;
-      panels += count_panels(problem, queries) * problem.kv_heads;
-      if (queries <= kernels_.panel_width / 2) states += states_size(problem, queries, problem.max_keys);
+      panels += count_panels(problem, sequence.queries.valid) * problem.kv_heads;
+      states += states_size(problem, sequence.queries.valid, problem.max_keys);
     }
     const int threads = context.threads();
-    worker_bytes_ = kernels_.scratch_bytes(problem);
+    worker_bytes_ = worker_bytes(problem);
     const ScratchFrame scratch = take_scratch(problem.function, context, lay_out(Arena(), problem, states, threads));
     lay_out(Arena(scratch.data()), problem, states, threads);
     const Work work = plan(
@@ -43,22 +42,33 @@ class ForwardSchedule {
 
   /// Makes room for any call with no larger a shape.
   void reserve(const char* function, const Shape& shape, Context& context) {
-    const Index states = shape.batch * states_size(shape, min(shape.queries, kernels_.panel_width / 2), shape.keys);
-    worker_bytes_ = kernels_.scratch_bytes(shape);
+    Index states = 0;
+    for (Index queries = 1; queries <= min(shape.queries, prefill_units * kernels_.panel_width); ++queries)
+      states = max(states, shape.batch * states_size(shape, queries, shape.keys));
+    worker_bytes_ = worker_bytes(shape);
     take_scratch(function, context, lay_out(Arena(), shape, states, context.threads())).prefault();
   }
 
  private:
   static constexpr Index tasks_per_thread = 24;  // enough to even out tasks of unequal cost
 
-  /// One sequence's tasks.
+  /// A sequence's keys are split until it has about so many decode tasks, or panels. That is enough for many threads
+  /// even with one K/V head, and so few that their states stay small.
+  static constexpr Index decode_units = 64;
+  static constexpr Index prefill_units = 16;
+
+  /// The tasks of each of one sequence's K/V heads: each group of panels meets each split of the keys.
   struct Plan {
     Index first_task;
-    Index tasks;      // for each K/V head
-    Index task_size;  // panels in prefill, keys in decode
+    Index groups;
+    Index group_panels;
+    Index splits;
+    Index split_keys;
     Index first_key;
     T* states;
     bool decodes;
+
+    Index tasks() const { return groups * splits; }
   };
 
   /// Counted in pairs of a query and a key.
@@ -77,20 +87,32 @@ class ForwardSchedule {
     return arena.used();
   }
 
-  Index count_panels(const Shape& shape, Index queries) const {
-    return ceil_div(queries, kernels_.panel_width) * shape.group_size();
+  Index worker_bytes(const Shape& shape) const {
+    return max(kernels_.prefill.scratch_bytes(shape), kernels_.decode_scratch_bytes(shape));
   }
 
-  /// Enough splits of one head's keys for many threads even with one K/V head, and so few that their states stay small.
-  static Index max_splits(const Shape& shape) { return ceil_div(64, shape.kv_heads); }
+  Index count_panels(const Shape& shape, Index queries) const {
+    return ceil_div(queries * shape.group_size(), kernels_.panel_width);
+  }
+
+  bool decodes(const Shape& shape, Index queries) const {
+    return queries * shape.group_size() <= max_decode_rows(kernels_.copier.lanes);
+  }
+
+  /// A split has enough keys to pay for its start and its merge.
+  Index count_splits(const Shape& shape, Index queries, Index keys) const {
+    if (keys < 1024) return 1;
+    if (decodes(shape, queries)) return min(keys / 512, ceil_div(decode_units, shape.kv_heads));
+    return std::clamp<Index>(prefill_units / (shape.kv_heads * count_panels(shape, queries)), 1, keys / 1024);
+  }
 
   Index state_size(const Shape& shape, Index queries) const {
     return PartialState<T>::size(shape.group_size() * queries, round_up(shape.value_features, kernels_.copier.lanes));
   }
 
-  /// For all the splits of one sequence in decode.
+  /// For all the splits of one sequence.
   HEED_NOINLINE Index states_size(const Shape& shape, Index queries, Index keys) const {
-    const Index splits = min(ceil_div(keys + decode_keys, min_split_keys), max_splits(shape));
+    const Index splits = count_splits(shape, queries, keys);
     return splits == 1 ? 0 : shape.kv_heads * splits * state_size(shape, queries);
   }
 
@@ -100,71 +122,66 @@ class ForwardSchedule {
     for (Index b = 0; b < problem.batch; ++b) {
       const Index queries = problem.sequence(b).queries.valid;
       const KeyRange range(problem, b, 0, queries);
-      Plan& plan = plans_[b] = {work.tasks, 1,
-                                0,          range.begin - range.begin % decode_keys,
-                                states,     uses_decode(problem, b, kernels_.copier.lanes, kernels_.panel_width)};
-      if (plan.decodes) {
-        const Index keys = range.end - plan.first_key;
-        plan.task_size = max(min_split_keys, round_up(ceil_div(keys, max_splits(problem)), decode_keys));
-        plan.tasks = max(1, ceil_div(keys, plan.task_size));
+      Plan& plan = plans_[b] = {work.tasks, 1, 0, 1, range.end, 0, states, decodes(problem, queries)};
+      if (!plan.decodes) {
+        const Index panels = count_panels(problem, queries);
+        plan.group_panels = ceil_div(panels, ceil_div(panels, panels_per_task));
+        plan.groups = ceil_div(panels, plan.group_panels);
+      }
+      if (const Index splits = count_splits(problem, queries, min(range.end - range.begin, problem.max_keys));
+          splits > 1) {
+        const Index block = plan.decodes ? decode_keys : prefill_keys(problem, b, kernels_.tile_rows);
+        plan.first_key = range.begin - range.begin % block;
+        plan.split_keys = round_up(ceil_div(range.end - plan.first_key, splits), block);
+        plan.splits = ceil_div(range.end - plan.first_key, plan.split_keys);
         states += states_size(problem, queries, problem.max_keys);
         for (Index head = 0; head < problem.kv_heads; ++head)
-          std::construct_at(splits_pending_ + b * problem.kv_heads + head, plan.tasks);
-      } else {
-        const Index panels = count_panels(problem, queries);
-        plan.task_size = ceil_div(panels, ceil_div(panels, panels_per_task));
-        plan.tasks = ceil_div(panels, plan.task_size);
+          std::construct_at(splits_pending_ + b * problem.kv_heads + head, plan.tasks());
       }
       // A lone query costs as much as four, in waiting for memory.
       const Band& band = problem.band;
       const Index keys = min(range.size(), band.before + band.after + band.prefix + kernels_.panel_width);
       const double pairs = static_cast<double>(max(queries, 4)) * static_cast<double>(keys);
-      work.tasks += plan.tasks * problem.kv_heads;
+      work.tasks += plan.tasks() * problem.kv_heads;
       work.pairs += pairs * static_cast<double>(problem.kv_heads);
-      work.largest_task = std::max(work.largest_task, pairs / static_cast<double>(plan.tasks));
+      work.largest_task = std::max(work.largest_task, pairs / static_cast<double>(plan.tasks()));
     }
     return work;
   }
 
-  /// The sequence, the K/V head, and the number among that head's tasks.
-  Extents<3> find_task(const Problem& problem, Index task) const {
+  /// Its `count` is 0 if it decodes, or is past the last. Late queries see most keys, so they go first.
+  HEED_NOINLINE PrefillTask<T> find_task(const Problem& problem, Index index) const {
     const auto starts_later = [](Index wanted, const Plan& plan) { return wanted < plan.first_task; };
-    const Index batch = std::upper_bound(plans_, plans_ + problem.batch, task, starts_later) - plans_ - 1;
+    const Index batch = std::upper_bound(plans_, plans_ + problem.batch, index, starts_later) - plans_ - 1;
     const Plan& plan = plans_[batch];
-    return {batch, (task - plan.first_task) / plan.tasks, (task - plan.first_task) % plan.tasks};
-  }
-
-  /// Empty for a task that decodes, or is past the last. Late queries see most keys, so they go first.
-  PrefillTask prefill_task(const Problem& problem, const Extents<3>& task) const {
-    const Plan& plan = plans_[task[0]];
-    if (plan.decodes || task[1] == problem.kv_heads) return {};
-    const Index first = (plan.tasks - 1 - task[2]) * plan.task_size;
-    const Index panels = count_panels(problem, problem.sequence(task[0]).queries.valid);
-    return {task[0], task[1], first, min(plan.task_size, panels - first), kernels_.panel_width};
+    const Index queries = problem.sequence(batch).queries.valid;
+    const Index kv_head = (index - plan.first_task) / plan.tasks();
+    const Index within = (index - plan.first_task) % plan.tasks();
+    if (kv_head == problem.kv_heads) return {};
+    const Index split = within / plan.groups;
+    const Index begin = plan.first_key + split * plan.split_keys;
+    const Index first = (plan.groups - 1 - within % plan.groups) * plan.group_panels;
+    T* states = plan.splits == 1 ? nullptr : plan.states + kv_head * plan.splits * state_size(problem, queries);
+    return {{batch, kv_head, split == 0 ? 0 : begin, begin + plan.split_keys, split, plan.splits, states,
+             splits_pending_ + batch * problem.kv_heads + kv_head},
+            first,
+            min(plan.group_panels, count_panels(problem, queries) - first),
+            kernels_.panel_width,
+            prefill_keys(problem, batch, kernels_.tile_rows)};
   }
 
   void run_task(const Problem& problem, const Operands& operands, Index index, Index worker) const {
-    const Extents<3> task = find_task(problem, index);
-    const Index batch = task[0];
-    const Index kv_head = task[1];
-    const Plan& plan = plans_[batch];
-    const Placement& place = problem.sequence(batch).queries;
-    if (task[2] == 0 && place.valid < place.padded) write_padding(problem, operands, place, kv_head);
+    const PrefillTask<T> task = find_task(problem, index);
+    const Placement& place = problem.sequence(task.batch).queries;
+    if (task.split == 0 && task.first == 0 && place.valid < place.padded)
+      write_padding(problem, operands, place, task.kv_head);
     if (place.valid == 0) return;
 
     const Arena arena(workers_ + worker * worker_bytes_);
-    if (plan.decodes) {
-      const Index begin = plan.first_key + task[2] * plan.task_size;
-      T* states = plan.tasks == 1 ? nullptr : plan.states + kv_head * plan.tasks * state_size(problem, place.valid);
-      kernels_.decode(arena, problem, operands,
-                      {batch, kv_head, task[2] == 0 ? 0 : begin, begin + plan.task_size, task[2], plan.tasks, states,
-                       splits_pending_ + batch * problem.kv_heads + kv_head});
-    } else {
-      const bool too_small_to_prefetch = (operands.q.size() + operands.k.array.size()) * size_of<T> < 64'000;
-      const PrefillTask next =
-          too_small_to_prefetch ? PrefillTask{} : prefill_task(problem, find_task(problem, index + 1));
-      kernels_.prefill(arena, problem, operands, prefill_task(problem, task), too_small_to_prefetch ? nullptr : &next);
-    }
+    if (task.count == 0) return kernels_.decode(arena, problem, operands, task);
+    const bool too_small_to_prefetch = (operands.q.size() + operands.k.array.size()) * size_of<T> < 64'000;
+    const PrefillTask<T> next = too_small_to_prefetch ? PrefillTask<T>{} : find_task(problem, index + 1);
+    kernels_.prefill.run(arena, problem, operands, task, too_small_to_prefetch ? nullptr : &next);
   }
 
   void write_padding(const Problem& problem, const Operands& operands, const Placement& place, Index kv_head) const {

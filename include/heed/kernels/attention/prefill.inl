@@ -5,112 +5,106 @@
 // x keys ever exists.
 
 template <class T>
+HEED_NOINLINE void write_result(const Problem& problem, const Operands& operands, PanelState<T>& panel) {
+  const Placement& place = problem.sequence(panel.tile.corner.batch).queries;
+  PanelSoftmax<T>& softmax = panel.softmax;
+  for (HeadPart part(panel.tile); operands.max.given() && part.exists(); part.next()) {
+    for (Index i = 0; i < part.tile.queries; ++i) {
+      write_softmax_stats(operands, place, part.tile.corner.head, part.tile.corner.query + i,
+                          softmax.max[part.lane + i], softmax.sum[part.lane + i]);
+    }
+  }
+  softmax.find_denominators(problem, panel.tile, softmax.rescale);
+  (panel.by_rows ? write_rows<T> : unpack_panel<T>)(panel.outputs, softmax.rescale, panel.tile, place, operands.out);
+}
+
+/// Writes a panel's rows of its split's PartialState.
+template <class T>
+HEED_NOINLINE void write_state(const Problem& problem, const KeySplit<T>& task, PanelState<T>& panel) {
+  const Index queries = problem.sequence(task.batch).queries.valid;
+  const Index group = problem.group_size();
+  const Index width = round_up(problem.value_features, lanes<T>);
+  const PartialState<T> state(task.states + task.split * PartialState<T>::size(group * queries, width), group * queries,
+                              width);
+  ScoreTile tile = panel.tile;
+  tile.corner.head -= task.kv_head * group;
+  for (HeadPart part(tile); part.exists(); part.next()) {
+    const Index row = part.tile.corner.head * queries + part.tile.corner.query;
+    std::copy_n(panel.softmax.max + part.lane, part.tile.queries, state.max + row);
+    std::copy_n(panel.softmax.sum + part.lane, part.tile.queries, state.sum + row);
+  }
+  fill_vectors(panel.softmax.rescale, panel_width<T>, T(1));
+  const AnyView outputs =
+      View<T, 3>(state.outputs, {group, queries, problem.value_features}, {queries * width, width, 1});
+  (panel.by_rows ? write_rows<T> : unpack_panel<T>)(panel.outputs, panel.softmax.rescale, tile, {}, outputs);
+}
+
+/// `Arithmetic` is FloatPanels, or another with its members.
+template <class T, class Arithmetic>
 class Prefill {
  public:
-  HEED_NOINLINE Prefill(Arena& arena, const Shape& shape) {
-    const Index panels = min(max_panels, ceil_div(shape.queries, panel_width<T>) * shape.group_size());
-    queries_ = arena.take<T>(panels * shape.features * panel_width<T>);
-    outputs_ = arena.take<T>(panels * shape.value_features * panel_width<T>);
-    softmaxes_ = arena.take<PanelSoftmax<T>>(panels);
-    panels_ = arena.take<ScoreTile>(panels);
-    scores_ = arena.take<T>(max_tile_keys * panel_width<T>);
-    tile_scratch_ = arena.take<T>(tile_scratch_size);
-    keys_ = arena.take<T>(max_tile_keys * round_up(shape.features, lanes<T>));
-    values_ = arena.take<T>(max_tile_keys * round_up(shape.value_features, lanes<T>));
+  HEED_NOINLINE Prefill(Arena& arena, const Shape& shape, Index panels)
+      : arithmetic_(arena, shape, panels),
+        panels_(arena.take<PanelState<T>>(panels)),
+        outputs_(arena.take<T>(panels * shape.value_features * panel_width<T>)) {}
+
+  static Index scratch_bytes(const Shape& shape) {
+    return bytes_for<Prefill>(shape, min(max_panels, ceil_div(shape.queries * shape.group_size(), panel_width<T>)));
   }
 
-  static void run_task(Arena arena, const Problem& problem, const Operands& operands, const PrefillTask& task,
-                       const PrefillTask* next) {
-    Prefill(arena, problem).run(problem, operands, task, next);
-  }
-
- private:
-  // Cache lines to prefetch for each register tile. Many more at once would stall the arithmetic.
-  static constexpr Index min_prefetch_lines = 8;
-  static constexpr Index max_prefetch_lines = 40;
-
-  void run(const Problem& problem, const Operands& operands, const PrefillTask& task, const PrefillTask* next) {
-    const Placement& place = problem.sequence(task.batch).queries;
+  static void run_task(Arena arena, const Problem& problem, const Operands& operands, const PrefillTask<T>& task,
+                       const PrefillTask<T>* next) {
+    Prefill prefill(arena, problem, task.count);
+    PanelState<T>* panels = prefill.sweep(problem, operands, task, next);
     for (Index p = 0; p < task.count; ++p) {
-      panels_[p] = task.panel(problem, p);
-      pack_panel(operands.q, place, panels_[p], static_cast<T>(problem.query_factor()), query_panel(problem, p));
+      if (task.splits == 1) write_result(problem, operands, panels[p]);
+      if (task.splits > 1) write_state(problem, task, panels[p]);
     }
-    sweep(problem, operands, task, 0, task.count, next, false);
+    if (task.splits > 1 && --*task.pending == 0) merge_splits(problem, operands, task, task.states);
+  }
+
+  /// Takes a task's panels through all its keys.
+  PanelState<T>* sweep(const Problem& problem, const Operands& operands, const PrefillTask<T>& task,
+                       const PrefillTask<T>* next) {
+    const Index size = problem.value_features * panel_width<T>;
+    fill_vectors(outputs_, task.count * size, T(0));
     for (Index p = 0; p < task.count; ++p) {
-      if (write(problem, operands, p)) continue;
-      sweep(problem, operands, task, p, p + 1, nullptr, true);  // A NaN may have come from a hidden key.
-      write(problem, operands, p);
+      panels_[p].tile = task.panel(problem, p);
+      panels_[p].outputs = outputs_ + p * size;
+      panels_[p].softmax.reset();
+      arithmetic_.start(problem, operands, p, panels_[p]);
     }
-  }
-
-  T* query_panel(const Problem& problem, Index p) const { return queries_ + p * problem.features * panel_width<T>; }
-  T* output_panel(const Problem& problem, Index p) const {
-    return outputs_ + p * problem.value_features * panel_width<T>;
-  }
-
-  /// Takes panels [first, end) through all their keys.
-  void sweep(const Problem& problem, const Operands& operands, const PrefillTask& task, Index first, Index end,
-             const PrefillTask* next, bool nan_safe) {
-    for (Index p = first; p < end; ++p) softmaxes_[p].reset();
-    fill_vectors(output_panel(problem, first), (end - first) * problem.value_features * panel_width<T>, T(0));
-
-    for (KeyBlock block = task.first_block(problem, panels_[first], panels_[end - 1]); block.exists();
+    for (KeyBlock block = task.first_block(problem, panels_[0].tile, panels_[task.count - 1].tile); block.exists();
          block = block.next()) {
       if (next != nullptr) {
         task.queue_after(block, problem, operands, next, prefetcher_);
-        const Index tiles = (end - first) * ceil_div(block.keys() + problem.value_features, tile_rows);
+        const Index tiles = task.count * ceil_div(block.keys() + problem.value_features, tile_rows);
         prefetcher_.spread_over(tiles, min_prefetch_lines, max_prefetch_lines);
       }
-      Rows<T> keys;
-      Rows<T> values;
-      for (Index p = first; p < end; ++p) {
-        const ScoreTile tile = block.of(panels_[p]);
+      bool staged = false;  // A block that no query sees is never read.
+      for (Index p = 0; p < task.count; ++p) {
+        const ScoreTile tile = block.of(panels_[p].tile);
         for (TileMask mask(problem, tile); mask.next_run();) {
-          if (keys.data == nullptr) {  // A block that no query sees is never read.
-            keys = stage_kv(copier<T>, problem, operands.k, tile, end - first > 1, keys_);
-            values = stage_kv(copier<T>, problem, operands.v, tile, end - first > 1, values_);
-          }
-          const Index skipped = mask.current_run().corner.key - block.begin;
-          attend(problem, mask, p, keys.from(skipped), values.from(skipped), nan_safe);
+          if (!std::exchange(staged, true)) arithmetic_.stage(problem, operands, tile, task.count > 1);
+          arithmetic_.attend(problem, mask, p, panels_[p], prefetcher_);
         }
       }
     }
+    for (Index p = 0; p < task.count; ++p) arithmetic_.finish(problem, operands, task, p, panels_[p]);
+    return panels_;
   }
 
-  /// One step of the online softmax: panel p against the mask's current run of keys.
-  void attend(const Problem& problem, const TileMask& mask, Index p, Rows<T> keys, Rows<T> values, bool nan_safe) {
-    const Scores<T> scores{scores_, panel_width<T>, false, mask.current_run()};
-    score_panel(problem, keys, query_panel(problem, p), scores, prefetcher_);
-    finish_scores(problem, mask, scores, tile_scratch_);
-    T* weights = nan_safe ? tile_scratch_ : scores_;
-    softmaxes_[p].update(scores, weights);
-    if (problem.dropout.active()) drop_weights(problem.dropout, scores.in(weights));
-    if (nan_safe) mark_hidden(scores, weights);
-    add_to_panel(values, scores.tile, weights, softmaxes_[p].rescale, problem.value_features, nan_safe,
-                 output_panel(problem, p), prefetcher_);
-  }
+ private:
+  // Cache lines to prefetch for each register tile.
+  static constexpr Index min_prefetch_lines = 8;
+  static constexpr Index max_prefetch_lines = 128;
 
-  /// Writes a panel's results, and says whether they were all finite.
-  HEED_NOINLINE bool write(const Problem& problem, const Operands& operands, Index p) const {
-    const ScoreTile& tile = panels_[p];
-    const Site& at = tile.corner;
-    const Placement& place = problem.sequence(at.batch).queries;
-    const PanelSoftmax<T>& softmax = softmaxes_[p];
-    for (Index i = 0; operands.max.given() && i < tile.queries; ++i)
-      write_softmax_stats(operands, place, at.head, at.query + i, softmax.max[i], softmax.sum[i]);
-    T divisors[to_size(panel_width<T>)];
-    softmax.find_denominators(problem, at.head, divisors);
-    return unpack_panel(output_panel(problem, p), divisors, tile, place.block(operands.out, at.head, at.query),
-                        problem.value_features);
-  }
-
+  Arithmetic arithmetic_;
+  PanelState<T>* panels_;
+  T* outputs_;
   Prefetcher prefetcher_;
-  T* queries_;  // [panel][feature][lane], scaled
-  T* outputs_;  // [panel][value feature][lane]
-  PanelSoftmax<T>* softmaxes_;
-  ScoreTile* panels_;  // the queries of each
-  T* scores_;          // [key][lane]
-  T* tile_scratch_;
-  T* keys_;  // for a block that `stage_kv` copies
-  T* values_;
 };
+
+template <class T, class Arithmetic>
+inline constexpr PrefillKernel<T> prefill_kernel{&Prefill<T, Arithmetic>::scratch_bytes,
+                                                 &Prefill<T, Arithmetic>::run_task};

@@ -19,6 +19,9 @@ struct Scores {
 
   /// The same tile in another buffer.
   Scores in(T* other) const { return {other, stride, keys_in_lanes, tile}; }
+
+  /// One head's scores. The lanes after them may be another head's, and must be left as they are.
+  Scores of(const HeadPart& part) const { return {data + part.lane, stride, keys_in_lanes, part.tile}; }
 };
 
 template <class T>
@@ -37,8 +40,11 @@ template <class T>
 HEED_NOINLINE void add_terms(const Scores<T> scores, const T* terms, Index stride) {
   const Vec<T> hidden = splat(-infinity<T>);
   for (Index j = 0; j < scores.width(); j += lanes<T>) {
+    const QueryBits used = bits_below(scores.used() - j);
+    const bool whole = j + lanes<T> <= scores.used();
     for (Index i = 0; i < scores.rows(); ++i) {
-      const Vec<T> term = load(terms + i * stride + j);
+      Vec<T> term = load(terms + i * stride + j);
+      if (!whole) term = where_bits(used, term, splat(T(-0.0)));
       store(scores.row(i) + j, where_equal(term, hidden, hidden, load(scores.row(i) + j) + term));
     }
   }
@@ -88,7 +94,7 @@ void add_distance_bias(const Problem& problem, const Scores<T>& scores, T* by_di
 }
 
 template <class T>
-void hide(const TileMask& mask, const Scores<T> scores) {
+HEED_NOINLINE void hide(const TileMask& mask, const Scores<T> scores) {
   const QueryBits everyone = bits_below(scores.tile.queries);
   for (Index j = 0; j < scores.tile.keys; ++j) {
     const QueryBits bits = mask.bits(scores.tile.corner.key + j);
@@ -108,14 +114,17 @@ void hide(const TileMask& mask, const Scores<T> scores) {
 /// The steps between the softcap and `score_mod`. Hiding comes last, so that nothing can revive a hidden key.
 template <class T>
 void bias_and_hide(const Problem& problem, const TileMask& mask, const Scores<T>& scores, T* tile_scratch) {
-  if (problem.has_distance_bias()) add_distance_bias(problem, scores, tile_scratch);
-  if (problem.bias.given()) add_dense_bias(problem.bias, scores, tile_scratch);
+  for (HeadPart part(scores.tile); problem.has_bias() && part.exists(); part.next()) {
+    if (problem.has_distance_bias()) add_distance_bias(problem, scores.of(part), tile_scratch);
+    if (problem.bias.given()) add_dense_bias(problem.bias, scores.of(part), tile_scratch);
+  }
   if (!mask.shows_all(scores.tile)) hide(mask, scores);
 }
 
 template <class T>
 void apply_hook(const ScoreHook& hook, const Scores<T>& scores) {
-  hook.apply(scores.tile, scores.data, scores.query_stride(), scores.key_stride());
+  for (HeadPart part(scores.tile); part.exists(); part.next())
+    hook.apply(part.tile, scores.of(part).data, scores.query_stride(), scores.key_stride());
 }
 
 /// Afterwards a score is -inf exactly where its key is hidden.
@@ -134,12 +143,16 @@ void drop_weights(const DropoutRule rule, const Scores<T> weights) {
   const auto first_key = static_cast<std::uint32_t>(weights.tile.corner.key);
   const Index queries_per_vector = weights.keys_in_lanes ? 1 : width;
   const Index keys_per_vector = weights.keys_in_lanes ? width : 1;
+  std::uint64_t streams[max_tile_queries] = {};
+  for (HeadPart part(weights.tile); part.exists(); part.next()) {
+    for (Index i = 0; i < part.tile.queries; ++i) streams[part.lane + i] = rule.stream(part.tile.site(i, 0));
+  }
   for (Index i = 0; i < weights.tile.queries; i += queries_per_vector) {
     std::uint32_t low[to_size(width)];
     std::uint32_t high[to_size(width)];
     std::uint32_t keys[to_size(width)];
     for (int lane = 0; lane < width; ++lane) {
-      const std::uint64_t stream = rule.stream(weights.tile.site(weights.keys_in_lanes ? i : i + lane, 0));
+      const std::uint64_t stream = streams[weights.keys_in_lanes ? i : i + lane];
       low[lane] = static_cast<std::uint32_t>(stream);
       high[lane] = static_cast<std::uint32_t>(stream >> 32);
       keys[lane] = first_key + static_cast<std::uint32_t>(weights.keys_in_lanes ? lane : 0);

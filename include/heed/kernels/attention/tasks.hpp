@@ -8,49 +8,87 @@
 
 namespace heed::detail {
 
-/// Keys in a block of prefill. 96 is a multiple of every back end's `tile_rows`, and measures fastest. But a short
-/// sequence is best left in one piece, and the edges of a mask tend to fall on powers of two.
-inline Index prefill_keys(const Problem& problem, Index batch) {
-  return problem.has_masks() || problem.sequence(batch).keys.valid <= max_tile_keys ? max_tile_keys : 96;
+/// Keys in a block of prefill: a multiple of `tile_rows`, unless that would cut a short sequence in two. The edges of a
+/// mask tend to fall on powers of two.
+inline Index prefill_keys(const Problem& problem, Index batch, Index tile_rows) {
+  const bool whole = problem.has_masks() || problem.sequence(batch).keys.valid <= max_tile_keys;
+  return whole || max_tile_keys % tile_rows == 0 ? max_tile_keys : 96;
 }
 
 /// Keys in a block of decode: one page of a cache, so that a block's rows are always evenly spaced.
 inline constexpr Index decode_keys = page_tokens;
 
-/// Decode splits a sequence's keys among tasks, but gives each at least so many.
-inline constexpr Index min_split_keys = 8 * decode_keys;
-
 /// The most panels in a task of prefill.
 inline constexpr Index max_panels = 16;
 
-/// Whether a sequence goes to decode. Decode pays a sum across lanes for each score, and prefill pays for its empty
-/// lanes; but only decode can share one sequence's keys among threads.
-inline bool uses_decode(const Problem& problem, Index batch, Index lanes, Index panel_width) {
-  const Index queries = problem.sequence(batch).queries.valid;
-  return queries <= lanes / 2 ||
-         (queries <= panel_width / 2 && KeyRange(problem, batch, 0, queries).size() >= min_split_keys);
+/// Decode pays a sum across lanes for each score, and prefill pays for its empty lanes. So decode takes a sequence if
+/// the queries of all the heads that share a K/V head are at most so many.
+constexpr Index max_decode_rows(Index lanes) { return max(lanes / 2, 4); }
+
+inline bool uses_decode(const Problem& problem, Index batch, Index lanes) {
+  return problem.sequence(batch).queries.valid * problem.group_size() <= max_decode_rows(lanes);
 }
 
-/// Some consecutive panels of one K/V head. Panels are numbered by their queries first, and then by query head.
-struct PrefillTask {
+/// The states of the queries of one K/V head over some keys: unnormalised outputs, and each row's maximum and sum.
+template <class T>
+struct PartialState {
+  T* outputs;  // [query head][query][width]
+  T* max;
+  T* sum;
+
+  /// `width` is the value features, rounded up to whole vectors.
+  PartialState(T* memory, Index rows, Index width) : outputs(memory), max(memory + rows * width), sum(max + rows) {}
+  static Index size(Index rows, Index width) { return round_up(rows * (width + 2), cache_line_elements<T>); }
+};
+
+/// Keys [begin, end) of one K/V head. Where a sequence has too few queries to share among threads, its keys are split,
+/// as in flash-decoding, and the splits' states are merged.
+template <class T>
+struct KeySplit {
   Index batch = 0;
   Index kv_head = 0;
+  Index begin = 0;
+  Index end = 0;
+  Index split = 0;                        // which of the head's splits this is
+  Index splits = 1;                       // and how many it has
+  T* states = nullptr;                    // if several, a PartialState for each
+  std::atomic<Index>* pending = nullptr;  // the head's tasks that have yet to end. The last merges the states.
+};
+
+/// Some consecutive panels of one K/V head. Whole panels come first, by their queries and then by query head. Then the
+/// queries that are left over in each head are folded into as few panels as will hold them.
+template <class T>
+struct PrefillTask : KeySplit<T> {
+  using KeySplit<T>::batch;
+  using KeySplit<T>::kv_head;
   Index first = 0;
   Index count = 0;
   Index panel_width = 0;
+  Index block_keys = 0;
 
   /// The queries of this task's panel p.
   HEED_NOINLINE ScoreTile panel(const Problem& problem, Index p) const {
     const Index group = problem.group_size();
-    const Index query = (first + p) / group * panel_width;
-    const Index left = problem.sequence(batch).queries.valid - query;
-    return problem.tile(batch, kv_head * group + (first + p) % group, query, min(panel_width, left));
+    const Index queries = problem.sequence(batch).queries.valid;
+    const Index left = queries & (panel_width - 1);
+    const Index index = first + p;
+    const Index beyond = index * panel_width - (queries - left) * group;  // lanes since the last whole panel
+    if (group == 1) return problem.tile(batch, kv_head, index * panel_width, beyond < 0 ? panel_width : left);
+    if (beyond < 0)
+      return problem.tile(batch, kv_head * group + index % group, index / group * panel_width, panel_width);
+    ScoreTile tile =
+        problem.tile(batch, kv_head * group + beyond / left, queries - left, min(panel_width, group * left - beyond));
+    tile.per_head = left;
+    tile.skipped = beyond % left;
+    return tile;
   }
 
   /// The first block of the keys that the panels from `front` to `back` may see.
   KeyBlock first_block(const Problem& problem, const ScoreTile& front, const ScoreTile& back) const {
-    const Index queries = back.corner.query + back.queries - front.corner.query;
-    return {KeyRange(problem, batch, front.corner.query, queries), prefill_keys(problem, batch)};
+    KeyRange range(problem, batch, front.corner.query,
+                   back.corner.query + back.unfolded().queries - front.corner.query);
+    range.end = min(range.end, this->end);
+    return {range, block_keys, this->begin};
   }
 
   /// Queues what is read after `block`: the next block; and near the end, the output and the start of `next`, which is
@@ -80,38 +118,26 @@ struct PrefillTask {
   }
 
   void queue_queries(const AnyView& array, const Problem& problem, Prefetcher& prefetcher) const {
-    const ScoreTile last = panel(problem, count - 1);
+    const ScoreTile last = panel(problem, count - 1).unfolded();
     for (Index p = 0; p < min(count, problem.group_size()); ++p) {
-      const Site at = panel(problem, p).corner;
-      prefetcher.add(problem.sequence(batch).queries.block(array, at.head, at.query),
-                     last.corner.query + last.queries - at.query, array.extents[3]);
+      const ScoreTile tile = panel(problem, p);
+      for (HeadPart part(tile); part.exists(); part.next()) {
+        const Site& at = part.tile.corner;
+        prefetcher.add(problem.sequence(batch).queries.block(array, at.head, at.query),
+                       last.corner.query + last.queries - at.query, array.extents[3]);
+      }
     }
   }
 };
 
-/// The state of some rows over some keys: unnormalised outputs, and each row's maximum and sum.
+/// Prefill in one arithmetic, as the schedule sees it.
 template <class T>
-struct PartialState {
-  T* outputs;  // [row][width]
-  T* max;
-  T* sum;
+struct PrefillKernel {
+  Index (*scratch_bytes)(const Shape&);
 
-  /// `width` is the value features, rounded up to whole vectors.
-  PartialState(T* memory, Index rows, Index width) : outputs(memory), max(memory + rows * width), sum(max + rows) {}
-  static Index size(Index rows, Index width) { return round_up(rows * (width + 2), cache_line_elements<T>); }
-};
-
-/// Keys [begin, end) of one K/V head, for all the queries of all the heads that share it.
-template <class T>
-struct DecodeTask {
-  Index batch;
-  Index kv_head;
-  Index begin;
-  Index end;
-  Index split;                         // which of the head's tasks this is
-  Index splits;                        // and how many it has
-  T* states;                           // if several, a PartialState for each
-  std::atomic<Index>* splits_pending;  // how many are still running. The one that ends last merges them all.
+  /// `next` is what this thread will probably be given next, to prefetch; or null if the call is too small for that to
+  /// pay.
+  void (*run)(Arena, const Problem&, const Operands&, const PrefillTask<T>&, const PrefillTask<T>* next);
 };
 
 /// What the schedule needs of a back end.
@@ -119,12 +145,10 @@ template <class T>
 struct ForwardKernels {
   Copier<T> copier;
   Index panel_width;
-  Index (*scratch_bytes)(const Shape&);  // for either task
-
-  /// `next` is what this thread will probably be given next, to prefetch; or null if the call is too small for that to
-  /// pay.
-  void (*prefill)(Arena, const Problem&, const Operands&, const PrefillTask&, const PrefillTask* next);
-  void (*decode)(Arena, const Problem&, const Operands&, const DecodeTask<T>&);
+  Index tile_rows;
+  PrefillKernel<T> prefill;
+  Index (*decode_scratch_bytes)(const Shape&);
+  void (*decode)(Arena, const Problem&, const Operands&, const KeySplit<T>&);
 };
 
 }  // namespace heed::detail

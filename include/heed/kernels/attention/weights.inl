@@ -50,7 +50,7 @@ class Weights {
 
   void run_panel(const Problem& problem, const WeightOperands& operands, const ScoreTile& tile, const MatrixRef& out) {
     const Sequence& sequence = problem.sequence(tile.corner.batch);
-    const KeyBlock first(KeyRange(problem, tile), prefill_keys(problem, tile.corner.batch));
+    const KeyBlock first(KeyRange(problem, tile), prefill_keys(problem, tile.corner.batch, tile_rows));
     pack_panel(operands.q, sequence.queries, tile, static_cast<T>(problem.query_factor()), queries_);
     PanelSoftmax<T> softmax;
     softmax.reset();
@@ -69,7 +69,7 @@ class Weights {
           }
         }
       }
-      if (!writing) softmax.find_denominators(problem, tile.corner.head, softmax.sum);
+      if (!writing) softmax.find_denominators(problem, tile, softmax.rescale);
     }
   }
 
@@ -78,7 +78,7 @@ class Weights {
     for (Index j = 0; j < scores.tile.keys; ++j) {
       for (Index i = 0; i < scores.width(); i += lanes<T>) {
         const Vec<T> score = load(scores.row(j) + i);
-        const Vec<T> weight = exp_nonpositive(score - load(softmax.max + i)) / load(softmax.sum + i);
+        const Vec<T> weight = exp_nonpositive(score - load(softmax.max + i)) / load(softmax.rescale + i);
         // A hidden key weighs 0 even in a row of NaN.
         store(scores.row(j) + i, where_equal(score, splat(-infinity<T>), zero<T>(), weight));
       }

@@ -57,6 +57,24 @@ void fill_vectors(T* to, Index count, T value) {
   for (Index i = 0; i < count; i += lanes<T>) store(to + i, splat(value));
 }
 
+/// Whether rows of any width hold no NaN and no infinity.
+template <class T>
+HEED_NOINLINE bool are_finite(const T* data, Index stride, Index rows, Index columns) {
+  if (stride == columns) columns *= std::exchange(rows, 1);
+  Vec<T> checks[4] = {zero<T>(), zero<T>(), zero<T>(), zero<T>()};  // 0 x a number is 0, and else NaN.
+  for (Index i = 0; i < rows; ++i) {
+    const T* row = data + i * stride;
+    Index j = 0;
+    for (; j + 4 * lanes<T> <= columns; j += 4 * lanes<T>) {
+      HEED_UNROLL
+      for (Index n = 0; n < 4; ++n) checks[n] = mul_add(load(row + j + n * lanes<T>), zero<T>(), checks[n]);
+    }
+    for (; j + lanes<T> <= columns; j += lanes<T>) checks[0] = checks[0] + load(row + j) * zero<T>();
+    if (j < columns) checks[1] = mul_add(load_first(row + j, columns - j), zero<T>(), checks[1]);
+  }
+  return sum_of_lanes((checks[0] + checks[1]) + (checks[2] + checks[3])) == 0;
+}
+
 template <class T>
 void scale_vectors(T* values, Index count, T factor) {
   for (Index i = 0; i < count; i += lanes<T>) store(values + i, load(values + i) * splat(factor));

@@ -32,14 +32,14 @@ struct FloatKernel {
   static void pack_b(const GemmOperand& b, const Region& region, B* to) { copy_in(b, region, to, panel_width<C>); }
 
   /// sums[r][v] = the sum over k of A(r, k) x vector v of row k of B, added in order of k. It must take any `Rows` up
-  /// to 8 or `rows`, and 1, 2, 4 or 8 `Vectors`. Only decode passes a `stream`, so another kernel may leave that out.
+  /// to 8 or `rows`, and 1, 2, 4 or 8 `Vectors`. A `stream`, if given, takes a step for each k.
   template <int Rows, int Vectors, class... Stream>
   HEED_INLINE static void tile(GemmArgs<FloatKernel> args, Vec<C> (*sums)[to_size(Vectors)], Stream&... stream) {
     // Starting from a product, and not from zeros, lets a tile overlap the stores of the one before. It also doubles
     // the code, so only the tiles that do most of the work start so. The others start from -0, which changes no bit.
-    constexpr bool peeled = Rows >= rows && sizeof...(stream) == 0;
+    constexpr bool peeled = Rows >= rows;
     if constexpr (peeled) {
-      step<Rows, Vectors, true>(args, sums);
+      step<Rows, Vectors, true>(args, sums, stream...);
     } else {
       HEED_UNROLL
       for (int i = 0; i < Rows * Vectors; ++i) sums[i / Vectors][i % Vectors] = splat(C(-0.0));
@@ -72,20 +72,34 @@ struct FloatKernel {
 template <class Storage>
 using FloatArgs = GemmArgs<FloatKernel<Storage>>;
 
-/// A slow product for attention to fall back on when a result is not finite. 0 x NaN is NaN, so a hidden key's weight
-/// of 0 does not hide its value. Here such a weight is marked as -inf, in A or else in B, and its term is left out. All
-/// other terms are summed in the same order as in a tile, so the rows that saw no NaN keep their bits.
+/// A slower product, for attention where a value is not finite. 0 x NaN is NaN, so a hidden key's weight of 0 does not
+/// hide its value. Here such a weight is marked as -inf, in A or else in B, and its term is left out. All other terms
+/// are summed in the same order as in a tile, so the rows that see no NaN keep their bits.
 template <Epilogue How, class T>
 HEED_NOINLINE void multiply_nan_safe(const FloatArgs<T> args, Index rows, Index vectors, bool weights_in_a) {
-  for (Index r = 0; r < rows; ++r) {
-    for (Index v = 0; v < vectors; ++v) {
-      Vec<T> sum = zero<T>();
-      for (Index k = 0; k < args.depth; ++k) {
-        const Vec<T> a = splat(args.a[r * args.a_row_stride + k * args.a_k_stride]);
-        const Vec<T> b = load(args.b_vector(v) + k * args.b_k_stride);
-        sum = where_equal(weights_in_a ? a : b, splat(-infinity<T>), sum, mul_add(a, b, sum));
+  constexpr int chains = 4;  // Any so many vectors of C are summed together, to hide the latency.
+  for (Index first = 0; first < rows * vectors; first += chains) {
+    Vec<T> sums[chains];
+    const T* a[chains];
+    const T* b[chains];
+    HEED_UNROLL
+    for (int i = 0; i < chains; ++i) {
+      const Index at = min(first + i, rows * vectors - 1);
+      sums[i] = zero<T>();
+      a[i] = args.a + at / vectors * args.a_row_stride;
+      b[i] = args.b_vector(at % vectors);
+    }
+    for (Index k = 0; k < args.depth; ++k) {
+      HEED_UNROLL
+      for (int i = 0; i < chains; ++i) {
+        const Vec<T> x = splat(a[i][k * args.a_k_stride]);
+        const Vec<T> y = load(b[i] + k * args.b_k_stride);
+        sums[i] = where_equal(weights_in_a ? x : y, splat(-infinity<T>), sums[i], mul_add(x, y, sums[i]));
       }
-      apply_epilogue<How>(args, r, v, sum);
+    }
+    HEED_UNROLL
+    for (int i = 0; i < chains; ++i) {
+      if (first + i < rows * vectors) apply_epilogue<How>(args, (first + i) / vectors, (first + i) % vectors, sums[i]);
     }
   }
 }

@@ -46,6 +46,34 @@ class Prefetcher {
     if (next_ != count_) request(pace_);
   }
 
+  /// Prefetches from a micro-kernel's inner loop, a few bytes further on each time.
+  struct Stride {
+    std::uintptr_t at;
+    std::size_t bytes;
+
+    template <Index>
+    HEED_INLINE void step() {
+      prefetch(reinterpret_cast<const void*>(at), 0);
+      at += bytes;
+    }
+  };
+
+  /// Whether a step has more cache lines than the CPU can have on their way at once, and they lie end to end. A
+  /// `stride` then spreads them over a tile, where a `step` would stall the arithmetic.
+  HEED_INLINE bool is_busy() const { return pace_ > 8 * cache_line && next_ != count_ && queue_[next_].rows == 1; }
+
+  /// One step, over a loop of `depth` turns.
+  HEED_INLINE Stride stride(Index depth) {
+    const Entry& entry = queue_[next_];
+    const Index bytes =
+        min(static_cast<Index>(static_cast<unsigned>(pace_) / static_cast<unsigned>(depth)) + 1, cache_line);
+    const Stride stride{reinterpret_cast<std::uintptr_t>(entry.start) + to_size(entry.row_offset + offset_),
+                        to_size(bytes)};
+    offset_ += bytes * depth;
+    if (offset_ >= entry.bytes) offset_ = 0, ++next_;
+    return stride;
+  }
+
   /// The first block of the queue, for a kernel that is bound by memory and must prefetch from its inner loop. It is
   /// fetched as `Parts` interleaved address streams, which doubles one core's bandwidth over fetching in bursts.
   template <Index Parts>

@@ -8,8 +8,8 @@
 template <class T>
 inline constexpr Index panel_width = Index{lanes<T>} * tile_vectors;
 
-/// C = AB;  C += AB;  C = C x rescale + AB
-enum class Epilogue { assign, add, rescale };
+/// C = AB;  C += AB;  C = C x rescale + AB, with a factor for each column or for each row
+enum class Epilogue { assign, add, rescale, rescale_rows };
 
 /// Where the operands of a block lie. A may have any strides; a row of B or C is whole vectors.
 template <class Kernel>
@@ -23,9 +23,11 @@ struct GemmArgs {
   Index b_k_stride;
   C* c;  // row r starts at c + r * c_row_stride
   Index c_row_stride;
-  Index depth;                                                 // at least 1
-  const C* rescale = nullptr;                                  // for Epilogue::rescale, a factor for each column
+  Index depth;  // at least 1
+  const C* rescale = nullptr;
+  const C* scales = nullptr;  // of a format that has them; its micro-kernel applies them
   Index b_strip_stride = strip_width<C> * Kernel::depth_step;  // from one strip of B's columns to the next
+  Index row = 0;  // how many rows were skipped, which says where a row's factors are
 
   HEED_INLINE const typename Kernel::B* b_vector(Index v) const {
     constexpr Index per_strip = strip_width<C> / lanes<C>;
@@ -35,6 +37,7 @@ struct GemmArgs {
   HEED_INLINE void skip_rows(Index rows) {
     a += rows * a_row_stride;
     c += rows * c_row_stride;
+    row += rows;
   }
 
   /// Unless B's strips are adjacent, `vectors` must be whole strips.
@@ -49,10 +52,11 @@ HEED_INLINE void apply_epilogue(const GemmArgs<Kernel>& args, Index r, Index v, 
   C* c = args.c + r * args.c_row_stride + v * lanes<C>;
   if constexpr (How == Epilogue::add) sum = sum + load(c);
   if constexpr (How == Epilogue::rescale) sum = mul_add(load(c), load(args.rescale + v * lanes<C>), sum);
+  if constexpr (How == Epilogue::rescale_rows) sum = mul_add(load(c), splat(args.rescale[args.row + r]), sum);
   store(c, sum);
 }
 
-/// `stream` is optional: a Prefetcher::Stream to advance from the inner loop.
+/// `stream` is optional: a Prefetcher::Stream or Stride to advance from the inner loop.
 template <int Rows, int Vectors, Epilogue How, class Kernel, class... Stream>
 HEED_INLINE void multiply_tile(const GemmArgs<Kernel>& args, Stream&... stream) {
   Vec<typename Kernel::C> sums[to_size(Rows)][to_size(Vectors)];
@@ -80,6 +84,13 @@ HEED_INLINE void multiply_row_tiles(GemmArgs<Kernel> args, Index rows, Prefetche
   constexpr int full = Kernel::rows * Vectors < 8 ? 8 : Kernel::rows;
   constexpr int tallest_short = !has_edge_kernels ? 1 : full == 8 ? 4 : full - 1;
   for (; rows >= full && (full != 6 || rows == 6 || rows > 9); rows -= full, args.skip_rows(full)) {
+    if constexpr (has_edge_kernels) {
+      if (prefetcher.is_busy()) {
+        Prefetcher::Stride stride = prefetcher.stride(args.depth);
+        multiply_tile<full, Vectors, How>(args, stride);
+        continue;
+      }
+    }
     prefetcher.step();
     multiply_tile<full, Vectors, How>(args);
   }
@@ -88,6 +99,14 @@ HEED_INLINE void multiply_row_tiles(GemmArgs<Kernel> args, Index rows, Prefetche
     prefetcher.step();
     multiply_short_tile<tallest_short, Vectors, How>(args, count);
   }
+}
+
+/// Any number of rows, by any number of vectors.
+template <Epilogue How, class Kernel>
+HEED_INLINE void multiply_block(GemmArgs<Kernel> args, Index rows, Index vectors, Prefetcher& prefetcher) {
+  for (; vectors >= tile_vectors; vectors -= tile_vectors, args.skip_vectors(tile_vectors))
+    multiply_row_tiles<tile_vectors, How>(args, rows, prefetcher);
+  for (; vectors > 0; --vectors, args.skip_vectors(1)) multiply_row_tiles<1, How>(args, rows, prefetcher);
 }
 
 /// A fixed number of rows, by any number of vectors: tiles of `Vectors`, then narrower ones.

@@ -1,0 +1,75 @@
+// Prefill's arithmetic in floating point. Its comments say what Prefill asks of any other.
+
+/// What a panel has found so far.
+template <class T>
+struct PanelState {
+  ScoreTile tile;  // its queries
+  bool by_rows;    // `outputs` are [lane][feature], and not [feature][lane]
+  T* outputs;      // unnormalised
+  PanelSoftmax<T> softmax;
+};
+
+template <class T>
+class FloatPanels {
+ public:
+  FloatPanels(Arena& arena, const Shape& shape, Index panels)
+      : queries_(arena.take<T>(panels * shape.features * panel_width<T>)),
+        scores_(arena.take<T>(panel_scores_size<T>)),
+        tile_scratch_(arena.take<T>(tile_scratch_size)),
+        key_buffer_(arena.take<T>(max_tile_keys * round_up(shape.features, lanes<T>))),
+        value_buffer_(arena.take<T>(max_tile_keys * round_up(shape.value_features, lanes<T>))) {}
+
+  /// Packs the queries of panel p, and chooses the layout of its outputs.
+  void start(const Problem& problem, const Operands& operands, Index p, PanelState<T>& panel) {
+    const Sequence& sequence = problem.sequence(panel.tile.corner.batch);
+    pack_panel(operands.q, sequence.queries, panel.tile, static_cast<T>(problem.query_factor()), queries(problem, p));
+    // Rows are slower only where a whole panel ends in a short register tile, and has enough keys for that to show.
+    const bool short_tile =
+        panel_width<T> % tile_rows != 0 && panel.tile.queries == panel_width<T> && sequence.keys.valid > max_tile_keys;
+    panel.by_rows = has_edge_kernels && problem.value_features % lanes<T> == 0 && !short_tile;
+  }
+
+  /// Readies a block of keys and values, which more than one panel will read if it is `reused`.
+  void stage(const Problem& problem, const Operands& operands, const ScoreTile& block, bool reused) {
+    keys_ = stage_kv(copier<T>, problem, operands.k, block, reused, key_buffer_);
+    values_ = stage_kv(copier<T>, problem, operands.v, block, reused, value_buffer_);
+    block_ = block;
+    values_are_finite_.reset();
+  }
+
+  /// One step of the online softmax: panel p against the mask's current run, which lies in the staged block.
+  void attend(const Problem& problem, const TileMask& mask, Index p, PanelState<T>& panel, Prefetcher& prefetcher) {
+    const Scores<T> scores{scores_, panel_width<T>, false, mask.current_run()};
+    const Index skipped = scores.tile.corner.key - block_.corner.key;
+    score_panel(problem, keys_.from(skipped), queries(problem, p), scores, prefetcher);
+    finish_scores(problem, mask, scores, tile_scratch_);
+    const bool hides = problem.scores_may_hide() || !mask.shows_all(scores.tile);
+    if (hides && !values_are_finite_)
+      values_are_finite_ = are_finite(values_.data, values_.stride, block_.keys, problem.value_features);
+    const bool nan_safe = hides && !*values_are_finite_;
+    T* weights = nan_safe ? tile_scratch_ : scores_;
+    panel.softmax.update(scores, weights);
+    if (problem.dropout.active()) drop_weights(problem.dropout, scores.in(weights));
+    if (nan_safe) mark_hidden(scores, weights);
+    auto* add = &add_to_panel<T>;
+    if constexpr (has_edge_kernels) add = panel.by_rows ? &add_to_rows<T> : add;
+    add(values_.from(skipped), scores.tile, weights, panel.softmax.rescale, problem.value_features, nan_safe,
+        panel.outputs, prefetcher);
+  }
+
+  /// Called after a panel's last step.
+  void finish(const Problem&, const Operands&, const PrefillTask<T>&, Index, PanelState<T>&) const {}
+
+ private:
+  T* queries(const Problem& problem, Index p) const { return queries_ + p * problem.features * panel_width<T>; }
+
+  T* queries_;  // [panel][feature][lane], scaled
+  T* scores_;   // [key][lane]
+  T* tile_scratch_;
+  T* key_buffer_;  // for a block that `stage_kv` copies
+  T* value_buffer_;
+  ScoreTile block_;
+  Rows<T> keys_;
+  Rows<T> values_;
+  std::optional<bool> values_are_finite_;  // found out only for a block in which something is hidden
+};
