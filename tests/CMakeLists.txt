@@ -37,7 +37,7 @@ endfunction()
 heed_suite(core core/context_test.cpp core/overlap_test.cpp core/tensor_test.cpp simd/isa_test.cpp simd/math_test.cpp)
 heed_suite(kernels
   problem/describe_test.cpp problem/options_test.cpp kernels/backward_test.cpp kernels/cases_test.cpp
-  kernels/gemm_test.cpp kernels/property_test.cpp)
+  kernels/fast_test.cpp kernels/gemm_test.cpp kernels/property_test.cpp)
 set_source_files_properties(kernels/gemm_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON) # It sees the kernels' text.
 heed_suite(ops kernels/rows_test.cpp ops/matmul_test.cpp ops/operations_test.cpp ops/row_gradients_test.cpp
   reference/reference_test.cpp attention/attention_test.cpp attention/state_test.cpp)

@@ -18,9 +18,9 @@ inline namespace HEED_ABI_NAMESPACE {
 #define HEED_COMPILE_FAMILIES(T)                                                    \
   template void run_forward<T, true>(const Problem&, const Operands&, Context&);    \
   template void run_forward<T, false>(const Problem&, const Operands&, Context&);   \
-  template void reserve_forward<T>(const char*, const Shape&, Context&);            \
+  template void reserve_forward<T>(const char*, const Shape&, Precision, Context&); \
   template void run_weights<T>(const Problem&, const WeightOperands&, Context&);    \
-  template void run_backward<T>(const Problem&, const BackwardOperands&, Context&); \
+  template void run_backward<T>(const Problem&, BackwardOperands, Context&);        \
   template void run_sums<T>(const SumProblem&, Context&);                           \
   template const Converter<T>& converter_for<T>(const char*, const Context&);       \
   HEED_COMPILE_GEMM(T)
@@ -33,6 +33,7 @@ inline namespace HEED_ABI_NAMESPACE {
 
 HEED_COMPILE_FAMILIES(float);
 HEED_COMPILE_FAMILIES(double);
+template const PrefillKernel<float>* find_int16_prefill<void>(const char*, const Context&);
 HEED_COMPILE_GEMM(Eigen::half);
 HEED_COMPILE_GEMM(Eigen::bfloat16);
 HEED_COMPILE_ACTIVATION(Gelu);

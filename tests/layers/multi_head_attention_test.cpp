@@ -63,6 +63,27 @@ TEST(Layer, HalfWeightsAreOnlyStorage) {
   EXPECT_TRUE(equal(narrow(x), wide(x)));
 }
 
+TEST(Layer, OneInputGivesTheSameBitsAsThreeCopiesOfIt) {
+  const auto layer = MultiHeadAttention<float>::random(300, {.heads = 6, .kv_heads = 2}, 1);
+  for (const Index tokens : {1, 5, 160}) {
+    const Batch x = Random(1).normal<float, 3>({2, tokens, 300});
+    const Batch apart = layer(x, Batch(x), Batch(x));
+    for (const int threads : {1, 2, 5}) EXPECT_TRUE(equal(layer(x, {}, Context(threads)), apart));
+    EXPECT_TRUE(
+        equal(layer(x, {.key_lengths = {1, tokens}}), layer(x, Batch(x), Batch(x), {.key_lengths = {1, tokens}})));
+  }
+}
+
+TEST(Layer, TakesFastPrecisionForwardAndBackward) {
+  const auto layer = MultiHeadAttention<float>::random(64, {.heads = 2, .rope = Rope(32, Pairing::half_split)}, 1);
+  const Batch x = Random(1).normal<float, 3>({1, 150, 64});
+  const AttentionOptions fast{.causal = true, .precision = Precision::fast()};
+  auto cache = layer.make_cache({.capacity = 150});
+  EXPECT_TRUE(close(layer(x, fast), layer(x, {.causal = true}), rounding<Half>));
+  EXPECT_TRUE(equal(layer(x, cache, fast), layer(x, fast)));
+  EXPECT_TRUE(close(backward(layer, x, x, fast).x, backward(layer, x, x, {.causal = true}).x, rounding<Half>));
+}
+
 TEST(Layer, PaddingIsNeverReadAndGivesZeros) {
   const auto layer = MultiHeadAttention<float>::random(16, {.heads = 2, .rope = Rope(8, Pairing::interleaved)}, 1);
   Batch x = Random(1).normal<float, 3>({2, 20, 16});

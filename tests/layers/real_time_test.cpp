@@ -69,6 +69,29 @@ TEST(RealTime, ReserveCoversEverySmallerCall) {
             0);
 }
 
+TEST(RealTime, ReserveCoversEitherPrecision) {
+  const auto layer = MultiHeadAttention<float>::random(64, {.heads = 2}, 1);
+  auto x = Random(1).normal<float, 2>({200, 64});
+  x(199, 0) = nan;  // Its row is done again in float.
+  Tensor<float, 2> out(x.extents());
+  auto cache = layer.make_cache<Half>({.capacity = 400});
+  Context plain;
+  Context whole;
+  Context cached;
+  reserve<float>(plain, {.queries = 200, .keys = 200, .features = 64}, Precision::fast());
+  layer.reserve(whole, 1, 200, Precision::fast());
+  layer.reserve(cached, cache, 200, Precision::fast());
+  for (const Precision precision : {Precision::fast(), Precision::full()}) {
+    const AttentionOptions options{.causal = true, .precision = precision};
+    EXPECT_EQ(allocations_in([&] {
+                attention_into(out, x, x, x, options, plain);
+                layer.apply_into(out, x, options, whole);
+                layer.apply_into(out, x, cache, options, cached);
+              }),
+              0);
+  }
+}
+
 TEST(RealTime, OneCallOfASizeIsEnough) {
   const Eigen::MatrixXf x = Eigen::MatrixXf::Random(40, 24);
   Eigen::Matrix<float, 40, 8> out;

@@ -1,16 +1,7 @@
-#include <cstdlib>
 #include "support/support.hpp"
 
 namespace heed::test {
 namespace {
-
-void set_isa(const std::string& name) {
-#if defined(_WIN32)
-  _putenv_s("HEED_ISA", name.c_str());
-#else
-  setenv("HEED_ISA", name.c_str(), 1);
-#endif
-}
 
 TEST(Isa, AreThoseThatTheCompilersOwnDetectorFinds) {
   std::vector<std::string> expected{"portable"};
@@ -28,26 +19,41 @@ TEST(Isa, AreThoseThatTheCompilersOwnDetectorFinds) {
 }
 
 TEST(Isa, IsReadWhenAContextIsMade) {
-  const std::string before(active_isa());
   const Heads x = counting(1);
   Context early;
-  set_isa("mmx");
-  Context late(2);
-  EXPECT_TRUE(equal(attention(x, x, x, {}, early), x));
-  set_isa(before);
+  Context late;
+  {
+    const IsaScope scope("mmx");
+    late = Context(2);
+    EXPECT_TRUE(equal(attention(x, x, x, {}, early), x));
+  }
   EXPECT_REFUSED(attention(x, x, x, {}, Context(std::move(late))), "HEED_ISA is 'mmx'");
 }
 
 TEST(Isa, IsTheFastestUnlessTheEnvironmentNamesAnother) {
-  const std::string before(active_isa());
-  set_isa("");
-  EXPECT_EQ(active_isa(), supported_isas().back());
-  set_isa("portable");
-  EXPECT_EQ(active_isa(), "portable");
-  set_isa("mmx");
+  const auto active = [](const std::string& name) {
+    const IsaScope scope(name);
+    return active_isa();
+  };
+  EXPECT_EQ(active(""), supported_isas().back());
+  EXPECT_EQ(active("+novnni"), supported_isas().back());
+  EXPECT_EQ(active("portable"), "portable");
+  EXPECT_EQ(active("portable+novnni"), "portable");
+  EXPECT_REFUSED(active("portable+vnni"), "HEED_ISA is 'portable+vnni'");
+  const IsaScope scope("mmx");
   EXPECT_REFUSED(attention(zeros(1), zeros(1), zeros(1)), "HEED_ISA is 'mmx', but this CPU runs only: portable");
-  set_isa(before);
 }
+
+#if HEED_X86_ASSEMBLY
+TEST(Isa, UsesVnniWhereTheCompilersOwnDetectorFindsIt) {
+  using detail::Isa;
+  EXPECT_EQ(detail::uses_vnni(Isa::avx512, ""), __builtin_cpu_supports("avx512vnni") != 0);
+#ifndef __clang__
+  EXPECT_EQ(detail::uses_vnni(Isa::avx2, ""), __builtin_cpu_supports("avxvnni") != 0);
+#endif
+  EXPECT_FALSE(detail::uses_vnni(Isa::avx512, "avx512+novnni") || detail::uses_vnni(Isa::avx2, "+novnni"));
+}
+#endif
 
 TEST(Isa, IsTheOneThatRuns) {
   // (1 + 2^-13)(1 - 2^-13) rounds to 1, so only a fused multiply-add leaves anything after the -1.

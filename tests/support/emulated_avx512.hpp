@@ -3,10 +3,12 @@
 
 #define SIMDE_X86_AVX512F_ENABLE_NATIVE_ALIASES
 #define SIMDE_X86_AVX512BW_ENABLE_NATIVE_ALIASES
+#define SIMDE_X86_AVX512VNNI_ENABLE_NATIVE_ALIASES
 #include <simde/x86/avx512.h>
 
 #include <Eigen/Core>
 #include <array>
+#include <cmath>
 #include <cstdint>
 #include <cstring>
 
@@ -54,3 +56,35 @@ Result load_masked(unsigned mask, const T* from) {
 #define _mm512_cvtepu16_epi32(x) convert_lanes<std::int32_t, std::uint16_t, simde__m512i>(x)
 #define _mm512_cvtepi8_epi32(x) convert_lanes<std::int32_t, std::int8_t, simde__m512i>(x)
 #define _mm512_cvtepi32_ps(x) convert_lanes<float, std::int32_t, simde__m512>(x)
+
+// It lacks VREDUCEPS, VSCALEFPS of an infinite exponent, and a negated multiply-add that is really fused.
+template <class Function>
+simde__m512 for_each_lane(const Function& function) {
+  simde__m512 result{};
+  for (int i = 0; i < 16; ++i) result[i] = function(i);
+  return result;
+}
+
+inline simde__m512 fraction_of(simde__m512 x) {
+  // Rounding down keeps the fraction of a tiny negative number below 1.
+  return for_each_lane([&](int i) { return std::isinf(x[i]) ? 0 : std::min(x[i] - std::floor(x[i]), 0x1.fffffep-1F); });
+}
+
+inline simde__m512 scale_masked(unsigned mask, simde__m512 a, simde__m512 x) {
+  return for_each_lane([&](int i) { return (mask >> i & 1) == 0 ? 0 : a[i] * std::exp2(std::floor(x[i])); });
+}
+
+inline simde__m512 fused(simde__m512 a, simde__m512 b, simde__m512 c) {
+  return for_each_lane([&](int i) { return std::fma(a[i], b[i], c[i]); });
+}
+
+#undef _mm512_maskz_scalef_ps
+#undef _mm512_fmadd_ps
+#undef _mm512_fnmadd_ps
+#define _mm512_reduce_ps(x, round_down) fraction_of(x)
+#define _mm512_maskz_scalef_ps(mask, a, x) scale_masked(mask, a, x)
+#define _mm512_fmadd_ps(a, b, c) fused(a, b, c)
+#define _mm512_fnmadd_ps(a, b, c) fused(-(a), b, c)
+
+// AVX-VNNI is AVX-512's instruction on narrower registers.
+#define _mm256_dpwssd_avx_epi32(sum, a, b) simde_mm256_dpwssd_epi32(sum, a, b)

@@ -18,7 +18,15 @@ struct RandomCall {
   AttentionOptions options;
   std::optional<Tensor<bool, 4>> pattern_mask;  // what `options.keep` was made from, if that is a Pattern
 
-  explicit RandomCall(Index seed) : random(seed) {
+  /// A `long_rows` call is large enough for Precision::fast() to take most of its sequences.
+  explicit RandomCall(Index seed, bool long_rows = false) : random(seed) {
+    if (long_rows) {
+      batch = random.between(1, 2);
+      queries = random.between(130, 230) / (heads / kv_heads) + 1;
+      keys = random.one_in(8) ? random.between(2048, 2200) : random.between(128, 330);
+      features = random.one_of({32, 33, 40, 47, 64});
+      value_features = random.one_of({features, features, 32, 49});
+    }
     add_positions();
     add_masks();
     add_scores();

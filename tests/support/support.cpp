@@ -52,6 +52,17 @@ const Checkpoint& fixture(const std::string& name) {
   return open.try_emplace(name, source_path("tests/fixtures/" + name + ".safetensors")).first->second;
 }
 
+static void set_isa(const std::string& name) {
+#if defined(_WIN32)
+  _putenv_s("HEED_ISA", name.c_str());
+#else
+  setenv("HEED_ISA", name.c_str(), 1);
+#endif
+}
+
+IsaScope::IsaScope(const std::string& name) { set_isa(name); }
+IsaScope::~IsaScope() { set_isa(before_); }
+
 Folder::Folder()
     : path_(std::filesystem::temp_directory_path() /
             detail::path_from_utf8("heed caf\xC3\xA9 " + std::to_string(std::random_device()()))) {

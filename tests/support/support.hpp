@@ -148,6 +148,18 @@ inline Heads counting(Index tokens) {
 const Checkpoint& fixture(const std::string& name);
 std::filesystem::path source_path(const std::string& relative);
 
+/// Sets HEED_ISA for the contexts that are made in its scope.
+class IsaScope {
+ public:
+  explicit IsaScope(const std::string& name);
+  IsaScope(const IsaScope&) = delete;
+  IsaScope& operator=(const IsaScope&) = delete;
+  ~IsaScope();
+
+ private:
+  std::string before_ = detail::requested_isa();
+};
+
 /// A fresh folder, with a space and an accent in its name, that is removed with this object.
 class Folder {
  public:

@@ -59,9 +59,10 @@ struct AttentionShape {
 };
 
 /// Gives a context the scratch for `attention_into` and `attention_forward_into` on queries of type T, with these heads
-/// and features and at most this batch and these tokens, so that not even the first call allocates.
+/// and features and at most this batch and these tokens, so that not even the first call allocates. Scratch for
+/// Precision::fast() serves either precision.
 template <class T>
-void reserve(Context& context, const AttentionShape& largest) {
+void reserve(Context& context, const AttentionShape& largest, Precision precision = {}) {
   static_assert(detail::is_supported_float<T>,
                 "heed::reserve: T must be float, double, Eigen::half or Eigen::bfloat16");
   const detail::Shape shape{
@@ -76,7 +77,7 @@ void reserve(Context& context, const AttentionShape& largest) {
     detail::fail("reserve", {shape.heads, " heads are not a multiple of ", shape.kv_heads, " kv_heads"});
   }
   const auto sequences = detail::take_scratch("reserve", context, detail::CheckedProblem::scratch_bytes(shape.batch));
-  detail::reserve_forward<ComputeType<T>>("reserve", shape, context);
+  detail::reserve_forward<ComputeType<T>>("reserve", shape, precision, context);
 }
 
 }  // namespace heed

@@ -87,10 +87,11 @@ template <Dense Q, class Storage>
 
 /// Readies a context and a cache for steps of up to `tokens` queries of type T in each of `heads` query heads.
 template <class T, class Storage>
-void reserve(Context& context, KvCache<Storage>& cache, Index heads, Index tokens) {
+void reserve(Context& context, KvCache<Storage>& cache, Index heads, Index tokens, Precision precision = {}) {
   reserve<T>(context,
              {cache.batch(), heads, cache.heads(), tokens, detail::PrivateAccess::of(cache).paging(false).max_keys,
-              cache.features(), cache.value_features()});
+              cache.features(), cache.value_features()},
+             precision);
   cache.reserve(tokens);
 }
 

@@ -59,6 +59,9 @@ struct AnyView {
     }
   }
 
+  /// Whether they are the same view, whatever the elements hold.
+  bool operator==(const AnyView&) const = default;
+
   bool given() const { return rank >= 0; }
   Index size() const { return extents[0] * extents[1] * extents[2] * extents[3]; }
 

@@ -24,6 +24,11 @@
 #include "heed/kernels/attention/weights.inl"
 #include "heed/kernels/attention/backward.inl"
 #include "heed/kernels/attention/backward_schedule.inl"
+#if HEED_HAS_PAIRS
+#include "heed/kernels/gemm/int16_kernel.inl"
+#include "heed/kernels/attention/int16_packing.inl"
+#include "heed/kernels/attention/int16_panels.inl"
+#endif
 // clang-format on
 
 template <class T, bool LowPrecisionKv>
@@ -38,6 +43,11 @@ inline constexpr ForwardKernels<T> forward_kernels{copier<T>,
 /// A namespace cannot be a template argument, so `dispatch` passes this in its place.
 struct BackEnd {
   template <class T, bool LowPrecisionKv> static const ForwardKernels<T>* forward() { return &forward_kernels<T, LowPrecisionKv>; }
+#if HEED_HAS_PAIRS
+  template <bool Vnni> static const PrefillKernel<float>* int16_prefill() { return &prefill_kernel<float, Int16Panels<Vnni>>; }
+#else
+  template <bool Vnni> static const PrefillKernel<float>* int16_prefill() { return nullptr; }
+#endif
   template <class T> static const Converter<T>* conversions() { return &converter<T>; }
   template <class T> static const Copier<T>* copies() { return &copier<T>; }
   template <class T> using AttentionWeights = Weights<T>;

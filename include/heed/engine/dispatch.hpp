@@ -8,6 +8,7 @@
 #include <cstring>
 #include <functional>
 #include <numbers>
+#include <numeric>
 #include <optional>
 
 #include "heed/engine/engine.hpp"
@@ -38,17 +39,39 @@ decltype(auto) dispatch(const char* function, const Context& context, const Run&
   return run(portable::BackEnd());
 }
 
+template <class>
+const PrefillKernel<float>* find_int16_prefill(const char* function, const Context& context) {
+  const std::string_view wanted = ContextAccess::isa(context);
+  const Isa isa = choose_isa(function, wanted);
+  const bool vnni = uses_vnni(isa, wanted);
+  // CPUs with AVX-512 but no VNNI add on the ports that multiply, so there 16 bits are no faster than float.
+  if (isa == Isa::avx512 && !vnni && !wanted.ends_with(no_vnni)) return nullptr;
+  return dispatch(function, context, [vnni]<class B>(B) {
+    return vnni ? B::template int16_prefill<true>() : B::template int16_prefill<false>();
+  });
+}
+
+/// The kernel that a precision permits beside the usual ones, if there is one.
+template <class T>
+const PrefillKernel<T>* fast_kernel(const char* function, Precision precision, const Context& context) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (const FindFastKernel find = PrivateAccess::of(precision)) return find(function, context);
+  }
+  return nullptr;
+}
+
 template <class T, bool LowPrecisionKv>
 void run_forward(const Problem& problem, const Operands& operands, Context& context) {
   const auto* kernels =
       dispatch(problem.function, context, []<class B>(B) { return B::template forward<T, LowPrecisionKv>(); });
-  ForwardSchedule<T>(*kernels).run(problem, operands, context);
+  ForwardSchedule<T>(*kernels, fast_kernel<T>(problem.function, problem.precision, context))
+      .run(problem, operands, context);
 }
 
 template <class T>
-void reserve_forward(const char* function, const Shape& shape, Context& context) {
+void reserve_forward(const char* function, const Shape& shape, Precision precision, Context& context) {
   const auto* kernels = dispatch(function, context, []<class B>(B) { return B::template forward<T, false>(); });
-  ForwardSchedule<T>(*kernels).reserve(function, shape, context);
+  ForwardSchedule<T>(*kernels, fast_kernel<T>(function, precision, context)).reserve(function, shape, context);
 }
 
 template <class T>
@@ -57,8 +80,26 @@ void run_weights(const Problem& problem, const WeightOperands& operands, Context
            [&]<class B>(B) { B::template AttentionWeights<T>::run(problem, operands, context); });
 }
 
+/// The backward pass scores in T. A score from 16 bits is not quite that, so a state that has such scores in its `max`
+/// and `sum` gets them again, from attention over values with no features.
 template <class T>
-void run_backward(const Problem& problem, const BackwardOperands& operands, Context& context) {
+void run_backward(const Problem& problem, BackwardOperands operands, Context& context) {
+  bool rescores = false;
+  if (fast_kernel<T>(problem.function, problem.precision, context) != nullptr) {
+    for (Index b = 0; b < problem.batch; ++b) rescores = rescores || suits_int16(problem, b);
+  }
+  const Index rows = rescores ? operands.max.size() : 0;
+  const ScratchFrame scratch = take_scratch(problem.function, context, 2 * rows * size_of<T>);
+  if (rescores) {
+    operands.max = View<T, 4>(Arena(scratch.data()).take<T>(2 * rows), operands.max.extents);
+    operands.sum = View<T, 4>(operands.max.block(0, 0, 0).as<T>() + rows, operands.max.extents);
+    Problem scores = problem;
+    Operands arrays = operands;
+    scores.precision = Precision::full();
+    scores.dropout = {};
+    scores.value_features = arrays.v.array.extents[3] = arrays.out.extents[3] = 0;
+    run_forward<T>(scores, arrays, context);
+  }
   dispatch(problem.function, context,
            [&]<class B>(B) { B::template AttentionBackward<T>::run(problem, operands, context); });
 }

@@ -1,13 +1,23 @@
 // Includes the file that HEED_KERNEL_TEXT names once for each back end, in its namespace and its target region.
+// HEED_HAS_PAIRS tells it whether the back end can multiply pairs of 16-bit integers.
 
 namespace heed::detail {
 inline namespace HEED_ABI_NAMESPACE {
 
+#define HEED_HAS_PAIRS 0
 namespace portable {
 #include HEED_KERNEL_TEXT
 }
 
+#if HEED_ARM
+namespace neon {
+#include HEED_KERNEL_TEXT
+}
+#endif
+#undef HEED_HAS_PAIRS
+
 #if HEED_X86
+#define HEED_HAS_PAIRS 1
 HEED_BEGIN_AVX2
 namespace avx2 {
 #include HEED_KERNEL_TEXT
@@ -19,12 +29,7 @@ namespace avx512 {
 #include HEED_KERNEL_TEXT
 }
 HEED_END_TARGET
-#endif
-
-#if HEED_ARM
-namespace neon {
-#include HEED_KERNEL_TEXT
-}
+#undef HEED_HAS_PAIRS
 #endif
 
 }  // namespace HEED_ABI_NAMESPACE

@@ -18,13 +18,17 @@ template <class T, bool LowPrecisionKv = true>
 void run_forward(const Problem& problem, const Operands& operands, Context& context);
 
 template <class T>
-void reserve_forward(const char* function, const Shape& shape, Context& context);
+void reserve_forward(const char* function, const Shape& shape, Precision precision, Context& context);
+
+/// A FindFastKernel.
+template <class = void>
+const PrefillKernel<float>* find_int16_prefill(const char* function, const Context& context);
 
 template <class T>
 void run_weights(const Problem& problem, const WeightOperands& operands, Context& context);
 
 template <class T>
-void run_backward(const Problem& problem, const BackwardOperands& operands, Context& context);
+void run_backward(const Problem& problem, BackwardOperands operands, Context& context);
 
 /// `Storage` is the type of a prepacked B, and else the compute type.
 template <class Storage>
@@ -45,6 +49,11 @@ const Converter<T>& converter_for(const char* function, const Context& context);
 
 }  // namespace HEED_ABI_NAMESPACE
 }  // namespace heed::detail
+
+template <class Unused>
+heed::Precision heed::Precision::fast() {
+  return detail::PrivateAccess::make<Precision>(&detail::find_int16_prefill<Unused>);
+}
 
 #ifndef HEED_SEPARATE_KERNELS
 #include "heed/engine/dispatch.hpp"

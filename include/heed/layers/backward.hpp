@@ -120,9 +120,7 @@ class LayerBackward {
     check_grad_out(grad_out, inputs_[0], parts_.output.outputs());
     also.bias = also.bias || parts_.options.t5_buckets;
     check_differentiable(pass_.problem, also);
-    pass_.make_queries(inputs_[0]);
-    pass_.make_keys(inputs_[1], false);
-    pass_.make_values(inputs_[2], false);
+    pass_.make_qkv(inputs_[0], inputs_[1], inputs_[2]);
     auto max = Tensor<S, 4>(output_extents(pass_.q.heads, 1));
     Tensor<S, 4> sum(max.extents());
     pass_.attend({pass_.k.heads, {}}, {pass_.v.heads, {}}, max.view(), sum.view());

@@ -67,24 +67,28 @@ class LayerPass {
 
   /// Padding is not projected, so it costs nothing and is never read.
   void project(const Linear<T>& linear, const AnyView& x, const AnyView& out, const TokenSet& tokens) const {
-    PrivateAccess::of(linear).project(problem.function, x, out, tokens, context_);
+    run_gemm<T>(PrivateAccess::of(linear).projection(problem.function, x, out, tokens), context_);
   }
 
-  void make_queries(const AnyView& x) const {
-    project(parts_.query, x, q.rows, queries());
-    normalise(q, parts_.query_norm, queries());
-    rotate(q.heads, true, 1);
-  }
-
-  /// With a cache, the new keys are the queries' own tokens, and stand where they do.
-  void make_keys(const AnyView& x, bool of_queries) const {
-    project(parts_.key, x, k.rows, of_queries ? queries() : keys());
-    normalise(k, parts_.key_norm, of_queries ? queries() : keys());
-    rotate(k.heads, of_queries, 1);
-  }
-
-  void make_values(const AnyView& x, bool of_queries) const {
-    project(parts_.value, x, v.rows, of_queries ? queries() : keys());
+  /// Makes Q, K and V from those of their inputs that are given. With a cache, the new keys are the queries' own tokens
+  /// and stand where they do, which `appends` says.
+  void make_qkv(const AnyView& query, const AnyView& key, const AnyView& value, bool appends = false) const {
+    const TokenSet new_keys = appends ? queries() : keys();
+    GemmProblem products[] = {PrivateAccess::of(parts_.query).projection(problem.function, query, q.rows, queries()),
+                              PrivateAccess::of(parts_.key).projection(problem.function, key, k.rows, new_keys),
+                              PrivateAccess::of(parts_.value).projection(problem.function, value, v.rows, new_keys)};
+    for (int first = 0, last = 0; first < 3; first = ++last) {
+      for (; last < 2 && products[last + 1].a == products[first].a; ++last) products[last].next = &products[last + 1];
+      if (products[first].a.array.given()) run_gemm<T>(products[first], context_);
+    }
+    if (query.given()) {
+      normalise(q, parts_.query_norm, queries());
+      rotate(q.heads, true, 1);
+    }
+    if (key.given()) {
+      normalise(k, parts_.key_norm, new_keys);
+      rotate(k.heads, appends, 1);
+    }
   }
 
   void rotate(const AnyView& heads, bool of_queries, double direction) const {

@@ -40,11 +40,9 @@ struct LinearParts {
     if (has_bias) visit(prefix + "bias", StoredParameter<ComputeType<T>>::vector(bias, shape[0]));
   }
 
-  /// Projects the given tokens, and neither reads nor writes the others.
-  void project(const char* function, const AnyView& x, const AnyView& out, const TokenSet& tokens,
-               Context& context) const {
-    run_gemm<T>({function, {x, tokens}, weight_matrix().transposed(), {out, tokens}, strips.data(), bias.data()},
-                context);
+  /// The product that projects the given tokens, and neither reads nor writes the others.
+  GemmProblem projection(const char* function, const AnyView& x, const AnyView& out, const TokenSet& tokens) const {
+    return {function, {x, tokens}, weight_matrix().transposed(), {out, tokens}, strips.data(), bias.data()};
   }
 };
 
@@ -139,7 +137,8 @@ class Linear {
       detail::fail("Linear", {"x must have ", inputs(), " features in each row, but is ", input->shape()});
     }
     detail::check_output("Linear", {"out", result}, detail::output_extents(*input, outputs()), {{"x", *input}});
-    private_.project("Linear", *input, result, {input->extents[1], input->extents[2]}, *context);
+    detail::run_gemm<T>(private_.projection("Linear", *input, result, {input->extents[1], input->extents[2]}),
+                        *context);
   }
 
   /// Gives a context the scratch for up to `rows` tokens at once.

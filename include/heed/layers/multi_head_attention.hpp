@@ -152,7 +152,7 @@ class MultiHeadAttention {
     const Pass pass(name, private_, all_options, fresh, {fresh.q, k.extents, v.extents, nullptr, fresh.rotary},
                     *context);
     check_result(pass, result, *input, {{"x", *input}, {"the memory", k}, {"the memory", v}});
-    pass.make_queries(*input);
+    pass.make_qkv(*input, {}, {});
     pass.attend({k, {}}, {v, {}});
     pass.finish(result);
   }
@@ -175,9 +175,7 @@ class MultiHeadAttention {
     check_source("the cache", all.k, all.v);
     const Pass pass(name, private_, all_options, fresh, all, *context);
     check_result(pass, result, *input, {{"x", *input}});
-    pass.make_queries(*input);
-    pass.make_keys(*input, true);
-    pass.make_values(*input, true);
+    pass.make_qkv(*input, *input, *input, true);
     pool.template append<Compute>(name, pass.k.heads, pass.v.heads, pass.queries(), *context);
     detail::AppendRollback<detail::TokenSet> rollback{&pool.allocator, pass.queries()};
     pass.attend(pool.keys.array(), pool.values.array());
@@ -193,8 +191,7 @@ class MultiHeadAttention {
     const detail::QkvExtents extents = checked().extents_for(name, {}, &*input, &*input);
     const AttentionOptions options{.align = Align::top_left()};
     const Pass pass(name, private_, options, extents, extents, *context);
-    pass.make_keys(*input, false);
-    pass.make_values(*input, false);
+    pass.make_qkv({}, *input, *input);
     return {Tensor<Compute, 4>(detail::typed<Compute>(pass.k.heads)),
             Tensor<Compute, 4>(detail::typed<Compute>(pass.v.heads))};
   }
@@ -239,18 +236,23 @@ class MultiHeadAttention {
 
   /// Gives a context the scratch for `apply_into` on up to this batch, these tokens and, in cross-attention, these
   /// keys.
-  void reserve(Context& context, Index batch, Index tokens, Index keys = 0) const {
+  void reserve(Context& context, Index batch, Index tokens, Index keys = 0, Precision precision = {}) const {
     keys = detail::max(keys, tokens);
     reserve_around(context, batch, tokens, keys, [&] {
-      heed::reserve<Compute>(context, {batch, heads(), kv_heads(), tokens, keys, features(), value_features()});
+      heed::reserve<Compute>(context, {batch, heads(), kv_heads(), tokens, keys, features(), value_features()},
+                             precision);
     });
+  }
+
+  void reserve(Context& context, Index batch, Index tokens, std::same_as<Precision> auto precision) const {
+    reserve(context, batch, tokens, 0, precision);
   }
 
   /// Readies a context and a cache for steps of up to `tokens` for each sequence.
   template <class Storage>
-  void reserve(Context& context, KvCache<Storage>& cache, Index tokens) const {
+  void reserve(Context& context, KvCache<Storage>& cache, Index tokens, Precision precision = {}) const {
     reserve_around(context, cache.batch(), tokens, tokens,
-                   [&] { heed::reserve<Compute>(context, cache, heads(), tokens); });
+                   [&] { heed::reserve<Compute>(context, cache, heads(), tokens, precision); });
   }
 
  private:
@@ -296,9 +298,7 @@ class MultiHeadAttention {
     const detail::QkvExtents extents = private_.extents_for(name, query, &key, &value);
     const Pass pass(name, private_, options, extents, extents, context);
     check_result(pass, out, query, {{"the query", query}, {"the key", key}, {"the value", value}});
-    pass.make_queries(query);
-    pass.make_keys(key, false);
-    pass.make_values(value, false);
+    pass.make_qkv(query, key, value);
     pass.attend({pass.k.heads, {}}, {pass.v.heads, {}});
     pass.finish(out);
   }
@@ -308,8 +308,7 @@ class MultiHeadAttention {
     const detail::QkvExtents extents = private_.extents_for(name, query, &key, nullptr);
     const Pass pass(name, private_, options, extents, extents, context);
     detail::ChosenWeights chosen(pass.problem, pass.q.heads, {pass.k.heads, {}}, selection);
-    pass.make_queries(query);
-    pass.make_keys(key, false);
+    pass.make_qkv(query, key, {});
     return chosen.compute<Tensor<Compute, 4>>(pass.problem, context);
   }
 

@@ -106,6 +106,7 @@ inline void CheckedProblem::describe_scores(const AttentionOptions& options) {
   const double rate = options.dropout.rate;
   if (!(rate >= 0 && rate < 1)) fail(function, {"dropout.rate must be at least 0 and below 1, but is ", rate});
   dropout = {options.dropout.seed, static_cast<std::uint32_t>(rate * 0x1p32), 1 / (1 - rate)};
+  precision = options.precision;
 }
 
 /// A cache grows under a mask made once, so with one the mask may have more keys than there are yet.

@@ -33,9 +33,23 @@ struct GemmOperand {
   TokenSet tokens{array.extents[1], array.extents[2]};
   bool is_transposed = false;
 
+  bool operator==(const GemmOperand&) const = default;
+
   Index rows() const { return is_transposed ? array.extents[3] : tokens.size(); }
   Index columns() const { return is_transposed ? tokens.size() : array.extents[3]; }
   GemmOperand transposed() const { return {array, tokens, !is_transposed}; }
+
+  /// The region, if it is contiguous rows of T with one stride between them; and else a MatrixRef with no data.
+  template <class T>
+  MatrixRef in_place(const Region& region) const {
+    MatrixRef found;
+    for_each_block(region, [&](const MatrixRef& block, const Region& part) {
+      if (part.rows == region.rows && part.columns == region.columns && block.type == element_of<T> &&
+          block.column_stride == 1)
+        found = block;
+    });
+    return found;
+  }
 
   /// Cuts a region into blocks with even strides. `visit(block, part)` is told where each lies within the region.
   HEED_NOINLINE void for_each_block(const Region& region,
@@ -59,7 +73,8 @@ struct GemmProblem {
   const void* packed_b = nullptr;  // If given, `b` is this same memory, and is only prefetched.
   const void* bias = nullptr;      // of the compute type, one for each column, and padded as a prepacked B is
   bool accumulate = false;
-  Extents<2> batches{1, 1};  // The product is repeated along the first two axes of the three arrays.
+  Extents<2> batches{1, 1};           // The product is repeated along the first two axes of the three arrays.
+  const GemmProblem* next = nullptr;  // another product with the same `a`, which is then packed only once
 };
 
 }  // namespace heed::detail

@@ -10,6 +10,7 @@
 #include "heed/problem/hooks.hpp"
 #include "heed/problem/number_list.hpp"
 #include "heed/problem/pattern.hpp"
+#include "heed/problem/precision.hpp"
 
 namespace heed {
 
@@ -181,6 +182,7 @@ struct AttentionOptions {
   MaskMod mask_mod{};               // bool(Site)
   ScoreMod score_mod{};             // f(score, Site), or {f, derivative}
   Dropout dropout{};
+  Precision precision{};  // Precision::fast() trades a little accuracy for speed on long rows
 };
 
 }  // namespace heed

@@ -71,6 +71,7 @@ struct Problem : Shape {
   const ScoreHook* score_mod = nullptr;
   const ScoreHook* score_mod_derivative = nullptr;
   DropoutRule dropout;
+  Precision precision;
 
   const Sequence& sequence(Index b) const { return sequences[to_size(b)]; }
 

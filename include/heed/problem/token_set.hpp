@@ -15,6 +15,12 @@ class TokenSet {
 
   Placement place(Index b) const { return side_ == nullptr ? Placement{b, 0, tokens_, tokens_} : sequences_[b].*side_; }
 
+  bool operator==(const TokenSet& other) const {
+    Index b = 0;
+    while (b < min(count_, other.count_) && place(b) == other.place(b)) ++b;
+    return b == max(count_, other.count_);
+  }
+
   Index size() const {
     if (side_ == nullptr) return count_ * tokens_;
     Index total = 0;

@@ -34,6 +34,8 @@ struct Placement {
   Index padded = 0;  // those and the padding after them
   const PageTable* table = nullptr;
 
+  bool operator==(const Placement&) const = default;
+
   /// One head of this sequence, from `token` on. In a cache, the strides hold only to the end of the page.
   HEED_NOINLINE MatrixRef block(const AnyView& array, Index head, Index token) const {
     if (table == nullptr) return array.block(batch, head, start + token);

@@ -12,6 +12,16 @@
 
 #if HEED_X86
 #include <immintrin.h>
+#ifdef HEED_EMULATED_AVX512  // The tests' stand-ins for the intrinsics, on a CPU that lacks them.
+#include HEED_EMULATED_AVX512
+#endif
+
+namespace heed::detail {
+
+/// Two 16-bit integers that a product sums together. The first is in the low half.
+enum class Pair : std::int32_t {};
+
+}  // namespace heed::detail
 
 HEED_BEGIN_AVX2
 namespace heed::detail {
@@ -146,6 +156,45 @@ HEED_INLINE void transpose(D* rows) {
   rows[1].raw = _mm256_permute2f128_pd(high01, high23, 0x20);
   rows[2].raw = _mm256_permute2f128_pd(low01, low23, 0x31);
   rows[3].raw = _mm256_permute2f128_pd(high01, high23, 0x31);
+}
+
+HEED_INLINE F square_root(F x) { return {_mm256_sqrt_ps(x.raw)}; }
+
+// The rest is for products in 16 bits, which only the x86 back ends have.
+
+/// In each lane, two 16-bit integers, or a 32-bit sum of their products.
+struct Pairs {
+  __m256i raw;
+};
+
+HEED_INLINE Pairs load(const Pair* from) { return {_mm256_loadu_si256(reinterpret_cast<const __m256i*>(from))}; }
+HEED_INLINE void store(Pair* to, Pairs x) { _mm256_storeu_si256(reinterpret_cast<__m256i*>(to), x.raw); }
+HEED_INLINE Pairs splat(const Pair* x) { return {_mm256_set1_epi32(static_cast<int>(*x))}; }
+HEED_INLINE F to_float(Pairs sums) { return {_mm256_cvtepi32_ps(sums.raw)}; }
+
+/// The lowest 16 bits of each lane of `first`, paired with those of `second`.
+HEED_INLINE Pairs pair_low_bits(F first, F second) {
+  return {
+      _mm256_blend_epi16(_mm256_castps_si256(first.raw), _mm256_slli_epi32(_mm256_castps_si256(second.raw), 16), 0xAA)};
+}
+
+/// The larger of `top`, which has no sign, and |x|. NaN is the largest of all.
+HEED_INLINE F larger_magnitude(F top, F x) {
+  const __m256i magnitude = _mm256_and_si256(_mm256_castps_si256(x.raw), _mm256_set1_epi32(0x7FFFFFFF));
+  return {_mm256_castsi256_ps(_mm256_max_epi32(_mm256_castps_si256(top.raw), magnitude))};
+}
+
+HEED_INLINE Pairs dot(Pairs a, Pairs b) { return {_mm256_madd_epi16(a.raw, b.raw)}; }
+HEED_INLINE Pairs operator+(Pairs a, Pairs b) { return {_mm256_add_epi32(a.raw, b.raw)}; }
+
+/// sum + dot(a, b), for a CPU with VNNI. In assembly it needs no target region of its own.
+HEED_INLINE Pairs fused_dot_add(Pairs a, Pairs b, Pairs sum) {
+#if HEED_X86_ASSEMBLY
+  __asm__("%{vex%} vpdpwssd {%2, %1, %0|%0, %1, %2}" : "+x"(sum.raw) : "x"(a.raw), "x"(b.raw));
+  return sum;
+#else
+  return {_mm256_dpwssd_avx_epi32(sum.raw, a.raw, b.raw)};
+#endif
 }
 
 #include "heed/simd/math.inl"

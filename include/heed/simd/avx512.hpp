@@ -5,16 +5,9 @@
 #include <cstring>
 #include <limits>
 
-#include "heed/core/element.hpp"
-#include "heed/simd/isa.hpp"
-#include "heed/simd/target.hpp"
+#include "heed/simd/avx2.hpp"
 
 #if HEED_X86
-#include <immintrin.h>
-#ifdef HEED_EMULATED_AVX512  // The tests' stand-ins for the intrinsics, on a CPU that lacks them.
-#include HEED_EMULATED_AVX512
-#endif
-
 #if defined(__GNUC__) && !defined(__clang__)  // GCC 12 warns about the undefined vectors inside its own intrinsics.
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wuninitialized"
@@ -166,6 +159,41 @@ HEED_INLINE D fold(D a, D b) {
 HEED_INLINE void store_four_sums(double* to, const D* x) {
   const __m512d two = fold(fold(x[0], x[2]), fold(x[1], x[3])).raw;
   _mm256_storeu_pd(to, _mm256_add_pd(_mm512_castpd512_pd256(two), _mm512_extractf64x4_pd(two, 1)));
+}
+
+HEED_INLINE F square_root(F x) { return {_mm512_sqrt_ps(x.raw)}; }
+
+// The rest is for products in 16 bits. avx2.hpp says what each operation means.
+
+struct Pairs {
+  __m512i raw;
+};
+
+HEED_INLINE Pairs load(const Pair* from) { return {_mm512_loadu_si512(from)}; }
+HEED_INLINE void store(Pair* to, Pairs x) { _mm512_storeu_si512(to, x.raw); }
+HEED_INLINE Pairs splat(const Pair* x) { return {_mm512_set1_epi32(static_cast<int>(*x))}; }
+HEED_INLINE F to_float(Pairs sums) { return {_mm512_cvtepi32_ps(sums.raw)}; }
+
+HEED_INLINE Pairs pair_low_bits(F first, F second) {
+  return {_mm512_mask_blend_epi16(0xAAAAAAAA, _mm512_castps_si512(first.raw),
+                                  _mm512_slli_epi32(_mm512_castps_si512(second.raw), 16))};
+}
+
+HEED_INLINE F larger_magnitude(F top, F x) {
+  const __m512i magnitude = _mm512_and_si512(_mm512_castps_si512(x.raw), _mm512_set1_epi32(0x7FFFFFFF));
+  return {_mm512_castsi512_ps(_mm512_max_epi32(_mm512_castps_si512(top.raw), magnitude))};
+}
+
+HEED_INLINE Pairs dot(Pairs a, Pairs b) { return {_mm512_madd_epi16(a.raw, b.raw)}; }
+HEED_INLINE Pairs operator+(Pairs a, Pairs b) { return {_mm512_add_epi32(a.raw, b.raw)}; }
+
+HEED_INLINE Pairs fused_dot_add(Pairs a, Pairs b, Pairs sum) {
+#if HEED_X86_ASSEMBLY
+  __asm__("vpdpwssd {%2, %1, %0|%0, %1, %2}" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+  return sum;
+#else
+  return {_mm512_dpwssd_epi32(sum.raw, a.raw, b.raw)};
+#endif
 }
 
 #include "heed/simd/math.inl"

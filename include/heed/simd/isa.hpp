@@ -20,6 +20,12 @@
 #define HEED_X86 0
 #endif
 
+#if HEED_X86 && defined(__GNUC__) && !defined(HEED_EMULATED_AVX512)
+#define HEED_X86_ASSEMBLY 1
+#else
+#define HEED_X86_ASSEMBLY 0
+#endif
+
 #if defined(__aarch64__) && defined(__AARCH64EL__)
 #define HEED_ARM 1
 #else
@@ -49,12 +55,12 @@ inline constexpr std::array<std::string_view, 4> isa_names{"portable", "neon", "
 
 #if HEED_X86
 /// EAX, EBX, ECX and EDX of a CPUID leaf.
-inline std::array<unsigned, 4> cpuid(unsigned leaf) {
+inline std::array<unsigned, 4> cpuid(unsigned leaf, unsigned subleaf = 0) {
   std::array<unsigned, 4> r{};
 #if defined(_MSC_VER)
-  __cpuidex(reinterpret_cast<int*>(r.data()), static_cast<int>(leaf), 0);
+  __cpuidex(reinterpret_cast<int*>(r.data()), static_cast<int>(leaf), static_cast<int>(subleaf));
 #else
-  __cpuid_count(leaf, 0, r[0], r[1], r[2], r[3]);
+  __cpuid_count(leaf, subleaf, r[0], r[1], r[2], r[3]);
 #endif
   return r;
 }
@@ -82,8 +88,19 @@ inline Isa detect_isa() {
   return has(saved_registers(), 0xE6) && has(cpuid(7)[1], avx512_f_dq_bw) ? Isa::avx512 : Isa::avx2;
 #endif
 }
+
+/// VNNI comes in one form for AVX-512's registers and in another for AVX2's, and a CPU may have either or both.
+inline bool detect_vnni([[maybe_unused]] Isa isa) {
+#ifdef HEED_EMULATED_AVX512
+  return true;
+#else
+  if (isa == Isa::avx512) return (cpuid(7)[2] & 1U << 11) != 0;
+  return cpuid(7)[0] >= 1 && (cpuid(7, 1)[0] & 1U << 4) != 0;
+#endif
+}
 #else
 inline Isa detect_isa() { return HEED_ARM ? Isa::neon : Isa::portable; }
+inline bool detect_vnni(Isa) { return false; }
 #endif
 
 inline bool is_supported(Isa isa) {
@@ -112,11 +129,21 @@ namespace detail {
   fail(function, {"HEED_ISA is '", wanted, "', but this CPU runs only: ", names});
 }
 
+/// After a back end's name, this turns off an extension that the CPU may have beside it.
+inline constexpr std::string_view no_vnni = "+novnni";
+
+inline bool uses_vnni(Isa isa, std::string_view wanted) {
+  static const bool narrow = is_supported(Isa::avx2) && detect_vnni(Isa::avx2);
+  static const bool wide = is_supported(Isa::avx512) && detect_vnni(Isa::avx512);
+  return (isa == Isa::avx512 ? wide : isa == Isa::avx2 && narrow) && !wanted.ends_with(no_vnni);
+}
+
 /// The back end of this name, or for "" the fastest.
 inline Isa choose_isa(const char* function, std::string_view wanted) {
+  const std::string_view name = wanted.substr(0, wanted.size() - (wanted.ends_with(no_vnni) ? no_vnni.size() : 0));
   for (std::size_t i = isa_names.size(); i-- > 0;) {
     const auto isa = static_cast<Isa>(i);
-    if ((wanted.empty() || wanted == isa_names[i]) && is_supported(isa)) return isa;
+    if ((name.empty() || name == isa_names[i]) && is_supported(isa)) return isa;
   }
   refuse_isa(function, wanted);
 }

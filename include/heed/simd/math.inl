@@ -52,7 +52,7 @@ HEED_INLINE void store(Eigen::bfloat16* to, Vec<float> x) {
 /// Stops GCC from loading a vector again for each instruction that uses it.
 template <class T>
 HEED_INLINE Vec<T> in_register(Vec<T> x) {
-#if defined(__GNUC__) && !defined(__clang__) && HEED_X86 && !defined(HEED_EMULATED_AVX512)
+#if HEED_X86_ASSEMBLY && !defined(__clang__)
   if constexpr (sizeof x > 16) __asm__("" : "+v"(x.raw));
 #endif
   return x;

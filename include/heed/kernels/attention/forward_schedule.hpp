@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <numeric>
 
 #include "heed/core/parallel_for.hpp"
 #include "heed/kernels/attention/tasks.hpp"
@@ -13,22 +14,23 @@ namespace heed::detail {
 template <class T>
 class ForwardSchedule {
  public:
-  explicit ForwardSchedule(const ForwardKernels<T>& kernels) : kernels_(kernels) {}
+  /// `fast` may be null.
+  ForwardSchedule(const ForwardKernels<T>& kernels, const PrefillKernel<T>* fast) : kernels_(kernels), fast_(fast) {}
 
   void run(const Problem& problem, const Operands& operands, Context& context) {
     if (problem.batch == 0 || problem.heads == 0 || problem.queries == 0) return;
     Index panels = 0;
     Index states = 0;
     for (const Sequence& sequence : problem.sequences) {
-      panels += count_panels(problem, sequence.queries.valid) * problem.kv_heads;
+      panels += count_panels(problem, sequence.queries.valid) * problem.kv_heads *
+                count_splits(problem, sequence.queries.valid, sequence.keys.valid);
       states += states_size(problem, sequence.queries.valid, problem.max_keys);
     }
     const int threads = context.threads();
     worker_bytes_ = worker_bytes(problem);
     const ScratchFrame scratch = take_scratch(problem.function, context, lay_out(Arena(), problem, states, threads));
     lay_out(Arena(scratch.data()), problem, states, threads);
-    const Work work = plan(
-        problem, threads == 1 ? max_panels : std::clamp<Index>(panels / (tasks_per_thread * threads), 1, max_panels));
+    const Work work = plan(problem, panels, threads);
 
     // Small tasks go out several in a row, so that a thread knows which is next and can prefetch for it.
     const int workers = workers_for(
@@ -88,7 +90,8 @@ class ForwardSchedule {
   }
 
   Index worker_bytes(const Shape& shape) const {
-    return max(kernels_.prefill.scratch_bytes(shape), kernels_.decode_scratch_bytes(shape));
+    const Index usual = max(kernels_.prefill.scratch_bytes(shape), kernels_.decode_scratch_bytes(shape));
+    return fast_ == nullptr ? usual : max(usual, fast_->scratch_bytes(shape));
   }
 
   Index count_panels(const Shape& shape, Index queries) const {
@@ -101,7 +104,7 @@ class ForwardSchedule {
 
   /// A split has enough keys to pay for its start and its merge.
   Index count_splits(const Shape& shape, Index queries, Index keys) const {
-    if (keys < 1024) return 1;
+    if (keys < 1024 || queries == 0) return 1;
     if (decodes(shape, queries)) return min(keys / 512, ceil_div(decode_units, shape.kv_heads));
     return std::clamp<Index>(prefill_units / (shape.kv_heads * count_panels(shape, queries)), 1, keys / 1024);
   }
@@ -116,7 +119,17 @@ class ForwardSchedule {
     return splits == 1 ? 0 : shape.kv_heads * splits * state_size(shape, queries);
   }
 
-  Work plan(const Problem& problem, Index panels_per_task) const {
+  /// How many groups a head's panels go in, of a call that has `all_panels`. Small tasks even out the threads' loads,
+  /// but each reads all its keys again. Where there are only a few for each thread, they should come out even.
+  Index count_groups(Index panels, Index all_panels, Index heads, Index threads) const {
+    const Index small = all_panels / (tasks_per_thread * threads);
+    const Index worthwhile = min(256 / kernels_.panel_width, all_panels / (3 * threads));
+    const Index most = max_panels(kernels_.panel_width);
+    const Index groups = ceil_div(panels, threads == 1 ? most : std::clamp<Index>(max(small, worthwhile), 1, most));
+    return small >= worthwhile ? groups : min(panels, round_up(groups, threads / std::gcd(threads, heads)));
+  }
+
+  Work plan(const Problem& problem, Index all_panels, Index threads) const {
     Work work;
     T* states = states_;
     for (Index b = 0; b < problem.batch; ++b) {
@@ -125,7 +138,8 @@ class ForwardSchedule {
       Plan& plan = plans_[b] = {work.tasks, 1, 0, 1, range.end, 0, states, decodes(problem, queries)};
       if (!plan.decodes) {
         const Index panels = count_panels(problem, queries);
-        plan.group_panels = ceil_div(panels, ceil_div(panels, panels_per_task));
+        plan.group_panels =
+            ceil_div(panels, count_groups(panels, all_panels, problem.batch * problem.kv_heads, threads));
         plan.groups = ceil_div(panels, plan.group_panels);
       }
       if (const Index splits = count_splits(problem, queries, min(range.end - range.begin, problem.max_keys));
@@ -181,7 +195,8 @@ class ForwardSchedule {
     if (task.count == 0) return kernels_.decode(arena, problem, operands, task);
     const bool too_small_to_prefetch = (operands.q.size() + operands.k.array.size()) * size_of<T> < 64'000;
     const PrefillTask<T> next = too_small_to_prefetch ? PrefillTask<T>{} : find_task(problem, index + 1);
-    kernels_.prefill.run(arena, problem, operands, task, too_small_to_prefetch ? nullptr : &next);
+    const PrefillKernel<T>& kernel = fast_ != nullptr && suits_int16(problem, task.batch) ? *fast_ : kernels_.prefill;
+    kernel.run(arena, problem, operands, task, too_small_to_prefetch ? nullptr : &next);
   }
 
   void write_padding(const Problem& problem, const Operands& operands, const Placement& place, Index kv_head) const {
@@ -194,6 +209,7 @@ class ForwardSchedule {
   }
 
   const ForwardKernels<T>& kernels_;
+  const PrefillKernel<T>* fast_;
   Index worker_bytes_ = 0;
   Plan* plans_ = nullptr;                         // [batch]
   std::atomic<Index>* splits_pending_ = nullptr;  // [batch][K/V head]

@@ -49,7 +49,8 @@ class Prefill {
         outputs_(arena.take<T>(panels * shape.value_features * panel_width<T>)) {}
 
   static Index scratch_bytes(const Shape& shape) {
-    return bytes_for<Prefill>(shape, min(max_panels, ceil_div(shape.queries * shape.group_size(), panel_width<T>)));
+    return bytes_for<Prefill>(
+        shape, min(max_panels(panel_width<T>), ceil_div(shape.queries * shape.group_size(), panel_width<T>)));
   }
 
   static void run_task(Arena arena, const Problem& problem, const Operands& operands, const PrefillTask<T>& task,

@@ -18,8 +18,8 @@ inline Index prefill_keys(const Problem& problem, Index batch, Index tile_rows) 
 /// Keys in a block of decode: one page of a cache, so that a block's rows are always evenly spaced.
 inline constexpr Index decode_keys = page_tokens;
 
-/// The most panels in a task of prefill.
-inline constexpr Index max_panels = 16;
+/// The most panels in a task of prefill. Their queries and outputs should stay in L2.
+constexpr Index max_panels(Index panel_width) { return min(32, 512 / panel_width); }
 
 /// Decode pays a sum across lanes for each score, and prefill pays for its empty lanes. So decode takes a sequence if
 /// the queries of all the heads that share a K/V head are at most so many.
@@ -27,6 +27,17 @@ constexpr Index max_decode_rows(Index lanes) { return max(lanes / 2, 4); }
 
 inline bool uses_decode(const Problem& problem, Index batch, Index lanes) {
   return problem.sequence(batch).queries.valid * problem.group_size() <= max_decode_rows(lanes);
+}
+
+/// Whether a sequence has enough queries for each key, and keys for each query, that products in 16 bits repay their
+/// packing.
+inline bool suits_int16(const Problem& problem, Index batch) {
+  const Index rows = problem.sequence(batch).queries.valid * problem.group_size();
+  const Band& band = problem.band;
+  const Index keys = min(problem.sequence(batch).keys.valid, band.before + band.after + band.prefix + 1);
+  const bool wide = problem.features >= 16 && problem.features + problem.value_features >= 64;
+  return problem.bahdanau_vector == nullptr && wide && problem.features <= 4096 && min(rows, keys) >= 64 &&
+         rows * keys >= Index{128} * 128;
 }
 
 /// The states of the queries of one K/V head over some keys: unnormalised outputs, and each row's maximum and sum.

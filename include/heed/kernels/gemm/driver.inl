@@ -1,9 +1,9 @@
 // Blocks and threads a whole product, for any micro-kernel.
 //
-// A task packs a block of A's rows, which up to a depth of about 1,000 stays in L2, and multiplies it by its share of
+// A task takes a block of A's rows, which up to a depth of about 1,000 stays in L2, and multiplies it by its share of
 // B's columns. B comes from memory once for each such block, a panel at a time, and a panel stays in L1 while it meets
 // all the rows. If B is not prepacked, each panel is packed just before its use, from memory that was prefetched during
-// the panel before. A block of C is summed in scratch, and then copied out.
+// the panel before. A block of C is summed in scratch, and its last terms carry it to its place.
 
 template <class Kernel>
 class Gemm {
@@ -14,33 +14,42 @@ class Gemm {
  public:
   static void run(const GemmProblem& problem, Context& context) {
     const Index rows = problem.c.rows();
-    const Index columns = problem.c.columns();
     const Index depth = problem.a.columns();
     const Index batches = problem.batches[0] * problem.batches[1];
-    if (rows == 0 || columns == 0 || batches == 0) return;
+    Index panels = 0;  // of all the products, end to end
+    for (const GemmProblem* product = &problem; product != nullptr; product = product->next)
+      panels += panels_of(*product);
+    if (rows == 0 || panels == 0 || batches == 0) return;
     const Index bytes = bytes_for<Gemm>(rows, depth);
     const ScratchFrame scratch = take_scratch(problem.function, context, context.threads() * bytes);
-    const int workers =
-        workers_for(context, static_cast<double>(batches * max(rows, 4)) * static_cast<double>(depth * columns));
+    const int workers = workers_for(
+        context, static_cast<double>(batches * max(rows, 4)) * static_cast<double>(depth * panels * task_columns));
 
-    // Prefer splitting by rows: tasks that split by columns each pack the same rows again.
+    // With many rows, split those: tasks that split columns each pack the same rows again. With few, give each thread
+    // one share of B, which may then stay in its own cache from call to call.
     const Index row_splits =
-        round_up(ceil_div(rows, max_rows), batches == 1 && rows >= Index{48} * workers ? workers : 1);
+        round_up(ceil_div(rows, max_rows), batches == 1 && rows >= Index{96} * workers ? workers : 1);
     const Index block_rows = round_up(ceil_div(rows, row_splits), Kernel::rows);
     const Index blocks = ceil_div(rows, block_rows);
-    const Index wide_tiles = ceil_div(columns, wide_tile);
     const Index column_splits =
-        batches * blocks >= workers ? 1 : min(wide_tiles, ceil_div(Index{2} * workers, batches * blocks));
+        batches * blocks >= 4 * workers ? 1 : min(panels, workers / std::gcd(batches * blocks, Index{workers}));
     parallel_for(problem.function, context, batches * blocks * column_splits, workers, [&](Index task, Index worker) {
       const Index row = task / column_splits % blocks * block_rows;
-      const Index begin = wide_tiles * (task % column_splits) / column_splits * wide_tile;
-      const Index end = min(wide_tiles * (task % column_splits + 1) / column_splits * wide_tile, columns);
       const Index batch = task / column_splits / blocks;
-      GemmProblem one = problem;
-      for (GemmOperand* matrix : {&one.a, &one.b, &one.c})
-        matrix->array.data = matrix->array.at(batch / problem.batches[1], batch % problem.batches[1], 0, 0);
+      Index begin = panels * (task % column_splits) / column_splits;
+      Index end = panels * (task % column_splits + 1) / column_splits;
       Arena arena(scratch.data() + worker * bytes);
-      Gemm(arena, rows, depth).run_task(one, {row, min(block_rows, rows - row), begin, end - begin});
+      Gemm gemm(arena, rows, depth);
+      for (const GemmProblem* product = &problem; end > 0; product = product->next) {
+        GemmProblem one = *product;
+        for (GemmOperand* matrix : {&one.a, &one.b, &one.c})
+          matrix->array.data = matrix->array.at(batch / problem.batches[1], batch % problem.batches[1], 0, 0);
+        const Index column = max(begin, 0) * task_columns;
+        gemm.run_task(one,
+                      {row, min(block_rows, rows - row), column, min(end * task_columns, one.c.columns()) - column});
+        begin -= panels_of(one);
+        end -= panels_of(one);
+      }
     });
   }
 
@@ -65,34 +74,66 @@ class Gemm {
   static constexpr int wide_vectors = 8;  // in a tile of one row
   static constexpr Index wide_tile = Index{wide_vectors} * lanes<C>;
 
+  static constexpr Index task_columns = packed_multiple<C>;  // Tasks split columns at multiples of this.
+  static constexpr C zeros[max_columns] = {};
+
+  static Index panels_of(const GemmProblem& problem) { return ceil_div(problem.c.columns(), task_columns); }
+
+  /// Makes `rows_` the task's rows of A from depth k on, unless they are that already. They are read in place if they
+  /// need no conversion, and do not all fall in one set of L1.
+  void load_rows(const GemmProblem& problem, const Region& task, Index k) {
+    if (std::exchange(loaded_depth_, k) == k) return;
+    const Region region{task.row, task.rows, k, min(max_depth, depth_ - k)};
+    if constexpr (std::is_same_v<A, C>) {
+      rows_ = problem.a.in_place<A>(region);
+      if (rows_.data != nullptr && (task.rows == 1 || rows_.row_stride * size_of<A> % 4096 != 0)) return;
+    }
+    Kernel::pack_a(problem.a, region, a_, a_stride_);
+    rows_.data = static_cast<std::byte*>(static_cast<void*>(a_));
+    rows_.row_stride = a_stride_;
+  }
+
   void run_task(const GemmProblem& problem, const Region& task) {
     // A few rows reuse nothing of B, and do best to follow a few of its strips to their ends.
     const Index width = task.rows <= Kernel::rows && problem.packed_b != nullptr ? wide_tile : max_columns;
     const Index end = task.column + task.columns;
     for (Index column = task.column; column < end; column += width) {
       const Region block{task.row, task.rows, column, min(width, end - column)};
-      const Index padded = round_up(block.columns, panel_width<C>);
-      if (problem.bias != nullptr) {
-        copy_in(rows_of(static_cast<const C*>(problem.bias) + column, 0), block.rows, padded, c_, c_stride);
-      } else {
-        for (Index r = 0; r < block.rows; ++r) fill_vectors(c_ + r * c_stride, padded, C(0));
-        if (problem.accumulate) copy_in(problem.c, block, c_, c_stride);
+      const MatrixRef sums = rows_of(c_, c_stride);
+      MatrixRef old = rows_of(problem.bias != nullptr ? static_cast<const C*>(problem.bias) + column : zeros, 0);
+      if (problem.accumulate) {
+        for (Index r = 0; r < block.rows; ++r)
+          fill_vectors(c_ + r * c_stride, round_up(block.columns, panel_width<C>), C(0));
+        copy_in(problem.c, block, c_, c_stride);
+        old = sums;
       }
-      for (Index k = 0; k < depth_; k += panel_depth) {
-        if (k % max_depth == 0 && (column == task.column || depth_ > max_depth))
-          Kernel::pack_a(problem.a, {task.row, task.rows, k, min(max_depth, depth_ - k)}, a_, a_stride_);
-        multiply(problem, block, k);
+      const MatrixRef out =
+          block.columns % panel_width<C> == 0 && depth_ > 0 ? problem.c.in_place<C>(block) : MatrixRef();
+      for (Index k = 0; k < depth_; k += panel_depth, old = sums) {
+        load_rows(problem, task, k - k % max_depth);
+        multiply(problem, block, k, old, k + panel_depth >= depth_ && out.data != nullptr ? out : sums);
       }
+      if (out.data != nullptr) continue;
       problem.c.for_each_block(block, [&](const MatrixRef& to, const Region& part) {
-        copy_out(c_ + part.row * c_stride + part.column, c_stride, part.rows, part.columns, to);
+        copy_out(old.from(part.row, part.column).as<const C>(), old.row_stride, part.rows, part.columns, to);
       });
     }
   }
 
-  /// Adds the terms from depth k on, as far as one panel reaches, to a block of C.
-  HEED_NOINLINE void multiply(const GemmProblem& problem, const Region& block, Index k) {
+  /// For a block of C, `out` = `old` + the terms from depth k on, as far as one panel reaches.
+  HEED_NOINLINE void multiply(const GemmProblem& problem, const Region& block, Index k, const MatrixRef& old,
+                              const MatrixRef& out) {
     const Index depth = min(panel_depth, depth_ - k);
-    GemmArgs<Kernel> args{a_ + k % max_depth, a_stride_, 1, b_, panel_width<C>, c_, c_stride, depth};
+    GemmArgs<Kernel> args{rows_.as<const A>() + k % max_depth,
+                          rows_.row_stride,
+                          1,
+                          b_,
+                          panel_width<C>,
+                          out.as<C>(),
+                          out.row_stride,
+                          depth};
+    args.old_c = old.as<const C>();
+    args.old_c_row_stride = old.row_stride;
     const bool prepacked = problem.packed_b != nullptr;
     if (prepacked) {
       args.b_k_stride = strip_width<C>;
@@ -114,7 +155,7 @@ class Gemm {
       }
       prefetcher_.clear();
       // With few rows, the hardware keeps up with a prepacked B by itself.
-      if (!prepacked || block.rows >= Index{4} * Kernel::rows) prefetch_next_panel(problem, block, k, done);
+      if (!prepacked || block.rows >= Index{2} * Kernel::rows) prefetch_next_panel(problem, block, k, done);
       multiply_row_tiles<tile_vectors, Epilogue::add>(panel, block.rows, prefetcher_);
     }
   }
@@ -137,8 +178,10 @@ class Gemm {
 
   Index depth_;
   Index a_stride_;
-  A* a_;  // [row][depth]
-  B* b_;  // one panel
-  C* c_;  // [row][column]
+  Index loaded_depth_ = -1;
+  MatrixRef rows_;  // `a_`, or A itself
+  A* a_;            // [row][depth]
+  B* b_;            // one panel
+  C* c_;            // [row][column]
   Prefetcher prefetcher_;
 };

@@ -25,8 +25,11 @@ struct GemmArgs {
   Index c_row_stride;
   Index depth;  // at least 1
   const C* rescale = nullptr;
-  const C* scales = nullptr;  // of a format that has them; its micro-kernel applies them
+  const C* scales = nullptr;      // of B, in a format that has them; its micro-kernel applies them
+  const C* row_scales = nullptr;  // of A
   Index b_strip_stride = strip_width<C> * Kernel::depth_step;  // from one strip of B's columns to the next
+  const C* old_c = c;  // What an epilogue reads as C may lie elsewhere: a row of biases, say, with a stride of 0.
+  Index old_c_row_stride = c_row_stride;
   Index row = 0;  // how many rows were skipped, which says where a row's factors are
 
   HEED_INLINE const typename Kernel::B* b_vector(Index v) const {
@@ -37,6 +40,7 @@ struct GemmArgs {
   HEED_INLINE void skip_rows(Index rows) {
     a += rows * a_row_stride;
     c += rows * c_row_stride;
+    old_c += rows * old_c_row_stride;
     row += rows;
   }
 
@@ -44,16 +48,17 @@ struct GemmArgs {
   HEED_INLINE void skip_vectors(Index vectors) {
     b = b_vector(vectors);
     c += vectors * lanes<C>;
+    old_c += vectors * lanes<C>;
   }
 };
 
 template <Epilogue How, class Kernel, class C>
 HEED_INLINE void apply_epilogue(const GemmArgs<Kernel>& args, Index r, Index v, Vec<C> sum) {
-  C* c = args.c + r * args.c_row_stride + v * lanes<C>;
-  if constexpr (How == Epilogue::add) sum = sum + load(c);
-  if constexpr (How == Epilogue::rescale) sum = mul_add(load(c), load(args.rescale + v * lanes<C>), sum);
-  if constexpr (How == Epilogue::rescale_rows) sum = mul_add(load(c), splat(args.rescale[args.row + r]), sum);
-  store(c, sum);
+  const C* old = args.old_c + r * args.old_c_row_stride + v * lanes<C>;
+  if constexpr (How == Epilogue::add) sum = sum + load(old);
+  if constexpr (How == Epilogue::rescale) sum = mul_add(load(old), load(args.rescale + v * lanes<C>), sum);
+  if constexpr (How == Epilogue::rescale_rows) sum = mul_add(load(old), splat(args.rescale[args.row + r]), sum);
+  store(args.c + r * args.c_row_stride + v * lanes<C>, sum);
 }
 
 /// `stream` is optional: a Prefetcher::Stream or Stride to advance from the inner loop.

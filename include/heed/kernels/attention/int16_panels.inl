@@ -1,0 +1,197 @@
+// Prefill's arithmetic for Precision::fast(): both products run on 16-bit integers, and the rest in float.
+//
+// A value's unit is moved into its weight. A query's weights are then scaled afresh in each block of keys, since one
+// scale for the whole row would let a heavy key round a long tail of light ones to 0. A query that meets a token which
+// cannot be packed gets a sum of NaN, and is done again in float.
+
+template <bool Vnni>
+class Int16Panels {
+  using Args = GemmArgs<Int16Kernel<Vnni>>;
+  static constexpr Index width = panel_width<float>;
+
+ public:
+  Int16Panels(Arena& arena, const Shape& shape, Index panels)
+      : pairs_(pair_count(shape.features)),
+        key_stride_(round_up(pairs_, lanes<float>)),
+        value_stride_((ceil_div(shape.value_features, cache_line_elements<Pair>) | 1) * cache_line_elements<Pair>),
+        queries_(arena.take<Pair>(panels * pairs_ * width)),
+        query_units_(arena.take<float>(panels * width)),
+        keys_(arena.take<Pair>(max_tile_keys * key_stride_)),
+        values_(arena.take<Pair>(max_tile_keys / 2 * value_stride_)),
+        key_units_(arena.take<float>(max_tile_keys)),
+        value_units_(arena.take<float>(max_tile_keys)),
+        scores_(arena.take<float>(panel_scores_size<float> + 2 * width)),
+        weights_(arena.take<Pair>(max_tile_keys / 2 * width)),
+        tile_scratch_(arena.take<float>(tile_scratch_size)),
+        staged_(arena.take<float>(max_tile_keys * round_up(max(shape.features, shape.value_features), lanes<float>))),
+        float_scratch_(arena.take<std::byte>(bytes_for<FloatPrefill>(shape, 1))) {}
+
+  void start(const Problem& problem, const Operands& operands, Index p, PanelState<float>& panel) {
+    const bool full = panel.tile.queries == width && problem.features % 2 == 0;
+    if (!full) fill_vectors(staged_, 2 * pairs_ * width, 0.0F);
+    pack_panel(operands.q, problem.sequence(panel.tile.corner.batch).queries, panel.tile,
+               static_cast<float>(problem.scale), staged_);
+    float* units = query_units_ + p * width;
+    pack_queries(staged_, problem.features, queries_ + p * pairs_ * width, units);
+    for (Index i = 0; i < width; i += lanes<float>)
+      store(panel.softmax.sum + i, only_if_finite(load(units + i), zero<float>()));
+    panel.by_rows = false;
+  }
+
+  void stage(const Problem& problem, const Operands& operands, const ScoreTile& block, bool /*reused*/) {
+    pack_keys(stage_kv(copier<float>, problem, operands.k, block, false, staged_), block.keys, problem.features, keys_,
+              key_stride_, key_units_);
+    pack_values(stage_kv(copier<float>, problem, operands.v, block, false, staged_), block.keys, problem.value_features,
+                values_, value_stride_, value_units_);
+    first_key_ = block.corner.key;
+    all_packed_ = are_finite(key_units_, 0, 1, block.keys) && are_finite(value_units_, 0, 1, block.keys);
+  }
+
+  void attend(const Problem& problem, const TileMask& mask, Index p, PanelState<float>& panel, Prefetcher& prefetcher) {
+    // A run may start or end in the middle of a pair of keys, so there is a spare row on either side of its scores.
+    const Scores<float> scores{scores_ + width, width, false, mask.current_run()};
+    const Index skipped = scores.tile.corner.key - first_key_;
+    score(p, skipped, scores, prefetcher);
+    finish_scores(problem, mask, scores, tile_scratch_);
+    const float* units = all_packed_ ? value_units_ + skipped : mark_unpacked(scores, skipped);
+    float lengths[to_size(width)];
+    weigh(scores.data, scores.tile.keys, units, panel.softmax, lengths);
+    if (problem.dropout.active()) drop_weights({problem.dropout.seed, problem.dropout.threshold, 1}, scores);
+    fill_vectors(scores.row(-1), width, 0.0F);
+    fill_vectors(scores.row(scores.tile.keys), width, 0.0F);
+    const Index depth = ceil_div(skipped % 2 + scores.tile.keys, 2);
+    pack_weights(scores.row(-(skipped % 2)), depth, lengths);
+    scale_vectors(lengths, width, static_cast<float>(problem.dropout.gain) / (int16_limit * largest_value_element));
+    add_values(skipped / 2, depth, lengths, problem.value_features, panel, prefetcher);
+  }
+
+  void finish(const Problem& problem, const Operands& operands, const PrefillTask<float>& task, Index p,
+              PanelState<float>& panel) const {
+    if (are_finite(panel.softmax.sum, 0, 1, panel.tile.queries)) return;
+    PrefillTask<float> alone = task;
+    alone.first += p;
+    alone.count = 1;
+    Arena arena(float_scratch_);
+    const PanelState<float>& exact = *FloatPrefill(arena, problem, 1).sweep(problem, operands, alone, nullptr);
+    for (Index i = 0; i < panel.tile.queries; ++i) {
+      if (std::isfinite(panel.softmax.sum[i])) continue;
+      panel.softmax.max[i] = exact.softmax.max[i];
+      panel.softmax.sum[i] = exact.softmax.sum[i];
+      for (Index f = 0; f < problem.value_features; ++f)
+        panel.outputs[f * width + i] = exact.outputs[exact.by_rows ? i * problem.value_features + f : f * width + i];
+    }
+  }
+
+ private:
+  using FloatPrefill = Prefill<float, FloatPanels<float>>;
+
+  HEED_NOINLINE void score(Index p, Index skipped, const Scores<float>& scores, Prefetcher& prefetcher) const {
+    Args product{keys_ + skipped * key_stride_,
+                 key_stride_,
+                 1,
+                 queries_ + p * pairs_ * width,
+                 width,
+                 scores.data,
+                 width,
+                 pairs_};
+    product.scales = query_units_ + p * width;
+    product.row_scales = key_units_ + skipped;
+    multiply_row_tiles<tile_vectors, Epilogue::assign>(product, scores.tile.keys, prefetcher);
+  }
+
+  /// Makes a score NaN wherever a token that could not be packed is visible. Returns the run's value units, with 0 for
+  /// such a token.
+  HEED_NOINLINE const float* mark_unpacked(const Scores<float> scores, Index skipped) const {
+    const F hidden = splat(-infinity<float>);
+    for (Index j = 0; j < scores.tile.keys; ++j) {
+      const bool packed = std::isfinite(key_units_[skipped + j] + value_units_[skipped + j]);
+      tile_scratch_[j] = packed ? value_units_[skipped + j] : 0;
+      for (Index i = 0; !packed && i < width; i += lanes<float>)
+        store(scores.row(j) + i,
+              where_equal(load(scores.row(j) + i), hidden, hidden, splat(std::numeric_limits<float>::quiet_NaN())));
+    }
+    return tile_scratch_;
+  }
+
+  /// One step of the online softmax. It turns each score into its weight times its value's unit, and finds the length
+  /// of those in each lane.
+  HEED_NOINLINE static void weigh(float* scores, Index keys, const float* units, PanelSoftmax<float>& softmax,
+                                  float* lengths) {
+    F top[tile_vectors];
+    F total[tile_vectors];
+    F squares[tile_vectors];
+    softmax.find_maxima<tile_vectors>(scores, keys, top);
+    HEED_UNROLL
+    for (int v = 0; v < tile_vectors; ++v) total[v] = zero<float>(), squares[v] = splat(least_square);
+    Index j = 0;
+    for (; j + 2 <= keys; j += 2) exponentiate<2>(scores + j * width, units + j, top, total, squares);
+    if (j < keys) exponentiate<1>(scores + j * width, units + j, top, total, squares);
+    HEED_UNROLL
+    for (int v = 0; v < tile_vectors; ++v) {
+      softmax.advance(v, top[v], exp_nonpositive(load(softmax.max + v * lanes<float>) - top[v]), total[v]);
+      store(lengths + v * lanes<float>, square_root(squares[v]));
+    }
+  }
+
+  /// A cubic is as accurate as the rounding that follows. The cut-off keeps a weight times a unit from being subnormal.
+  template <int Keys>
+  HEED_INLINE static void exponentiate(float* scores, const float* units, const F* top, F* total, F* squares) {
+    constexpr int count = Keys * tile_vectors;
+    F x[to_size(count)];
+    HEED_UNROLL
+    for (int i = 0; i < count; ++i) x[i] = load(scores + i * lanes<float>) - top[i % tile_vectors];
+    exp2_nonpositive<count, 60, 2>(x, log2_e);
+    HEED_UNROLL
+    for (int i = 0; i < count; ++i) {
+      const F scaled = x[i] * splat(units[i / tile_vectors]);
+      store(scores + i * lanes<float>, scaled);
+      total[i % tile_vectors] = total[i % tile_vectors] + x[i];
+      squares[i % tile_vectors] = mul_add(scaled, scaled, squares[i % tile_vectors]);
+    }
+  }
+
+  HEED_INLINE void pack_weights(const float* weights, Index pairs, const float* lengths) const {
+    F factors[tile_vectors];
+    HEED_UNROLL
+    for (int v = 0; v < tile_vectors; ++v) factors[v] = splat(int16_limit) / load(lengths + v * lanes<float>);
+    for (Pair *to = weights_, *end = to + pairs * width; to != end; to += width, weights += 2 * width) {
+      HEED_UNROLL
+      for (int v = 0; v < tile_vectors; ++v) {
+        const float* even = weights + v * lanes<float>;
+        store(to + v * lanes<float>, round_to_pairs(load(even), factors[v], load(even + width), factors[v]));
+      }
+    }
+  }
+
+  HEED_NOINLINE void add_values(Index first_pair, Index pairs, const float* units, Index features,
+                                const PanelState<float>& panel, Prefetcher& prefetcher) const {
+    const Args product{values_ + first_pair * value_stride_,
+                       1,
+                       value_stride_,
+                       weights_,
+                       width,
+                       panel.outputs,
+                       width,
+                       pairs,
+                       panel.softmax.rescale,
+                       units};
+    multiply_row_tiles<tile_vectors, Epilogue::rescale>(product, features, prefetcher);
+  }
+
+  Index pairs_;  // of features
+  Index key_stride_;
+  Index value_stride_;  // an odd number of cache lines, so that a feature's values do not collide in L1
+  Pair* queries_;       // [panel][pair][lane]
+  float* query_units_;
+  Pair* keys_;
+  Pair* values_;
+  float* key_units_;
+  float* value_units_;
+  float* scores_;  // [key][lane]
+  Pair* weights_;  // [pair of keys][lane]
+  float* tile_scratch_;
+  float* staged_;  // tokens as floats, on their way to being packed
+  std::byte* float_scratch_;
+  Index first_key_ = 0;
+  bool all_packed_ = true;
+};
