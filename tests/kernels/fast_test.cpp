@@ -1,0 +1,198 @@
+// Precision::fast(). On a back end without it, these hold of the full path.
+#include "support/random_call.hpp"
+
+namespace heed::test {
+namespace {
+
+const AttentionOptions fast{.precision = Precision::fast()};
+
+/// A value is rounded by up to 1 / (2 x 5,790) of its largest element, and the cubic and a weight's rounding are each
+/// off by 1e-4. A score's error is about 1e-5 of |q| |k| x scale, which is at most 20 here. These add up to 5e-4.
+constexpr double int16_rounding = 5e-4;
+
+bool has_int16() {
+  const detail::Isa isa = detail::choose_isa("test", active_isa());
+  return isa == detail::Isa::avx2 || (isa == detail::Isa::avx512 && detail::uses_vnni(isa, ""));
+}
+
+Tensor<double, 4> exact(const Heads& q, const Heads& k, const Heads& v, const AttentionOptions& options = {}) {
+  return reference::attention(Tensor<double, 4>(q), Tensor<double, 4>(k), Tensor<double, 4>(v), options);
+}
+
+Heads filled(Index tokens, Index features, float value) {
+  Heads x({1, 1, tokens, features});
+  std::fill(x.begin(), x.end(), value);
+  return x;
+}
+
+TEST(Fast, EveryOptionMatchesTheReferenceWithTheSameBitsAnywhere) {
+  Context context(3);
+  const IsaScope without_vnni(std::string(active_isa()) + "+novnni");
+  Context plain;
+  Index taken = 0;
+  for (Index seed = 0; seed < 100; ++seed) {
+    RandomCall call(seed, true);
+    const Heads q = call.random.normal(call.q_extents());
+    const Heads k = call.random.normal(call.k_extents());
+    const Heads v = call.random.normal(call.v_extents());
+    const Heads full = attention(q, k, v, call.options);
+    call.options.precision = Precision::fast();
+    const Heads out = attention(q, k, v, call.options, plain);
+    ASSERT_TRUE(close(out, exact(q, k, v, call.for_reference()), int16_rounding)) << "seed " << seed;
+    taken += equal(out, full) ? 0 : 1;
+
+    const auto scrambled = [&](const Heads& x) { return Scrambled(x, call.random); };
+    const auto target = scrambled(full);
+    attention_into(target.view, scrambled(q).view, scrambled(k).view, scrambled(v).view, call.options, context);
+    ASSERT_TRUE(equal(target.view, has_int16() ? out : full)) << "seed " << seed;
+  }
+  EXPECT_GE(taken, active_isa().starts_with("avx") ? 60 : 0);
+}
+
+TEST(Fast, KeysThatAQueryDoesNotSeeCannotChangeItsBits) {
+  for (Index seed = 100; seed < 140; ++seed) {
+    RandomCall call(seed, true);
+    call.options.dropout = {};
+    call.options.precision = Precision::fast();
+    const Heads q = call.random.normal(call.q_extents());
+    Heads k = call.random.normal(call.k_extents());
+    Heads v = call.random.normal(call.v_extents());
+    const Heads clean = attention(q, k, v, call.options);
+    const Heads weights = attention_weights(q, k, call.options);
+    const Index head = call.random.between(0, call.heads - 1);
+    const Index query = call.random.between(0, call.queries - 1);
+    const Index kv_head = head / (call.heads / call.kv_heads);
+    for (Index key = 0; key < call.keys; ++key) {
+      if (weights(0, head, query, key) != 0) continue;
+      const std::array garbage{nan, inf, -1e30F, 1e-30F, 1e6F};
+      k(0, kv_head, key, call.random.between(0, call.features - 1)) = garbage[detail::to_size(key % 5)];
+      v(0, kv_head, key, call.random.between(0, call.value_features - 1)) = garbage[detail::to_size(key / 5 % 5)];
+    }
+    const Heads out = attention(q, k, v, call.options);
+    ASSERT_TRUE(equal(out[0][head][query], clean[0][head][query])) << "seed " << seed;
+  }
+}
+
+TEST(Fast, ASequenceChoosesItsPathAlone) {
+  Random random(1);
+  const std::vector<Index> lengths{300, 20, 131, 1};
+  const Heads x = random.normal({4, 2, 300, 32});
+  const AttentionOptions alone{.causal = true, .precision = Precision::fast()};
+  AttentionOptions options = alone;
+  options.query_lengths = options.key_lengths = lengths;
+  const Heads out = attention(x, x, x, options, Context(2));
+  for (Index b = 0; b < 4; ++b) {
+    const Index length = lengths[detail::to_size(b)];
+    const auto own = x.slice(0, b, b + 1).slice(2, 0, length);
+    EXPECT_TRUE(equal(out.slice(0, b, b + 1).slice(2, 0, length), attention(own, own, own, alone)));
+    EXPECT_EQ(bool(equal(out.slice(0, b, b + 1).slice(2, 0, length), attention(own, own, own, {.causal = true}))),
+              !has_int16() || length < 128);
+  }
+  const Tensor<double, 4> doubles(x);
+  EXPECT_TRUE(equal(attention(doubles, doubles, doubles, fast), attention(doubles, doubles, doubles)));
+}
+
+TEST(Fast, ALongTailOfSmallWeightsIsNotRoundedAway) {
+  Heads k = filled(65537, 32, -12.0F / 32);
+  Heads v = filled(65537, 32, 1);
+  for (Index f = 0; f < 32; ++f) k(0, 0, 0, f) = v(0, 0, 0, f) = 0;
+  AttentionOptions options = fast;
+  options.scale = 1;
+  // 65,536 e^-12 = 0.40267, and 0.40267 / 1.40267 = 0.28707.
+  EXPECT_TRUE(close(attention(filled(64, 32, 1), k, v, options), filled(64, 32, 0.28707F), int16_rounding));
+}
+
+TEST(Fast, TheLargestSumsDoNotOverflow) {
+  // Parallel queries and keys reach Cauchy-Schwarz's bound, and so do equal weights of equal values.
+  for (const Index features : {32, 33, 255, 4096}) {
+    for (const float sign : {1.0F, -1.0F}) {
+      const auto state =
+          attention_forward(filled(128, features, 1), filled(128, features, sign), filled(128, 32, sign), fast);
+      EXPECT_TRUE(close(state.output, filled(128, 32, sign), int16_rounding));
+      // Here every element rounds the same way, by up to a half in 32,700 / 64.
+      EXPECT_NEAR(state.max(0, 0, 0) / std::sqrt(static_cast<float>(features)), sign, 1.5e-3);
+    }
+  }
+}
+
+TEST(Fast, TokensOfAnySizeGiveTheRightResult) {
+  Random random(2);
+  const Heads q = random.normal({1, 1, 140, 32});
+  const Heads k = random.normal({1, 1, 140, 32});
+  const Heads v = random.normal({1, 1, 140, 40});
+  const auto times = [](Heads x, float factor) {
+    for (float& value : x) value *= factor;
+    return x;
+  };
+  const AttentionOptions causal{.causal = true, .precision = Precision::fast()};
+  const auto expected = exact(q, k, v, causal);
+  for (const int exponent : {-100, -64, -50, -41, -30, 30, 41, 50, 64, 100}) {
+    const float size = std::ldexp(1.0F, exponent);
+    EXPECT_TRUE(close(attention(times(q, size), times(k, 1 / size), v, causal), expected, int16_rounding)) << exponent;
+    EXPECT_TRUE(close(times(attention(q, k, times(v, size), causal), 1 / size), expected, int16_rounding)) << exponent;
+  }
+  EXPECT_TRUE(close(attention(times(q, 0), times(k, 0), v, causal), exact(times(q, 0), k, v, causal), int16_rounding));
+  EXPECT_TRUE(equal(attention(q, k, times(v, 0), causal), times(v, 0)));
+}
+
+TEST(Fast, AVisibleNanReachesJustTheRowsThatSeeIt) {
+  Random random(3);
+  const AttentionOptions window{.window = Window::last(120), .precision = Precision::fast()};
+  const Heads x = random.normal({1, 1, 300, 32});
+  const Heads clean = attention(x, x, x, window);
+  for (const float poison : {nan, inf}) {
+    Heads bad = x;
+    bad(0, 0, 101, 5) = poison;
+    const auto check = [&](const Heads& q, const Heads& k, const Heads& v, Index end) {
+      const Heads out = attention(q, k, v, window);
+      const Heads full = attention(q, k, v, {.window = window.window});
+      EXPECT_TRUE(equal(out.slice(2, 0, 101), clean.slice(2, 0, 101)));
+      EXPECT_TRUE(equal(out.slice(2, 101, end), full.slice(2, 101, end)));
+      EXPECT_TRUE(equal(out.slice(2, end, 300), clean.slice(2, end, 300)));
+    };
+    check(bad, x, x, 102);
+    check(x, bad, x, 221);
+    check(x, x, bad, 221);
+  }
+}
+
+template <class Storage>
+void check_cache() {
+  Random random(4);
+  const Heads x = random.normal({1, 2, 333, 32});
+  KvCache<Storage> cache({.heads = 2, .features = 32, .capacity = 333});
+  cache.append(x, x);
+  const auto q = x.slice(2, 200, 333);
+  const Heads out = attention(q, cache, {.causal = true, .precision = Precision::fast()});
+  const Heads full = attention(q, cache, {.causal = true});
+  EXPECT_TRUE(close(out, full, int16_rounding));
+  EXPECT_EQ(bool(equal(out, full)), !has_int16());
+}
+
+TEST(Fast, ReadsEveryKindOfCache) {
+  check_cache<float>();
+  check_cache<Half>();
+  check_cache<Bfloat>();
+  check_cache<std::int8_t>();
+}
+
+TEST(Fast, ItsStateGoesBackwardWithFloatsWeights) {
+  // A large part that all keys share shifts each score's rounding, and cancels only against float's own max and sum.
+  Random random(5);
+  const Heads q = random.normal({2, 2, 150, 32});
+  Heads k = random.normal({2, 1, 150, 32});
+  const Heads v = random.normal({2, 1, 150, 32});
+  const Heads grad = random.normal({2, 2, 150, 32});
+  for (Index key = 0; key < 150; ++key) k(0, 0, key, 3) = 300;
+  AttentionOptions options{
+      .causal = true, .query_lengths = {150, 2}, .key_lengths = {150, 2}, .sinks = {0.5, -1.0}, .dropout = {0.1, 7}};
+  const auto full = attention_backward(grad, q, k, v, attention_forward(q, k, v, options), options);
+  options.precision = Precision::fast();
+  const auto found = attention_backward(grad, q, k, v, attention_forward(q, k, v, options), options, {}, Context(2));
+  EXPECT_TRUE(equal(found.v, full.v));
+  // These also depend on the output, whose scores were off by 1e-5 x |q| |k| x scale, or 3e-3.
+  EXPECT_TRUE(close(found.k, full.k, 1e-2));
+}
+
+}  // namespace
+}  // namespace heed::test
