@@ -53,9 +53,10 @@ const char* heed_suite_row(std::size_t index, Index* numbers) {
 }
 
 /// `arrays` are q, k, v and out; `layouts` has the four extents and four strides of each.
-Job* heed_attention(float* const* arrays, const Index* layouts, Index causal, Index window, Index half,
+Job* heed_attention(float* const* arrays, const Index* layouts, Index causal, Index window, Index half, Index fast,
                     const Index* lengths) {
   bench::Workload w{.causal = causal != 0, .window = window};
+  if (fast != 0) w.precision = heed::Precision::fast();
   if (lengths != nullptr) w.key_lengths.assign(lengths, lengths + layouts[0]);
   return half != 0 ? attention_job<Eigen::half>(w, arrays, layouts) : attention_job<float>(w, arrays, layouts);
 }

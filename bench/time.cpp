@@ -11,6 +11,7 @@ int main(int argc, char** argv) {
   std::optional<heed::Index> kv_heads;
   std::optional<heed::Index> keys;
   std::optional<heed::Index> window;
+  std::string precision = "full";
   int threads = 1;
   double duration = 1;
   const example::Range<heed::Index> size{1, 1 << 30};
@@ -23,12 +24,14 @@ int main(int argc, char** argv) {
   program.number("--window", window, "See only the last so many keys", size);
   program.toggle("--causal", w.causal, "Causal, with the last query at the last key");
   program.toggle("--half", w.half, "Store K and V in half");
+  program.choice("--precision", precision, {"full", "fast"}, "fast permits products in 16-bit integers");
   program.number("--seconds", duration, "How long to keep trying", {0, 1e9});
   program.threads(threads);
   return program.run(argc, argv, [&] {
     w.kv_heads = kv_heads.value_or(w.heads);
     w.keys = keys.value_or(w.queries);
     w.window = window.value_or(0);
+    if (precision == "fast") w.precision = heed::Precision::fast();
     bench::Call call(w, threads);
     double best = bench::seconds(std::ref(call));
     double peak = 0;

@@ -93,6 +93,7 @@ struct AttendFlags {
     if (alibi_) o.alibi_slopes = heed::alibi_slopes(heads);
     if (!slopes_.empty()) o.alibi_slopes = slopes_;
     if (!sinks_.empty()) o.sinks = sinks_;
+    if (precision_ == "fast") o.precision = heed::Precision::fast();
     return o;
   }
 
@@ -180,6 +181,7 @@ struct AttendFlags {
     program.section("Scores");
     program.number("--scale", scale_, "By default 1 / sqrt(features)");
     program.number("--softcap", softcap_, "softcap x tanh(score / softcap)");
+    program.choice("--precision", precision_, {"full", "fast"}, "fast permits products in 16-bit integers");
     const Flag bias = add_array(program, "--bias", bias_, "Numbers to add to the scores");
     add_array(program, "--relative-bias", relative_, "A table of [heads, 2 x reach + 1]").excludes(bias);
     const Flag alibi = program.toggle("--alibi", alibi_, "ALiBi, with the standard slopes");
@@ -191,6 +193,7 @@ struct AttendFlags {
   std::vector<Index> offsets_, around_, packed_, query_lengths_, key_lengths_;
   std::vector<double> slopes_, sinks_;
   std::optional<double> scale_, softcap_;
+  std::string precision_ = "full";
   std::optional<Index> window_, heads_, features_;
   Index first_ = 0;
   Index t5_distance_ = 128;

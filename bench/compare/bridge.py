@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .workload import Array, Contender, Workload, aligned
+from .workload import FAST, Array, Contender, Workload, aligned
 
 Pointer, Index = ctypes.c_void_p, ctypes.c_ssize_t
 
@@ -60,12 +60,14 @@ class Heed:
         weakref.finalize(contender, self.call("heed_free", None, Pointer), job)
         return contender
 
-    def attention(self, w: Workload, q: Array, k: Array, v: Array) -> Contender:
+    def attention(self, w: Workload, q: Array, k: Array, v: Array, fast: bool = False) -> Contender:
         arrays = [q, k, v, aligned(np.zeros_like(q))]
         layouts = indices([n for x in arrays for n in (*x.shape, *(s // x.itemsize for s in x.strides))])
-        make = self.call("heed_attention", Pointer, Pointer, Pointer, Index, Index, Index, Pointer)
+        make = self.call("heed_attention", Pointer, Pointer, Pointer, Index, Index, Index, Index, Pointer)
         lengths = indices(w.key_lengths) if w.key_lengths else None
-        return self.contender(make(pointers(*arrays), layouts, w.causal, w.window, w.half, lengths), arrays)
+        contender = self.contender(make(pointers(*arrays), layouts, w.causal, w.window, w.half, fast, lengths), arrays)
+        contender.library = FAST if fast else "heed"
+        return contender
 
     def with_sizes(self, name: str, arrays: list[Array], sizes: list[int], results: int = 1) -> Contender:
         make = self.call(name, Pointer, Pointer, *[Index] * len(sizes))

@@ -3,6 +3,7 @@
 import gc
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from . import ggml_peer, onnx_peer, openvino_peer, torch_peer
 from .bridge import Heed
 from .forms import Peer, all_forms
 from .race import Row, race
-from .workload import Contender, Workload
+from .workload import Array, Contender, Workload
 
 
 @dataclass
@@ -22,14 +23,16 @@ class Track:
     threads: int
     rounds: int
 
-    def entrants(self, w: Workload, *inputs: Any) -> Iterator[Contender]:
-        ours = [self.heed.attention(w, *inputs)]
+    def entrants(self, w: Workload, q: Array, k: Array, v: Array) -> Iterator[Contender]:
+        ours = [self.heed.attention(w, q, k, v, fast) for fast in (False, True)]
         peers: list[Peer] = [torch_peer.attention, onnx_peer.attention, ggml_peer.attention, openvino_peer.attention]
-        return chain(ours, *(all_forms(peer, w, self.threads, *inputs) for peer in peers))
+        if openvino_peer.cpu_has_bfloat16() and w.queries > 1:
+            peers += [torch_peer.in_bfloat16, partial(openvino_peer.attention, precision="bf16")]
+        return chain(ours, *(all_forms(peer, w, self.threads, q, k, v) for peer in peers))
 
     def attention(self, w: Workload) -> Row:
         inputs = w.inputs()
-        row = Row(w.name, self.threads, operations=w.operations())
+        row = Row(w.name, self.threads, operations=w.operations(), tokens=min(w.queries, w.keys))
         return race(row, self.entrants(w, *inputs), w.answer(*inputs), self.rounds, self.heed.peak, w.half)
 
     def against_torch(

@@ -1,4 +1,4 @@
-"""OpenVINO's scaled_dot_product_attention, with fixed and with open shapes, held to float."""
+"""OpenVINO's scaled_dot_product_attention, with fixed and with open shapes, held to float or to bfloat16."""
 
 from collections.abc import Iterator
 from functools import cache, partial
@@ -16,14 +16,18 @@ def core() -> Any:
     return ov.Core()
 
 
-def compiled(w: Workload, threads: int, arrays: list[Array], fixed: bool) -> Contender:
+def cpu_has_bfloat16() -> bool:
+    return "BF16" in core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+
+
+def compiled(w: Workload, threads: int, arrays: list[Array], fixed: bool, precision: str) -> Contender:
     shapes = [
         list(x.shape) if fixed else [-1, x.shape[1], -1, x.shape[3] if i < 3 else -1] for i, x in enumerate(arrays)
     ]
     inputs = [opset13.parameter(shape, np.float32) for shape in shapes]
     model = ov.Model([opset13.scaled_dot_product_attention(*inputs, causal=w.square_causal)], inputs)
     settings = {
-        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_PRECISION_HINT": precision,
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": threads,
         "ENABLE_HYPER_THREADING": True,  # It would otherwise take fewer threads than it is given.
@@ -35,10 +39,11 @@ def compiled(w: Workload, threads: int, arrays: list[Array], fixed: bool) -> Con
     request.set_output_tensor(ov.Tensor(out, shared_memory=True))
     # The request holds only addresses, so `result` keeps the arrays alive.
     form = "fixed shapes" if fixed else "open shapes"
-    return Contender("OpenVINO", form, partial(request.infer, share_outputs=True), lambda: (out, arrays)[0])
+    library = "OpenVINO" if precision == "f32" else "OpenVINO bfloat16"
+    return Contender(library, form, partial(request.infer, share_outputs=True), lambda: (out, arrays)[0])
 
 
-def attention(w: Workload, threads: int, q: Array, k: Array, v: Array) -> Iterator[Contender]:
+def attention(w: Workload, threads: int, q: Array, k: Array, v: Array, precision: str = "f32") -> Iterator[Contender]:
     if w.half:
         return
     # It has no grouped heads, so K and V are repeated, before the clock starts.
@@ -48,4 +53,4 @@ def attention(w: Workload, threads: int, q: Array, k: Array, v: Array) -> Iterat
         None if w.square_causal else w.bias(np.float32),
     ]
     for fixed in True, False:
-        yield compiled(w, threads, [aligned(np.ascontiguousarray(x)) for x in arrays if x is not None], fixed)
+        yield compiled(w, threads, [aligned(np.ascontiguousarray(x)) for x in arrays if x is not None], fixed, precision)

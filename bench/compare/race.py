@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from .workload import Array, Contender
+from .workload import FAST, REDUCED, Array, Contender
 
 
 @dataclass
@@ -18,12 +18,14 @@ class Row:
     seconds: dict[str, float] = field(default_factory=dict)  # by library, for its best form
     forms: dict[str, str] = field(default_factory=dict)
     spreads: dict[str, float] = field(default_factory=dict)  # how much slower the median turn was than the best
+    errors: dict[str, float] = field(default_factory=dict)  # the least of any form, relative to the answer's norm
     left_out: list[str] = field(default_factory=list)  # the forms that failed or were wrong
     operations: float = 0
     peak: float = 0
+    tokens: int = 0  # the fewer of the queries and the keys
 
     def best_peer(self) -> str:
-        return min((name for name in self.seconds if name != "heed"), key=self.seconds.__getitem__)
+        return min((name for name in self.seconds if name not in ("heed", *REDUCED)), key=self.seconds.__getitem__)
 
     def time(self, library: str) -> str:
         return f"{1e3 * self.seconds[library]:.4g} +{self.spreads[library]:.0%}"
@@ -45,27 +47,34 @@ def is_right(row: Row, contender: Contender, answer: Array, tolerance: float) ->
         contender.run()
         error = float(np.linalg.norm(contender.result().ravel() - answer.ravel()) / np.linalg.norm(answer))
         fault = "" if error <= tolerance else f"is off by {error:.1e}"
+        row.errors[contender.library] = min(error, row.errors.get(contender.library, error))
     except Exception as failure:
         fault = f"failed: {str(failure).strip().splitlines()[0][:160]}"
-    if fault and contender.library == "heed":
-        sys.exit(f"{row.name}: heed {fault}")
+    if fault and contender.library in ("heed", FAST):
+        sys.exit(f"{row.name}: {contender.library} {fault}")
     if fault:
         row.left_out.append(f"{row.name}: {contender.library} ({contender.form}) {fault}")
         print("  " + row.left_out[-1], file=sys.stderr)
     return not fault
 
 
+def allowed_error(library: str, half: bool) -> float:
+    """In half, peers round Q and their sums too, and that is allowed them."""
+    ours = {"heed": 1e-4, FAST: 1e-3}
+    return ours.get(library, 5e-2 if half or library in REDUCED else 1e-4)
+
+
 def race(
     row: Row, entrants: Iterable[Contender], answer: Array, rounds: int, peak: Callable[[], float], half: bool = False
 ) -> Row:
-    # In half, peers round Q and their sums too, and that is allowed them.
-    right = [c for c in entrants if is_right(row, c, answer, 5e-2 if half and c.library != "heed" else 1e-4)]
+    right = [c for c in entrants if is_right(row, c, answer, allowed_error(c.library, half))]
     best = [np.inf] * len(right)
     turns: list[list[float]] = [[] for _ in right]
     for number in range(rounds + 2):
         for i, contender in enumerate(right):
             own_best = min(t for c, t in zip(right, best, strict=True) if c.library == contender.library)
-            if number >= 4 and (best[i] > 1.5 * own_best or best[i] > 4 * sorted(best)[1]):
+            peers_best = min(t for c, t in zip(right, best, strict=True) if c.library not in ("heed", *REDUCED))
+            if number >= 4 and (best[i] > 1.5 * own_best or best[i] > 4 * peers_best):
                 continue  # It has lost, so spend no more time on it.
             if row.threads > 1:
                 time.sleep(0.06)  # Lets the last contender's idle workers stop spinning.

@@ -10,6 +10,7 @@ from typing import Any
 import matplotlib.pyplot as plt
 
 from .race import Row
+from .workload import FAST, REDUCED
 
 LIBRARIES = {
     "heed": "#d1495b",
@@ -33,10 +34,13 @@ def geometric_mean(rows: list[Row]) -> float:
     return statistics.geometric_mean(row.ratio() for row in rows if row.name not in ("gpt2-peaked", "window"))
 
 
+def markdown(lines: list[list[str]]) -> list[str]:
+    return ["| " + " | ".join(line) + " |" for line in (lines[0], ["---"] * len(lines[0]), *lines[1:])]
+
+
 def table(rows: list[Row]) -> list[str]:
     libraries = [name for name in LIBRARIES if any(name in row.seconds for row in rows)]
     lines = [["Workload", "Threads", *libraries, "Best peer's form", "Ratio", "Of FMA peak"]]
-    lines.append(["---"] * len(lines[0]))
     for row in rows:
         times = [row.time(name) if name in row.seconds else "" for name in libraries]
         share = row.operations / row.seconds["heed"] / row.peak
@@ -50,7 +54,32 @@ def table(rows: list[Row]) -> list[str]:
                 f"{share:.0%}",
             ]
         )
-    return ["| " + " | ".join(line) + " |" for line in lines]
+    return markdown(lines)
+
+
+def fast_table(rows: list[Row]) -> list[str]:
+    """A row whose error is float's own did not take the fast path, and is only summed up."""
+
+    def gain(row: Row) -> float:
+        return row.seconds["heed"] / row.seconds[FAST]
+
+    libraries = [name for name in REDUCED if any(name in row.seconds for row in rows)]
+    lines = [["Workload", "Threads", *(f"{name}; error" for name in libraries), "Over heed in float", "Over the best peer in float"]]
+    for row in rows:
+        if row.errors[FAST] != row.errors["heed"]:
+            cells = [f"{row.time(name)}; {row.errors[name]:.0e}" if name in row.seconds else "" for name in libraries]
+            lines.append([row.name, str(row.threads), *cells, f"**{gain(row):.2f}**", f"{gain(row) * row.ratio():.2f}"])
+    means = [
+        f"**{statistics.geometric_mean(gain(row) for row in rows if row.threads == threads and row.tokens >= 600):.2f}** on {threads}"
+        for threads in sorted({row.threads for row in rows})
+    ]
+    others = [gain(row) for row in rows if row.errors[FAST] == row.errors["heed"]]
+    return [
+        f"On rows of 600 tokens or more, the geometric mean over heed in float is, by threads, {' and '.join(means)}.",
+        f"The rows not listed run the same code in either precision, and measured {min(others):.2f} to {max(others):.2f}.",
+        "",
+        *markdown(lines),
+    ]
 
 
 def write_tables(path: Path, isa: str, limits: dict[int, tuple[float, float]], sections: dict[str, list[Row]]) -> None:
@@ -74,6 +103,7 @@ def write_tables(path: Path, isa: str, limits: dict[int, tuple[float, float]], s
         )
     for title, rows in sections.items():
         lines += ["", f"## {title}", "", *table(rows)]
+    lines += ["", "## Precision::fast()", "", *fast_table([row for rows in sections.values() for row in rows if FAST in row.seconds])]
     if left_out := sorted({form for rows in sections.values() for row in rows for form in row.left_out}):
         lines += ["", "## Forms that were left out", "", *(f"- {form}" for form in left_out)]
     path.write_text("\n".join(lines) + "\n")

@@ -1,6 +1,7 @@
 """Every good way to ask PyTorch for attention."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -20,10 +21,18 @@ def contender(form: str, run: Callable[[], Any]) -> Contender:
 
 
 def attention(w: Workload, threads: int, *inputs: Array) -> Iterator[Contender]:
-    q, k, v = map(torch.from_numpy, inputs)
-    q = q.to(k.dtype)
-    terms = w.bias(inputs[1].dtype)
-    bias = None if terms is None else torch.from_numpy(terms)
+    return forms(w, torch.float16 if w.half else torch.float32, inputs)
+
+
+def in_bfloat16(w: Workload, threads: int, *inputs: Array) -> Iterator[Contender]:
+    """The inputs are converted before the clock starts."""
+    return (replace(form, library="PyTorch bfloat16") for form in forms(w, torch.bfloat16, inputs))
+
+
+def forms(w: Workload, kind: torch.dtype, inputs: tuple[Array, ...]) -> Iterator[Contender]:
+    q, k, v = (torch.from_numpy(x).to(kind) for x in inputs)
+    terms = w.bias("float32")
+    bias = None if terms is None else torch.from_numpy(terms).to(kind)
     mask, grouped = None if w.square_causal else bias, w.heads != w.kv_heads
     yield contender("sdpa", lambda: sdpa(q, k, v, mask, is_causal=w.square_causal, enable_gqa=grouped))
 
@@ -37,6 +46,7 @@ def attention(w: Workload, threads: int, *inputs: Array) -> Iterator[Contender]:
         blocks = create_block_mask(
             lambda b, h, i, j: (j <= i) & (i - j < w.window), None, None, w.queries, w.keys, "cpu"
         )
-        torch.compiler.reset()  # The compiled code is for one thread count.
+        if kind != torch.bfloat16:
+            torch.compiler.reset()  # The compiled code is for one thread count.
         compiled = torch.compile(flex_attention, dynamic=False)
         yield contender("FlexAttention", lambda: compiled(q, k, v, block_mask=blocks))

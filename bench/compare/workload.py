@@ -9,6 +9,10 @@ import torch
 
 Array = Any  # a NumPy array
 
+# Contenders that multiply in 16 bits count as libraries of their own, and are no peers of those that multiply in float.
+FAST = "heed fast"
+REDUCED = FAST, "PyTorch bfloat16", "OpenVINO bfloat16"
+
 
 @dataclass(frozen=True)
 class Workload:

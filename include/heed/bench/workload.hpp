@@ -25,11 +25,12 @@ struct Workload {
   float score_rise = 0;     // The same, but it grows from 0 at the first key.
   bool heavy_ends = false;  // The first and the last key each weigh about as much as all the others.
   bool hidden_nan = false;
+  Precision precision{};
 
   Index length(Index b) const { return key_lengths.empty() ? keys : key_lengths[to_size(b)]; }
 
   AttentionOptions options() const {
-    AttentionOptions options{.causal = causal};
+    AttentionOptions options{.causal = causal, .precision = precision};
     if (causal || window > 0) options.align = Align::bottom_right();
     if (window > 0) options.window = Window::last(window);
     if (!key_lengths.empty()) options.key_lengths = std::vector(key_lengths);
