@@ -6,8 +6,8 @@ namespace {
 
 const AttentionOptions fast{.precision = Precision::fast()};
 
-/// A value is rounded by up to 1 / (2 x 5,790) of its largest element, and the cubic and a weight's rounding are each
-/// off by 1e-4. A score's error is about 1e-5 of |q| |k| x scale, which is at most 20 here. These add up to 5e-4.
+/// Of the largest value, a value's rounding is up to 4e-5, the cubic's error 1e-4, and the rounding of a block's equal
+/// weights 3.6e-4. A score's rounding adds about 1e-5 of |q| |k| x scale, but not to a row whose weights are equal.
 constexpr double int16_rounding = 5e-4;
 
 bool has_int16() {

@@ -30,7 +30,7 @@ class Backward {
     for (T** tile : {&scores_, &score_grads_, &capped_, &hooked_, &kept_})
       *tile = arena.take<T>(block_keys * panel_width<T>);
     tile_scratch_ = arena.take<T>(tile_scratch_size);
-    keys_ = arena.take<T>(block_keys * width_);
+    for (T** rows : {&keys_, &finite_keys_}) *rows = arena.take<T>(block_keys * width_);
     values_ = arena.take<T>(block_keys * value_width_);
     sums_ = arena.take<T>(block_keys * max(width_, value_width_));
   }
@@ -105,6 +105,7 @@ class Backward {
     const Index kv_head = tile.corner.head / problem.group_size();
     const Index key = tile.corner.key;
     Rows<T> keys;
+    Rows<T> finite_keys;
     Rows<T> values;
     Index first = 0;  // Queries [first, end) have their columns in block_weights_ and block_score_grads_.
     Index end = 0;
@@ -114,6 +115,9 @@ class Backward {
         if (end == 0) {
           keys = stage_kv(copier<T>, problem, operands.k, tile, true, keys_);
           values = stage_kv(copier<T>, problem, operands.v, tile, true, values_);
+          // Hiding a NaN so costs little. One that a query sees is in its state too, which brings on a `nan_safe` pass.
+          finite_keys = nan_safe ? keys : finite_part(keys, tile.keys, problem.features, finite_keys_);
+          if (!nan_safe) values = finite_part(values, tile.keys, problem.value_features, values_);
           first = end = i;
         }
         for (; end <= i; end += panel_width<T>) {
@@ -121,6 +125,8 @@ class Backward {
         }
         const Index skipped = run.corner.key - key;
         run_tile(problem, operands, mask, i, keys.from(skipped), values.from(skipped), nan_safe);
+        add_to_panel(finite_keys.from(skipped), run, score_grads_, ones_, problem.features, nan_safe,
+                     dq_panels_ + i * problem.features, idle_);
         for (Index j = 0; j < run.keys; ++j) {
           for (Index lane = 0; lane < panel_width<T>; lane += lanes<T>) {
             store(block_weights_ + (skipped + j) * block_stride + i + lane, load(scores_ + j * panel_width<T> + lane));
@@ -178,7 +184,6 @@ class Backward {
     } else {
       differentiate_options(problem, operands, scores, i, nan_safe);
     }
-    add_to_panel(keys, run, score_grads_, ones_, problem.features, nan_safe, dq_panels_ + i * problem.features, idle_);
   }
 
   /// Sums each dot product in the order that decode did. Where scores are large, one rounding of a score against its
@@ -307,5 +312,5 @@ class Backward {
   T *block_weights_, *block_score_grads_;  // [key][query]
   T *scores_, *score_grads_;               // [key][lane]
   T *capped_, *hooked_, *kept_;            // the same: softcap's result, the hook's derivative, dropout's factor
-  T *tile_scratch_, *keys_, *values_, *sums_;
+  T *tile_scratch_, *keys_, *finite_keys_, *values_, *sums_;
 };

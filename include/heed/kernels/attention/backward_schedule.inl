@@ -9,7 +9,9 @@ class BackwardSchedule {
  public:
   static void run(const Problem& problem, const BackwardOperands& operands, Context& context) {
     const Index bytes = bytes_for<Backward<T>>(problem);
-    const ScratchFrame scratch = take_scratch(problem.function, context, context.threads() * bytes);
+    const ScratchFrame scratch =
+        take_scratch(problem.function, context, context.threads() * bytes + problem.batch * size_of<Share>);
+    Share* shares = Arena(scratch.data() + context.threads() * bytes).take<Share>(problem.batch);
     const int workers =
         workers_for(context, static_cast<double>(operands.q.size()) * static_cast<double>(5 * problem.keys));
     const auto in_parallel = [&](Index tasks, const auto& task) {
@@ -24,25 +26,28 @@ class BackwardSchedule {
         dbias.given() && dbias.strides[relative ? 2 : 1] == 0 ? min(problem.kv_heads, 1) : problem.kv_heads;
     const bool in_parts =
         !dbias.given() || (!relative && batches == problem.batch && (dbias.strides[2] != 0 || dbias.strides[3] != 0));
-    Index rounds = 1;
-    for (const Sequence& sequence : problem.sequences)
-      rounds = max(rounds, in_parts ? count_parts(problem, sequence) : 1);
 
     for (const bool nan_safe : {false, true}) {  // A NaN may have come from a hidden key.
       for (const AnyView* array : {&operands.dq, &operands.dk, &operands.dv, &dbias}) clear(*array, in_parallel);
-      for (Index round = 0; round < rounds; ++round) {
-        in_parallel(batches * heads * rounds, [&](Index task, Index worker) {
+      for (Index b = 0; b < batches; ++b) shares[b] = {b, in_parts ? count_parts(problem, problem.sequence(b)) : 1, 0};
+      Share* end = shares + batches;
+      for (Index round = 0; end != shares; ++round) {
+        Index tasks = 0;
+        for (Share* share = shares; share != end; ++share)
+          share->first_task = std::exchange(tasks, tasks + heads * share->parts);
+        in_parallel(tasks, [&](Index task, Index worker) {
+          const Share& share =
+              std::partition_point(shares, end, [&](const Share& each) { return each.first_task <= task; })[-1];
+          const Index part = (task - share.first_task) % share.parts;
           Arena arena(scratch.data() + worker * bytes);
           Backward<T> backward(arena, problem);
-          const Index part = task % rounds;
-          for (Index b = task / rounds / heads; b < problem.batch; b += batches) {
-            const Index parts = in_parts ? count_parts(problem, problem.sequence(b)) : 1;
-            for (Index kv_head = task / rounds % heads; kv_head < problem.kv_heads && max(part, round) < parts;
-                 kv_head += heads) {
-              run_parts(backward, problem, operands, b, kv_head, {part, (part + round) % parts}, parts, nan_safe);
-            }
+          for (Index b = share.batch; b < problem.batch; b += batches) {
+            for (Index kv_head = (task - share.first_task) / share.parts; kv_head < problem.kv_heads; kv_head += heads)
+              run_parts(backward, problem, operands, b, kv_head, {part, (part + round) % share.parts}, share.parts,
+                        nan_safe);
           }
         });
+        end = std::remove_if(shares, end, [&](const Share& share) { return share.parts == round + 1; });
       }
       if (nan_safe || (is_finite(operands.dq, in_parallel) && is_finite(operands.dk, in_parallel) &&
                        is_finite(operands.dv, in_parallel)))
@@ -51,6 +56,13 @@ class BackwardSchedule {
   }
 
  private:
+  /// A sequence's tasks in the current round. One that has had all its rounds drops out.
+  struct Share {
+    Index batch;
+    Index parts;
+    Index first_task;
+  };
+
   /// Enough parts for many threads where there are few heads, but none of fewer than 1,024 tokens.
   static Index count_parts(const Shape& shape, const Sequence& sequence) {
     return std::clamp<Index>(min(sequence.queries.valid, sequence.keys.valid) / 1024, 1,

@@ -60,7 +60,7 @@ class Decode {
     const MatrixRef keys = place.block(operands.k.array, kv_head, run.corner.key);
     const MatrixRef values = place.block(operands.v.array, kv_head, run.corner.key);
     const MatrixRef k = buffers_.stage_kv(keys, run.keys, problem.features, buffers_.width,
-                                          widens && problem.bahdanau_vector == nullptr);
+                                          widens && problem.bahdanau_vector == nullptr, buffers_.staged_keys);
     if (problem.bahdanau_vector != nullptr) {
       score_additively(problem, {k.as<const T>(), k.row_stride}, run.keys);
     } else {
@@ -87,7 +87,8 @@ class Decode {
 
     const Index size = buffers_.rows * buffers_.value_width;
     if (hides) std::copy_n(state.outputs, size, buffers_.saved_outputs);
-    const MatrixRef v = buffers_.stage_kv(values, run.keys, problem.value_features, buffers_.value_width, widens);
+    const MatrixRef v = buffers_.stage_kv(values, run.keys, problem.value_features, buffers_.value_width, widens,
+                                          buffers_.staged_values);
     const MatrixRef next_keys =
         place.block(operands.k.array, kv_head, upcoming.exists() ? upcoming.begin : run.corner.key);
     const Prefetcher& next = buffers_.queue(next_keys, upcoming.keys(), problem.features,
@@ -101,7 +102,8 @@ class Decode {
                                         T* outputs) const {
     std::copy_n(buffers_.saved_outputs, buffers_.rows * buffers_.value_width, outputs);
     mark_hidden<T>({buffers_.scores, decode_keys, true, {run.corner, buffers_.rows, run.keys}}, buffers_.weights);
-    const MatrixRef v = buffers_.stage_kv(values, run.keys, problem.value_features, buffers_.value_width, false);
+    const MatrixRef v = buffers_.stage_kv(values, run.keys, problem.value_features, buffers_.value_width, false,
+                                          buffers_.staged_values);
     const FloatArgs<T> product{buffers_.weights, decode_keys,          1,       v.as<const T>(), v.row_stride,
                                outputs,          buffers_.value_width, run.keys};
     multiply_nan_safe<Epilogue::add>(product, buffers_.rows, buffers_.value_width / lanes<T>, true);

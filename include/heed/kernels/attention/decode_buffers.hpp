@@ -24,7 +24,8 @@ struct DecodeBuffers {
     saved_outputs = arena.take<T>(rows * value_width);
     masks = arena.take<TileMask>(group + 1);
     tile_scratch = arena.take<T>(tile_scratch_size);
-    staged = arena.take<T>(decode_keys * max(width, value_width));
+    staged_keys = arena.take<T>(decode_keys * width);
+    staged_values = arena.take<T>(decode_keys * value_width);
   }
 
   PartialState<T> state_of(const KeySplit<T>& task, Index split) const {
@@ -33,7 +34,10 @@ struct DecodeBuffers {
   }
 
   HEED_NOINLINE void load_queries(const Problem& problem, const Operands& operands, const KeySplit<T>& task) const {
+    const Index keys = min(problem.sequence(task.batch).keys.valid, decode_keys);
     if (problem.features < width) std::fill_n(q_rows, rows * width, T(0));
+    if (problem.features < width) std::fill_n(staged_keys, keys * width, T(0));
+    if (problem.value_features < value_width) std::fill_n(staged_values, keys * value_width, T(0));
     for (Index g = 0; g < group; ++g) {
       copier.copy(problem.sequence(task.batch).queries.block(operands.q, task.kv_head * group + g, 0),
                   rows_of(q_rows + g * queries * width, width), queries, problem.features,
@@ -56,9 +60,9 @@ struct DecodeBuffers {
 
   /// So many keys or values. They are read in place if their rows are whole vectors, of type T or of one that the
   /// caller `widens`; and else they are converted and padded.
-  HEED_INLINE MatrixRef stage_kv(const MatrixRef& block, Index count, Index features, Index padded, bool widens) const {
+  HEED_INLINE MatrixRef stage_kv(const MatrixRef& block, Index count, Index features, Index padded, bool widens,
+                                 T* staged) const {
     if ((widens || block.type == element_of<T>)&&block.column_stride == 1 && features == padded) return block;
-    if (features < padded) std::fill_n(staged, count * padded, T(0));
     copier.copy(block, rows_of(staged, padded), count, features);
     return rows_of(staged, padded);
   }
@@ -97,7 +101,8 @@ struct DecodeBuffers {
   T* saved_outputs;
   TileMask* masks;
   T* tile_scratch;
-  T* staged;
+  T* staged_keys;  // with zeros after each row's features
+  T* staged_values;
   Prefetcher prefetcher;
 };
 

@@ -17,7 +17,8 @@ class FloatPanels {
         scores_(arena.take<T>(panel_scores_size<T>)),
         tile_scratch_(arena.take<T>(tile_scratch_size)),
         key_buffer_(arena.take<T>(max_tile_keys * round_up(shape.features, lanes<T>))),
-        value_buffer_(arena.take<T>(max_tile_keys * round_up(shape.value_features, lanes<T>))) {}
+        value_buffer_(arena.take<T>(max_tile_keys * round_up(shape.value_features, lanes<T>))),
+        finite_buffer_(arena.take<T>(max_tile_keys * round_up(shape.value_features, lanes<T>))) {}
 
   /// Packs the queries of panel p, and chooses the layout of its outputs.
   void start(const Problem& problem, const Operands& operands, Index p, PanelState<T>& panel) {
@@ -34,7 +35,7 @@ class FloatPanels {
     keys_ = stage_kv(copier<T>, problem, operands.k, block, reused, key_buffer_);
     values_ = stage_kv(copier<T>, problem, operands.v, block, reused, value_buffer_);
     block_ = block;
-    values_are_finite_.reset();
+    finite_values_ = {};
   }
 
   /// One step of the online softmax: panel p against the mask's current run, which lies in the staged block.
@@ -44,16 +45,16 @@ class FloatPanels {
     score_panel(problem, keys_.from(skipped), queries(problem, p), scores, prefetcher);
     finish_scores(problem, mask, scores, tile_scratch_);
     const bool hides = problem.scores_may_hide() || !mask.shows_all(scores.tile);
-    if (hides && !values_are_finite_)
-      values_are_finite_ = are_finite(values_.data, values_.stride, block_.keys, problem.value_features);
-    const bool nan_safe = hides && !*values_are_finite_;
+    if (hides && finite_values_.data == nullptr) find_finite_values(problem.value_features);
+    const bool nan_safe = hides && finite_values_.data != values_.data && sees_nan(scores, skipped);
+    const Rows<T> values = hides && !nan_safe ? finite_values_ : values_;
     T* weights = nan_safe ? tile_scratch_ : scores_;
     panel.softmax.update(scores, weights);
     if (problem.dropout.active()) drop_weights(problem.dropout, scores.in(weights));
     if (nan_safe) mark_hidden(scores, weights);
     auto* add = &add_to_panel<T>;
     if constexpr (has_edge_kernels) add = panel.by_rows ? &add_to_rows<T> : add;
-    add(values_.from(skipped), scores.tile, weights, panel.softmax.rescale, problem.value_features, nan_safe,
+    add(values.from(skipped), scores.tile, weights, panel.softmax.rescale, problem.value_features, nan_safe,
         panel.outputs, prefetcher);
   }
 
@@ -63,13 +64,31 @@ class FloatPanels {
  private:
   T* queries(const Problem& problem, Index p) const { return queries_ + p * problem.features * panel_width<T>; }
 
+  HEED_NOINLINE void find_finite_values(Index features) {
+    finite_values_ = finite_part(values_, block_.keys, features, finite_buffer_);
+    for (Index j = 0; j < block_.keys && finite_values_.data != values_.data; ++j)
+      has_nan_[j] = !are_finite(values_.row(j), 0, 1, features);
+  }
+
+  /// Whether some query sees a value that is not finite.
+  HEED_NOINLINE bool sees_nan(const Scores<T>& scores, Index skipped) const {
+    const auto is_visible = [](T score) { return score != -infinity<T>; };
+    for (Index j = 0; j < scores.tile.keys; ++j) {
+      if (has_nan_[skipped + j] && std::any_of(scores.row(j), scores.row(j) + scores.tile.queries, is_visible))
+        return true;
+    }
+    return false;
+  }
+
   T* queries_;  // [panel][feature][lane], scaled
   T* scores_;   // [key][lane]
   T* tile_scratch_;
   T* key_buffer_;  // for a block that `stage_kv` copies
   T* value_buffer_;
+  T* finite_buffer_;
   ScoreTile block_;
   Rows<T> keys_;
   Rows<T> values_;
-  std::optional<bool> values_are_finite_;  // found out only for a block in which something is hidden
+  Rows<T> finite_values_;        // found only for a block in which something is hidden
+  bool has_nan_[max_tile_keys];  // for each key, where those are not `values_`
 };

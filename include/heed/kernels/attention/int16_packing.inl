@@ -1,13 +1,13 @@
 // Rounds queries, keys and values to 16-bit integers. A token's scale depends on that token alone, so a hidden one
 // cannot change a result. Its `unit` is what an integer of 1 stands for, and is NaN if the token cannot be packed.
 //
-// By Cauchy-Schwarz, a dot product is at most the product of two lengths. So scaling by length keeps every sum within
-// 32 bits, at any width. Each limit leaves room for what rounding adds to a length.
+// Every sum stays within 32 bits, at any width. A score is at most the product of two lengths, by Cauchy-Schwarz; an
+// output is at most the sum of the weights times the largest value. Each limit leaves room for what rounding adds.
 
-inline constexpr float int16_limit = 32700;           // the length of a key, and of a query's weights in one block
-inline constexpr float query_length = 65000;          // unless an element would then pass int16_limit
-inline constexpr float largest_value_element = 5790;  // so a feature's values in one block have a length below 65,536
-static_assert(max_tile_keys <= 128);
+inline constexpr float int16_limit = 32700;  // of any element, and of a key's length
+inline constexpr float query_length = 65000;
+inline constexpr float largest_value_element = 12000;
+inline constexpr float weight_total = 178000;  // of a query's weights in one block
 
 /// Sums of squares start here, so that they are neither 0 nor subnormal.
 inline constexpr float least_square = 0x1p-120F;
@@ -94,7 +94,7 @@ HEED_NOINLINE void pack_keys(Rows<T> keys, Index count, Index features, Pair* to
 
 /// Pairs each even key's value with the next one's, as [pair of keys][feature]. Here a unit is the token's largest
 /// magnitude, and is yet to be divided by `largest_value_element`. It must lie within 2^-40 and 2^40 or be 0, so that
-/// weights can be multiplied by it and squared.
+/// its product with a weight is neither subnormal nor infinite.
 template <class T>
 HEED_NOINLINE void pack_values(Rows<T> values, Index count, Index features, Pair* to, Index stride, T* units) {
   for (Index first = 0; first < count; first += lanes<T>) {

@@ -54,15 +54,16 @@ class Int16Panels {
     score(p, skipped, scores, prefetcher);
     finish_scores(problem, mask, scores, tile_scratch_);
     const float* units = all_packed_ ? value_units_ + skipped : mark_unpacked(scores, skipped);
-    float lengths[to_size(width)];
-    weigh(scores.data, scores.tile.keys, units, panel.softmax, lengths);
+    float factors[to_size(width)];
+    weigh(scores.data, scores.tile.keys, units, panel.softmax, factors);
     if (problem.dropout.active()) drop_weights({problem.dropout.seed, problem.dropout.threshold, 1}, scores);
     fill_vectors(scores.row(-1), width, 0.0F);
     fill_vectors(scores.row(scores.tile.keys), width, 0.0F);
     const Index depth = ceil_div(skipped % 2 + scores.tile.keys, 2);
-    pack_weights(scores.row(-(skipped % 2)), depth, lengths);
-    scale_vectors(lengths, width, static_cast<float>(problem.dropout.gain) / (int16_limit * largest_value_element));
-    add_values(skipped / 2, depth, lengths, problem.value_features, panel, prefetcher);
+    pack_weights(scores.row(-(skipped % 2)), depth, factors);
+    const F unit = splat(static_cast<float>(problem.dropout.gain) / largest_value_element);
+    for (Index i = 0; i < width; i += lanes<float>) store(factors + i, unit / load(factors + i));
+    add_values(skipped / 2, depth, factors, problem.value_features, panel, prefetcher);
   }
 
   void finish(const Problem& problem, const Operands& operands, const PrefillTask<float>& task, Index p,
@@ -113,29 +114,36 @@ class Int16Panels {
     return tile_scratch_;
   }
 
-  /// One step of the online softmax. It turns each score into its weight times its value's unit, and finds the length
-  /// of those in each lane.
+  /// What one vector of lanes gathers over a run.
+  struct Totals {
+    F weights;
+    F scaled;  // the sum and the largest of the weights times their values' units
+    F largest;
+  };
+
+  /// One step of the online softmax. It turns each score into its weight times its value's unit, and finds the factor
+  /// that takes each lane of those to integers.
   HEED_NOINLINE static void weigh(float* scores, Index keys, const float* units, PanelSoftmax<float>& softmax,
-                                  float* lengths) {
+                                  float* factors) {
     F top[tile_vectors];
-    F total[tile_vectors];
-    F squares[tile_vectors];
+    Totals totals[tile_vectors];
     softmax.find_maxima<tile_vectors>(scores, keys, top);
     HEED_UNROLL
-    for (int v = 0; v < tile_vectors; ++v) total[v] = zero<float>(), squares[v] = splat(least_square);
+    for (Totals& each : totals) each = {zero<float>(), zero<float>(), splat(0x1p-80F)};
     Index j = 0;
-    for (; j + 2 <= keys; j += 2) exponentiate<2>(scores + j * width, units + j, top, total, squares);
-    if (j < keys) exponentiate<1>(scores + j * width, units + j, top, total, squares);
+    for (; j + 2 <= keys; j += 2) exponentiate<2>(scores + j * width, units + j, top, totals);
+    if (j < keys) exponentiate<1>(scores + j * width, units + j, top, totals);
     HEED_UNROLL
     for (int v = 0; v < tile_vectors; ++v) {
-      softmax.advance(v, top[v], exp_nonpositive(load(softmax.max + v * lanes<float>) - top[v]), total[v]);
-      store(lengths + v * lanes<float>, square_root(squares[v]));
+      softmax.advance(v, top[v], exp_nonpositive(load(softmax.max + v * lanes<float>) - top[v]), totals[v].weights);
+      store(factors + v * lanes<float>,
+            splat(int16_limit) / maximum(totals[v].largest, totals[v].scaled * splat(int16_limit / weight_total)));
     }
   }
 
   /// A cubic is as accurate as the rounding that follows. The cut-off keeps a weight times a unit from being subnormal.
   template <int Keys>
-  HEED_INLINE static void exponentiate(float* scores, const float* units, const F* top, F* total, F* squares) {
+  HEED_INLINE static void exponentiate(float* scores, const float* units, const F* top, Totals* totals) {
     constexpr int count = Keys * tile_vectors;
     F x[to_size(count)];
     HEED_UNROLL
@@ -145,20 +153,20 @@ class Int16Panels {
     for (int i = 0; i < count; ++i) {
       const F scaled = x[i] * splat(units[i / tile_vectors]);
       store(scores + i * lanes<float>, scaled);
-      total[i % tile_vectors] = total[i % tile_vectors] + x[i];
-      squares[i % tile_vectors] = mul_add(scaled, scaled, squares[i % tile_vectors]);
+      Totals& own = totals[i % tile_vectors];
+      own = {own.weights + x[i], own.scaled + scaled, maximum(own.largest, scaled)};
     }
   }
 
-  HEED_INLINE void pack_weights(const float* weights, Index pairs, const float* lengths) const {
-    F factors[tile_vectors];
+  HEED_INLINE void pack_weights(const float* weights, Index pairs, const float* factors) const {
+    F factor[tile_vectors];
     HEED_UNROLL
-    for (int v = 0; v < tile_vectors; ++v) factors[v] = splat(int16_limit) / load(lengths + v * lanes<float>);
+    for (int v = 0; v < tile_vectors; ++v) factor[v] = load(factors + v * lanes<float>);
     for (Pair *to = weights_, *end = to + pairs * width; to != end; to += width, weights += 2 * width) {
       HEED_UNROLL
       for (int v = 0; v < tile_vectors; ++v) {
         const float* even = weights + v * lanes<float>;
-        store(to + v * lanes<float>, round_to_pairs(load(even), factors[v], load(even + width), factors[v]));
+        store(to + v * lanes<float>, round_to_pairs(load(even), factor[v], load(even + width), factor[v]));
       }
     }
   }

@@ -1,5 +1,14 @@
 // The two products of a panel of queries, in floating point.
 
+/// A weight of 0 times NaN is NaN. So a product that may have hidden keys takes these in place of `rows`: the same, or
+/// if they are not finite, a copy in `buffer` that has 0 for each NaN and infinity.
+template <class T>
+Rows<T> finite_part(Rows<T> rows, Index count, Index features, T* buffer) {
+  if (are_finite(rows.data, rows.stride, count, features)) return rows;
+  copy_finite(rows.data, rows.stride, count, features, buffer, round_up(features, lanes<T>));
+  return {buffer, round_up(features, lanes<T>)};
+}
+
 /// result[key][lane] = rows[key] . panel[...][lane]
 template <class T>
 HEED_NOINLINE void dot_with_panel(Rows<T> rows, const ScoreTile& tile, const T* panel, Index features, T* result,

@@ -13,7 +13,8 @@ template <class T>
 struct Copier {
   Index lanes;
 
-  /// For contiguous rows of whole vectors. Returns false, having done nothing, if it cannot convert between the types.
+  /// For contiguous rows of at least a vector. Returns false, having done nothing, if it cannot convert between the
+  /// types.
   bool (*copy_vectors)(const MatrixRef& from, const MatrixRef& to, Index rows, Index columns, T factor);
 
   /// For extents that are multiples of `lanes`. `rows` and `columns` are those of `to`.
@@ -30,10 +31,10 @@ struct Copier {
     if (conversions + transposes > 1) return copy_in_two_steps(from, to, rows, columns, factor);
 
     Index whole_rows = transposes ? rows & -lanes : rows;
-    const Index whole_columns = columns & -lanes;
+    const Index whole_columns = transposes || columns < lanes ? columns & -lanes : columns;
     if (transposes) {
       transpose_squares(from.as<T>(), from.column_stride, to.as<T>(), to.row_stride, whole_rows, whole_columns, factor);
-    } else if (from.column_stride != 1 || to.column_stride != 1 ||
+    } else if (from.column_stride != 1 || to.column_stride != 1 || whole_columns == 0 ||
                !copy_vectors(from, to, rows, whole_columns, factor)) {
       whole_rows = 0;
     }

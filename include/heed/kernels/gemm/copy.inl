@@ -5,7 +5,9 @@ bool convert_vectors(const MatrixRef from, const MatrixRef to, Index rows, Index
   for (Index i = 0; i < rows; ++i) {
     const From* source = from.as<From>() + i * from.row_stride;
     To* target = to.as<To>() + i * to.row_stride;
-    for (Index j = 0; j < columns; j += lanes<T>) store(target + j, load(source + j) * splat(factor));
+    const Index last = columns - lanes<T>;  // The last vector may overlap the one before.
+    for (Index j = 0; j < last; j += lanes<T>) store(target + j, load(source + j) * splat(factor));
+    store(target + last, load(source + last) * splat(factor));
   }
   return true;
 }
@@ -73,6 +75,17 @@ HEED_NOINLINE bool are_finite(const T* data, Index stride, Index rows, Index col
     if (j < columns) checks[1] = mul_add(load_first(row + j, columns - j), zero<T>(), checks[1]);
   }
   return sum_of_lanes((checks[0] + checks[1]) + (checks[2] + checks[3])) == 0;
+}
+
+/// Copies rows of any width, with 0 in place of each NaN and infinity. `to_stride` must be whole vectors.
+template <class T>
+HEED_NOINLINE void copy_finite(const T* from, Index stride, Index rows, Index columns, T* to, Index to_stride) {
+  for (Index i = 0; i < rows; ++i, from += stride, to += to_stride) {
+    for (Index j = 0; j < columns; j += lanes<T>) {
+      const Vec<T> x = j + lanes<T> <= columns ? load(from + j) : load_first(from + j, columns - j);
+      store(to + j, where_equal(x - x, zero<T>(), x, zero<T>()));
+    }
+  }
 }
 
 template <class T>
