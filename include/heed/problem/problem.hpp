@@ -85,6 +85,8 @@ struct Problem : Shape {
   bool has_distance_bias() const { return relative.table.given() || alibi_slopes.given(); }
   bool has_bias() const { return has_distance_bias() || bias.given(); }
 
+  bool changes_scores() const { return softcap != 0 || has_bias() || score_mod != nullptr; }
+
   /// Whether a score may be -inf, and so its key hidden, where the masks show it.
   bool scores_may_hide() const { return bias.given() || relative.table.given() || score_mod != nullptr; }
   bool masks_differ_by_head() const {

@@ -72,14 +72,15 @@ class Decode {
     if (operands.k.scales.given())
       scale_columns(buffers_.scores, place.block(operands.k.scales, kv_head, run.corner.key), run.keys);
     bool hides = problem.scores_may_hide();
-    for (Index g = 0; g < buffers_.group; ++g) {
+    const bool plain = !problem.changes_scores() && !problem.masks_differ_by_head() && buffers_.masks[0].shows_all(run);
+    for (Index g = 0; g < buffers_.group && !plain; ++g) {
       const TileMask& mask = buffers_.masks[problem.masks_differ_by_head() ? g : 0];
       finish_scores(problem, mask, scores_of(run, g), buffers_.tile_scratch);
       hides = hides || !mask.shows_all(run);
     }
 
     pad_scores(run.keys, -infinity<T>);
-    for (Index r = 0; r < buffers_.rows; ++r) update_softmax(r, run.keys, state);
+    update_softmax(run.keys, state);
     if (operands.v.scales.given())
       scale_columns(buffers_.weights, place.block(operands.v.scales, kv_head, run.corner.key), run.keys);
     for (Index g = 0; g < buffers_.group && problem.dropout.active(); ++g)
@@ -146,27 +147,42 @@ class Decode {
     }
   }
 
-  void update_softmax(Index r, Index count, const PartialState<T>& state) const {
-    const T* scores = buffers_.scores + r * decode_keys;
-    T* weights = buffers_.weights + r * decode_keys;
-    Vec<T> top = load(scores);
-    for (Index j = lanes<T>; j < count; j += lanes<T>) top = maximum(top, load(scores + j));
-    Vec<T> sum = load(buffers_.lane_sums + r * lanes<T>);
-    const T max = largest_lane(top);
-    if (max > state.max[r]) {
+  /// Each step is taken for all the rows before the next, since a row alone is one long chain of latencies.
+  void update_softmax(Index count, const PartialState<T>& state) const {
+    for (Index r = 0; r < buffers_.rows; ++r) {
+      const T* scores = buffers_.scores + r * decode_keys;
+      Vec<T> top = load(scores);
+      for (Index j = lanes<T>; j < count; j += lanes<T>) top = maximum(top, load(scores + j));
+      const T max = largest_lane(top);
+      if (!(max > state.max[r])) continue;
       const T factor = rescaling(state.max[r], max);
       scale_vectors(state.outputs + r * buffers_.value_width, buffers_.value_width, factor);
-      sum = sum * splat(factor);
+      scale_vectors(buffers_.lane_sums + r * lanes<T>, lanes<T>, factor);
       state.max[r] = max;
     }
-    top = splat(state.max[r]);
-    Vec<T> total = zero<T>();
-    for (Index j = 0; j < count; j += lanes<T>) {
-      const Vec<T> weight = exp_nonpositive(load(scores + j) - top);
-      store(weights + j, weight);
-      total = total + weight;
+    for (Index r = 0; r < buffers_.rows; ++r) {
+      const Vec<T> top = splat(state.max[r]);
+      Vec<T> total = zero<T>();
+      Index at = r * decode_keys;
+      const Index end = at + count;
+      for (; at + 4 * lanes<T> <= end; at += 4 * lanes<T>) exponentiate<4>(at, top, total);
+      for (; at < end; at += lanes<T>) exponentiate<1>(at, top, total);
+      store(buffers_.lane_sums + r * lanes<T>, load(buffers_.lane_sums + r * lanes<T>) + total);
     }
-    store(buffers_.lane_sums + r * lanes<T>, sum + total);
+  }
+
+  template <int Vectors>
+  HEED_INLINE void exponentiate(Index at, Vec<T> top, Vec<T>& total) const {
+    Vec<T> x[to_size(Vectors)];
+    T* weights = buffers_.weights + at;
+    HEED_UNROLL
+    for (Index i = 0; i < Vectors; ++i) x[i] = load(buffers_.scores + at + i * lanes<T>) - top;
+    exp_nonpositive<Vectors>(x);
+    HEED_UNROLL
+    for (Index i = 0; i < Vectors; ++i) {
+      store(weights + i * lanes<T>, x[i]);
+      total = total + x[i];
+    }
   }
 
   DecodeBuffers<T> buffers_;
