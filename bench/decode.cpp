@@ -82,8 +82,8 @@ void roll(benchmark::State& state) {
   const auto by_size = [](benchmark::internal::Benchmark* benchmark) {
     benchmark->ArgNames({"keys", "threads"})->ArgsProduct({{8192, 131072}, {1, 2}});
   };
-  for (auto* benchmark : {add_pair("decode/bandwidth/float", read_cache<float>, 4),
-                          add_pair("decode/bandwidth/half", read_cache<Eigen::half>, 4)}) {
+  for (auto* benchmark : {add_pair("decode/bandwidth/float", read_cache<float>, 12),
+                          add_pair("decode/bandwidth/half", read_cache<Eigen::half>, 12)}) {
     benchmark->ArgNames({"keys", "threads", "group"})->ArgsProduct({{8192, 131072}, {1, 2}, {1, 4}});
   }
   by_size(add_pair("decode/int8_over_half", [](benchmark::State& state) {

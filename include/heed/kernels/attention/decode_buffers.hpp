@@ -72,7 +72,7 @@ struct DecodeBuffers {
     prefetcher.clear();
     prefetcher.add(block, count, features);
     prefetcher.request_if_gapped();
-    const Index row_tiles = rows / 4 + rows % 4 / 2 + rows % 2;
+    const Index row_tiles = rows >= 4 ? rows / 4 : rows / 2 + rows % 2;  // Tiles of 4 rows do it all, if there are any.
     prefetcher.spread_over(row_tiles * read / cache_line);
     return prefetcher;
   }

@@ -1,15 +1,15 @@
 // Decode's two products, for K or V stored as S. With so few queries, the lanes hold features: the second product is
 // the usual micro-kernel with V as its B, and the first is a dot product that ends in a sum across lanes.
 
-/// A low-precision type does more arithmetic for each cache line, and cannot spare as many instructions to prefetch.
-template <class S>
-using StreamOf = Prefetcher::Stream<sizeof(S) >= 4 ? 4 : 2>;
+/// Four rows of a low-precision type are bound by arithmetic, and cannot spare as many instructions to prefetch.
+template <class S, int Rows>
+using StreamOf = Prefetcher::Stream<sizeof(S) < 4 && Rows == 4 ? 2 : 4>;
 
 /// scores[row][key] = queries[row] . keys[key], for a tile of rows whose vectors are interleaved. It may write up to 3
 /// scores too many in each row.
 template <int Rows, class T, class S>
 HEED_INLINE void dot_rows(const T* queries, Index width, const MatrixRef& keys, Index count, T* scores,
-                          StreamOf<S>& stream) {
+                          StreamOf<S, Rows>& stream) {
   constexpr Index together = Rows == 4 ? 2 : 4;
   for (Index j = 0; j < count; j += together) {
     const S* key[to_size(together)];
@@ -45,10 +45,10 @@ constexpr Index rows_in_tile(Index left) { return left >= 4 ? 4 : has_edge_kerne
 template <class T, class S>
 void decode_scores(const T* queries, Index rows, Index width, const MatrixRef keys, Index count,
                    const Prefetcher& prefetcher, T* scores) {
-  StreamOf<S> stream(prefetcher);
   Index r = 0;
-  for (; r + 4 <= rows; r += 4)
+  for (StreamOf<S, 4> stream(prefetcher); r + 4 <= rows; r += 4)
     dot_rows<4, T, S>(queries + r * width, width, keys, count, scores + r * decode_keys, stream);
+  StreamOf<S, 1> stream(prefetcher);
   for (; has_edge_kernels && r + 2 <= rows; r += 2)
     dot_rows<2, T, S>(queries + r * width, width, keys, count, scores + r * decode_keys, stream);
   for (; r < rows; ++r) dot_rows<1, T, S>(queries + r * width, width, keys, count, scores + r * decode_keys, stream);
@@ -58,11 +58,11 @@ void decode_scores(const T* queries, Index rows, Index width, const MatrixRef ke
 template <class T, class S>
 void decode_outputs(const T* weights, Index rows, Index width, const MatrixRef values, Index count,
                     const Prefetcher& prefetcher, T* outputs) {
-  StreamOf<S> stream(prefetcher);
   FloatArgs<S> args{weights, decode_keys, 1, values.as<const S>(), values.row_stride, outputs, width, count};
   const Index vectors = width / lanes<T>;
-  for (; rows >= 4; rows -= 4, args.skip_rows(4))
+  for (StreamOf<S, 4> stream(prefetcher); rows >= 4; rows -= 4, args.skip_rows(4))
     multiply_column_tiles<4, tile_vectors, Epilogue::add>(args, vectors, stream);
+  StreamOf<S, 1> stream(prefetcher);
   for (; has_edge_kernels && rows >= 2; rows -= 2, args.skip_rows(2))
     multiply_column_tiles<2, 4, Epilogue::add>(args, vectors, stream);
   for (; rows > 0; --rows, args.skip_rows(1)) multiply_column_tiles<1, 8, Epilogue::add>(args, vectors, stream);
