@@ -57,7 +57,7 @@ Result load_masked(unsigned mask, const T* from) {
 #define _mm512_cvtepi8_epi32(x) convert_lanes<std::int32_t, std::int8_t, simde__m512i>(x)
 #define _mm512_cvtepi32_ps(x) convert_lanes<float, std::int32_t, simde__m512>(x)
 
-// It lacks VREDUCEPS, VSCALEFPS of an infinite exponent, and a negated multiply-add that is really fused.
+// It lacks VREDUCEPS, VSCALEFPS of an infinite exponent, and a multiply-add that is really fused.
 template <class Function>
 simde__m512 for_each_lane(const Function& function) {
   simde__m512 result{};
@@ -80,11 +80,9 @@ inline simde__m512 fused(simde__m512 a, simde__m512 b, simde__m512 c) {
 
 #undef _mm512_maskz_scalef_ps
 #undef _mm512_fmadd_ps
-#undef _mm512_fnmadd_ps
 #define _mm512_reduce_ps(x, round_down) fraction_of(x)
 #define _mm512_maskz_scalef_ps(mask, a, x) scale_masked(mask, a, x)
 #define _mm512_fmadd_ps(a, b, c) fused(a, b, c)
-#define _mm512_fnmadd_ps(a, b, c) fused(-(a), b, c)
 
 // AVX-VNNI is AVX-512's instruction on narrower registers.
 #define _mm256_dpwssd_avx_epi32(sum, a, b) simde_mm256_dpwssd_epi32(sum, a, b)

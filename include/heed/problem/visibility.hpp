@@ -59,22 +59,10 @@ struct KeyBlock {
 /// straddle a multiple of `max_tile_queries`.
 class TileMask {
  public:
-  HEED_NOINLINE TileMask(const Problem& problem, const ScoreTile& block)
-      : run_(block.with_keys(0, 0)), origin_(block.corner.key) {
-    if (block.is_folded()) {
-      fold(problem, block);
-      return;
-    }
-    const KeyRange range(problem, block);
-    end_ = min(block.corner.key + block.keys, range.end);
-    if (end_ <= range.begin) end_ = min(end_, range.prefix);
-    ScoreTile tile = block.with_keys(range.next(block.corner.key), end_);
-    if (problem.pattern != nullptr) tile = problem.pattern->trimmed(tile);
-    begin_ = tile.keys > 0 ? tile.corner.key : origin_;
-    end_ = begin_ + max(tile.keys, 0);
-    if (begin_ == end_) return;
-    apply_band(problem.band, tile);
-    if (problem.has_masks()) apply_masks(problem, tile);
+  /// The block's keys must not be padding.
+  HEED_INLINE TileMask(const Problem& problem, const ScoreTile& block)
+      : run_(block.with_keys(0, 0)), origin_(block.corner.key), begin_(origin_), end_(origin_ + max(block.keys, 0)) {
+    if (problem.band.given || problem.has_masks()) block.is_folded() ? fold(problem, block) : find(problem, block);
   }
 
   /// Adds the keys that another mask of the same block shows. The result serves only to find runs.
@@ -116,6 +104,19 @@ class TileMask {
   }
 
  private:
+  HEED_NOINLINE void find(const Problem& problem, const ScoreTile& block) {
+    const KeyRange range(problem, block);
+    end_ = min(end_, range.end);
+    if (end_ <= range.begin) end_ = min(end_, range.prefix);
+    ScoreTile tile = block.with_keys(range.next(block.corner.key), end_);
+    if (problem.pattern != nullptr) tile = problem.pattern->trimmed(tile);
+    begin_ = tile.keys > 0 ? tile.corner.key : origin_;
+    end_ = begin_ + max(tile.keys, 0);
+    if (begin_ == end_) return;
+    apply_band(problem.band, tile);
+    if (problem.has_masks()) apply_masks(problem, tile);
+  }
+
   /// Puts the masks of a folded tile's heads side by side.
   HEED_NOINLINE void fold(const Problem& problem, const ScoreTile& block) {
     const TileMask first(problem, block.unfolded());
@@ -183,9 +184,9 @@ class TileMask {
   }
 
   ScoreTile run_;
-  Index origin_;     // the key of bits_[0]
-  Index begin_ = 0;  // All keys outside [begin_, end_) are hidden.
-  Index end_ = 0;
+  Index origin_;  // the key of bits_[0]
+  Index begin_;   // All keys outside [begin_, end_) are hidden.
+  Index end_;
   bool all_visible_ = true;  // All sites inside are visible, and bits_ is not in use.
   std::array<QueryBits, max_tile_keys> bits_;
 };

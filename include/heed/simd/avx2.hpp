@@ -37,6 +37,7 @@ inline constexpr int tile_vectors = 2;
 inline constexpr bool widens_in_registers = true;
 inline constexpr bool has_edge_kernels = true;
 inline constexpr bool scales_by_floor = false;
+inline constexpr bool divides_by_reciprocal = true;
 
 // clang-format off
 template <class T> struct Vec;

@@ -28,6 +28,7 @@ inline constexpr int tile_vectors = 2;
 inline constexpr bool widens_in_registers = true;
 inline constexpr bool has_edge_kernels = true;
 inline constexpr bool scales_by_floor = true;
+inline constexpr bool divides_by_reciprocal = true;
 
 // clang-format off
 template <class T> struct Vec;
@@ -97,14 +98,6 @@ HEED_INLINE F shift_to_exponent(F x) {
 }
 HEED_INLINE D shift_to_exponent(D x) {
   return {_mm512_castsi512_pd(_mm512_slli_epi64(_mm512_castpd_si512(x.raw), 52))};
-}
-
-/// Markstein's correction of x times the reciprocal gives the rounded quotient, in a quarter of a division's time. An
-/// infinite x leaves a remainder of NaN, which `maximum` drops.
-HEED_INLINE F divide(F x, F divisor, F reciprocal) {
-  const F quotient = x * reciprocal;
-  const F remainder{_mm512_fnmadd_ps(quotient.raw, divisor.raw, x.raw)};
-  return mul_add(maximum(remainder, splat(lowest<float>)), reciprocal, quotient);
 }
 
 /// x - floor(x), and 0 for an infinity.

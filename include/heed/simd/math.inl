@@ -22,10 +22,14 @@ HEED_INLINE void store_first(T* to, Index n, Vec<T> x) {
   }
 }
 
-/// x / divisor. A back end whose division is slow overloads this, and uses the reciprocal.
+/// x / divisor. Markstein's correction of x times the reciprocal gives the rounded quotient in less time than a
+/// division. An infinite x leaves a remainder of NaN, which x86's `maximum` drops.
 template <class T>
-HEED_INLINE Vec<T> divide(Vec<T> x, Vec<T> divisor, Vec<T> /*reciprocal*/) {
-  return x / divisor;
+HEED_INLINE Vec<T> divide(Vec<T> x, Vec<T> divisor, Vec<T> reciprocal) {
+  if constexpr (!divides_by_reciprocal || sizeof(T) != 4) return x / divisor;
+  const Vec<T> quotient = x * reciprocal;
+  const Vec<T> remainder = mul_add(quotient, zero<T>() - divisor, x);
+  return mul_add(maximum(remainder, splat(lowest<T>)), reciprocal, quotient);
 }
 
 /// Stores each lane as a `To`. The loops here have a fixed length, and the compiler vectorises them.

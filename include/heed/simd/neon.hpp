@@ -24,6 +24,7 @@ inline constexpr int tile_vectors = 4;
 inline constexpr bool widens_in_registers = true;
 inline constexpr bool has_edge_kernels = true;
 inline constexpr bool scales_by_floor = false;
+inline constexpr bool divides_by_reciprocal = false;
 
 // clang-format off
 template <class T> struct Vec;

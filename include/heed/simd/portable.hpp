@@ -29,6 +29,7 @@ inline constexpr bool has_edge_kernels = false;
 
 /// Whether it has `fraction` and `scale_by_floor` for float, which make exp two instructions shorter.
 inline constexpr bool scales_by_floor = false;
+inline constexpr bool divides_by_reciprocal = false;  // See `divide`.
 
 // Eigen's fixed-size arrays serve any compiler. But GCC gives up inlining them in kernels of this size, so where the
 // compiler has vectors of its own, they are used.

@@ -6,6 +6,7 @@ struct PanelState {
   ScoreTile tile;  // its queries
   bool by_rows;    // `outputs` are [lane][feature], and not [feature][lane]
   T* outputs;      // unnormalised
+  const T* zeros;  // Until a step has written the outputs, a row of zeros that stands for each of theirs; then null.
   PanelSoftmax<T> softmax;
 };
 
@@ -20,10 +21,11 @@ class FloatPanels {
         value_buffer_(arena.take<T>(max_tile_keys * round_up(shape.value_features, lanes<T>))),
         finite_buffer_(arena.take<T>(max_tile_keys * round_up(shape.value_features, lanes<T>))) {}
 
-  /// Packs the queries of panel p, and chooses the layout of its outputs.
-  void start(const Problem& problem, const Operands& operands, Index p, PanelState<T>& panel) {
+  /// Packs a panel's queries into a slot, and chooses the layout of its outputs.
+  void start(const Problem& problem, const Operands& operands, Index slot, PanelState<T>& panel) {
     const Sequence& sequence = problem.sequence(panel.tile.corner.batch);
-    pack_panel(operands.q, sequence.queries, panel.tile, static_cast<T>(problem.query_factor()), queries(problem, p));
+    pack_panel(operands.q, sequence.queries, panel.tile, static_cast<T>(problem.query_factor()),
+               queries(problem, slot));
     // Rows are slower only where a whole panel ends in a short register tile, and has enough keys for that to show.
     const bool short_tile =
         panel_width<T> % tile_rows != 0 && panel.tile.queries == panel_width<T> && sequence.keys.valid > max_tile_keys;
@@ -38,11 +40,11 @@ class FloatPanels {
     finite_values_ = {};
   }
 
-  /// One step of the online softmax: panel p against the mask's current run, which lies in the staged block.
-  void attend(const Problem& problem, const TileMask& mask, Index p, PanelState<T>& panel, Prefetcher& prefetcher) {
+  /// One step of the online softmax: a panel against the mask's current run, which lies in the staged block.
+  void attend(const Problem& problem, const TileMask& mask, Index slot, PanelState<T>& panel, Prefetcher& prefetcher) {
     const Scores<T> scores{scores_, panel_width<T>, false, mask.current_run()};
     const Index skipped = scores.tile.corner.key - block_.corner.key;
-    score_panel(problem, keys_.from(skipped), queries(problem, p), scores, prefetcher);
+    score_panel(problem, keys_.from(skipped), queries(problem, slot), scores, prefetcher);
     finish_scores(problem, mask, scores, tile_scratch_);
     const bool hides = problem.scores_may_hide() || !mask.shows_all(scores.tile);
     if (hides && finite_values_.data == nullptr) find_finite_values(problem.value_features);
@@ -55,14 +57,14 @@ class FloatPanels {
     auto* add = &add_to_panel<T>;
     if constexpr (has_edge_kernels) add = panel.by_rows ? &add_to_rows<T> : add;
     add(values.from(skipped), scores.tile, weights, panel.softmax.rescale, problem.value_features, nan_safe,
-        panel.outputs, prefetcher);
+        panel.outputs, prefetcher, panel.zeros);
   }
 
-  /// Called after a panel's last step.
+  /// Called after the last step of the task's panel with this index.
   void finish(const Problem&, const Operands&, const PrefillTask<T>&, Index, PanelState<T>&) const {}
 
  private:
-  T* queries(const Problem& problem, Index p) const { return queries_ + p * problem.features * panel_width<T>; }
+  T* queries(const Problem& problem, Index slot) const { return queries_ + slot * problem.features * panel_width<T>; }
 
   HEED_NOINLINE void find_finite_values(Index features) {
     finite_values_ = finite_part(values_, block_.keys, features, finite_buffer_);
@@ -80,7 +82,7 @@ class FloatPanels {
     return false;
   }
 
-  T* queries_;  // [panel][feature][lane], scaled
+  T* queries_;  // [slot][feature][lane], scaled
   T* scores_;   // [key][lane]
   T* tile_scratch_;
   T* key_buffer_;  // for a block that `stage_kv` copies

@@ -26,13 +26,13 @@ class Int16Panels {
         staged_(arena.take<float>(max_tile_keys * round_up(max(shape.features, shape.value_features), lanes<float>))),
         float_scratch_(arena.take<std::byte>(bytes_for<FloatPrefill>(shape, 1))) {}
 
-  void start(const Problem& problem, const Operands& operands, Index p, PanelState<float>& panel) {
+  void start(const Problem& problem, const Operands& operands, Index slot, PanelState<float>& panel) {
     const bool full = panel.tile.queries == width && problem.features % 2 == 0;
     if (!full) fill_vectors(staged_, 2 * pairs_ * width, 0.0F);
     pack_panel(operands.q, problem.sequence(panel.tile.corner.batch).queries, panel.tile,
                static_cast<float>(problem.scale), staged_);
-    float* units = query_units_ + p * width;
-    pack_queries(staged_, problem.features, queries_ + p * pairs_ * width, units);
+    float* units = query_units_ + slot * width;
+    pack_queries(staged_, problem.features, queries_ + slot * pairs_ * width, units);
     for (Index i = 0; i < width; i += lanes<float>)
       store(panel.softmax.sum + i, only_if_finite(load(units + i), zero<float>()));
     panel.by_rows = false;
@@ -47,11 +47,12 @@ class Int16Panels {
     all_packed_ = are_finite(key_units_, 0, 1, block.keys) && are_finite(value_units_, 0, 1, block.keys);
   }
 
-  void attend(const Problem& problem, const TileMask& mask, Index p, PanelState<float>& panel, Prefetcher& prefetcher) {
+  void attend(const Problem& problem, const TileMask& mask, Index slot, PanelState<float>& panel,
+              Prefetcher& prefetcher) {
     // A run may start or end in the middle of a pair of keys, so there is a spare row on either side of its scores.
     const Scores<float> scores{scores_ + width, width, false, mask.current_run()};
     const Index skipped = scores.tile.corner.key - first_key_;
-    score(p, skipped, scores, prefetcher);
+    score(slot, skipped, scores, prefetcher);
     finish_scores(problem, mask, scores, tile_scratch_);
     const float* units = all_packed_ ? value_units_ + skipped : mark_unpacked(scores, skipped);
     float factors[to_size(width)];
@@ -73,7 +74,8 @@ class Int16Panels {
     alone.first += p;
     alone.count = 1;
     Arena arena(float_scratch_);
-    const PanelState<float>& exact = *FloatPrefill(arena, problem, 1).sweep(problem, operands, alone, nullptr);
+    FloatPrefill again(arena, problem, 1);
+    const PanelState<float>& exact = again.sweep(problem, operands, alone, nullptr, nullptr);
     for (Index i = 0; i < panel.tile.queries; ++i) {
       if (std::isfinite(panel.softmax.sum[i])) continue;
       panel.softmax.max[i] = exact.softmax.max[i];
@@ -86,16 +88,16 @@ class Int16Panels {
  private:
   using FloatPrefill = Prefill<float, FloatPanels<float>>;
 
-  HEED_NOINLINE void score(Index p, Index skipped, const Scores<float>& scores, Prefetcher& prefetcher) const {
+  HEED_NOINLINE void score(Index slot, Index skipped, const Scores<float>& scores, Prefetcher& prefetcher) const {
     Args product{keys_ + skipped * key_stride_,
                  key_stride_,
                  1,
-                 queries_ + p * pairs_ * width,
+                 queries_ + slot * pairs_ * width,
                  width,
                  scores.data,
                  width,
                  pairs_};
-    product.scales = query_units_ + p * width;
+    product.scales = query_units_ + slot * width;
     product.row_scales = key_units_ + skipped;
     multiply_row_tiles<tile_vectors, Epilogue::assign>(product, scores.tile.keys, prefetcher);
   }
@@ -173,23 +175,24 @@ class Int16Panels {
 
   HEED_NOINLINE void add_values(Index first_pair, Index pairs, const float* units, Index features,
                                 const PanelState<float>& panel, Prefetcher& prefetcher) const {
-    const Args product{values_ + first_pair * value_stride_,
-                       1,
-                       value_stride_,
-                       weights_,
-                       width,
-                       panel.outputs,
-                       width,
-                       pairs,
-                       panel.softmax.rescale,
-                       units};
+    Args product{values_ + first_pair * value_stride_,
+                 1,
+                 value_stride_,
+                 weights_,
+                 width,
+                 panel.outputs,
+                 width,
+                 pairs,
+                 panel.softmax.rescale,
+                 units};
+    product.start_from(panel.zeros);
     multiply_row_tiles<tile_vectors, Epilogue::rescale>(product, features, prefetcher);
   }
 
   Index pairs_;  // of features
   Index key_stride_;
   Index value_stride_;  // an odd number of cache lines, so that a feature's values do not collide in L1
-  Pair* queries_;       // [panel][pair][lane]
+  Pair* queries_;       // [slot][pair][lane]
   float* query_units_;
   Pair* keys_;
   Pair* values_;

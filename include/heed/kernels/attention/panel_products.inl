@@ -42,12 +42,12 @@ void score_panel(const Problem& problem, Rows<T> keys, const T* panel, const Sco
 }
 
 /// panel[feature][lane] = panel[feature][lane] x rescale[lane] + the sum over keys of rows[key][feature] x
-/// weights[key][lane]
+/// weights[key][lane]. If a row of `zeros` is given, the panel is not read.
 template <class T>
 HEED_NOINLINE void add_to_panel(Rows<T> rows, const ScoreTile& tile, const T* weights, const T* rescale, Index features,
-                                bool nan_safe, T* panel, Prefetcher& prefetcher) {
-  const FloatArgs<T> product{rows.data,      1,         rows.stride, weights, panel_width<T>, panel,
-                             panel_width<T>, tile.keys, rescale};
+                                bool nan_safe, T* panel, Prefetcher& prefetcher, const T* zeros = nullptr) {
+  FloatArgs<T> product{rows.data, 1, rows.stride, weights, panel_width<T>, panel, panel_width<T>, tile.keys, rescale};
+  product.start_from(zeros);
   if (nan_safe) {
     multiply_nan_safe<Epilogue::rescale>(product, features, vectors_of<T>(tile), false);
   } else if (is_half_panel<T>(tile)) {
@@ -61,8 +61,9 @@ HEED_NOINLINE void add_to_panel(Rows<T> rows, const ScoreTile& tile, const T* we
 /// transposed; but it needs whole vectors of features, and reads the values once for each tile of queries.
 template <class T>
 HEED_NOINLINE void add_to_rows(Rows<T> values, const ScoreTile& tile, const T* weights, const T* rescale,
-                               Index features, bool nan_safe, T* rows, Prefetcher& prefetcher) {
+                               Index features, bool nan_safe, T* rows, Prefetcher& prefetcher, const T* zeros) {
   FloatArgs<T> product{weights, 1, panel_width<T>, values.data, values.stride, rows, features, tile.keys, rescale};
+  product.start_from(zeros);
   if (nan_safe) return multiply_nan_safe<Epilogue::rescale_rows>(product, tile.queries, features / lanes<T>, true);
   multiply_block<Epilogue::rescale_rows>(product, tile.queries, features / lanes<T>, prefetcher);
 }

@@ -5,7 +5,8 @@
 // x keys ever exists.
 
 template <class T>
-HEED_NOINLINE void write_result(const Problem& problem, const Operands& operands, PanelState<T>& panel) {
+HEED_NOINLINE void write_result(const Problem& problem, const Operands& operands, const KeySplit<T>& /*task*/,
+                                PanelState<T>& panel) {
   const Placement& place = problem.sequence(panel.tile.corner.batch).queries;
   PanelSoftmax<T>& softmax = panel.softmax;
   for (HeadPart part(panel.tile); operands.max.given() && part.exists(); part.next()) {
@@ -20,7 +21,8 @@ HEED_NOINLINE void write_result(const Problem& problem, const Operands& operands
 
 /// Writes a panel's rows of its split's PartialState.
 template <class T>
-HEED_NOINLINE void write_state(const Problem& problem, const KeySplit<T>& task, PanelState<T>& panel) {
+HEED_NOINLINE void write_state(const Problem& problem, const Operands& /*operands*/, const KeySplit<T>& task,
+                               PanelState<T>& panel) {
   const Index queries = problem.sequence(task.batch).queries.valid;
   const Index group = problem.group_size();
   const Index width = round_up(problem.value_features, lanes<T>);
@@ -46,7 +48,8 @@ class Prefill {
   HEED_NOINLINE Prefill(Arena& arena, const Shape& shape, Index panels)
       : arithmetic_(arena, shape, panels),
         panels_(arena.take<PanelState<T>>(panels)),
-        outputs_(arena.take<T>(panels * shape.value_features * panel_width<T>)) {}
+        outputs_(arena.take<T>(panels * shape.value_features * panel_width<T>)),
+        zeros_(arena.take<T>(round_up(shape.value_features, panel_width<T>))) {}
 
   static Index scratch_bytes(const Shape& shape) {
     return bytes_for<Prefill>(
@@ -55,28 +58,19 @@ class Prefill {
 
   static void run_task(Arena arena, const Problem& problem, const Operands& operands, const PrefillTask<T>& task,
                        const PrefillTask<T>* next) {
-    Prefill prefill(arena, problem, task.count);
-    PanelState<T>* panels = prefill.sweep(problem, operands, task, next);
-    for (Index p = 0; p < task.count; ++p) {
-      if (task.splits == 1) write_result(problem, operands, panels[p]);
-      if (task.splits > 1) write_state(problem, task, panels[p]);
-    }
+    Prefill(arena, problem, task.count)
+        .sweep(problem, operands, task, next, task.splits == 1 ? write_result<T> : write_state<T>);
     if (task.splits > 1 && --*task.pending == 0) merge_splits(problem, operands, task, task.states);
   }
 
-  /// Takes a task's panels through all its keys.
-  PanelState<T>* sweep(const Problem& problem, const Operands& operands, const PrefillTask<T>& task,
-                       const PrefillTask<T>* next) {
-    const Index size = problem.value_features * panel_width<T>;
-    fill_vectors(outputs_, task.count * size, T(0));
-    for (Index p = 0; p < task.count; ++p) {
-      panels_[p].tile = task.panel(problem, p);
-      panels_[p].outputs = outputs_ + p * size;
-      panels_[p].softmax.reset();
-      arithmetic_.start(problem, operands, p, panels_[p]);
-    }
-    for (KeyBlock block = task.first_block(problem, panels_[0].tile, panels_[task.count - 1].tile); block.exists();
-         block = block.next()) {
+  /// Takes a task's panels through all its keys, and passes each to `write`, if that is given. Returns the first.
+  const PanelState<T>& sweep(const Problem& problem, const Operands& operands, const PrefillTask<T>& task,
+                             const PrefillTask<T>* next, decltype(&write_result<T>) write) {
+    fill_vectors(zeros_, round_up(problem.value_features, panel_width<T>), T(0));
+    for (Index p = 0; p < task.count; ++p) panels_[p].tile = task.panel(problem, p);
+    KeyBlock block = task.first_block(problem, panels_[0].tile, panels_[task.count - 1].tile);
+    for (bool first = true, last = false; !last; first = false) {
+      last = !block.exists() || block.range.next(block.end) >= block.range.end;
       if (next != nullptr) {
         task.queue_after(block, problem, operands, next, prefetcher_);
         const Index tiles = task.count * ceil_div(block.keys() + problem.value_features, tile_rows);
@@ -84,15 +78,22 @@ class Prefill {
       }
       bool staged = false;  // A block that no query sees is never read.
       for (Index p = 0; p < task.count; ++p) {
-        const ScoreTile tile = block.of(panels_[p].tile);
-        for (TileMask mask(problem, tile); mask.next_run();) {
+        PanelState<T>& panel = panels_[p];
+        const Index slot = first && last ? 0 : p;  // With one block, the panels take turns in buffers that stay in L1.
+        if (first) start(problem, operands, slot, panel);
+        const ScoreTile tile = block.of(panel.tile);
+        for (TileMask mask(problem, tile); mask.next_run(); panel.zeros = nullptr) {
           if (!std::exchange(staged, true)) arithmetic_.stage(problem, operands, tile, task.count > 1);
-          arithmetic_.attend(problem, mask, p, panels_[p], prefetcher_);
+          arithmetic_.attend(problem, mask, slot, panel, prefetcher_);
         }
+        if (!last) continue;
+        if (panel.zeros != nullptr) fill_vectors(panel.outputs, problem.value_features * panel_width<T>, T(0));
+        arithmetic_.finish(problem, operands, task, p, panel);
+        if (write != nullptr) write(problem, operands, task, panel);
       }
+      if (!last) block = block.next();
     }
-    for (Index p = 0; p < task.count; ++p) arithmetic_.finish(problem, operands, task, p, panels_[p]);
-    return panels_;
+    return panels_[0];
   }
 
  private:
@@ -100,9 +101,17 @@ class Prefill {
   static constexpr Index min_prefetch_lines = 8;
   static constexpr Index max_prefetch_lines = 128;
 
+  void start(const Problem& problem, const Operands& operands, Index slot, PanelState<T>& panel) {
+    panel.outputs = outputs_ + slot * problem.value_features * panel_width<T>;
+    panel.zeros = zeros_;
+    panel.softmax.reset();
+    arithmetic_.start(problem, operands, slot, panel);
+  }
+
   Arithmetic arithmetic_;
   PanelState<T>* panels_;
   T* outputs_;
+  T* zeros_;
   Prefetcher prefetcher_;
 };
 

@@ -129,7 +129,8 @@ void apply_hook(const ScoreHook& hook, const Scores<T>& scores) {
 
 /// Afterwards a score is -inf exactly where its key is hidden.
 template <class T>
-void finish_scores(const Problem& problem, const TileMask& mask, const Scores<T>& scores, T* tile_scratch) {
+HEED_INLINE void finish_scores(const Problem& problem, const TileMask& mask, const Scores<T>& scores, T* tile_scratch) {
+  if (!problem.changes_scores() && mask.shows_all(scores.tile)) return;
   if (problem.softcap != 0) cap_scores(scores, static_cast<T>(problem.softcap));
   bias_and_hide(problem, mask, scores, tile_scratch);
   if (problem.score_mod != nullptr) apply_hook(*problem.score_mod, scores);

@@ -37,6 +37,11 @@ struct GemmArgs {
     return b + v / per_strip * b_strip_stride + v % per_strip * lanes<C> * Kernel::depth_step;
   }
 
+  /// If a row is given, the epilogue reads it in place of each row of C.
+  HEED_INLINE void start_from(const C* first) {
+    if (first != nullptr) old_c = first, old_c_row_stride = 0;
+  }
+
   HEED_INLINE void skip_rows(Index rows) {
     a += rows * a_row_stride;
     c += rows * c_row_stride;
