@@ -5,56 +5,79 @@
 template <class T>
 class Decode {
  public:
-  Decode(Arena& arena, const Shape& shape, Index queries) : buffers_(arena, copier<T>, shape, queries) {}
+  Decode(Arena& arena, const Shape& shape, Index queries, Index heads)
+      : buffers_(arena, copier<T>, shape, queries, heads) {}
 
   static Index scratch_bytes(const Shape& shape) {
     const Index queries = min(shape.queries, max_decode_rows(lanes<T>) / shape.group_size());
-    return queries == 0 ? 0 : bytes_for<Decode>(shape, queries);
+    return queries == 0 ? 0 : bytes_for<Decode>(shape, queries, min(shape.kv_heads, max_decode_heads));
   }
 
   template <bool LowPrecisionKv>
   static void run_task(Arena arena, const Problem& problem, const Operands& operands, const KeySplit<T>& task) {
-    Decode decode(arena, problem, problem.sequence(task.batch).queries.valid);
+    Decode decode(arena, problem, problem.sequence(task.batch).queries.valid, task.heads);
     decode.products_ = &decode_products<T, LowPrecisionKv>;
-    decode.run(problem, operands, task);
+    decode.buffers_.start(problem, operands, task);
+    for (Index i = 0; i < task.heads; ++i) decode.start(decode.buffers_.heads[i]);
+    decode.sweep(problem, operands, task);
+    for (Index i = 0; i < task.heads; ++i) decode.finish(problem, operands, decode.buffers_.heads[i]);
   }
 
  private:
-  void run(const Problem& problem, const Operands& operands, const KeySplit<T>& task) {
-    buffers_.load_queries(problem, operands, task);
+  /// The keys that will be read next.
+  struct Upcoming {
+    Index kv_head;
+    Index key;
+    Index count;
+  };
+
+  void start(const DecodeHead<T>& head) const {
     for (Index first = 0, count = 0; first < buffers_.rows; first += count) {
       count = rows_in_tile(buffers_.rows - first);
       for (Index r = 0; r < count; ++r) {
         for (Index f = 0; f < buffers_.width; f += lanes<T>)
-          store(buffers_.q_packed + first * buffers_.width + f * count + r * lanes<T>,
-                load(buffers_.q_rows + (first + r) * buffers_.width + f));
+          store(head.q_packed + first * buffers_.width + f * count + r * lanes<T>,
+                load(head.q_rows + (first + r) * buffers_.width + f));
       }
     }
-    const PartialState<T> state = buffers_.state_of(task, task.split);
-    sweep(problem, operands, task, state);
-    if (task.splits == 1 || --*task.pending == 0)
-      merge_splits(problem, operands, task, buffers_.state_of(task, 0).outputs);
+    const PartialState<T> state = buffers_.state_of(head);
+    fill_vectors(state.outputs, buffers_.rows * buffers_.value_width, T(0));
+    fill_vectors(head.lane_sums, buffers_.rows * lanes<T>, T(0));
+    std::fill_n(state.max, buffers_.rows, lowest<T>);
   }
 
-  void sweep(const Problem& problem, const Operands& operands, const KeySplit<T>& task, const PartialState<T>& state) {
-    fill_vectors(state.outputs, buffers_.rows * buffers_.value_width, T(0));
-    fill_vectors(buffers_.lane_sums, buffers_.rows * lanes<T>, T(0));
-    std::fill_n(state.max, buffers_.rows, lowest<T>);
-    const ScoreTile queries = problem.tile(task.batch, task.kv_head * buffers_.group, 0, buffers_.queries);
-    for (KeyBlock block(KeyRange(problem, queries), decode_keys, task.begin);
+  void sweep(const Problem& problem, const Operands& operands, const KeySplit<T>& task) {
+    for (KeyBlock block(KeyRange(problem, task.batch, 0, buffers_.queries), decode_keys, task.begin);
          block.exists() && block.begin < task.end;) {
       const KeyBlock next = block.next();
-      if (operands.k.scales.given() && next.exists()) buffers_.prefetch_scales(problem, operands, task, next.begin);
-      for (TileMask& mask = buffers_.find_masks(problem, block.of(queries)); mask.next_run();)
-        attend(problem, operands, task.kv_head, mask.current_run(), next, state);
+      for (Index i = 0; i < task.heads; ++i) {
+        const Index kv_head = task.kv_head + i;
+        const Upcoming upcoming = i + 1 < task.heads
+                                      ? Upcoming{kv_head + 1, block.begin, block.keys()}
+                                      : Upcoming{task.kv_head, next.exists() ? next.begin : block.begin, next.keys()};
+        if (operands.k.scales.given())
+          buffers_.prefetch_scales(problem, operands, task.batch, upcoming.kv_head, upcoming.key);
+        const ScoreTile queries = problem.tile(task.batch, kv_head * buffers_.group, 0, buffers_.queries);
+        for (TileMask& mask = buffers_.find_masks(problem, block.of(queries)); mask.next_run();)
+          attend(problem, operands, buffers_.heads[i], mask.current_run(), upcoming);
+      }
       block = next;
     }
-    for (Index r = 0; r < buffers_.rows; ++r) state.sum[r] = sum_of_lanes(load(buffers_.lane_sums + r * lanes<T>));
+  }
+
+  void finish(const Problem& problem, const Operands& operands, const DecodeHead<T>& head) const {
+    const PartialState<T> state = buffers_.state_of(head);
+    for (Index r = 0; r < buffers_.rows; ++r) state.sum[r] = sum_of_lanes(load(head.lane_sums + r * lanes<T>));
+    const KeySplit<T>& task = head.task;
+    if (task.splits == 1 || --*task.pending == 0)
+      merge_splits(problem, operands, task, task.splits == 1 ? head.own_state : task.states);
   }
 
   /// One step of the online softmax: all the rows against one run of keys.
-  void attend(const Problem& problem, const Operands& operands, Index kv_head, const ScoreTile& run,
-              const KeyBlock& upcoming, const PartialState<T>& state) {
+  void attend(const Problem& problem, const Operands& operands, const DecodeHead<T>& head, const ScoreTile& run,
+              const Upcoming& upcoming) {
+    const Index kv_head = head.task.kv_head;
+    const PartialState<T> state = buffers_.state_of(head);
     constexpr bool widens = std::is_same_v<T, float> && widens_in_registers;
     const Placement& place = problem.sequence(run.corner.batch).keys;
     const MatrixRef keys = place.block(operands.k.array, kv_head, run.corner.key);
@@ -62,11 +85,11 @@ class Decode {
     const MatrixRef k = buffers_.stage_kv(keys, run.keys, problem.features, buffers_.width,
                                           widens && problem.bahdanau_vector == nullptr, buffers_.staged_keys);
     if (problem.bahdanau_vector != nullptr) {
-      score_additively(problem, {k.as<const T>(), k.row_stride}, run.keys);
+      score_additively(problem, head.q_rows, {k.as<const T>(), k.row_stride}, run.keys);
     } else {
       const Prefetcher& next =
           buffers_.queue(values, run.keys, problem.value_features, run.keys * buffers_.width * element_size(k.type));
-      products_(k.type).scores(buffers_.q_packed, buffers_.rows, buffers_.width, k, run.keys, next, buffers_.scores);
+      products_(k.type).scores(head.q_packed, buffers_.rows, buffers_.width, k, run.keys, next, buffers_.scores);
     }
     pad_scores(run.keys, 0);
     if (operands.k.scales.given())
@@ -80,7 +103,7 @@ class Decode {
     }
 
     pad_scores(run.keys, -infinity<T>);
-    update_softmax(run.keys, state);
+    update_softmax(run.keys, state, head.lane_sums);
     if (operands.v.scales.given())
       scale_columns(buffers_.weights, place.block(operands.v.scales, kv_head, run.corner.key), run.keys);
     for (Index g = 0; g < buffers_.group && problem.dropout.active(); ++g)
@@ -90,9 +113,8 @@ class Decode {
     if (hides) std::copy_n(state.outputs, size, buffers_.saved_outputs);
     const MatrixRef v = buffers_.stage_kv(values, run.keys, problem.value_features, buffers_.value_width, widens,
                                           buffers_.staged_values);
-    const MatrixRef next_keys =
-        place.block(operands.k.array, kv_head, upcoming.exists() ? upcoming.begin : run.corner.key);
-    const Prefetcher& next = buffers_.queue(next_keys, upcoming.keys(), problem.features,
+    const MatrixRef next_keys = place.block(operands.k.array, upcoming.kv_head, upcoming.key);
+    const Prefetcher& next = buffers_.queue(next_keys, upcoming.count, problem.features,
                                             run.keys * buffers_.value_width * element_size(v.type));
     products_(v.type).outputs(buffers_.weights, buffers_.rows, buffers_.value_width, v, run.keys, next, state.outputs);
     if (hides && !are_finite(state.outputs, 0, 1, size)) add_visible_values(problem, run, values, state.outputs);
@@ -116,15 +138,14 @@ class Decode {
     return {buffers_.scores + g * buffers_.queries * decode_keys, decode_keys, true, run};
   }
 
-  void score_additively(const Problem& problem, Rows<T> keys, Index count) const {
+  void score_additively(const Problem& problem, const T* queries, Rows<T> keys, Index count) const {
     const auto* a = static_cast<const T*>(problem.bahdanau_vector);
     for (Index r = 0; r < buffers_.rows; ++r) {
       for (Index j = 0; j < count; ++j) {
         Vec<T> sum = zero<T>();
         for (Index f = 0; f < buffers_.width; f += lanes<T>)
-          sum =
-              mul_add(load(a + f),
-                      hyperbolic_tangent(load(buffers_.q_rows + r * buffers_.width + f) + load(keys.row(j) + f)), sum);
+          sum = mul_add(load(a + f), hyperbolic_tangent(load(queries + r * buffers_.width + f) + load(keys.row(j) + f)),
+                        sum);
         buffers_.scores[r * decode_keys + j] = sum_of_lanes(sum) * static_cast<T>(problem.scale);
       }
     }
@@ -148,7 +169,7 @@ class Decode {
   }
 
   /// Each step is taken for all the rows before the next, since a row alone is one long chain of latencies.
-  void update_softmax(Index count, const PartialState<T>& state) const {
+  void update_softmax(Index count, const PartialState<T>& state, T* lane_sums) const {
     for (Index r = 0; r < buffers_.rows; ++r) {
       const T* scores = buffers_.scores + r * decode_keys;
       Vec<T> top = load(scores);
@@ -157,7 +178,7 @@ class Decode {
       if (!(max > state.max[r])) continue;
       const T factor = rescaling(state.max[r], max);
       scale_vectors(state.outputs + r * buffers_.value_width, buffers_.value_width, factor);
-      scale_vectors(buffers_.lane_sums + r * lanes<T>, lanes<T>, factor);
+      scale_vectors(lane_sums + r * lanes<T>, lanes<T>, factor);
       state.max[r] = max;
     }
     for (Index r = 0; r < buffers_.rows; ++r) {
@@ -167,7 +188,7 @@ class Decode {
       const Index end = at + count;
       for (; at + 4 * lanes<T> <= end; at += 4 * lanes<T>) exponentiate<4>(at, top, total);
       for (; at < end; at += lanes<T>) exponentiate<1>(at, top, total);
-      store(buffers_.lane_sums + r * lanes<T>, load(buffers_.lane_sums + r * lanes<T>) + total);
+      store(lane_sums + r * lanes<T>, load(lane_sums + r * lanes<T>) + total);
     }
   }
 

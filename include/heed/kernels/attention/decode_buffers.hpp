@@ -8,19 +8,36 @@
 
 namespace heed::detail {
 
+/// What a task keeps for each of its K/V heads.
+template <class T>
+struct DecodeHead {
+  KeySplit<T> task;
+  T* q_rows;     // [row][feature], scaled
+  T* q_packed;   // the same, with the vectors of each tile of rows interleaved
+  T* lane_sums;  // [row][lane]: a row's sum of weights, before the sum across lanes
+  T* own_state;  // for a task that has all the head's keys
+};
+
 template <class T>
 struct DecodeBuffers {
-  HEED_NOINLINE DecodeBuffers(Arena& arena, const Copier<T>& back_end, const Shape& shape, Index query_count)
+  HEED_NOINLINE DecodeBuffers(Arena& arena, const Copier<T>& back_end, const Shape& shape, Index query_count,
+                              Index head_count)
       : copier(back_end),
         width(round_up(max(shape.features, 1), copier.lanes)),
         value_width(round_up(shape.value_features, copier.lanes)),
         group(shape.group_size()),
         queries(query_count),
         rows(group * queries) {
-    for (T** each : {&q_rows, &q_packed}) *each = arena.take<T>(rows * width);
     for (T** each : {&scores, &weights}) *each = arena.take<T>(rows * decode_keys);
-    lane_sums = arena.take<T>(rows * copier.lanes);
-    own_state = arena.take<T>(PartialState<T>::size(rows, value_width));
+    heads = arena.take<DecodeHead<T>>(head_count);
+    for (Index i = 0; i < head_count; ++i) {
+      const DecodeHead<T> head{{},
+                               arena.take<T>(rows * width),
+                               arena.take<T>(rows * width),
+                               arena.take<T>(rows * copier.lanes),
+                               arena.take<T>(state_size())};
+      if (heads != nullptr) std::construct_at(heads + i, head);
+    }
     saved_outputs = arena.take<T>(rows * value_width);
     masks = arena.take<TileMask>(group + 1);
     tile_scratch = arena.take<T>(tile_scratch_size);
@@ -28,20 +45,30 @@ struct DecodeBuffers {
     staged_values = arena.take<T>(decode_keys * value_width);
   }
 
-  PartialState<T> state_of(const KeySplit<T>& task, Index split) const {
-    T* memory = task.splits == 1 ? own_state : task.states + split * PartialState<T>::size(rows, value_width);
-    return {memory, rows, value_width};
+  Index state_size() const { return PartialState<T>::size(rows, value_width); }
+
+  PartialState<T> state_of(const DecodeHead<T>& head) const {
+    const KeySplit<T>& task = head.task;
+    return {task.splits == 1 ? head.own_state : task.states + task.split * state_size(), rows, value_width};
   }
 
-  HEED_NOINLINE void load_queries(const Problem& problem, const Operands& operands, const KeySplit<T>& task) const {
+  /// Gives each head its part of the task, and its queries.
+  HEED_NOINLINE void start(const Problem& problem, const Operands& operands, const KeySplit<T>& task) {
     const Index keys = min(problem.sequence(task.batch).keys.valid, decode_keys);
-    if (problem.features < width) std::fill_n(q_rows, rows * width, T(0));
     if (problem.features < width) std::fill_n(staged_keys, keys * width, T(0));
     if (problem.value_features < value_width) std::fill_n(staged_values, keys * value_width, T(0));
-    for (Index g = 0; g < group; ++g) {
-      copier.copy(problem.sequence(task.batch).queries.block(operands.q, task.kv_head * group + g, 0),
-                  rows_of(q_rows + g * queries * width, width), queries, problem.features,
-                  static_cast<T>(problem.query_factor()));
+    for (Index i = 0; i < task.heads; ++i) {
+      DecodeHead<T>& head = heads[i];
+      head.task = task;
+      head.task.kv_head += i;
+      head.task.pending += i;
+      if (task.splits > 1) head.task.states += i * task.splits * state_size();
+      if (problem.features < width) std::fill_n(head.q_rows, rows * width, T(0));
+      for (Index g = 0; g < group; ++g) {
+        copier.copy(problem.sequence(task.batch).queries.block(operands.q, head.task.kv_head * group + g, 0),
+                    rows_of(head.q_rows + g * queries * width, width), queries, problem.features,
+                    static_cast<T>(problem.query_factor()));
+      }
     }
   }
 
@@ -78,10 +105,10 @@ struct DecodeBuffers {
   }
 
   /// The hardware would not foresee the few lines of an int8 page's scales.
-  HEED_NOINLINE static void prefetch_scales(const Problem& problem, const Operands& operands, const KeySplit<T>& task,
-                                            Index key) {
+  HEED_NOINLINE static void prefetch_scales(const Problem& problem, const Operands& operands, Index batch,
+                                            Index kv_head, Index key) {
     for (const KvArray* array : {&operands.k, &operands.v}) {
-      const std::byte* scales = problem.sequence(task.batch).keys.block(array->scales, task.kv_head, key).data;
+      const std::byte* scales = problem.sequence(batch).keys.block(array->scales, kv_head, key).data;
       for (Index at = 0; at < decode_keys * size_of<float>; at += cache_line) prefetch(scales, at);
     }
   }
@@ -91,13 +118,10 @@ struct DecodeBuffers {
   Index value_width;
   Index group;
   Index queries;
-  Index rows;    // by query head, then by query
-  T* q_rows;     // [row][feature], scaled
-  T* q_packed;   // the same, with the vectors of each tile of rows interleaved
-  T* scores;     // [row][key]
-  T* weights;    // [row][key]
-  T* lane_sums;  // [row][lane]: a row's sum of weights, before the sum across lanes
-  T* own_state;  // for a task that has all its head's keys
+  Index rows;  // by query head, then by query
+  DecodeHead<T>* heads;
+  T* scores;   // [row][key]
+  T* weights;  // [row][key]
   T* saved_outputs;
   TileMask* masks;
   T* tile_scratch;

@@ -59,7 +59,7 @@ class ForwardSchedule {
   static constexpr Index decode_units = 64;
   static constexpr Index prefill_units = 16;
 
-  /// The tasks of each of one sequence's K/V heads: each group of panels meets each split of the keys.
+  /// The tasks of each `task_heads` of one sequence's K/V heads: each group of panels meets each split of the keys.
   struct Plan {
     Index first_task;
     Index groups;
@@ -69,6 +69,7 @@ class ForwardSchedule {
     Index first_key;
     T* states;
     bool decodes;
+    Index task_heads = 1;
 
     Index tasks() const { return groups * splits; }
   };
@@ -141,6 +142,10 @@ class ForwardSchedule {
         plan.group_panels =
             ceil_div(panels, count_groups(panels, all_panels, problem.batch * problem.kv_heads, threads));
         plan.groups = ceil_div(panels, plan.group_panels);
+      } else if (problem.sequence(b).keys.table != nullptr) {
+        const Index most =
+            threads == 1 ? max_decode_heads : std::clamp<Index>(all_panels / (4 * threads), 1, max_decode_heads);
+        plan.task_heads = ceil_div(problem.kv_heads, ceil_div(problem.kv_heads, most));
       }
       if (const Index splits = count_splits(problem, queries, min(range.end - range.begin, problem.max_keys));
           splits > 1) {
@@ -156,9 +161,10 @@ class ForwardSchedule {
       const Band& band = problem.band;
       const Index keys = min(range.size(), band.before + band.after + band.prefix + kernels_.panel_width);
       const double pairs = static_cast<double>(max(queries, 4)) * static_cast<double>(keys);
-      work.tasks += plan.tasks() * problem.kv_heads;
+      work.tasks += plan.tasks() * ceil_div(problem.kv_heads, plan.task_heads);
       work.pairs += pairs * static_cast<double>(problem.kv_heads);
-      work.largest_task = std::max(work.largest_task, pairs / static_cast<double>(plan.tasks()));
+      work.largest_task =
+          std::max(work.largest_task, pairs * static_cast<double>(plan.task_heads) / static_cast<double>(plan.tasks()));
     }
     return work;
   }
@@ -169,15 +175,15 @@ class ForwardSchedule {
     const Index batch = std::upper_bound(plans_, plans_ + problem.batch, index, starts_later) - plans_ - 1;
     const Plan& plan = plans_[batch];
     const Index queries = problem.sequence(batch).queries.valid;
-    const Index kv_head = (index - plan.first_task) / plan.tasks();
+    const Index kv_head = (index - plan.first_task) / plan.tasks() * plan.task_heads;
     const Index within = (index - plan.first_task) % plan.tasks();
-    if (kv_head == problem.kv_heads) return {};
+    if (kv_head >= problem.kv_heads) return {};
     const Index split = within / plan.groups;
     const Index begin = plan.first_key + split * plan.split_keys;
     const Index first = (plan.groups - 1 - within % plan.groups) * plan.group_panels;
     T* states = plan.splits == 1 ? nullptr : plan.states + kv_head * plan.splits * state_size(problem, queries);
     return {{batch, kv_head, split == 0 ? 0 : begin, begin + plan.split_keys, split, plan.splits, states,
-             splits_pending_ + batch * problem.kv_heads + kv_head},
+             splits_pending_ + batch * problem.kv_heads + kv_head, min(plan.task_heads, problem.kv_heads - kv_head)},
             first,
             min(plan.group_panels, count_panels(problem, queries) - first),
             kernels_.panel_width,
@@ -187,8 +193,7 @@ class ForwardSchedule {
   void run_task(const Problem& problem, const Operands& operands, Index index, Index worker) const {
     const PrefillTask<T> task = find_task(problem, index);
     const Placement& place = problem.sequence(task.batch).queries;
-    if (task.split == 0 && task.first == 0 && place.valid < place.padded)
-      write_padding(problem, operands, place, task.kv_head);
+    if (task.split == 0 && task.first == 0 && place.valid < place.padded) write_padding(problem, operands, place, task);
     if (place.valid == 0) return;
 
     const Arena arena(workers_ + worker * worker_bytes_);
@@ -199,8 +204,10 @@ class ForwardSchedule {
     kernel.run(arena, problem, operands, task, too_small_to_prefetch ? nullptr : &next);
   }
 
-  void write_padding(const Problem& problem, const Operands& operands, const Placement& place, Index kv_head) const {
-    for (Index head = kv_head * problem.group_size(); head < (kv_head + 1) * problem.group_size(); ++head) {
+  void write_padding(const Problem& problem, const Operands& operands, const Placement& place,
+                     const KeySplit<T>& task) const {
+    for (Index head = task.kv_head * problem.group_size(); head < (task.kv_head + task.heads) * problem.group_size();
+         ++head) {
       kernels_.copier.fill(place.block(operands.out, head, place.valid), place.padded - place.valid,
                            problem.value_features, T(0));
       for (Index query = place.valid; operands.max.given() && query < place.padded; ++query)

@@ -18,6 +18,10 @@ inline Index prefill_keys(const Problem& problem, Index batch, Index tile_rows) 
 /// Keys in a block of decode: one page of a cache, so that a block's rows are always evenly spaced.
 inline constexpr Index decode_keys = page_tokens;
 
+/// The most K/V heads in a task of decode. A page holds its heads end to end, and memory gives them a fifth faster in
+/// that order than one head of each page.
+inline constexpr Index max_decode_heads = 8;
+
 /// The most panels in a task of prefill. Their queries and outputs should stay in L2.
 constexpr Index max_panels(Index panel_width) { return min(32, 512 / panel_width); }
 
@@ -64,6 +68,7 @@ struct KeySplit {
   Index splits = 1;                       // and how many it has
   T* states = nullptr;                    // if several, a PartialState for each
   std::atomic<Index>* pending = nullptr;  // the head's tasks that have yet to end. The last merges the states.
+  Index heads = 1;                        // A decode task may go on to the next heads, whose states follow this one's.
 };
 
 /// Some consecutive panels of one K/V head. Whole panels come first, by their queries and then by query head. Then the
