@@ -208,5 +208,20 @@ TEST(KvCache, Int8KeepsWholeStepsOfAWideHead) {
   EXPECT_TRUE(equal(attention(zeros(1), cache), v));
 }
 
+TEST(KvCache, DecodesManyHeadsWithTheBitsOfPlainArrays) {
+  Random random(9);
+  const Heads k = random.normal({2, 11, 1100, 12});
+  const Heads q = random.normal({2, 22, 2, 12});
+  KvCache<float> cache({.batch = 2, .heads = 11, .features = 12, .capacity = 1100});
+  cache.append(k, k);
+  const AttentionOptions options{
+      .query_lengths = {2, 1}, .keep = random.mask<4>({2, 22, 2, 1100}, 30), .sinks = random.normal<float, 1>({22})};
+  for (const int threads : {1, 3}) {
+    Heads out = random.normal(q.extents());
+    attention_into(out, q, cache, options, Context(threads));
+    EXPECT_TRUE(equal(out, attention(q, k, k, options)));
+  }
+}
+
 }  // namespace
 }  // namespace heed::test

@@ -217,5 +217,57 @@ TEST(Cases, MinusZeroInAMaskHides) {
   EXPECT_TRUE(equal(attention(zeros(1), zeros(2), counting(2), {.keep = Tensor<Half, 2>(keep)}), {1}));
 }
 
+TEST(Cases, GroupedHeadsInOnePanelKeepTheirOwnBits) {
+  // 5 queries in each of 7 heads leave a head across the edge of a panel, and 4,200 keys are split.
+  Random random(1);
+  const Heads q = random.normal({1, 7, 5, 24});
+  const Heads k = random.normal({1, 1, 4200, 24});
+  const AttentionOptions options{.causal = true,
+                                 .align = Align::bottom_right(),
+                                 .keep = random.mask<4>({1, 7, 5, 4200}, 50),
+                                 .alibi_slopes = {0, 1e-4, 2e-4, 3e-4, 4e-4, 5e-4, 6e-4}};
+  const Heads out = attention(q, k, k, options);
+  using Wide = Tensor<double, 4>;
+  EXPECT_TRUE(close(out, reference::attention(Wide(q), Wide(k), Wide(k), options), rounding<float>));
+  for (const int threads : {2, 7}) EXPECT_TRUE(equal(attention(q, k, k, options, Context(threads)), out));
+}
+
+template <class Number>
+void check_mask_of() {
+  Random random(2);
+  const Heads x = random.normal({1, 1, 150, 8});
+  auto mask = random.mask<2>({150, 150}, 50);
+  mask.matrix().topRows(64).rowwise() = mask.matrix().row(100);  // So some tiles have equal rows, and some columns.
+  mask.matrix().bottomRows(32).colwise() = mask.matrix().col(7).head(32);
+  const Heads expected = attention(x, x, x, {.keep = mask});
+  Tensor<Number, 2> numbers(mask);
+  const auto visible =
+      static_cast<Number>(std::is_integral_v<Number> ? 0x1p8 * (sizeof(Number) == 8 ? 0x1p32 : 1) : 0.5);
+  for (Number& value : numbers)
+    value = value != Number(0) ? visible : static_cast<Number>(random.one_in(99) ? -0.0 : 0.0);
+  Tensor<Number, 2> flipped(numbers.permute(1, 0));
+  EXPECT_TRUE(equal(attention(x, x, x, {.keep = numbers}), expected));
+  EXPECT_TRUE(equal(attention(x, x, x, {.keep = flipped.permute(1, 0)}), expected));
+  if constexpr (!std::is_integral_v<Number>) {
+    for (const Index column : {3, 149}) {
+      for (const float bad : {-1e-4F, -inf, nan}) {
+        Tensor<Number, 2> additive(mask);
+        additive(77, column) = static_cast<Number>(bad);
+        EXPECT_REFUSED(attention(x, x, x, {.keep = additive}), "an additive mask belongs in bias");
+        EXPECT_REFUSED(attention(x, x, x, {.keep = additive.permute(1, 0)}), "an additive mask belongs in bias");
+      }
+    }
+  }
+}
+
+TEST(Cases, AMaskOfAnyTypeIsReadAsItsBoolsAre) {
+  check_mask_of<Half>();
+  check_mask_of<Bfloat>();
+  check_mask_of<float>();
+  check_mask_of<double>();
+  check_mask_of<std::int16_t>();
+  check_mask_of<std::int64_t>();
+}
+
 }  // namespace
 }  // namespace heed::test

@@ -11,11 +11,14 @@ template <int Rows, class T, class S>
 HEED_INLINE void dot_rows(const T* queries, Index width, const MatrixRef& keys, Index count, T* scores,
                           StreamOf<S, Rows>& stream) {
   constexpr Index together = Rows == 4 ? 2 : 4;
-  for (Index j = 0; j < count; j += together) {
+  // A lone row outruns the prefetcher, and then does best to wait for four parts of the block at once.
+  constexpr bool spread = Rows == 1 && sizeof(S) >= 4;
+  const Index apart = spread ? ceil_div(count, together) : 1;
+  for (Index j = 0; j < (spread ? apart : count); j += spread ? 1 : together) {
     const S* key[to_size(together)];
     Vec<T> sums[to_size(Rows * together)];
     HEED_UNROLL
-    for (int n = 0; n < together; ++n) key[n] = keys.as<const S>() + min(j + n, count - 1) * keys.row_stride;
+    for (int n = 0; n < together; ++n) key[n] = keys.as<const S>() + min(j + n * apart, count - 1) * keys.row_stride;
     HEED_UNROLL
     for (Vec<T>& sum : sums) sum = zero<T>();
     for (Index f = 0; f < width; f += lanes<T>) {
@@ -33,9 +36,14 @@ HEED_INLINE void dot_rows(const T* queries, Index width, const MatrixRef& keys, 
     T dots[to_size(Rows * together)];
     HEED_UNROLL
     for (int n = 0; n < Rows * together; n += 4) store_four_sums(dots + n, sums + n);
-    HEED_UNROLL
-    for (Index r = 0; r < Rows; ++r)
-      std::memcpy(scores + r * decode_keys + j, dots + r * together, sizeof(T[to_size(together)]));
+    if constexpr (spread) {
+      HEED_UNROLL
+      for (Index n = 0; n < together; ++n) scores[j + n * apart] = dots[n];
+    } else {
+      HEED_UNROLL
+      for (Index r = 0; r < Rows; ++r)
+        std::memcpy(scores + r * decode_keys + j, dots + r * together, sizeof(T[to_size(together)]));
+    }
   }
 }
 
