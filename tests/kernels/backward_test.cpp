@@ -92,6 +92,33 @@ TEST(Backward, OneLongHeadIsSharedOutWithoutChangingABit) {
   EXPECT_TRUE(close(one.v, matmul(weights.permute(0, 1, 3, 2), q), rounding<float>));
 }
 
+TEST(Backward, PackedSequencesWithAnyNumberOfPartsHaveTheirOwnBits) {
+  const std::vector<Index> offsets{0, 3, 2100, 2100, 5300, 5304};
+  const Heads x = Random(1).normal({1, 2, offsets.back(), 4});
+  AttentionOptions options{.window = Window::around(1100, 3)};
+  AttentionOptions packed = options;
+  packed.query_lengths = packed.key_lengths = Lengths::packed(offsets);
+  const auto together = gradients_of(x, x, x, x, packed, 3);
+  for (std::size_t b = 0; b + 1 < offsets.size(); ++b) {
+    const auto own = [&](const Heads& all) { return Heads(all.slice(2, offsets[b], offsets[b + 1])); };
+    const auto alone = gradients_of(own(x), own(x), own(x), own(x), options);
+    EXPECT_TRUE(equal(own(together.q), alone.q) && equal(own(together.k), alone.k) && equal(own(together.v), alone.v));
+  }
+}
+
+TEST(Backward, ANanReachesTheGradientsOfJustTheQueriesThatSeeIt) {
+  const Heads x = Random(1).normal({1, 1, 100, 8});
+  const AttentionOptions options{.window = Window::last(10)};
+  const auto clean = gradients_of(x, x, x, x, options);
+  Heads bad = x;
+  bad(0, 0, 50, 2) = nan;
+  for (const auto& found : {gradients_of(x, x, bad, x, options), gradients_of(x, x, x, bad, options)}) {
+    EXPECT_TRUE(equal(found.q.slice(2, 0, 50), clean.q.slice(2, 0, 50)));
+    EXPECT_TRUE(found.q[0][0].matrix().middleRows(50, 10).array().isNaN().all());
+    EXPECT_TRUE(equal(found.q.slice(2, 60, 100), clean.q.slice(2, 60, 100)));
+  }
+}
+
 TEST(Backward, SmallCasesByHand) {
   const Heads one = column({1.0F});
   const auto none = gradients_of(one, zeros(1), zeros(2), column<float>({1, 3}), {.key_lengths = {0}});
@@ -131,6 +158,8 @@ TEST(Backward, HiddenAndPaddedGarbageReachesNoGradient) {
                                  }};
   const auto clean = gradients_of(grad_out, q, k, v, options);
   for (const Index key : {30, 89}) k(0, 0, key, 1) = v(0, 0, key, 2) = nan;
+  const auto hidden = gradients_of(grad_out, q, k, v, options);
+  EXPECT_TRUE(equal(hidden.q, clean.q) && equal(hidden.k, clean.k) && equal(hidden.v, clean.v));
   for (const Index query : {7, 39}) q(0, 1, query, 3) = grad_out(0, 0, query, 4) = nan;
   const auto dirty = gradients_of(grad_out, q, k, v, options);
   EXPECT_TRUE(equal(dirty.q, clean.q) && equal(dirty.k, clean.k) && equal(dirty.v, clean.v));

@@ -124,7 +124,7 @@ class ForwardSchedule {
   /// but each reads all its keys again. Where there are only a few for each thread, they should come out even.
   Index count_groups(Index panels, Index all_panels, Index heads, Index threads) const {
     const Index small = all_panels / (tasks_per_thread * threads);
-    const Index worthwhile = min(256 / kernels_.panel_width, all_panels / (3 * threads));
+    const Index worthwhile = min(256 / kernels_.panel_width, all_panels / (2 * threads));
     const Index most = max_panels(kernels_.panel_width);
     const Index groups = ceil_div(panels, threads == 1 ? most : std::clamp<Index>(max(small, worthwhile), 1, most));
     return small >= worthwhile ? groups : min(panels, round_up(groups, threads / std::gcd(threads, heads)));
@@ -157,10 +157,10 @@ class ForwardSchedule {
         for (Index head = 0; head < problem.kv_heads; ++head)
           std::construct_at(splits_pending_ + b * problem.kv_heads + head, plan.tasks());
       }
-      // A lone query costs as much as four, in waiting for memory.
+      // A lone query costs as much as four, in waiting for memory. Packing and writing a query cost as much as 8 keys.
       const Band& band = problem.band;
       const Index keys = min(range.size(), band.before + band.after + band.prefix + kernels_.panel_width);
-      const double pairs = static_cast<double>(max(queries, 4)) * static_cast<double>(keys);
+      const double pairs = static_cast<double>(max(queries, 4)) * static_cast<double>(keys + 8);
       work.tasks += plan.tasks() * ceil_div(problem.kv_heads, plan.task_heads);
       work.pairs += pairs * static_cast<double>(problem.kv_heads);
       work.largest_task =
