@@ -20,7 +20,7 @@ inline namespace HEED_ABI_NAMESPACE {
   template void run_forward<T, false>(const Problem&, const Operands&, Context&);   \
   template void reserve_forward<T>(const char*, const Shape&, Precision, Context&); \
   template void run_weights<T>(const Problem&, const WeightOperands&, Context&);    \
-  template void run_backward<T>(const Problem&, BackwardOperands, Context&);        \
+  template void run_backward<T>(const Problem&, const BackwardOperands&, Context&); \
   template void run_sums<T>(const SumProblem&, Context&);                           \
   template const Converter<T>& converter_for<T>(const char*, const Context&);       \
   HEED_COMPILE_GEMM(T)

@@ -10,11 +10,6 @@ const AttentionOptions fast{.precision = Precision::fast()};
 /// weights 3.6e-4. A score's rounding adds about 1e-5 of |q| |k| x scale, but not to a row whose weights are equal.
 constexpr double int16_rounding = 5e-4;
 
-bool has_int16() {
-  const detail::Isa isa = detail::choose_isa("test", active_isa());
-  return isa == detail::Isa::avx2 || (isa == detail::Isa::avx512 && detail::uses_vnni(isa, ""));
-}
-
 Tensor<double, 4> exact(const Heads& q, const Heads& k, const Heads& v, const AttentionOptions& options = {}) {
   return reference::attention(Tensor<double, 4>(q), Tensor<double, 4>(k), Tensor<double, 4>(v), options);
 }
@@ -177,7 +172,7 @@ TEST(Fast, ReadsEveryKindOfCache) {
 }
 
 TEST(Fast, ItsStateGoesBackwardWithFloatsWeights) {
-  // A large part that all keys share shifts each score's rounding, and cancels only against float's own max and sum.
+  // A large part that all keys share shifts each score's rounding, and cancels only against float's own state.
   Random random(5);
   const Heads q = random.normal({2, 2, 150, 32});
   Heads k = random.normal({2, 1, 150, 32});
@@ -186,12 +181,47 @@ TEST(Fast, ItsStateGoesBackwardWithFloatsWeights) {
   for (Index key = 0; key < 150; ++key) k(0, 0, key, 3) = 300;
   AttentionOptions options{
       .causal = true, .query_lengths = {150, 2}, .key_lengths = {150, 2}, .sinks = {0.5, -1.0}, .dropout = {0.1, 7}};
-  const auto full = attention_backward(grad, q, k, v, attention_forward(q, k, v, options), options);
+  const auto full = attention_backward(grad, q, k, v, attention_forward(q, k, v, options), options, {.sinks = true});
   options.precision = Precision::fast();
-  const auto found = attention_backward(grad, q, k, v, attention_forward(q, k, v, options), options, {}, Context(2));
+  const auto found =
+      attention_backward(grad, q, k, v, attention_forward(q, k, v, options), options, {.sinks = true}, Context(2));
+  EXPECT_TRUE(equal(found.q, full.q));
+  EXPECT_TRUE(equal(found.k, full.k));
   EXPECT_TRUE(equal(found.v, full.v));
-  // These also depend on the output, whose scores were off by 1e-5 x |q| |k| x scale, or 3e-3.
-  EXPECT_TRUE(close(found.k, full.k, 1e-2));
+  EXPECT_TRUE(equal(found.sinks, full.sinks));
+}
+
+TEST(Fast, AMergedStateGoesBackwardOverOneOfItsPieces) {
+  Random random(6);
+  const Heads q = random.normal({1, 1, 128, 32});
+  const Heads k = random.normal({1, 1, 256, 32});
+  const Heads first = Heads(k.slice(2, 0, 128));
+  const Heads second = Heads(k.slice(2, 128, 256));
+  const auto state = merge(attention_forward(q, first, first, fast), attention_forward(q, second, second, fast));
+  const auto piece = attention_backward(q, q, first, first, state, fast);
+  const auto whole = attention_backward(q, q, k, k, attention_forward(q, k, k));
+  EXPECT_TRUE(close(piece.k, whole.k.slice(2, 0, 128), int16_rounding));
+  EXPECT_TRUE(close(piece.v, whole.v.slice(2, 0, 128), int16_rounding));
+}
+
+TEST(Fast, AScoreModSeesTheTrueScoreOfAKeyThatCannotBePacked) {
+  Random random(7);
+  Heads q = random.normal({1, 1, 140, 32});
+  Heads k = random.normal({1, 1, 140, 32});
+  const Heads v = k;
+  for (float& value : q) value *= 1e-19F;
+  for (float& value : k) value *= 1e19F;
+  AttentionOptions options{.score_mod = [](double score, const Site&) { return score > -100 ? score : double{-inf}; }};
+  const Heads full = attention(q, k, v, options);
+  options.precision = Precision::fast();
+  EXPECT_TRUE(close(attention(q, k, v, options), full, int16_rounding));
+}
+
+TEST(Fast, ReservingForNoHeadsIsValid) {
+  Context context;
+  for (const Precision precision : {Precision::full(), Precision::fast()})
+    EXPECT_NO_THROW(
+        reserve<float>(context, {.heads = 0, .kv_heads = 1, .queries = 4, .keys = 4096, .features = 8}, precision));
 }
 
 }  // namespace

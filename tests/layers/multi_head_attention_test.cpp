@@ -81,7 +81,8 @@ TEST(Layer, TakesFastPrecisionForwardAndBackward) {
   auto cache = layer.make_cache({.capacity = 150});
   EXPECT_TRUE(close(layer(x, fast), layer(x, {.causal = true}), rounding<Half>));
   EXPECT_TRUE(equal(layer(x, cache, fast), layer(x, fast)));
-  EXPECT_TRUE(close(backward(layer, x, x, fast).x, backward(layer, x, x, {.causal = true}).x, rounding<Half>));
+  EXPECT_EQ(bool(equal(layer(x, fast), layer(x, {.causal = true}))), !has_int16());
+  EXPECT_TRUE(equal(backward(layer, x, x, fast).x, backward(layer, x, x, {.causal = true}).x));
 }
 
 TEST(Layer, PaddingIsNeverReadAndGivesZeros) {

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "heed/attention/float_state.hpp"
 #include "heed/attention/state.hpp"
 
 namespace heed {
@@ -61,6 +62,7 @@ void differentiate(const Problem& problem, BackwardOperands operands, const Also
   if (by_bucket) std::swap(extents[2], extents[3]);
   resize_array(bias, extents);
   if (also.bias) operands.dbias = by_bucket ? bias.permute(0, 1, 3, 2) : bias.view();
+  const FloatState<T> state(problem, operands, context);
   run_backward<T>(problem, operands, context);
   if (sinks.size() != (also.sinks ? problem.heads : 0)) sinks = Tensor<T, 1>({also.sinks ? problem.heads : 0});
   for (Index head = 0; head < sinks.size(); ++head)

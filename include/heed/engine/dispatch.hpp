@@ -80,26 +80,8 @@ void run_weights(const Problem& problem, const WeightOperands& operands, Context
            [&]<class B>(B) { B::template AttentionWeights<T>::run(problem, operands, context); });
 }
 
-/// The backward pass scores in T. A score from 16 bits is not quite that, so a state that has such scores in its `max`
-/// and `sum` gets them again, from attention over values with no features.
 template <class T>
-void run_backward(const Problem& problem, BackwardOperands operands, Context& context) {
-  bool rescores = false;
-  if (fast_kernel<T>(problem.function, problem.precision, context) != nullptr) {
-    for (Index b = 0; b < problem.batch; ++b) rescores = rescores || suits_int16(problem, b);
-  }
-  const Index rows = rescores ? operands.max.size() : 0;
-  const ScratchFrame scratch = take_scratch(problem.function, context, 2 * rows * size_of<T>);
-  if (rescores) {
-    operands.max = View<T, 4>(Arena(scratch.data()).take<T>(2 * rows), operands.max.extents);
-    operands.sum = View<T, 4>(operands.max.block(0, 0, 0).as<T>() + rows, operands.max.extents);
-    Problem scores = problem;
-    Operands arrays = operands;
-    scores.precision = Precision::full();
-    scores.dropout = {};
-    scores.value_features = arrays.v.array.extents[3] = arrays.out.extents[3] = 0;
-    run_forward<T>(scores, arrays, context);
-  }
+void run_backward(const Problem& problem, const BackwardOperands& operands, Context& context) {
   dispatch(problem.function, context,
            [&]<class B>(B) { B::template AttentionBackward<T>::run(problem, operands, context); });
 }

@@ -28,7 +28,7 @@ template <class T>
 void run_weights(const Problem& problem, const WeightOperands& operands, Context& context);
 
 template <class T>
-void run_backward(const Problem& problem, BackwardOperands operands, Context& context);
+void run_backward(const Problem& problem, const BackwardOperands& operands, Context& context);
 
 /// `Storage` is the type of a prepacked B, and else the compute type.
 template <class Storage>

@@ -100,6 +100,12 @@ inline void check_grad_out(const AnyView& grad_out, const AnyView& x, Index outp
   }
 }
 
+/// A layer's backward pass makes its own forward pass, and needs that in float.
+inline AttentionOptions in_full_precision(AttentionOptions options) {
+  options.precision = Precision::full();
+  return options;
+}
+
 template <class T>
 class LayerBackward {
   using S = ComputeType<T>;
@@ -112,7 +118,7 @@ class LayerBackward {
         inputs_(inputs),
         context_(context),
         extents_(parts.extents_for("backward", inputs[0], &inputs[1], &inputs[2])),
-        pass_("backward", parts, options, extents_, extents_, context) {}
+        pass_("backward", parts, in_full_precision(options), extents_, extents_, context) {}
 
   /// Adds to `targets`, the inputs' gradients, and fills in the rest of `result`.
   template <class Result>

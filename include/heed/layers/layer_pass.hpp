@@ -77,9 +77,12 @@ class LayerPass {
     GemmProblem products[] = {PrivateAccess::of(parts_.query).projection(problem.function, query, q.rows, queries()),
                               PrivateAccess::of(parts_.key).projection(problem.function, key, k.rows, new_keys),
                               PrivateAccess::of(parts_.value).projection(problem.function, value, v.rows, new_keys)};
-    for (int first = 0, last = 0; first < 3; first = ++last) {
-      for (; last < 2 && products[last + 1].a == products[first].a; ++last) products[last].next = &products[last + 1];
-      if (products[first].a.array.given()) run_gemm<T>(products[first], context_);
+    for (int i = 0; i < 2; ++i) {  // Products of one input are chained, and run with the first of them.
+      if (products[i].a == products[i + 1].a) products[i].next = &products[i + 1];
+    }
+    for (int i = 0; i < 3; ++i) {
+      const bool chained = i > 0 && products[i - 1].next != nullptr;
+      if (!chained && products[i].a.array.given()) run_gemm<T>(products[i], context_);
     }
     if (query.given()) {
       normalise(q, parts_.query_norm, queries());

@@ -20,7 +20,7 @@
 #define HEED_X86 0
 #endif
 
-#if HEED_X86 && defined(__GNUC__) && !defined(HEED_EMULATED_AVX512)
+#if HEED_X86 && (defined(__GNUC__) || defined(__clang__)) && !defined(HEED_EMULATED_AVX512)
 #define HEED_X86_ASSEMBLY 1
 #else
 #define HEED_X86_ASSEMBLY 0

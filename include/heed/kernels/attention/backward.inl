@@ -38,7 +38,7 @@ class Backward {
   /// Adds the part's share to the gradients. `nan_safe` leaves out the terms of hidden keys, and is for data with NaN.
   void run(const Problem& problem, const BackwardOperands& operands, const BackwardPart& part, bool nan_safe) {
     const Sequence& sequence = problem.sequence(part.batch);
-    decoded_ = uses_decode(problem, part.batch, lanes<T>);
+    decoded_ = uses_decode(problem, problem.sequence(part.batch).queries.valid, lanes<T>);
     for (Index query = part.first_query; query < part.end_query; query += max_queries) {
       const ScoreTile rows = problem.tile(part.batch, part.head, query, min(max_queries, part.end_query - query));
       KeyBlock block(KeyRange(problem, rows), block_keys, part.first_key);
@@ -115,7 +115,8 @@ class Backward {
         if (end == 0) {
           keys = stage_kv(copier<T>, problem, operands.k, tile, true, keys_);
           values = stage_kv(copier<T>, problem, operands.v, tile, true, values_);
-          // Hiding a NaN so costs little. One that a query sees is in its state too, which brings on a `nan_safe` pass.
+          // Zeros stand in for what is not finite, which is right wherever it is hidden. Where it is visible and
+          // spoils a query's state, a `nan_safe` pass follows.
           finite_keys = nan_safe ? keys : finite_part(keys, tile.keys, problem.features, finite_keys_);
           if (!nan_safe) values = finite_part(values, tile.keys, problem.value_features, values_);
           first = end = i;

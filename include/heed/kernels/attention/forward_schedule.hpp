@@ -44,6 +44,7 @@ class ForwardSchedule {
 
   /// Makes room for any call with no larger a shape.
   void reserve(const char* function, const Shape& shape, Context& context) {
+    if (shape.heads == 0) return;
     Index states = 0;
     for (Index queries = 1; queries <= min(shape.queries, prefill_units * kernels_.panel_width); ++queries)
       states = max(states, shape.batch * states_size(shape, queries, shape.keys));
@@ -99,9 +100,7 @@ class ForwardSchedule {
     return ceil_div(queries * shape.group_size(), kernels_.panel_width);
   }
 
-  bool decodes(const Shape& shape, Index queries) const {
-    return queries * shape.group_size() <= max_decode_rows(kernels_.copier.lanes);
-  }
+  bool decodes(const Shape& shape, Index queries) const { return uses_decode(shape, queries, kernels_.copier.lanes); }
 
   /// A split has enough keys to pay for its start and its merge.
   Index count_splits(const Shape& shape, Index queries, Index keys) const {

@@ -43,6 +43,7 @@ class Int16Panels {
               key_stride_, key_units_);
     pack_values(stage_kv(copier<float>, problem, operands.v, block, false, staged_), block.keys, problem.value_features,
                 values_, value_stride_, value_units_);
+    operands_ = &operands;
     first_key_ = block.corner.key;
     all_packed_ = are_finite(key_units_, 0, 1, block.keys) && are_finite(value_units_, 0, 1, block.keys);
   }
@@ -53,6 +54,7 @@ class Int16Panels {
     const Scores<float> scores{scores_ + width, width, false, mask.current_run()};
     const Index skipped = scores.tile.corner.key - first_key_;
     score(slot, skipped, scores, prefetcher);
+    if (!all_packed_ && problem.score_mod != nullptr) score_unpacked(problem, scores, skipped);
     finish_scores(problem, mask, scores, tile_scratch_);
     const float* units = all_packed_ ? value_units_ + skipped : mark_unpacked(scores, skipped);
     float factors[to_size(width)];
@@ -100,6 +102,21 @@ class Int16Panels {
     product.scales = query_units_ + slot * width;
     product.row_scales = key_units_ + skipped;
     multiply_row_tiles<tile_vectors, Epilogue::assign>(product, scores.tile.keys, prefetcher);
+  }
+
+  /// A `score_mod` may hide a key for its score, so it must be given the true one even of a key that was not packed.
+  HEED_NOINLINE void score_unpacked(const Problem& problem, const Scores<float>& scores, Index skipped) const {
+    Arena arena(float_scratch_);
+    float* panel = arena.take<float>(problem.features * width);
+    const Scores<float> exact = scores.in(arena.take<float>(panel_scores_size<float>));
+    pack_panel(operands_->q, problem.sequence(scores.tile.corner.batch).queries, scores.tile,
+               static_cast<float>(problem.scale), panel);
+    Prefetcher idle;
+    dot_with_panel(stage_kv(copier<float>, problem, operands_->k, scores.tile, false, staged_), scores.tile, panel,
+                   problem.features, exact.data, idle);
+    for (Index j = 0; j < scores.tile.keys; ++j) {
+      if (!std::isfinite(key_units_[skipped + j])) std::copy_n(exact.row(j), scores.tile.queries, scores.row(j));
+    }
   }
 
   /// Makes a score NaN wherever a token that could not be packed is visible. Returns the run's value units, with 0 for
@@ -203,6 +220,7 @@ class Int16Panels {
   float* tile_scratch_;
   float* staged_;  // tokens as floats, on their way to being packed
   std::byte* float_scratch_;
+  const Operands* operands_ = nullptr;
   Index first_key_ = 0;
   bool all_packed_ = true;
 };

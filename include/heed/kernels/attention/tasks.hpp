@@ -29,19 +29,8 @@ constexpr Index max_panels(Index panel_width) { return min(32, 512 / panel_width
 /// the queries of all the heads that share a K/V head are at most so many.
 constexpr Index max_decode_rows(Index lanes) { return max(lanes / 2, 4); }
 
-inline bool uses_decode(const Problem& problem, Index batch, Index lanes) {
-  return problem.sequence(batch).queries.valid * problem.group_size() <= max_decode_rows(lanes);
-}
-
-/// Whether a sequence has enough queries for each key, and keys for each query, that products in 16 bits repay their
-/// packing.
-inline bool suits_int16(const Problem& problem, Index batch) {
-  const Index rows = problem.sequence(batch).queries.valid * problem.group_size();
-  const Band& band = problem.band;
-  const Index keys = min(problem.sequence(batch).keys.valid, band.before + band.after + band.prefix + 1);
-  const bool wide = problem.features >= 16 && problem.features + problem.value_features >= 64;
-  return problem.bahdanau_vector == nullptr && wide && problem.features <= 4096 && min(rows, keys) >= 64 &&
-         rows * keys >= Index{128} * 128;
+inline bool uses_decode(const Shape& shape, Index queries, Index lanes) {
+  return queries * shape.group_size() <= max_decode_rows(lanes);
 }
 
 /// The states of the queries of one K/V head over some keys: unnormalised outputs, and each row's maximum and sum.
