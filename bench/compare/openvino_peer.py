@@ -53,4 +53,6 @@ def attention(w: Workload, threads: int, q: Array, k: Array, v: Array, precision
         None if w.square_causal else w.bias(np.float32),
     ]
     for fixed in True, False:
-        yield compiled(w, threads, [aligned(np.ascontiguousarray(x)) for x in arrays if x is not None], fixed, precision)
+        yield compiled(
+            w, threads, [aligned(np.ascontiguousarray(x)) for x in arrays if x is not None], fixed, precision
+        )

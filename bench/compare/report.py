@@ -57,26 +57,35 @@ def table(rows: list[Row]) -> list[str]:
     return markdown(lines)
 
 
+def fast_gain(row: Row) -> float:
+    return row.seconds["heed"] / row.seconds[FAST]
+
+
+def long_rows_gain(rows: list[Row]) -> float:
+    return statistics.geometric_mean(fast_gain(row) for row in rows if row.tokens >= 600)
+
+
 def fast_table(rows: list[Row]) -> list[str]:
     """A row whose error is float's own did not take the fast path, and is only summed up."""
-
-    def gain(row: Row) -> float:
-        return row.seconds["heed"] / row.seconds[FAST]
-
+    same = [fast_gain(row) for row in rows if row.errors[FAST] == row.errors["heed"]]
+    spread = f"the same code in either precision, and measured {min(same):.2f} to {max(same):.2f}."
+    if len(same) == len(rows):
+        return [f"On this CPU and back end, every row runs {spread}"]
     libraries = [name for name in REDUCED if any(name in row.seconds for row in rows)]
-    lines = [["Workload", "Threads", *(f"{name}; error" for name in libraries), "Over heed in float", "Over the best peer in float"]]
+    titles = [f"{name}; error" for name in libraries]
+    lines = [["Workload", "Threads", *titles, "Over heed in float", "Over the best peer in float"]]
     for row in rows:
         if row.errors[FAST] != row.errors["heed"]:
             cells = [f"{row.time(name)}; {row.errors[name]:.0e}" if name in row.seconds else "" for name in libraries]
-            lines.append([row.name, str(row.threads), *cells, f"**{gain(row):.2f}**", f"{gain(row) * row.ratio():.2f}"])
+            gain = fast_gain(row)
+            lines.append([row.name, str(row.threads), *cells, f"**{gain:.2f}**", f"{gain * row.ratio():.2f}"])
     means = [
-        f"**{statistics.geometric_mean(gain(row) for row in rows if row.threads == threads and row.tokens >= 600):.2f}** on {threads}"
+        f"**{long_rows_gain([row for row in rows if row.threads == threads]):.2f}** on {threads}"
         for threads in sorted({row.threads for row in rows})
     ]
-    others = [gain(row) for row in rows if row.errors[FAST] == row.errors["heed"]]
     return [
         f"On rows of 600 tokens or more, the geometric mean over heed in float is, by threads, {' and '.join(means)}.",
-        f"The rows not listed run the same code in either precision, and measured {min(others):.2f} to {max(others):.2f}.",
+        f"The rows not listed run {spread}",
         "",
         *markdown(lines),
     ]
@@ -103,7 +112,12 @@ def write_tables(path: Path, isa: str, limits: dict[int, tuple[float, float]], s
         )
     for title, rows in sections.items():
         lines += ["", f"## {title}", "", *table(rows)]
-    lines += ["", "## Precision::fast()", "", *fast_table([row for rows in sections.values() for row in rows if FAST in row.seconds])]
+    lines += [
+        "",
+        "## Precision::fast()",
+        "",
+        *fast_table([row for rows in sections.values() for row in rows if FAST in row.seconds]),
+    ]
     if left_out := sorted({form for rows in sections.values() for row in rows for form in row.left_out}):
         lines += ["", "## Forms that were left out", "", *(f"- {form}" for form in left_out)]
     path.write_text("\n".join(lines) + "\n")

@@ -1,4 +1,4 @@
-"""In every layer of real models, `fast` must err no more than exact attention on Q, K and V that were stored as half."""
+"""In every layer of real models, `fast` must err no more than exact attention on Q, K and V stored as half."""
 
 from pathlib import Path
 from unittest.mock import patch
@@ -16,7 +16,9 @@ def activations(name, tokens):
     """Q, K and V, with the layers as the batch."""
     folder = download(name)
     model = hf.AutoModel.from_pretrained(folder, attn_implementation="sdpa", dtype=torch.float32)
-    ids = hf.AutoTokenizer.from_pretrained(folder)(TEXT, return_tensors="pt", truncation=True, max_length=tokens).input_ids
+    ids = hf.AutoTokenizer.from_pretrained(folder)(
+        TEXT, return_tensors="pt", truncation=True, max_length=tokens
+    ).input_ids
     with patch("torch.nn.functional.scaled_dot_product_attention", wraps=sdpa) as spy:
         model(ids)
     return [torch.cat([call.args[i] for call in spy.call_args_list]) for i in range(3)]
