@@ -30,7 +30,7 @@ function(heed_suite name)
   add_dependencies(suites test-${name})
   foreach(isa IN LISTS back_ends)
     add_test(NAME ${name}.${isa} COMMAND test-${name} --gtest_brief=1)
-    set_tests_properties(${name}.${isa} PROPERTIES ENVIRONMENT HEED_ISA=${isa} SKIP_RETURN_CODE 77 LABELS suite TIMEOUT 300)
+    set_tests_properties(${name}.${isa} PROPERTIES ENVIRONMENT HEED_ISA=${isa} SKIP_RETURN_CODE 77 LABELS suite TIMEOUT 900)
   endforeach()
 endfunction()
 

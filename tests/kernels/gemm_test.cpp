@@ -15,15 +15,16 @@ struct PairKernel {
   using B = std::int16_t;
   using C = float;
   static constexpr int rows = 3;
+  static constexpr int vectors = tile_vectors;
   static constexpr Index depth_step = 2;
 
   static void pack_a(const GemmOperand& a, const Region& region, A* to, Index stride) {
     pack(a, region, region.rows, round_up(region.columns, 2), [&](Index r, Index k) { return to + r * stride + k; });
   }
 
-  static void pack_b(const GemmOperand& b, const Region& region, B* to) {
+  static void pack_b(const GemmOperand& b, const Region& region, B* to, Index width) {
     pack(b, region, round_up(region.rows, 2), region.columns,
-         [&](Index k, Index j) { return to + (k / 2 * panel_width<C> + j) * 2 + k % 2; });
+         [&](Index k, Index j) { return to + (k / 2 * width + j) * 2 + k % 2; });
   }
 
   template <int Rows, int Vectors>

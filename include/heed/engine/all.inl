@@ -52,7 +52,7 @@ struct BackEnd {
   template <class T> static const Copier<T>* copies() { return &copier<T>; }
   template <class T> using AttentionWeights = Weights<T>;
   template <class T> using AttentionBackward = BackwardSchedule<T>;
-  template <class Storage> using FloatGemm = Gemm<FloatKernel<Storage>>;
+  template <class Storage> using FloatGemm = Gemm<FloatKernel<Storage, true>>;
   template <class T> using Sums = ColumnSums<T>;
   template <class Op, class T> static void rows(const Op& op, RowCall<T>& call) {
     for (; call.count > 0; call.advance()) run_row(op, call);

@@ -34,6 +34,7 @@ inline constexpr int lanes = static_cast<int>(32 / sizeof(T));
 // 12 accumulators, 2 loaded vectors and a broadcast: 15 of the 16 registers.
 inline constexpr int tile_rows = 6;
 inline constexpr int tile_vectors = 2;
+inline constexpr int gemm_vectors = 2;
 inline constexpr bool widens_in_registers = true;
 inline constexpr bool has_edge_kernels = true;
 inline constexpr bool scales_by_floor = false;

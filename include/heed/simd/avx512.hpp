@@ -25,6 +25,7 @@ inline constexpr int lanes = static_cast<int>(64 / sizeof(T));
 // 16 accumulators cover the latency of two multipliers twice over, and 8 rows divide the usual head widths.
 inline constexpr int tile_rows = 8;
 inline constexpr int tile_vectors = 2;
+inline constexpr int gemm_vectors = 3;  // With both operands in L2, the fewer loads gain a tenth.
 inline constexpr bool widens_in_registers = true;
 inline constexpr bool has_edge_kernels = true;
 inline constexpr bool scales_by_floor = true;

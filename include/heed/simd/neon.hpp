@@ -21,6 +21,7 @@ inline constexpr int lanes = static_cast<int>(16 / sizeof(T));
 // 16 accumulators keep four multipliers busy, and leave registers for the compiler to load ahead.
 inline constexpr int tile_rows = 4;
 inline constexpr int tile_vectors = 4;
+inline constexpr int gemm_vectors = 4;
 inline constexpr bool widens_in_registers = true;
 inline constexpr bool has_edge_kernels = true;
 inline constexpr bool scales_by_floor = false;

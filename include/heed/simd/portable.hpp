@@ -20,6 +20,9 @@ inline constexpr int lanes = static_cast<int>(16 / sizeof(T));
 inline constexpr int tile_rows = 4;
 inline constexpr int tile_vectors = 2;
 
+/// The vectors in a tile of the GEMM driver: `tile_vectors`, or one more where a vector is a whole cache line.
+inline constexpr int gemm_vectors = 2;
+
 /// Whether loading half types is cheap enough to do inside decode's products, and not once beforehand.
 inline constexpr bool widens_in_registers = false;
 

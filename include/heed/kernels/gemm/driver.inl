@@ -1,9 +1,9 @@
 // Blocks and threads a whole product, for any micro-kernel.
 //
 // A task takes a block of A's rows, which up to a depth of about 1,000 stays in L2, and multiplies it by its share of
-// B's columns. B comes from memory once for each such block, a panel at a time, and a panel stays in L1 while it meets
-// all the rows. If B is not prepacked, each panel is packed just before its use, from memory that was prefetched during
-// the panel before. A block of C is summed in scratch, and its last terms carry it to its place.
+// B's columns. B comes from memory once for each such block, a panel at a time, and a panel stays in cache while it
+// meets all the rows. If B is not prepacked, each panel is packed just before its use, from memory that was prefetched
+// during the panel before. A block of C is summed in scratch, and its last terms carry it to its place.
 
 template <class Kernel>
 class Gemm {
@@ -62,12 +62,13 @@ class Gemm {
       : depth_(depth),
         a_stride_((ceil_div(min(depth, max_depth), cache_line_elements<A>) | 1) * cache_line_elements<A>),
         a_(arena.take<A>(min(rows, max_rows) * a_stride_)),
-        b_(arena.take<B>(panel_depth * panel_width<C>)),
+        b_(arena.take<B>(panel_depth * widest_panel)),
         c_(arena.take<C>(min(rows, max_rows) * c_stride)) {}
 
  private:
   static constexpr Index max_rows = 144 - 144 % Kernel::rows;  // BLIS's MC
-  static constexpr Index max_columns = 256;                    // NC
+  static constexpr Index widest_panel = Index{Kernel::vectors} * lanes<C>;
+  static constexpr Index max_columns = 256 - 256 % std::lcm(widest_panel, panel_width<C>);  // NC
   static constexpr Index max_depth = 8192;   // of the packed A. A deeper one is packed again for each block of columns.
   static constexpr Index panel_depth = 256;  // KC
   static constexpr Index c_stride = max_columns + cache_line_elements<C>;
@@ -124,14 +125,8 @@ class Gemm {
   HEED_NOINLINE void multiply(const GemmProblem& problem, const Region& block, Index k, const MatrixRef& old,
                               const MatrixRef& out) {
     const Index depth = min(panel_depth, depth_ - k);
-    GemmArgs<Kernel> args{rows_.as<const A>() + k % max_depth,
-                          rows_.row_stride,
-                          1,
-                          b_,
-                          panel_width<C>,
-                          out.as<C>(),
-                          out.row_stride,
-                          depth};
+    GemmArgs<Kernel> args{
+        rows_.as<const A>() + k % max_depth, rows_.row_stride, 1, b_, 0, out.as<C>(), out.row_stride, depth};
     args.old_c = old.as<const C>();
     args.old_c_row_stride = old.row_stride;
     const bool prepacked = problem.packed_b != nullptr;
@@ -144,29 +139,50 @@ class Gemm {
       if (block.rows == 1) return multiply_column_tiles<1, wide_vectors, Epilogue::add>(args, vectors);
       if (block.rows == 2) return multiply_column_tiles<2, wide_vectors / 2, Epilogue::add>(args, vectors);
     }
-    for (Index done = 0; done < block.columns; done += panel_width<C>) {
+    for (Index done = 0, width = 0; done < block.columns; done += width) {
+      width = width_of_panel(block, done);
       GemmArgs<Kernel> panel = args;
       panel.skip_vectors(done / lanes<C>);
       if (!prepacked) {
-        const Index columns = min(panel_width<C>, block.columns - done);
-        if (columns < panel_width<C>) std::fill_n(b_, round_up(depth, Kernel::depth_step) * panel_width<C>, B(0));
+        const Index columns = min(width, block.columns - done);
+        if (columns < width) std::fill_n(b_, round_up(depth, Kernel::depth_step) * width, B(0));
         panel.b = b_;
-        Kernel::pack_b(problem.b, {k, depth, block.column + done, columns}, b_);
+        panel.b_k_stride = width;
+        Kernel::pack_b(problem.b, {k, depth, block.column + done, columns}, b_, width);
       }
       prefetcher_.clear();
       // With few rows, the hardware keeps up with a prepacked B by itself.
-      if (!prepacked || block.rows >= Index{2} * Kernel::rows) prefetch_next_panel(problem, block, k, done);
-      multiply_row_tiles<tile_vectors, Epilogue::add>(panel, block.rows, prefetcher_);
+      if (!prepacked || block.rows >= Index{2} * Kernel::rows) prefetch_panel(problem, block, k, done + width);
+      if (widest_panel == panel_width<C> || width == widest_panel) {
+        multiply_panel<Kernel::vectors>(panel, block.rows);
+      } else {
+        multiply_panel<tile_vectors>(panel, block.rows);
+      }
     }
   }
 
-  void prefetch_next_panel(const GemmProblem& problem, const Region& block, Index k, Index done) {
-    Index column = block.column + done + panel_width<C>;
-    if (done + panel_width<C> >= block.columns) {  // The panels go across the block, then down, then to the next block.
+  /// A function of its own, so that the rows' addresses get the registers.
+  template <int Vectors>
+  HEED_NOINLINE void multiply_panel(GemmArgs<Kernel> args, Index rows) {
+    args.a_k_stride = 1;  // It is, but the compiler cannot see that from here.
+    multiply_row_tiles<Vectors, Epilogue::add>(args, rows, prefetcher_);
+  }
+
+  /// Of the panel that starts `done` columns into a block: the widest, unless that would leave a single vector over.
+  static Index width_of_panel(const Region& block, Index done) {
+    const Index left = round_up(block.columns, panel_width<C>) - done;
+    return left == widest_panel || left >= widest_panel + panel_width<C> ? widest_panel : panel_width<C>;
+  }
+
+  /// The panels go across the block, then down, then to the next block.
+  void prefetch_panel(const GemmProblem& problem, const Region& block, Index k, Index done) {
+    if (done >= block.columns) {
       k = k + panel_depth < depth_ ? k + panel_depth : 0;
-      if (k > 0) column = block.column;
+      if (k > 0) done = 0;
     }
-    const Index columns = min(panel_width<C>, problem.b.columns() - column);
+    const Index column = block.column + done;
+    const Index columns =
+        min(done < block.columns ? width_of_panel(block, done) : widest_panel, problem.b.columns() - column);
     if (columns <= 0) return;
     problem.b.for_each_block({k, min(panel_depth, depth_ - k), column, columns},
                              [&](const MatrixRef& next, const Region& part) {

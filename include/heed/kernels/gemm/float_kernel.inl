@@ -9,15 +9,17 @@ void copy_in(const GemmOperand& from, const Region& region, T* to, Index stride)
   });
 }
 
-/// B is stored as `Storage`, and widened as it is loaded.
-template <class Storage>
+/// B is stored as `Storage`, and widened as it is loaded. `Prefetches` is for the driver, whose operands outgrow L1;
+/// those of attention do not.
+template <class Storage, bool Prefetches = false>
 struct FloatKernel {
   using A = ComputeType<Storage>;  // the packed operands
   using B = Storage;
   using C = ComputeType<Storage>;  // what a tile gives, whatever it sums in: float or double
 
-  /// The rows of the usual tile, which is `tile_vectors` wide.
+  /// The rows of the usual tile. It is `tile_vectors` wide, or in the driver `vectors`, which may be one more.
   static constexpr int rows = tile_rows;
+  static constexpr int vectors = gemm_vectors;
 
   /// How many consecutive rows of B are interleaved, because one instruction takes them together. It must divide 256.
   /// Packers pad the depth with zeros to a multiple of it; `args.depth` is not rounded up.
@@ -28,17 +30,18 @@ struct FloatKernel {
     copy_in(a, region, to, stride);
   }
 
-  /// Writes at most one panel of B, as [depth / depth_step][panel_width][depth_step].
-  static void pack_b(const GemmOperand& b, const Region& region, B* to) { copy_in(b, region, to, panel_width<C>); }
+  /// Writes at most one panel of B, as [depth / depth_step][width][depth_step].
+  static void pack_b(const GemmOperand& b, const Region& region, B* to, Index width) { copy_in(b, region, to, width); }
 
   /// sums[r][v] = the sum over k of A(r, k) x vector v of row k of B, added in order of k. It must take any `Rows` up
-  /// to 8 or `rows`, and 1, 2, 4 or 8 `Vectors`. A `stream`, if given, takes a step for each k.
+  /// to 8 or `rows`, and up to 8 `Vectors`. A `stream`, if given, takes a step for each k.
   template <int Rows, int Vectors, class... Stream>
   HEED_INLINE static void tile(GemmArgs<FloatKernel> args, Vec<C> (*sums)[to_size(Vectors)], Stream&... stream) {
     // Starting from a product, and not from zeros, lets a tile overlap the stores of the one before. It also doubles
     // the code, so only the tiles that do most of the work start so. The others start from -0, which changes no bit.
     constexpr bool peeled = Rows >= rows;
     if constexpr (peeled) {
+      if constexpr (Prefetches) prefetch_c<Rows, Vectors>(args);
       step<Rows, Vectors, true>(args, sums, stream...);
     } else {
       HEED_UNROLL
@@ -55,6 +58,11 @@ struct FloatKernel {
     Vec<C> b[to_size(Vectors)];
     HEED_UNROLL
     for (int v = 0; v < Vectors; ++v) b[v] = load(args.b_vector(v));
+    // From 128 bytes for each k, a panel fills L1, and each tile finds it pushed out by the one before.
+    if constexpr (Prefetches && Rows >= rows && Vectors * lanes<C> * size_of<B> >= 128) {
+      HEED_UNROLL
+      for (int v = 0; v < Vectors; ++v) prefetch<Cache::l1>(args.b_vector(v), 8 * cache_line);
+    }
     HEED_UNROLL
     for (int r = 0; r < Rows; ++r) {
       const Vec<C> a = splat(args.a[r * args.a_row_stride]);

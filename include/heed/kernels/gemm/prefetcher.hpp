@@ -10,10 +10,15 @@
 
 namespace heed::detail {
 
-/// Asks for the cache line `offset` bytes on from `base`, into L2. Any address is safe.
+/// As __builtin_prefetch numbers them.
+enum class Cache { l2 = 2, l1 = 3 };
+
+/// Asks for the cache line `offset` bytes on from `base`. Any address is safe.
+template <Cache Into = Cache::l2>
 HEED_INLINE void prefetch([[maybe_unused]] const void* base, [[maybe_unused]] Index offset) {
 #if defined(__GNUC__)
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(base) + to_size(offset)), 0, 2);
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(base) + to_size(offset)), 0,
+                     static_cast<int>(Into));
   __asm__ volatile("");  // GCC deletes a loop that does nothing but prefetch.
 #endif
 }

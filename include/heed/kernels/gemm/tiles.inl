@@ -66,6 +66,18 @@ HEED_INLINE void apply_epilogue(const GemmArgs<Kernel>& args, Index r, Index v, 
   store(args.c + r * args.c_row_stride + v * lanes<C>, sum);
 }
 
+/// Asks for a tile of C, so that its stores need not wait.
+template <int Rows, int Vectors, class Kernel>
+HEED_INLINE void prefetch_c(const GemmArgs<Kernel>& args) {
+  using C = typename Kernel::C;
+  HEED_UNROLL
+  for (int r = 0; r < Rows; ++r) {
+    HEED_UNROLL
+    for (Index j = 0; j < Index{Vectors} * lanes<C>; j += cache_line_elements<C>)
+      prefetch(args.c, (r * args.c_row_stride + j) * size_of<C>);
+  }
+}
+
 /// `stream` is optional: a Prefetcher::Stream or Stride to advance from the inner loop.
 template <int Rows, int Vectors, Epilogue How, class Kernel, class... Stream>
 HEED_INLINE void multiply_tile(const GemmArgs<Kernel>& args, Stream&... stream) {
