@@ -211,7 +211,8 @@ TEST(Fast, AScoreModSeesTheTrueScoreOfAKeyThatCannotBePacked) {
   const Heads v = k;
   for (float& value : q) value *= 1e-19F;
   for (float& value : k) value *= 1e19F;
-  AttentionOptions options{.score_mod = [](double score, const Site&) { return score > -100 ? score : double{-inf}; }};
+  AttentionOptions options{
+      .score_mod = [](double score, const Site&) { return score > -100 ? score : -detail::infinity<double>; }};
   const Heads full = attention(q, k, v, options);
   options.precision = Precision::fast();
   EXPECT_TRUE(close(attention(q, k, v, options), full, int16_rounding));

@@ -84,5 +84,9 @@ inline simde__m512 fused(simde__m512 a, simde__m512 b, simde__m512 c) {
 #define _mm512_maskz_scalef_ps(mask, a, x) scale_masked(mask, a, x)
 #define _mm512_fmadd_ps(a, b, c) fused(a, b, c)
 
+// Its alias of this takes the wrong arguments.
+#undef _mm512_madd_epi16
+#define _mm512_madd_epi16(a, b) simde_mm512_madd_epi16(a, b)
+
 // AVX-VNNI is AVX-512's instruction on narrower registers.
 #define _mm256_dpwssd_avx_epi32(sum, a, b) simde_mm256_dpwssd_epi32(sum, a, b)

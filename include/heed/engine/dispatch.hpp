@@ -47,7 +47,8 @@ const PrefillKernel<float>* find_int16_prefill(const char* function, const Conte
   // CPUs with AVX-512 but no VNNI add on the ports that multiply, so there 16 bits are no faster than float.
   if (isa == Isa::avx512 && !vnni && !wanted.ends_with(no_vnni)) return nullptr;
   return dispatch(function, context, [vnni]<class B>(B) {
-    return vnni ? B::template int16_prefill<true>() : B::template int16_prefill<false>();
+    if (vnni) return B::template int16_prefill<true>();
+    return B::template int16_prefill<false>();
   });
 }
 

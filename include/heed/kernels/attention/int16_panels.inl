@@ -153,7 +153,7 @@ class Int16Panels {
     for (; j + 2 <= keys; j += 2) exponentiate<2>(scores + j * width, units + j, top, totals);
     if (j < keys) exponentiate<1>(scores + j * width, units + j, top, totals);
     HEED_UNROLL
-    for (int v = 0; v < tile_vectors; ++v) {
+    for (Index v = 0; v < tile_vectors; ++v) {
       softmax.advance(v, top[v], exp_nonpositive(load(softmax.max + v * lanes<float>) - top[v]), totals[v].weights);
       store(factors + v * lanes<float>,
             splat(int16_limit) / maximum(totals[v].largest, totals[v].scaled * splat(int16_limit / weight_total)));
@@ -166,10 +166,10 @@ class Int16Panels {
     constexpr int count = Keys * tile_vectors;
     F x[to_size(count)];
     HEED_UNROLL
-    for (int i = 0; i < count; ++i) x[i] = load(scores + i * lanes<float>) - top[i % tile_vectors];
+    for (Index i = 0; i < count; ++i) x[i] = load(scores + i * lanes<float>) - top[i % tile_vectors];
     exp2_nonpositive<count, 60, 2>(x, log2_e);
     HEED_UNROLL
-    for (int i = 0; i < count; ++i) {
+    for (Index i = 0; i < count; ++i) {
       const F scaled = x[i] * splat(units[i / tile_vectors]);
       store(scores + i * lanes<float>, scaled);
       Totals& own = totals[i % tile_vectors];
@@ -180,10 +180,10 @@ class Int16Panels {
   HEED_INLINE void pack_weights(const float* weights, Index pairs, const float* factors) const {
     F factor[tile_vectors];
     HEED_UNROLL
-    for (int v = 0; v < tile_vectors; ++v) factor[v] = load(factors + v * lanes<float>);
+    for (Index v = 0; v < tile_vectors; ++v) factor[v] = load(factors + v * lanes<float>);
     for (Pair *to = weights_, *end = to + pairs * width; to != end; to += width, weights += 2 * width) {
       HEED_UNROLL
-      for (int v = 0; v < tile_vectors; ++v) {
+      for (Index v = 0; v < tile_vectors; ++v) {
         const float* even = weights + v * lanes<float>;
         store(to + v * lanes<float>, round_to_pairs(load(even), factor[v], load(even + width), factor[v]));
       }

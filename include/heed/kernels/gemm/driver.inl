@@ -32,7 +32,7 @@ class Gemm {
     const Index block_rows = round_up(ceil_div(rows, row_splits), Kernel::rows);
     const Index blocks = ceil_div(rows, block_rows);
     const Index column_splits =
-        batches * blocks >= 4 * workers ? 1 : min(panels, workers / std::gcd(batches * blocks, Index{workers}));
+        batches * blocks >= Index{4} * workers ? 1 : min(panels, workers / std::gcd(batches * blocks, Index{workers}));
     parallel_for(problem.function, context, batches * blocks * column_splits, workers, [&](Index task, Index worker) {
       const Index row = task / column_splits % blocks * block_rows;
       const Index batch = task / column_splits / blocks;
@@ -153,11 +153,9 @@ class Gemm {
       prefetcher_.clear();
       // With few rows, the hardware keeps up with a prepacked B by itself.
       if (!prepacked || block.rows >= Index{2} * Kernel::rows) prefetch_panel(problem, block, k, done + width);
-      if (widest_panel == panel_width<C> || width == widest_panel) {
-        multiply_panel<Kernel::vectors>(panel, block.rows);
-      } else {
-        multiply_panel<tile_vectors>(panel, block.rows);
-      }
+      const auto multiply_rows =
+          width == widest_panel ? &Gemm::multiply_panel<Kernel::vectors> : &Gemm::multiply_panel<tile_vectors>;
+      (this->*multiply_rows)(panel, block.rows);
     }
   }
 

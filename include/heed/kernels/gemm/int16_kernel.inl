@@ -20,7 +20,7 @@ struct Int16Kernel {
     HEED_UNROLL
     for (int r = 0; r < Rows; ++r) {
       HEED_UNROLL
-      for (int v = 0; v < Vectors; ++v) {
+      for (Index v = 0; v < Vectors; ++v) {
         results[r][v] = to_float(sums[r][v]) * load(args.scales + v * lanes<C>);
         if (args.row_scales != nullptr) results[r][v] = results[r][v] * splat(args.row_scales[args.row + r]);
       }
