@@ -103,6 +103,21 @@ TEST(Cases, GarbageBehindAMaskReachesNothing) {
   }
 }
 
+TEST(Cases, GarbageReachesNoNeighbourWhoseWidthIsNotWholeVectors) {
+  for (const Index width : {1, 3, 20, 49}) {
+    Random random(1);
+    const Heads q = random.normal({1, 2, 1, width});
+    const Heads clean = random.normal({1, 1, 600, width});
+    for (const Index hidden : {1, 64, 127, 128, 256, 599}) {
+      const AttentionOptions options{.mask_mod = [hidden](Site site) { return site.key != hidden; }};
+      Heads dirty = clean;
+      dirty[0][0].matrix().row(hidden).setConstant(hidden % 2 == 0 ? nan : inf);
+      EXPECT_TRUE(equal(attention(q, dirty, dirty, options), attention(q, clean, clean, options)))
+          << "width " << width << ", key " << hidden;
+    }
+  }
+}
+
 TEST(Cases, NoSentinelBeatsARealScore) {
   for (const AttentionOptions& options : ways_to_hide_the_middle()) {
     expect_on_every_path(column({-60000.0F}), column<float>({1, 0, 1}), column<float>({1, 100, 1}), options, 1);

@@ -24,6 +24,8 @@ class Decode {
   }
 
  private:
+  static constexpr bool widens = std::is_same_v<T, float> && widens_in_registers;
+
   /// The keys that will be read next.
   struct Upcoming {
     Index kv_head;
@@ -78,19 +80,14 @@ class Decode {
               const Upcoming& upcoming) {
     const Index kv_head = head.task.kv_head;
     const PartialState<T> state = buffers_.state_of(head);
-    constexpr bool widens = std::is_same_v<T, float> && widens_in_registers;
     const Placement& place = problem.sequence(run.corner.batch).keys;
     const MatrixRef keys = place.block(operands.k.array, kv_head, run.corner.key);
     const MatrixRef values = place.block(operands.v.array, kv_head, run.corner.key);
-    const MatrixRef k = buffers_.stage_kv(keys, run.keys, problem.features, buffers_.width,
-                                          widens && problem.bahdanau_vector == nullptr, buffers_.staged_keys);
-    if (problem.bahdanau_vector != nullptr) {
-      score_additively(problem, head.q_rows, {k.as<const T>(), k.row_stride}, run.keys);
-    } else {
-      const Prefetcher& next =
-          buffers_.queue(values, run.keys, problem.value_features, run.keys * buffers_.width * element_size(k.type));
-      products_(k.type).scores(head.q_packed, buffers_.rows, buffers_.width, k, run.keys, next, buffers_.scores);
-    }
+    const Index spare = min(place.evenly_spaced(run.corner.key), place.valid - run.corner.key) - run.keys;
+    // What a key's last vector takes from the next key is multiplied by 0, which is harmless unless it is not finite.
+    const bool ran_on = score(problem, head, keys, values, run.keys, spare);
+    if (ran_on && !are_finite(buffers_.scores, decode_keys, buffers_.rows, run.keys))
+      score(problem, head, keys, values, run.keys, 0);
     pad_scores(run.keys, 0);
     if (operands.k.scales.given())
       scale_columns(buffers_.scores, place.block(operands.k.scales, kv_head, run.corner.key), run.keys);
@@ -111,7 +108,7 @@ class Decode {
 
     const Index size = buffers_.rows * buffers_.value_width;
     if (hides) std::copy_n(state.outputs, size, buffers_.saved_outputs);
-    const MatrixRef v = buffers_.stage_kv(values, run.keys, problem.value_features, buffers_.value_width, widens,
+    const MatrixRef v = buffers_.stage_kv(values, run.keys, problem.value_features, buffers_.value_width, widens, spare,
                                           buffers_.staged_values);
     const MatrixRef next_keys = place.block(operands.k.array, upcoming.kv_head, upcoming.key);
     const Prefetcher& next = buffers_.queue(next_keys, upcoming.count, problem.features,
@@ -120,12 +117,28 @@ class Decode {
     if (hides && !are_finite(state.outputs, 0, 1, size)) add_visible_values(problem, run, values, state.outputs);
   }
 
+  /// The first product. Returns whether it read past the ends of keys.
+  bool score(const Problem& problem, const DecodeHead<T>& head, const MatrixRef& keys, const MatrixRef& values,
+             Index count, Index spare) {
+    const bool dot = problem.bahdanau_vector == nullptr;
+    const MatrixRef k =
+        buffers_.stage_kv(keys, count, problem.features, buffers_.width, widens && dot, spare, buffers_.staged_keys);
+    if (dot) {
+      const Prefetcher& next =
+          buffers_.queue(values, count, problem.value_features, count * buffers_.width * element_size(k.type));
+      products_(k.type).scores(head.q_packed, buffers_.rows, buffers_.width, k, count, next, buffers_.scores);
+    } else {
+      score_additively(problem, head.q_rows, {k.as<const T>(), k.row_stride}, count);
+    }
+    return k.data == keys.data && problem.features < buffers_.width;
+  }
+
   /// Does the second product again without the hidden keys, since a NaN may have come from one.
   HEED_NOINLINE void add_visible_values(const Problem& problem, const ScoreTile& run, const MatrixRef& values,
                                         T* outputs) const {
     std::copy_n(buffers_.saved_outputs, buffers_.rows * buffers_.value_width, outputs);
     mark_hidden<T>({buffers_.scores, decode_keys, true, {run.corner, buffers_.rows, run.keys}}, buffers_.weights);
-    const MatrixRef v = buffers_.stage_kv(values, run.keys, problem.value_features, buffers_.value_width, false,
+    const MatrixRef v = buffers_.stage_kv(values, run.keys, problem.value_features, buffers_.value_width, false, 0,
                                           buffers_.staged_values);
     const FloatArgs<T> product{buffers_.weights, decode_keys,          1,       v.as<const T>(), v.row_stride,
                                outputs,          buffers_.value_width, run.keys};

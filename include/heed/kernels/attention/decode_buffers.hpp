@@ -85,11 +85,13 @@ struct DecodeBuffers {
     return any;
   }
 
-  /// So many keys or values. They are read in place if their rows are whole vectors, of type T or of one that the
-  /// caller `widens`; and else they are converted and padded.
+  /// So many keys or values, as rows of whole vectors. They are read in place if they have type T or one that the
+  /// caller `widens`, and else converted and padded with zeros. In place, a row's last vector may run on into the next
+  /// rows, of which `spare` follow the last.
   HEED_INLINE MatrixRef stage_kv(const MatrixRef& block, Index count, Index features, Index padded, bool widens,
-                                 T* staged) const {
-    if ((widens || block.type == element_of<T>)&&block.column_stride == 1 && features == padded) return block;
+                                 Index spare, T* staged) const {
+    const Index readable = block.row_stride == features ? (1 + spare) * features : features;
+    if ((widens || block.type == element_of<T>)&&block.column_stride == 1 && readable >= padded) return block;
     copier.copy(block, rows_of(staged, padded), count, features);
     return rows_of(staged, padded);
   }
