@@ -102,10 +102,13 @@ class ForwardSchedule {
 
   bool decodes(const Shape& shape, Index queries) const { return uses_decode(shape, queries, kernels_.copier.lanes); }
 
-  /// A split has enough keys to pay for its start and its merge.
+  /// A split has enough keys to pay for its start and its merge. With very few heads, threads that would idle pay too.
   Index count_splits(const Shape& shape, Index queries, Index keys) const {
-    if (keys < 1024 || queries == 0) return 1;
-    if (decodes(shape, queries)) return min(keys / 512, ceil_div(decode_units, shape.kv_heads));
+    if (keys < 512 || queries == 0) return 1;
+    if (decodes(shape, queries)) {
+      return max(min(keys / 512, ceil_div(decode_units, shape.kv_heads)), min(keys / 256, ceil_div(4, shape.kv_heads)));
+    }
+    if (keys < 1024) return 1;
     return std::clamp<Index>(prefill_units / (shape.kv_heads * count_panels(shape, queries)), 1, keys / 1024);
   }
 
