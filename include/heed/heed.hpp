@@ -19,6 +19,7 @@
 #include "heed/layers/linear.hpp"
 #include "heed/layers/multi_head_attention.hpp"
 #include "heed/layers/parameters.hpp"
+#include "heed/layers/tied_embedding.hpp"
 #include "heed/ops/elementwise.hpp"
 #include "heed/ops/embedding.hpp"
 #include "heed/ops/matmul.hpp"

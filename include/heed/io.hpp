@@ -1,4 +1,4 @@
-// heed with files: safetensors, .npy, and layers loaded by name. It adds nlohmann/json.
+// heed with files: safetensors, GGUF, .npy, and layers loaded by name. It adds nlohmann/json.
 #pragma once
 
 #include "heed/core/enter.inl"
@@ -6,6 +6,7 @@
 #include "heed/heed.hpp"
 #include "heed/io/checkpoint.hpp"
 #include "heed/io/load_layer.hpp"
+#include "heed/io/load_linear.hpp"
 #include "heed/io/npy.hpp"
 #include "heed/io/safetensors.hpp"
 #include "heed/io/save_layer.hpp"

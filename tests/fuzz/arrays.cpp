@@ -1,4 +1,5 @@
-// libFuzzer's entry for the library's parsers. FORMAT is npy, safetensors or index. Only heed::Error may come out.
+// libFuzzer's entry for the library's parsers. FORMAT is npy, safetensors, gguf or index. Only heed::Error may come
+// out.
 #include <heed/io/checkpoint.hpp>
 #include <heed/io/npy.hpp>
 
@@ -23,7 +24,18 @@ void read_as_each_kind(const StoredArray& array) {
 void npy(const FileBytes& file) { read_as_each_kind(parse_npy(file)); }
 
 void safetensors(const FileBytes& file) {
-  for (const auto& [name, array] : parse_safetensors(file)) read_as_each_kind(array);
+  for (const auto& [name, array] : parse_safetensors(file).arrays) read_as_each_kind(array);
+}
+
+void gguf(const FileBytes& file) {
+  const StoredFile contents = parse_gguf(file);
+  for (const auto& [key, value] : contents.metadata) {
+    if (value.kind == StoredValue::Kind::strings) (void)value.read<std::vector<std::string>>("fuzz", key);
+    if (value.kind == StoredValue::Kind::numbers) (void)value.read<std::vector<double>>("fuzz", key);
+  }
+  for (const auto& [name, array] : contents.arrays) {
+    if (array.is_readable()) read_as_each_kind(array);
+  }
 }
 
 void index(const FileBytes& file) {

@@ -5,7 +5,7 @@ cd "$(dirname "$0")/../.."
 source cmake/setup.sh
 seconds=${1:-600}
 parsers=("${@:2}")
-[[ ${#parsers[@]} -gt 0 ]] || parsers=(tokenizer safetensors npy index)
+[[ ${#parsers[@]} -gt 0 ]] || parsers=(tokenizer safetensors gguf npy index)
 need_sanitizers
 need_libraries
 
@@ -15,13 +15,14 @@ fuzz() {
   case $1 in
     npy) cp tests/fixtures/npy/* "$out/corpus" ;;
     safetensors) cp tests/fixtures/mixers.safetensors tests/fixtures/models/gpt2.safetensors "$out/corpus" ;;
+    gguf) cp tests/fixtures/gguf/*.gguf "$out/corpus" ;;
     *) cp "tests/fuzz/seeds/$1"/* "$out/corpus" ;;
   esac
   [[ $1 != tokenizer ]] || sources=(tests/fuzz/tokenizer.cpp examples/text/*.cpp -lpcre2-8 -lutf8proc)
   clang++ -std=c++20 -O1 -gline-tables-only -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all \
     -DHEED_SEPARATE_KERNELS -Iinclude -Iexamples -isystem /usr/include/eigen3 "${sources[@]}" -o "$out/fuzzer"
   local status=0
-  "$out/fuzzer" "$out/corpus" -max_total_time="$2" -max_len=4096 -timeout=10 -malloc_limit_mb=256 \
+  "$out/fuzzer" "$out/corpus" -max_total_time="$2" -max_len="$([[ $1 == gguf ]] && echo 8192 || echo 4096)" -timeout=10 -malloc_limit_mb=256 \
     -artifact_prefix="$out/" >"$out/log" 2>&1 || status=$?
   echo "$1: $(tail -n $((status == 0 ? 1 : 40)) "$out/log")"
   return $status

@@ -27,13 +27,13 @@ TEST(Checkpoint, ReadsUnalignedDataBesideTypesThatItCannot) {
   const Folder folder;
   const std::string header =
       R"({"a":{"dtype":"U8","shape":[3],"data_offsets":[0,3]},"b":{"dtype":"F32","shape":[2],"data_offsets":[3,11]},)"
-      R"("c":{"dtype":"F8_E4M3","shape":[1],"data_offsets":[11,12]}})";
+      R"("c":{"dtype":"F8_E8M0","shape":[1],"data_offsets":[11,12]}})";
   for (const char* padding : {"", " "}) {
     const Checkpoint file(
         folder.write("a.safetensors", safetensors(header + padding, "\1\2\3\0\0\x80\x3F\0\0\0\xC0\0"s)));
     EXPECT_TRUE(equal(file.read<int, 1>("a"), {1, 2, 3}));
     EXPECT_TRUE(equal(file.read<double, 1>("b"), {1, -2}));
-    EXPECT_REFUSED((file.read<float, 1>("c")), "has the type 'F8_E4M3'");
+    EXPECT_REFUSED((file.read<float, 1>("c")), "has the type 'F8_E8M0'");
   }
 }
 

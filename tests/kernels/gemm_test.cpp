@@ -16,6 +16,7 @@ struct PairKernel {
   using C = float;
   static constexpr int rows = 3;
   static constexpr int vectors = tile_vectors;
+  static constexpr Index panel_depth = 256;
   static constexpr Index depth_step = 2;
 
   static void pack_a(const GemmOperand& a, const Region& region, A* to, Index stride) {

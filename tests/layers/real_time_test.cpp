@@ -92,6 +92,20 @@ TEST(RealTime, ReserveCoversEitherPrecision) {
   }
 }
 
+TEST(RealTime, ReserveCoversQuantisedLayers) {
+  const auto layer = MultiHeadAttention<Q4>::random(72, {.heads = 2}, 1);
+  const auto x = Random(1).normal<float, 2>({50, 72});
+  const std::vector<int> ids(50, 3);
+  Tensor<float, 2> out(x.extents());
+  Context context;
+  layer.reserve(context, 1, 50);
+  EXPECT_EQ(allocations_in([&] {
+              for (const Index n : {1, 7, 50}) layer.apply_into(out.slice(0, 0, n), x.slice(0, 0, n), {}, context);
+              embedding_into(out, layer.query(), ids, context);
+            }),
+            0);
+}
+
 TEST(RealTime, OneCallOfASizeIsEnough) {
   const Eigen::MatrixXf x = Eigen::MatrixXf::Random(40, 24);
   Eigen::Matrix<float, 40, 8> out;

@@ -47,11 +47,12 @@ TEST(Isa, IsTheFastestUnlessTheEnvironmentNamesAnother) {
 #if HEED_X86_ASSEMBLY
 TEST(Isa, UsesVnniWhereTheCompilersOwnDetectorFindsIt) {
   using detail::Isa;
-  EXPECT_EQ(detail::uses_vnni(Isa::avx512, ""), __builtin_cpu_supports("avx512vnni") != 0);
+  EXPECT_EQ(detail::uses_dot_product(Isa::avx512, ""), __builtin_cpu_supports("avx512vnni") != 0);
 #ifndef __clang__
-  EXPECT_EQ(detail::uses_vnni(Isa::avx2, ""), __builtin_cpu_supports("avxvnni") != 0);
+  EXPECT_EQ(detail::uses_dot_product(Isa::avx2, ""), __builtin_cpu_supports("avxvnni") != 0);
 #endif
-  EXPECT_FALSE(detail::uses_vnni(Isa::avx512, "avx512+novnni") || detail::uses_vnni(Isa::avx2, "+novnni"));
+  EXPECT_FALSE(detail::uses_dot_product(Isa::avx512, "avx512+novnni") ||
+               detail::uses_dot_product(Isa::avx2, "+novnni"));
 }
 #endif
 

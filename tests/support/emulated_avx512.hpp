@@ -90,3 +90,4 @@ inline simde__m512 fused(simde__m512 a, simde__m512 b, simde__m512 c) {
 
 // AVX-VNNI is AVX-512's instruction on narrower registers.
 #define _mm256_dpwssd_avx_epi32(sum, a, b) simde_mm256_dpwssd_epi32(sum, a, b)
+#define _mm256_dpbusd_avx_epi32(sum, a, b) simde_mm256_dpbusd_epi32(sum, a, b)

@@ -151,7 +151,7 @@ std::filesystem::path source_path(const std::string& relative);
 /// Whether Precision::fast() has a kernel of its own on this back end.
 inline bool has_int16() {
   const detail::Isa isa = detail::choose_isa("test", active_isa());
-  return isa == detail::Isa::avx2 || (isa == detail::Isa::avx512 && detail::uses_vnni(isa, ""));
+  return isa == detail::Isa::avx2 || (isa == detail::Isa::avx512 && detail::uses_dot_product(isa, ""));
 }
 
 /// Sets HEED_ISA for the contexts that are made in its scope.

@@ -11,19 +11,33 @@
 
 namespace heed {
 
-/// The type in which elements stored as T are summed: float for Eigen::half, Eigen::bfloat16 and int8, and else T.
+/// Ways to store a layer's weights: as integers of 8 or of 4 bits, with a half scale for each block of 32. They hold
+/// the values of ggml's Q8_0 and Q4_0.
+struct Q8 {};
+struct Q4 {};
+
+namespace detail {
+
 template <class T>
-using ComputeType = std::conditional_t<
-    std::is_same_v<T, Eigen::half> || std::is_same_v<T, Eigen::bfloat16> || std::is_same_v<T, std::int8_t>, float, T>;
+inline constexpr bool is_quantised = std::is_same_v<T, Q8> || std::is_same_v<T, Q4>;
+
+template <class T>
+inline constexpr bool is_16_bit_float = std::is_same_v<T, Eigen::half> || std::is_same_v<T, Eigen::bfloat16>;
+
+}  // namespace detail
+
+/// The type in which elements stored as T are summed: float for Eigen::half, Eigen::bfloat16, int8, Q8 and Q4, and else
+/// T.
+template <class T>
+using ComputeType =
+    std::conditional_t<detail::is_16_bit_float<T> || std::is_same_v<T, std::int8_t> || detail::is_quantised<T>, float,
+                       T>;
 
 }  // namespace heed
 
 namespace heed::detail {
 
 enum class Element : std::uint8_t { u8, u16, u32, u64, i8, i16, i32, i64, f16, bf16, f32, f64, long_double };
-
-template <class T>
-inline constexpr bool is_16_bit_float = std::is_same_v<T, Eigen::half> || std::is_same_v<T, Eigen::bfloat16>;
 
 /// The floating types that the kernels take.
 template <class T>

@@ -12,6 +12,10 @@
 #include "heed/kernels/rows/rotation.inl"
 #include "heed/kernels/rows/column_sums.inl"
 #include "heed/kernels/rows/quantise.inl"
+#include "heed/kernels/gemm/input_blocks.inl"
+#include "heed/kernels/gemm/block_dots.inl"
+#include "heed/kernels/gemm/block_kernel.inl"
+#include "heed/kernels/gemm/weight_quantiser.inl"
 #include "heed/kernels/attention/scores.inl"
 #include "heed/kernels/attention/panel.inl"
 #include "heed/kernels/attention/panel_products.inl"
@@ -53,6 +57,8 @@ struct BackEnd {
   template <class T> using AttentionWeights = Weights<T>;
   template <class T> using AttentionBackward = BackwardSchedule<T>;
   template <class Storage> using FloatGemm = Gemm<FloatKernel<Storage, true>>;
+  template <class Format, bool Fused> using BlockGemm = Gemm<BlockKernel<Format, BlockDot<Format, Fused>>>;
+  template <class Format> using Quantiser = WeightQuantiser<Format>;
   template <class T> using Sums = ColumnSums<T>;
   template <class Op, class T> static void rows(const Op& op, RowCall<T>& call) {
     for (; call.count > 0; call.advance()) run_row(op, call);

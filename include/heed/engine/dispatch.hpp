@@ -43,9 +43,9 @@ template <class>
 const PrefillKernel<float>* find_int16_prefill(const char* function, const Context& context) {
   const std::string_view wanted = ContextAccess::isa(context);
   const Isa isa = choose_isa(function, wanted);
-  const bool vnni = uses_vnni(isa, wanted);
+  const bool vnni = uses_dot_product(isa, wanted);
   // CPUs with AVX-512 but no VNNI add on the ports that multiply, so there 16 bits are no faster than float.
-  if (isa == Isa::avx512 && !vnni && !wanted.ends_with(no_vnni)) return nullptr;
+  if (isa == Isa::avx512 && !vnni && without_ending(wanted) == wanted) return nullptr;
   return dispatch(function, context, [vnni]<class B>(B) {
     if (vnni) return B::template int16_prefill<true>();
     return B::template int16_prefill<false>();
@@ -87,15 +87,35 @@ void run_backward(const Problem& problem, const BackwardOperands& operands, Cont
            [&]<class B>(B) { B::template AttentionBackward<T>::run(problem, operands, context); });
 }
 
+/// Calls `run` with the type of the Gemm for a kind of storage, as a std::type_identity.
+template <class Storage, class Run>
+void with_gemm(const char* function, const Context& context, const Run& run) {
+  dispatch(function, context, [&]<class B>(B) {
+    if constexpr (is_quantised<Storage>) {
+      const std::string_view wanted = ContextAccess::isa(context);
+      if (uses_dot_product(choose_isa(function, wanted), wanted))
+        return run(std::type_identity<typename B::template BlockGemm<Storage, true>>());
+      run(std::type_identity<typename B::template BlockGemm<Storage, false>>());
+    } else {
+      run(std::type_identity<typename B::template FloatGemm<Storage>>());
+    }
+  });
+}
+
 template <class Storage>
 void run_gemm(const GemmProblem& problem, Context& context) {
-  dispatch(problem.function, context, [&]<class B>(B) { B::template FloatGemm<Storage>::run(problem, context); });
+  with_gemm<Storage>(problem.function, context, [&]<class G>(std::type_identity<G>) { G::run(problem, context); });
 }
 
 template <class Storage>
 void reserve_gemm(const char* function, Index rows, Index depth, Context& context) {
-  dispatch(function, context,
-           [&]<class B>(B) { B::template FloatGemm<Storage>::reserve(function, rows, depth, context); });
+  with_gemm<Storage>(function, context,
+                     [&]<class G>(std::type_identity<G>) { G::reserve(function, rows, depth, context); });
+}
+
+template <class Format>
+void run_quantise(const QuantiseProblem<Format>& problem, Context& context) {
+  dispatch(problem.function, context, [&]<class B>(B) { B::template Quantiser<Format>::run(problem, context); });
 }
 
 template <class T, class Op>

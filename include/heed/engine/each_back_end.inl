@@ -1,14 +1,18 @@
 // Includes the file that HEED_KERNEL_TEXT names once for each back end, in its namespace and its target region.
-// HEED_HAS_PAIRS tells it whether the back end can multiply pairs of 16-bit integers.
+// HEED_HAS_PAIRS tells it whether the back end can multiply pairs of 16-bit integers, and HEED_HAS_QUADS the same of
+// fours of bytes.
 
 namespace heed::detail {
 inline namespace HEED_ABI_NAMESPACE {
 
 #define HEED_HAS_PAIRS 0
+#define HEED_HAS_QUADS 0
 namespace portable {
 #include HEED_KERNEL_TEXT
 }
+#undef HEED_HAS_QUADS
 
+#define HEED_HAS_QUADS 1
 #if HEED_ARM
 namespace neon {
 #include HEED_KERNEL_TEXT
@@ -31,6 +35,7 @@ namespace avx512 {
 HEED_END_TARGET
 #undef HEED_HAS_PAIRS
 #endif
+#undef HEED_HAS_QUADS
 
 }  // namespace HEED_ABI_NAMESPACE
 }  // namespace heed::detail

@@ -30,12 +30,15 @@ void run_weights(const Problem& problem, const WeightOperands& operands, Context
 template <class T>
 void run_backward(const Problem& problem, const BackwardOperands& operands, Context& context);
 
-/// `Storage` is the type of a prepacked B, and else the compute type.
+/// `Storage` is the type or the format of a prepacked B, and else the compute type.
 template <class Storage>
 void run_gemm(const GemmProblem& problem, Context& context);
 
 template <class Storage>
 void reserve_gemm(const char* function, Index rows, Index depth, Context& context);
+
+template <class Format>
+void run_quantise(const QuantiseProblem<Format>& problem, Context& context);
 
 /// `Op` is one of those in row_problem.hpp.
 template <class T, class Op>

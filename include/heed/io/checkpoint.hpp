@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "heed/core/move_guard.hpp"
+#include "heed/io/gguf.hpp"
 #include "heed/io/safetensors.hpp"
 #include "heed/problem/option_storage.hpp"
 
@@ -41,61 +42,56 @@ inline std::filesystem::path weights_in(const std::filesystem::path& folder) {
   }
   std::vector<fs::path> indexes;
   std::vector<fs::path> files;
+  std::vector<fs::path> ggufs;
   for (fs::directory_iterator at(folder, error); !error && at != fs::directory_iterator(); at.increment(error)) {
     const std::u8string name = at->path().filename().u8string();
     if (name.starts_with(u8".")) continue;
     if (name.ends_with(u8".safetensors.index.json")) indexes.push_back(at->path());
     if (name.ends_with(u8".safetensors")) files.push_back(at->path());
+    const bool later_part = name.size() > 20 && name.substr(name.size() - 14, 4) == u8"-of-" &&
+                            name.substr(name.size() - 20, 6) != u8"-00001";
+    if (name.ends_with(u8".gguf") && !later_part) ggufs.push_back(at->path());
   }
   if (indexes.size() == 1) return indexes[0];
   if (files.size() == 1) return files[0];
+  if (files.empty() && ggufs.size() == 1) return ggufs[0];
   if (files.empty() && fs::exists(folder / "pytorch_model.bin", error))
     return folder / "pytorch_model.bin";  // to be refused by name
-  fail("Checkpoint", {"the folder ", quote_path(folder), " has no model.safetensors and no shard index, and ",
-                      files.size(), " other .safetensors files; download the weights, or name one file"});
+  fail("Checkpoint",
+       {"the folder ", quote_path(folder), " has no model.safetensors and no shard index, and ", files.size(),
+        " other .safetensors files and ", ggufs.size(), " GGUF models; download the weights, or name one file"});
 }
 
 }  // namespace detail
 
-/// Named tensors in a .safetensors file, in the shards of an index, or in a model's folder. The files are mapped, and
-/// checked when opened. While a Checkpoint lives, its files must not be overwritten in place or cut short: reading past
-/// a mapped file's new end kills the process with SIGBUS.
+/// Named tensors in a .safetensors or GGUF file, in the shards of one, or in a model's folder. The files are mapped,
+/// and checked when opened. While a Checkpoint lives, its files must not be overwritten in place or cut short: reading
+/// past a mapped file's new end kills the process with SIGBUS.
 class Checkpoint {
  public:
   explicit Checkpoint(const std::filesystem::path& path) {
     std::error_code ignored;
     const std::filesystem::path source = std::filesystem::is_directory(path, ignored) ? detail::weights_in(path) : path;
-    const detail::MappedFile file("Checkpoint", source);
+    const detail::MappedFile file = map(source);
     name_ = file.name;
-    private_.paths.push_back(source);
-    if (source.extension() != ".json" || detail::looks_like_safetensors(file)) {
-      private_.arrays = detail::parse_safetensors(files_.emplace_back(file));
-      return;
-    }
-    file.refuse_impostors("a shard index");
-    for (const auto& [shard, names] : detail::parse_shard_index(file)) {
-      private_.paths.push_back(source.parent_path() / detail::path_from_utf8(shard));
-      auto arrays = detail::parse_safetensors(files_.emplace_back("Checkpoint", private_.paths.back()));
-      for (const std::string& name : names) {
-        if (!arrays.contains(name))
-          file.refuse({"puts ", detail::quote(name), " in ", detail::quote(shard), ", which does not hold it"});
-        private_.arrays.insert(arrays.extract(name));
-      }
+    const bool safetensors = detail::looks_like_safetensors(file);
+    if (detail::looks_like_gguf(file) || (!safetensors && source.extension() == ".gguf")) {
+      add(file, detail::parse_gguf(file));
+      if (has_metadata("split.count")) add_gguf_parts(file, source);
+    } else if (safetensors || source.extension() != ".json") {
+      add(file, detail::parse_safetensors(file));
+    } else {
+      add_shards(file, source.parent_path());
     }
   }
 
   /// In alphabetical order.
-  std::vector<std::string> names() const {
-    std::vector<std::string> names;
-    names.reserve(arrays().size());
-    for (const auto& entry : arrays()) names.push_back(entry.first);
-    return names;
-  }
+  std::vector<std::string> names() const { return keys_of(arrays()); }
 
   bool contains(const std::string& name) const { return arrays().contains(name); }
   std::vector<Index> shape(const std::string& name) const { return find("Checkpoint::shape", name).shape; }
 
-  /// As the file spells it: "F32", "BF16", "I64" and so on.
+  /// As the file spells it: "F32", "BF16", "I64", "Q4_K" and so on.
   std::string dtype(const std::string& name) const { return find("Checkpoint::dtype", name).type_name; }
 
   /// A copy, with its values converted to T.
@@ -104,8 +100,80 @@ class Checkpoint {
     return find("Checkpoint::read", name).read<T, Rank>("Checkpoint::read", detail::quote(name));
   }
 
+  /// In alphabetical order.
+  std::vector<std::string> metadata_keys() const { return keys_of(values()); }
+
+  bool has_metadata(const std::string& key) const { return values().contains(key); }
+
+  /// T is a number, bool, std::string, or a std::vector of one of those. In safetensors, every value is a string.
+  template <class T>
+  [[nodiscard]] T metadata(const std::string& key) const {
+    if (!has_metadata(key)) {
+      detail::fail("Checkpoint::metadata", {name_, " has no key ", detail::quote(key),
+                                            values().empty() ? "" : detail::near_names(key, metadata_keys())});
+    }
+    return values().at(key).read<T>("Checkpoint::metadata", detail::quote(key));
+  }
+
  private:
   friend detail::PrivateAccess;
+
+  template <class Value>
+  static std::vector<std::string> keys_of(const std::map<std::string, Value>& entries) {
+    std::vector<std::string> keys;
+    keys.reserve(entries.size());
+    for (const auto& entry : entries) keys.push_back(entry.first);
+    return keys;
+  }
+
+  detail::MappedFile map(const std::filesystem::path& path) {
+    private_.paths.push_back(path);
+    return private_.files.emplace_back("Checkpoint", path);
+  }
+
+  void add(const detail::FileBytes& file, detail::StoredFile contents) {
+    private_.arrays.merge(contents.arrays);
+    if (!contents.arrays.empty())
+      file.refuse({"has ", detail::quote(contents.arrays.begin()->first), ", as another part does"});
+    private_.metadata.merge(contents.metadata);
+  }
+
+  void add_shards(const detail::MappedFile& index, const std::filesystem::path& folder) {
+    private_.files.clear();  // Nothing will point into the index.
+    index.refuse_impostors("a shard index");
+    for (const auto& [shard, names] : detail::parse_shard_index(index)) {
+      detail::StoredFile contents = detail::parse_safetensors(map(folder / detail::path_from_utf8(shard)));
+      for (const std::string& name : names) {
+        if (!contents.arrays.contains(name))
+          index.refuse({"puts ", detail::quote(name), " in ", detail::quote(shard), ", which does not hold it"});
+        private_.arrays.insert(contents.arrays.extract(name));
+      }
+      private_.metadata.merge(contents.metadata);
+    }
+  }
+
+  /// The parts of a split model are found by their names, which end as -00001-of-00003.gguf does.
+  void add_gguf_parts(const detail::FileBytes& first, const std::filesystem::path& path) {
+    const int count = metadata<std::uint16_t>("split.count");
+    if (count <= 1) return;
+    const auto ending = [&](int part) {
+      const auto digits = [](int number) { return std::to_string(100000 + number).substr(1); };
+      return "-" + digits(part) + "-of-" + digits(count) + ".gguf";
+    };
+    const std::u8string name = path.u8string();
+    const std::string start(name.begin(), name.end() - detail::min(std::ssize(ending(1)), std::ssize(name)));
+    if (detail::path_from_utf8(start + ending(1)) != path)
+      first.refuse({"is one of ", count, " parts; open the first, whose name must end in ", ending(1)});
+    for (int part = 2; part <= count; ++part) {
+      const detail::MappedFile file = map(detail::path_from_utf8(start + ending(part)));
+      add(file, detail::parse_gguf(file));
+    }
+  }
+
+  const std::map<std::string, detail::StoredValue>& values() const {
+    guard_.check("Checkpoint");
+    return private_.metadata;
+  }
 
   const std::map<std::string, detail::StoredArray>& arrays() const {
     guard_.check("Checkpoint");
@@ -121,10 +189,9 @@ class Checkpoint {
 
   detail::MoveGuard guard_;
   std::string name_;
-  std::vector<detail::MappedFile> files_;
-  struct Contents {
+  struct Contents : detail::StoredFile {
+    std::vector<detail::MappedFile> files;
     std::vector<std::filesystem::path> paths;  // of every file that was opened
-    std::map<std::string, detail::StoredArray> arrays;
   } private_;
 };
 

@@ -5,13 +5,14 @@
 #include <cmath>
 #include <string>
 
-#include "heed/io/prefix_reader.hpp"
+#include "heed/io/gguf_attention.hpp"
+#include "heed/io/load_linear.hpp"
 #include "heed/layers/parameters.hpp"
 
 namespace heed {
 namespace detail {
 
-enum class Family { bert, t5, whisper, llama };
+enum class Family { bert, t5, whisper, llama, gguf };
 
 /// A family with a module for each projection.
 struct SeparateLayout {
@@ -19,24 +20,29 @@ struct SeparateLayout {
   std::array<const char*, 4> modules;  // query, key, value, output
 };
 
-inline constexpr std::array<SeparateLayout, 6> separate_layouts{{
+inline constexpr std::array<SeparateLayout, 7> separate_layouts{{
     {Family::bert, {"self.query", "self.key", "self.value", "output.dense"}},
     {Family::bert, {"attention.query", "attention.key", "attention.value", "output.dense"}},  // ViT
     {Family::bert, {"q_lin", "k_lin", "v_lin", "out_lin"}},                                   // DistilBERT
     {Family::t5, {"q", "k", "v", "o"}},
     {Family::llama, {"q_proj", "k_proj", "v_proj", "o_proj"}},
     {Family::whisper, {"q_proj", "k_proj", "v_proj", "out_proj"}},
+    {Family::gguf, {"attn_q", "attn_k", "attn_v", "attn_output"}},
 }};
 
 template <class T>
 class LayerLoader {
   using S = ComputeType<T>;
+  using W = WeightOf<T>;
   static constexpr Index any = PrefixReader::any;
   static constexpr const char* function = "load_multi_head_attention";
 
  public:
-  LayerLoader(const Checkpoint& checkpoint, const std::string& prefix, LayerOptions options)
-      : checkpoint_(checkpoint), reader_(function, checkpoint, prefix), options_(std::move(options)) {
+  LayerLoader(const Checkpoint& checkpoint, const std::string& prefix, LayerOptions options, Context& context)
+      : checkpoint_(checkpoint),
+        reader_(function, checkpoint, prefix),
+        options_(std::move(options)),
+        context_(context) {
     if (options_.heads < 1)
       fail(function,
            {"heads must be at least 1, but is ", options_.heads, "; shapes cannot tell it, so give {.heads = n}"});
@@ -65,7 +71,7 @@ class LayerLoader {
 
  private:
   Linear<T> linear(const std::string& module, Index outputs, Index inputs, bool with_bias) {
-    Linear<T> result(reader_.read<T, 2>(module + ".weight", {outputs, inputs}));
+    Linear<T> result = read_linear<T>(reader_, module + ".weight", {outputs, inputs}, context_);
     if (with_bias) result.set_bias(reader_.read<S, 1>(module + ".bias", {result.outputs()}));
     return result;
   }
@@ -85,10 +91,10 @@ class LayerLoader {
     return {std::move(qkv[0]), std::move(qkv[1]), std::move(qkv[2]), std::move(output), options_};
   }
 
-  static std::array<Linear<T>, 3> thirds(const View<const T, 2>& fused) {
+  std::array<Linear<T>, 3> thirds(const View<const W, 2>& fused) const {
     const Index n = fused.extent(0) / 3;
-    return {Linear<T>(fused.slice(0, 0, n)), Linear<T>(fused.slice(0, n, 2 * n)),
-            Linear<T>(fused.slice(0, 2 * n, 3 * n))};
+    return {Linear<T>(fused.slice(0, 0, n), context_), Linear<T>(fused.slice(0, n, 2 * n), context_),
+            Linear<T>(fused.slice(0, 2 * n, 3 * n), context_)};
   }
 
   MultiHeadAttention<T> load_torch() {
@@ -96,29 +102,29 @@ class LayerLoader {
       if (reader_.has(name))
         reader_.refuse(name, {"is a learned extra token (add_bias_kv=True), which is not supported"});
     }
-    const Index width = reader_.read<T, 2>("out_proj.weight", {any, any}).extent(0);
+    const Index width = reader_.find("out_proj.weight", Extents<2>(any, any)).shape[0];
     check_heads("out_proj.weight", width);
     Linear<T> output = linear("out_proj", width, width, reader_.has("in_proj_bias") || reader_.has("out_proj.bias"));
     if (reader_.has("q_proj_weight") || reader_.has("k_proj_weight")) {
       const auto part = [&](const char* name, Index inputs) {
-        return Linear<T>(reader_.read<T, 2>(name, {width, inputs}));
+        return read_linear<T>(reader_, name, {width, inputs}, context_);
       };
       return from_fused({part("q_proj_weight", width), part("k_proj_weight", any), part("v_proj_weight", any)},
                         "in_proj_bias", std::move(output));
     }
-    const auto fused = reader_.read<T, 2>("in_proj_weight", {3 * width, width});
+    const auto fused = reader_.read<W, 2>("in_proj_weight", {3 * width, width});
     return from_fused(thirds(fused), "in_proj_bias", std::move(output));
   }
 
   /// GPT-2 stores [inputs, outputs], the square c_proj too.
   MultiHeadAttention<T> load_gpt2() {
     ignore_stored_mask();
-    const Index width = reader_.read<T, 2>("c_proj.weight", {any, any}).extent(1);
+    const Index width = reader_.find("c_proj.weight", Extents<2>(any, any)).shape[1];
     check_heads("c_proj.weight", width);
-    const auto projection = reader_.read<T, 2>("c_proj.weight", {width, width});
-    const auto fused = reader_.read<T, 2>("c_attn.weight", {width, 3 * width});
+    const auto projection = reader_.read<W, 2>("c_proj.weight", {width, width});
+    const auto fused = reader_.read<W, 2>("c_attn.weight", {width, 3 * width});
     return from_fused(thirds(fused.permute(1, 0)), "c_attn.bias",
-                      Linear<T>(projection.permute(1, 0), reader_.read<S, 1>("c_proj.bias", {width})));
+                      Linear<T>(projection.permute(1, 0), reader_.read<S, 1>("c_proj.bias", {width}), context_));
   }
 
   MultiHeadAttention<T> load_separate(const SeparateLayout& layout) {
@@ -126,7 +132,7 @@ class LayerLoader {
     const Family family = layout.family;
     const auto has_bias = [&](const char* module) { return reader_.has(join({module, ".bias"})); };
     const bool biased = family != Family::t5 && (has_bias(q) || has_bias(k) || has_bias(v));
-    const bool grouped = family == Family::llama || family == Family::whisper;
+    const bool grouped = family == Family::llama || family == Family::whisper || family == Family::gguf;
 
     Linear<T> query = linear(q, any, any, biased);
     check_heads(join({q, ".weight"}), query.outputs());
@@ -161,6 +167,11 @@ class LayerLoader {
                        {"is of the Llama family, whose weights cannot tell the rotary embedding; give .rope = Rope(",
                         features, ", Pairing::half_split, {.base = rope_theta}), or Rope::none(", features, ")"});
       }
+    }
+    if (family == Family::gguf) {
+      GgufOptionCheck(checkpoint_, reader_).run(options_, features);
+      ignore_rest_of_gguf_block(reader_);
+      norm_prefix_ = "attn_";
     }
     if (family == Family::whisper) ignore_stored_mask();
     if (family == Family::t5) {
@@ -218,12 +229,13 @@ class LayerLoader {
                      {"is T5's relative bias; give .t5_buckets = T5Buckets::encoder() or ::decoder()"});
     PrivateAccess::of(layer).for_each_parameter("", [&](const std::string& name, const auto& stored) {
       if (!name.ends_with("_norm.weight")) return;  // Every family stores these under the layer's own names.
-      const auto weight = reader_.read<S, 1>(name, {layer.features()});
-      stored.write(with_rank<2>(weight.view()));
+      const auto weight = reader_.read<S, 1>(norm_prefix_ + name, {layer.features()});
+      stored.write(function, with_rank<2>(weight.view()), 0, context_);
     });
-    if (!options_.qk_norm && reader_.has("q_norm.weight")) {
-      reader_.refuse("q_norm.weight",
-                     {"needs .qk_norm: QkNorm::rms(epsilon) for Qwen3, or QkNorm::rms_one_plus(epsilon) for Gemma 3"});
+    if (!options_.qk_norm && reader_.has(norm_prefix_ + "q_norm.weight")) {
+      reader_.refuse(norm_prefix_ + "q_norm.weight",
+                     {"needs .qk_norm: QkNorm::rms(epsilon)",
+                      norm_prefix_.empty() ? " for Qwen3, or QkNorm::rms_one_plus(epsilon) for Gemma 3" : ""});
     }
     reader_.check_all_used();
     return layer;
@@ -232,6 +244,8 @@ class LayerLoader {
   const Checkpoint& checkpoint_;
   PrefixReader reader_;
   LayerOptions options_;
+  Context& context_;
+  std::string norm_prefix_;  // before q_norm and k_norm
 };
 
 }  // namespace detail
@@ -240,8 +254,9 @@ class LayerLoader {
 /// missing, misshapen or left unused is an error, and what shapes cannot tell must be in `options`.
 template <class T>
 [[nodiscard]] MultiHeadAttention<T> load_multi_head_attention(const Checkpoint& checkpoint, const std::string& prefix,
-                                                              LayerOptions options) {
-  return detail::LayerLoader<T>(checkpoint, prefix, std::move(options)).load();
+                                                              LayerOptions options,
+                                                              const OptionalContext& context = {}) {
+  return detail::LayerLoader<T>(checkpoint, prefix, std::move(options), *context).load();
 }
 
 }  // namespace heed

@@ -3,6 +3,7 @@
 #include <cerrno>
 #include <cstddef>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -50,7 +51,7 @@ struct FileBytes {
       refuse({"is a pickle or a zip archive, as torch.save writes, not ", expected,
               "; convert it with safetensors.torch.save_file"});
     }
-    if (start.starts_with("GGUF")) refuse({"is a GGUF file, not ", expected, "; download the model's safetensors"});
+    if (start.starts_with("GGUF")) refuse({"is a GGUF file, not ", expected, "; open it as a Checkpoint"});
     if (start.starts_with("<!") || start.starts_with("<html"))
       refuse({"is a web page, not ", expected, "; download the raw file"});
   }
@@ -69,6 +70,17 @@ class MappedFile : public FileBytes {
     if (!error && length > 0) error = map(path, length);
     if (error) refuse({"cannot be read: ", error.message()});
     bytes = {static_cast<const std::byte*>(mapping_.get()), length};
+  }
+
+  /// If these bytes are this file's, lets the system take back the memory around them. They can still be read again.
+  void release([[maybe_unused]] const std::byte* first, [[maybe_unused]] Index count) const {
+#if defined(MADV_DONTNEED)
+    if (std::less()(first, bytes.data()) || !std::less()(first, bytes.data() + size())) return;
+    constexpr Index reach = Index{2} << 20;  // A read may have mapped this much around it.
+    const Index begin = max((first - bytes.data()) / reach - 1, 0) * reach;
+    const Index end = min(first - bytes.data() + count + reach, size());
+    ::madvise(static_cast<std::byte*>(mapping_.get()) + begin, to_size(end - begin), MADV_DONTNEED);
+#endif
   }
 
  private:

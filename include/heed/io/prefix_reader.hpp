@@ -32,7 +32,9 @@ class PrefixReader {
     }
   }
 
+  const char* function() const { return function_; }
   const std::string& prefix() const { return prefix_; }
+  std::string label(const std::string& name) const { return quote(prefix_ + name); }
   bool has(const std::string& name) const { return checkpoint_.contains(prefix_ + name); }
 
   /// Whether a module that holds this one, at any depth, has a tensor of this name.
@@ -47,15 +49,16 @@ class PrefixReader {
   bool is_unused(const std::string& name) const { return has(name) && !used_.contains(prefix_ + name); }
 
   [[noreturn]] void refuse(const std::string& name, std::initializer_list<MessagePart> parts) const {
-    fail(function_, {quote(prefix_ + name), " ", join(parts)});
+    fail(function_, {label(name), " ", join(parts)});
   }
 
   std::string hint(const std::string& name) const { return near_names(prefix_ + name, checkpoint_.names()); }
 
-  template <class T, int Rank>
-  Tensor<T, Rank> read(const std::string& name, const Extents<Rank>& expected) {
+  /// A tensor of floats of this shape, which then counts as used.
+  const StoredArray& find(const std::string& name, std::span<const Index> expected) {
     if (!has(name)) refuse(name, {"is missing", hint(name)});
-    const std::vector<Index> shape = checkpoint_.shape(prefix_ + name);
+    const StoredArray& array = PrivateAccess::of(checkpoint_).arrays.at(prefix_ + name);
+    const std::vector<Index>& shape = array.shape;
     const auto fits = [](Index found, Index wanted) { return wanted == any || found == wanted; };
     if (!std::equal(shape.begin(), shape.end(), expected.begin(), expected.end(), fits)) {
       std::string wanted;
@@ -63,11 +66,30 @@ class PrefixReader {
         wanted += join({wanted.empty() ? "[" : ", ", extent == any ? MessagePart("any") : MessagePart(extent)});
       refuse(name, {"must be ", wanted, "], but is ", std::span(shape), hint(name)});
     }
-    const std::string type = checkpoint_.dtype(prefix_ + name);
-    if (!type.starts_with('F') && type != "BF16")
-      refuse(name, {"must be of a floating type, but is ", quote(type), "; quantised weights are not supported"});
+    array.check_readable(function_, label(name));
+    if (!array.is_floating()) {
+      refuse(name, {"must be of a floating type, but is ", quote(array.type_name),
+                    "; quantised weights are read only from GGUF"});
+    }
     ignore(name);
-    return checkpoint_.read<T, Rank>(prefix_ + name);
+    return array;
+  }
+
+  template <class T, int Rank>
+  Tensor<T, Rank> read(const std::string& name, const Extents<Rank>& expected) {
+    return find(name, expected).template read<T, Rank>(function_, label(name));
+  }
+
+  /// Says that an array has been copied, so that its pages need not count as the process's memory.
+  void release(const StoredArray& array) const {
+    for (const MappedFile& file : PrivateAccess::of(checkpoint_).files) file.release(array.data, array.bytes(file));
+  }
+
+  /// The names under the prefix, without it.
+  std::vector<std::string> names() const {
+    std::vector<std::string> all = under(prefix_);
+    for (std::string& name : all) name.erase(0, prefix_.size());
+    return all;
   }
 
   /// A tensor that nothing read means that the layer would compute something other than the model does.

@@ -11,7 +11,7 @@
 #include "heed/core/move_guard.hpp"
 #include "heed/io/json.hpp"
 #include "heed/io/output_file.hpp"
-#include "heed/io/stored_array.hpp"
+#include "heed/io/stored_file.hpp"
 
 namespace heed {
 namespace detail {
@@ -38,12 +38,13 @@ inline StoredArray parse_entry(const FileBytes& file, Index data_start, const st
   StoredArray array;
   array.type_name = member(entry, "dtype").get<std::string>();
   array.type = find_stored_type(&StoredType::safetensors, array.type_name);
+  array.encoding = find_encoding(fp8_encodings, array.type_name);
   array.shape = whole_numbers(file, name, entry, "shape");
   const std::vector<Index> offsets = whole_numbers(file, name, entry, "data_offsets");
   if (offsets.size() != 2 || offsets[0] > offsets[1])
     file.refuse(
         {"gives ", quote(name), " the data_offsets ", std::span(offsets), ", which are not a start and an end"});
-  if (array.type != nullptr && offsets[1] - offsets[0] != array.bytes(file)) {
+  if (array.is_readable() && offsets[1] - offsets[0] != array.bytes(file)) {
     file.refuse({"gives ", quote(name), " ", offsets[1] - offsets[0], " bytes, but ", array.type_name, " ",
                  std::span<const Index>(array.shape), " takes ", array.bytes(file)});
   }
@@ -67,10 +68,14 @@ inline void check_coverage(const FileBytes& file, ByteRanges ranges, Index data_
   if (covered < data_bytes) file.refuse({"has ", data_bytes - covered, " bytes after its last tensor"});
 }
 
-inline void check_metadata(const FileBytes& file, const Json& metadata) {
+inline std::map<std::string, StoredValue> parse_metadata(const FileBytes& file, const Json& metadata) {
   const auto is_string = [](const Json& value) { return value.is_string(); };
-  if (metadata.is_null() || (metadata.is_object() && std::all_of(metadata.begin(), metadata.end(), is_string))) return;
-  file.refuse({"has __metadata__ that is not a map of strings"});
+  if (!metadata.is_null() && !(metadata.is_object() && std::all_of(metadata.begin(), metadata.end(), is_string)))
+    file.refuse({"has __metadata__ that is not a map of strings"});
+  std::map<std::string, StoredValue> values;
+  for (auto entry = metadata.begin(); entry != metadata.end(); ++entry)
+    values.emplace(entry.key(), StoredValue{.kind = StoredValue::Kind::string, .string = entry->get<std::string>()});
+  return values;
 }
 
 /// A header's length can begin with any bytes, but its text begins with a brace.
@@ -78,26 +83,25 @@ inline bool looks_like_safetensors(const FileBytes& file) {
   return file.size() > 8 && file.text()[8] == '{' && file.text().substr(5, 3) == std::string_view("\0\0\0", 3);
 }
 
-inline std::map<std::string, StoredArray> parse_safetensors(const FileBytes& file) {
+inline StoredFile parse_safetensors(const FileBytes& file) {
   if (!looks_like_safetensors(file)) {
     file.refuse_impostors("safetensors");
     if (file.size() <= 8) file.refuse_as_cut("more");
     file.refuse({file.text().starts_with("\x93NUMPY") ? "is a .npy file; read it with read_npy"
-                                                      : "is not a safetensors file or a shard index"});
+                                                      : "is not a safetensors file, a shard index or GGUF"});
   }
   const auto length = static_cast<Index>(read_little_endian(file.bytes.first(8)));
   if (length > max_json_bytes) file.refuse({"has a header of ", length, " bytes; the limit is ", max_json_bytes});
   if (8 + length > file.size()) file.refuse_as_cut(join({"over ", 8 + length}));
   const Json header = parse_object(file, file.text().substr(8, to_size(length)), RepeatedKeys::refuse);
-  check_metadata(file, member(header, "__metadata__"));
-  std::map<std::string, StoredArray> arrays;
+  StoredFile contents{{}, parse_metadata(file, member(header, "__metadata__"))};
   ByteRanges ranges;
   for (auto entry = header.begin(); entry != header.end(); ++entry) {
     if (entry.key() != "__metadata__")
-      arrays.emplace(entry.key(), parse_entry(file, 8 + length, entry.key(), entry.value(), ranges));
+      contents.arrays.emplace(entry.key(), parse_entry(file, 8 + length, entry.key(), entry.value(), ranges));
   }
   check_coverage(file, std::move(ranges), file.size() - 8 - length);
-  return arrays;
+  return contents;
 }
 
 }  // namespace detail

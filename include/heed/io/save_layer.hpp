@@ -41,7 +41,7 @@ void add_as_torch_attention(SafetensorsWriter& writer, const MultiHeadAttention<
     if (linear->has_bias() != biased) refuse("a bias on only some projections");
   }
   const bool fused = layer.key().inputs() == width && layer.value().inputs() == width;
-  Tensor<T, 3> weights({3, width, width});
+  Tensor<detail::WeightOf<T>, 3> weights({3, width, width});
   Tensor<S, 2> biases({3, width});
   for (Index i = 0; i < 3; ++i) {
     const Linear<T>& linear = *projections[detail::to_size(i)];

@@ -13,6 +13,7 @@
 
 #include "heed/core/element.hpp"
 #include "heed/core/tensor.hpp"
+#include "heed/io/encodings.hpp"
 #include "heed/io/mapped_file.hpp"
 
 namespace heed::detail {
@@ -79,11 +80,33 @@ std::optional<To> convert(From value) {
 
 struct StoredArray {
   std::string type_name;
-  const StoredType* type = nullptr;  // null for a type that cannot be read
+  const StoredType* type = nullptr;  // If this and `encoding` are both null, it cannot be read.
   std::vector<Index> shape;
   const std::byte* data = nullptr;
   std::endian byte_order = std::endian::little;
   bool column_major = false;
+  const Encoding* encoding = nullptr;
+
+  bool is_readable() const { return type != nullptr || encoding != nullptr; }
+  bool is_floating() const { return encoding != nullptr || (type != nullptr && detail::is_floating(type->element)); }
+
+  /// Of so many elements, which must be whole blocks.
+  Index bytes_of(Index count) const {
+    return encoding != nullptr ? count / encoding->values * encoding->bytes : count * element_size(type->element);
+  }
+
+  /// Part of a row-major matrix.
+  StoredArray rows(Index first, Index count) const {
+    StoredArray part = *this;
+    part.data += bytes_of(first * shape[1]);
+    part.shape[0] = count;
+    return part;
+  }
+
+  void check_readable(const char* function, const std::string& label) const {
+    if (is_readable()) return;
+    fail(function, {label, " has the type ", quote(type_name), ", which heed cannot read; convert it to a float type"});
+  }
 
   /// The size that the shape implies, refusing one that overflows.
   Index bytes(const FileBytes& file) const {
@@ -92,16 +115,14 @@ struct StoredArray {
     double size = 1;
     for (const Index extent : shape) size *= static_cast<double>(max(extent, 1));
     if (size > 0x1p52) file.refuse({"has an array of shape ", std::span(shape), ", which no file could hold"});
-    return checked_size(file.function, shape) * element_size(type->element);
+    return bytes_of(checked_size(file.function, shape));
   }
 
   /// `label` names the array in messages.
   template <class T, int Rank>
   Tensor<T, Rank> read(const char* function, const std::string& label) const {
     static_assert(Number<T>, "heed: a file is read as bool, an integer or a floating type");
-    if (type == nullptr)
-      fail(function, {label, " has the type ", quote(type_name),
-                      ", which heed cannot read; convert it to a float or an integer type"});
+    check_readable(function, label);
     if (std::ssize(shape) != Rank)
       fail(function, {label, " is ", std::span(shape), ", but ", Rank, " axes were asked for"});
     Extents<Rank> extents;
@@ -119,23 +140,38 @@ struct StoredArray {
  private:
   template <class T>
   void read_elements(const char* function, const std::string& label, T* to, Index count) const {
+    if (encoding != nullptr) {
+      float values[Encoding::most_values];
+      for (Index done = 0; done < count; done += encoding->values) {
+        encoding->decode(data + bytes_of(done), values);
+        for (Index i = 0; i < encoding->values; ++i) to[done + i] = converted<T>(function, label, values[i]);
+      }
+      return;
+    }
     const bool swapped = byte_order != std::endian::native;
     const bool boolean = type == &stored_type_of<bool>();  // Any byte but 0 is true, and counts as 1.
     visit_element(type->element, [&]<class From>(From) {
-      for (Index i = 0; i < count; ++i) {
+      Index i = 0;
+      for (; !swapped && !boolean && i + 16 <= count; i += 16) {  // Runs of a fixed length vectorise.
+        From run[16];
+        std::memcpy(static_cast<void*>(run), data + i * size_of<From>, sizeof run);
+        for (int j = 0; j < 16; ++j) to[i + j] = converted<T>(function, label, run[j]);
+      }
+      for (; i < count; ++i) {
         auto bytes = load_unaligned<std::array<std::byte, sizeof(From)>>(data + i * size_of<From>);
         if (swapped) std::reverse(bytes.begin(), bytes.end());
         if (boolean && bytes[0] != std::byte{0}) bytes[0] = std::byte{1};
-        const auto stored = load_unaligned<From>(bytes.data());
-        const std::optional<T> value = convert<T>(stored);
-        if (!value) {
-          fail(function, {label, " holds ", static_cast<double>(stored), ", which ",
-                          std::is_same_v<T, bool> ? "a mask cannot: true or positive is set, and 0 is not"
-                                                  : "the integer type asked for cannot"});
-        }
-        to[i] = *value;
+        to[i] = converted<T>(function, label, load_unaligned<From>(bytes.data()));
       }
     });
+  }
+
+  template <class T, class From>
+  static T converted(const char* function, const std::string& label, From stored) {
+    if (const std::optional<T> value = convert<T>(stored)) return *value;
+    fail(function, {label, " holds ", static_cast<double>(stored), ", which ",
+                    std::is_same_v<T, bool> ? "a mask cannot: true or positive is set, and 0 is not"
+                                            : "the integer type asked for cannot"});
   }
 };
 

@@ -36,11 +36,13 @@ class GradientTable {
  public:
   template <class Parts>
   GradientTable(const Parts& parts, Parameters<S>& named) {
-    parts.for_each_parameter("", [&](const std::string& name, const auto& stored) {
-      Parameter<S>& gradient = named[name];
-      gradient.shape = shape_of(stored);
-      gradient.values.resize(stored.rows * stored.strips.extent(2));
-      by_owner_[stored.owner] = {gradient.values.data(), {stored.rows, stored.strips.extent(2)}};
+    parts.for_each_parameter("", [&]<class Stored>(const std::string& name, const Stored& stored) {
+      if constexpr (Stored::has_gradient) {
+        Parameter<S>& gradient = named[name];
+        gradient.shape = shape_of(stored);
+        gradient.values.resize(stored.rows * stored.columns());
+        by_owner_[stored.owner] = {gradient.values.data(), {stored.rows, stored.columns()}};
+      }
     });
   }
 
@@ -66,22 +68,34 @@ Tensor<S, 4> without_masked_tokens(const GemmOperand& x, const AnyView& grad_out
   return clean;
 }
 
-/// With G the gradient of the result: dx += G W, dW = G' x, and the bias gets the sum of G's rows.
+/// dW = G' x, with G the gradient of the result.
+template <class S>
+void weight_gradient(const GemmOperand& grads, const GemmOperand& x, const View<S, 2>& dw, Context& context) {
+  run_gemm<S>({"backward", grads.transposed(), x, {dw}}, context);
+  // A masked token has no gradient, and may hold NaN. 0 x NaN would then show in every row of dW.
+  if (dw.size() > 0 &&
+      !std::all_of(dw.data(), dw.data() + dw.extent(1), [](S value) { return std::isfinite(value); })) {
+    const Tensor<S, 4> clean = without_masked_tokens<S>(x, grads.array);
+    run_gemm<S>({"backward", grads.transposed(), {clean.view(), x.tokens}, {dw}}, context);
+  }
+}
+
+/// dx += G W, and the bias gets the sum of G's rows. Quantised weights get no gradient, and the rounding of x counts as
+/// no change.
 template <class T, class S>
 void linear_backward(const Linear<T>& linear, const AnyView& grad_out, const AnyView& x, const TokenSet& tokens,
                      const AnyView& dx, const GradientTable<S>& gradients, Context& context) {
   const LinearParts<T>& parts = PrivateAccess::of(linear);
   const GemmOperand grads{grad_out, tokens};
-  run_gemm<S>({.function = "backward", .a = grads, .b = parts.weight_matrix(), .c = {dx, tokens}, .accumulate = true},
-              context);
-
-  const View<S, 2> dw = gradients[&parts.strips];
-  run_gemm<S>({"backward", grads.transposed(), {x, tokens}, {dw}}, context);
-  // A masked token has no gradient, and may hold NaN. 0 x NaN would then show in every row of dW.
-  if (dw.size() > 0 &&
-      !std::all_of(dw.data(), dw.data() + dw.extent(1), [](S value) { return std::isfinite(value); })) {
-    const Tensor<S, 4> clean = without_masked_tokens<S>({x, tokens}, grad_out);
-    run_gemm<S>({"backward", grads.transposed(), {clean.view(), tokens}, {dw}}, context);
+  const auto add_to_dx = [&](const AnyView& weight) {
+    run_gemm<S>({.function = "backward", .a = grads, .b = {weight}, .c = {dx, tokens}, .accumulate = true}, context);
+  };
+  if constexpr (is_quantised<T>) {
+    const Tensor<S, 2> weight = linear.weight();
+    add_to_dx(weight.view());
+  } else {
+    add_to_dx(parts.stored_weight().strips);
+    weight_gradient(grads, {x, tokens}, gradients[&parts.packed], context);
   }
 
   const auto add_tokens = [&](Index /*group*/, SumProblem::Add add) {

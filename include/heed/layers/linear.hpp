@@ -5,6 +5,7 @@
 #include <string>
 
 #include "heed/core/move_guard.hpp"
+#include "heed/layers/stored_blocks.hpp"
 #include "heed/layers/stored_parameter.hpp"
 #include "heed/ops/row_arguments.hpp"
 
@@ -19,19 +20,36 @@ constexpr void check_linear_input() {
                 "heed: x must be double for a layer of double, and else float, Eigen::half or Eigen::bfloat16");
 }
 
+template <class T>
+using StoredWeight = std::conditional_t<is_quantised<T>, StoredBlocks<T>, StoredParameter<T>>;
+
+/// The type in which weights that are stored as T are read and written.
+template <class T>
+using WeightOf = typename StoredWeight<T>::Value;
+
 /// Everything that a Linear owns.
 template <class T>
 struct LinearParts {
   Extents<2> shape;  // [outputs, inputs]
   bool has_bias = false;
-  Tensor<T, 3> strips;  // the transposed weight, as the prepacked B of a GemmProblem
+  typename StoredWeight<T>::Packed packed;
   Tensor<ComputeType<T>, 1> bias;
   MoveGuard guard;
 
-  StoredParameter<T> stored_weight() const { return {&strips, strips.permute(0, 2, 1), shape[0]}; }
+  static LinearParts zeros(const Extents<2>& shape) {
+    const Index padded = round_up(shape[0], packed_multiple<ComputeType<T>>);
+    return {shape, false, StoredWeight<T>::allocate(shape), Tensor<ComputeType<T>, 1>({padded}), {}};
+  }
 
-  /// [outputs with their padding, inputs]
-  GemmOperand weight_matrix() const { return {stored_weight().strips}; }
+  StoredWeight<T> stored_weight() const { return StoredWeight<T>::weight(packed, shape); }
+
+  /// Replaces the weight's rows from `first` on, a multiple of 32, or else refuses them and changes nothing.
+  template <class From>
+  void write_rows(const char* function, std::string_view name, const View<From, 2>& rows, Index first,
+                  Context& context) {
+    stored_weight().check(function, name, rows, first, context);
+    stored_weight().write(function, rows, first, context);
+  }
 
   template <class Visit>
   void for_each_parameter(const std::string& prefix, const Visit& visit) const {
@@ -42,37 +60,34 @@ struct LinearParts {
 
   /// The product that projects the given tokens, and neither reads nor writes the others.
   GemmProblem projection(const char* function, const AnyView& x, const AnyView& out, const TokenSet& tokens) const {
-    return {function, {x, tokens}, weight_matrix().transposed(), {out, tokens}, strips.data(), bias.data()};
+    return {function, {x, tokens}, {}, {out, tokens}, packed.data(), bias.data()};
   }
 };
 
 }  // namespace detail
 
 /// y = x W' + b. The weights are packed once, in the order that the micro-kernel reads them, and stored as T: float,
-/// double, or Eigen::half or Eigen::bfloat16, which are widened as they are read. A row's result is the same bits
-/// whatever other rows come with it.
+/// double, Eigen::half or Eigen::bfloat16, which are widened as they are read, or Q8 or Q4, for which each row of x is
+/// rounded to 8 bits too. A row's result is the same bits whatever other rows come with it.
 template <class T>
 class Linear {
-  static_assert(detail::is_supported_float<T>, "heed::Linear: T must be float, double, Eigen::half or Eigen::bfloat16");
+  static_assert(detail::is_supported_float<T> || detail::is_quantised<T>,
+                "heed::Linear: T must be float, double, Eigen::half, Eigen::bfloat16, Q8 or Q4");
 
  public:
   /// The type of the sums and of the bias.
   using Compute = ComputeType<T>;
 
-  /// `weight` is [outputs, inputs], as PyTorch stores it.
+  /// `weight` is [outputs, inputs], as PyTorch stores it. The context's threads quantise it.
   template <Dense W>
-  explicit Linear(const W& weight) {
+  explicit Linear(const W& weight, const OptionalContext& context = {}) {
     const detail::Input values(weight);
-    private_.shape = {values->extents[2], values->extents[3]};
-    const Index padded = detail::round_up(outputs(), detail::packed_multiple<Compute>);
-    constexpr Index strip = detail::strip_width<Compute>;
-    private_.strips = Tensor<T, 3>({padded / strip, inputs(), strip});
-    private_.bias = Tensor<Compute, 1>({padded});
-    set_weight(values.typed());
+    private_ = detail::LinearParts<T>::zeros({values->extents[2], values->extents[3]});
+    set_weight(values.typed(), context);
   }
 
   template <Dense W, Dense B>
-  Linear(const W& weight, const B& bias) : Linear(weight) {
+  Linear(const W& weight, const B& bias, const OptionalContext& context = {}) : Linear(weight, context) {
     set_bias(bias);
   }
 
@@ -94,20 +109,23 @@ class Linear {
   Index outputs() const { return checked().shape[0]; }
   bool has_bias() const { return private_.has_bias; }
 
-  /// A copy of the weights, [outputs, inputs].
-  Tensor<T, 2> weight() const { return checked().stored_weight().read(); }
+  /// The memory that the weights take, with their scales and their padding.
+  Index bytes() const { return checked().packed.size() * detail::size_of<decltype(*private_.packed.data())>; }
+
+  /// A copy of the weights, [outputs, inputs]. Q8 and Q4 give floats.
+  Tensor<detail::WeightOf<T>, 2> weight() const { return checked().stored_weight().read(); }
 
   /// A copy of the bias, or zeros.
   Tensor<Compute, 1> bias() const { return Tensor<Compute, 1>(private_.bias.slice(0, 0, outputs())); }
 
   template <Dense W>
-  void set_weight(const W& weight) {
+  void set_weight(const W& weight, const OptionalContext& context = {}) {
     static_assert(rank_of<W> == 2, "heed::Linear: the weight must be [outputs, inputs]");
     const detail::Input values(weight);
     if (values->extents != Extents<4>(1, 1, outputs(), inputs())) {
       detail::fail("Linear", {"the weight must be ", private_.shape, ", but is ", values->shape()});
     }
-    private_.stored_weight().write(values.typed());
+    private_.write_rows("Linear", "the weight", values.typed(), 0, *context);
   }
 
   template <Dense B>
@@ -150,6 +168,8 @@ class Linear {
  private:
   friend detail::PrivateAccess;
 
+  Linear() = default;
+
   const detail::LinearParts<T>& checked() const {
     private_.guard.check("Linear");
     return private_;
@@ -162,5 +182,9 @@ template <Dense W>
 Linear(const W&) -> Linear<typename W::Scalar>;
 template <Dense W, Dense B>
 Linear(const W&, const B&) -> Linear<typename W::Scalar>;
+template <Dense W>
+Linear(const W&, const OptionalContext&) -> Linear<typename W::Scalar>;
+template <Dense W, Dense B>
+Linear(const W&, const B&, const OptionalContext&) -> Linear<typename W::Scalar>;
 
 }  // namespace heed

@@ -43,10 +43,10 @@ using Parameters = std::map<std::string, Parameter<T>>;
 
 namespace detail {
 
-template <class S>
-std::vector<Index> shape_of(const StoredParameter<S>& stored) {
-  if (stored.is_vector) return {stored.strips.extent(2)};
-  return {stored.rows, stored.strips.extent(2)};
+template <class Stored>
+std::vector<Index> shape_of(const Stored& stored) {
+  if (stored.is_vector) return {stored.columns()};
+  return {stored.rows, stored.columns()};
 }
 
 template <class T, class Layer>
@@ -60,21 +60,31 @@ Parameters<T> copy_parameters(const Layer& layer, const std::string& prefix) {
 
 template <class T, class Layer>
 void assign_parameters(Layer& layer, const Parameters<T>& given, const std::string& prefix) {
+  Context context;
+  const auto matrix_for = [&](const std::string& name, const auto& stored) {
+    return View<const T, 2>(given.at(name).values.data(), {stored.rows, stored.columns()});
+  };
   std::set<std::string> own;
   PrivateAccess::of(layer).for_each_parameter(prefix, [&](const std::string& name, const auto& stored) {
     const auto found = given.find(*own.insert(name).first);
     if (found == given.end()) fail("set_parameters", {"'", name, "' is missing"});
     const Parameter<T>& value = found->second;
-    if (value.shape != shape_of(stored) || value.values.size() != stored.rows * stored.strips.extent(2)) {
+    if (value.shape != shape_of(stored) || value.values.size() != stored.rows * stored.columns()) {
       fail("set_parameters", {"'", name, "' must be ", shape_of(stored), ", but is ", value.shape, " with ",
                               value.values.size(), " values"});
     }
+    stored.check("set_parameters", join({"'", name, "'"}), matrix_for(name, stored), 0, context);
   });
   for (auto at = given.lower_bound(prefix); at != given.end() && at->first.starts_with(prefix); ++at) {
     if (!own.contains(at->first)) fail("set_parameters", {"the layer has no '", at->first, "'"});
   }
-  PrivateAccess::of(layer).for_each_parameter(prefix, [&](const std::string& name, const auto& stored) {
-    stored.write(View<const T, 2>(given.at(name).values.data(), {stored.rows, stored.strips.extent(2)}));
+  PrivateAccess::of(layer).for_each_parameter(prefix, [&]<class Stored>(const std::string& name, const Stored& stored) {
+    if constexpr (!Stored::has_gradient) {  // An optimiser hands these back unchanged, and a new search could move
+                                            // them.
+      const auto old = stored.read();
+      if (std::equal(old.begin(), old.end(), given.at(name).values.data())) return;
+    }
+    stored.write("set_parameters", matrix_for(name, stored), 0, context);
   });
 }
 

@@ -4,6 +4,7 @@
 #include "heed/core/buffer.hpp"
 #include "heed/core/function_ref.hpp"
 #include "heed/problem/token_set.hpp"
+#include "heed/problem/weight_block.hpp"
 
 namespace heed::detail {
 
@@ -15,6 +16,23 @@ inline constexpr Index strip_width = cache_line_elements<T>;
 /// Its columns are padded with zeros to the widest panel of any back end.
 template <class T>
 inline constexpr Index packed_multiple = 2 * strip_width<T>;
+
+/// What one element of a packed operand stands for, where those of B have the type B, and C is summed in T.
+template <class B, class T>
+struct PackedLayout {
+  static constexpr Index terms = 1;                  // of a sum, in an element of A or B
+  static constexpr Index steps = 1;                  // of a micro-kernel's loop, for each element
+  static constexpr Index strip = strip_width<T>;     // columns in a strip of B
+  static constexpr Index k_stride = strip_width<T>;  // elements across a strip
+};
+
+template <class Format>
+struct PackedLayout<WeightBlock<Format>, float> {
+  static constexpr Index terms = block_terms;
+  static constexpr Index steps = WeightBlock<Format>::depth;
+  static constexpr Index strip = block_columns;
+  static constexpr Index k_stride = 1;
+};
 
 /// A rectangle of a matrix.
 struct Region {
@@ -70,7 +88,7 @@ struct GemmProblem {
   GemmOperand a;
   GemmOperand b;
   GemmOperand c;
-  const void* packed_b = nullptr;  // If given, `b` is this same memory, and is only prefetched.
+  const void* packed_b = nullptr;  // If given, `b` is not used.
   const void* bias = nullptr;      // of the compute type, one for each column, and padded as a prepacked B is
   bool accumulate = false;
   Extents<2> batches{1, 1};           // The product is repeated along the first two axes of the three arrays.

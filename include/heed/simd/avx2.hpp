@@ -162,7 +162,7 @@ HEED_INLINE void transpose(D* rows) {
 
 HEED_INLINE F square_root(F x) { return {_mm256_sqrt_ps(x.raw)}; }
 
-// The rest is for products in 16 bits, which only the x86 back ends have.
+// Products in 16 bits, which only the x86 back ends have.
 
 /// In each lane, two 16-bit integers, or a 32-bit sum of their products.
 struct Pairs {
@@ -196,6 +196,41 @@ HEED_INLINE Pairs fused_dot_add(Pairs a, Pairs b, Pairs sum) {
   return sum;
 #else
   return {_mm256_dpwssd_avx_epi32(sum.raw, a.raw, b.raw)};
+#endif
+}
+
+// Products in 8 bits.
+
+/// In each lane, four bytes.
+struct Quads {
+  __m256i raw;
+};
+using QuadSums = Pairs;
+
+HEED_INLINE Quads load_quads(const void* from) { return {_mm256_loadu_si256(static_cast<const __m256i*>(from))}; }
+HEED_INLINE Quads splat_quad(const void* x) { return {_mm256_broadcastd_epi32(_mm_loadu_si32(x))}; }
+HEED_INLINE Pairs splat_sum(const void* x) { return {splat_quad(x).raw}; }
+HEED_INLINE Pairs zero_sums() { return {_mm256_setzero_si256()}; }
+HEED_INLINE F bits_as_float(Pairs x) { return {_mm256_castsi256_ps(x.raw)}; }
+HEED_INLINE Quads low_nibbles(Quads x) { return {_mm256_and_si256(x.raw, _mm256_set1_epi8(15))}; }
+HEED_INLINE Quads high_nibbles(Quads x) { return low_nibbles({_mm256_srli_epi16(x.raw, 4)}); }
+
+/// Bytes 0 and 2 of each lane, and bytes 1 and 3, widened without a sign.
+HEED_INLINE Pairs even_bytes(Quads x) { return {_mm256_and_si256(x.raw, _mm256_set1_epi16(255))}; }
+HEED_INLINE Pairs odd_bytes(Quads x) { return {_mm256_srli_epi16(x.raw, 8)}; }
+
+/// The bytes of `a` have no sign, and those of `b` have one. Each pair of products is summed in 16 bits, and saturates.
+HEED_INLINE Pairs dot_in_halves(Quads a, Quads b) { return {_mm256_maddubs_epi16(a.raw, b.raw)}; }
+HEED_INLINE Pairs add_in_halves(Pairs a, Pairs b) { return {_mm256_add_epi16(a.raw, b.raw)}; }
+HEED_INLINE Pairs sum_of_halves(Pairs x) { return dot(x, {_mm256_set1_epi16(1)}); }
+
+/// sum + all four products, for a CPU with VNNI.
+HEED_INLINE Pairs fused_dot_add(Quads a, Quads b, Pairs sum) {
+#if HEED_X86_ASSEMBLY
+  __asm__("%{vex%} vpdpbusd {%2, %1, %0|%0, %1, %2}" : "+x"(sum.raw) : "x"(a.raw), "x"(b.raw));
+  return sum;
+#else
+  return {_mm256_dpbusd_avx_epi32(sum.raw, a.raw, b.raw)};
 #endif
 }
 

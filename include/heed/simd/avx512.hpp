@@ -157,7 +157,7 @@ HEED_INLINE void store_four_sums(double* to, const D* x) {
 
 HEED_INLINE F square_root(F x) { return {_mm512_sqrt_ps(x.raw)}; }
 
-// The rest is for products in 16 bits. avx2.hpp says what each operation means.
+// The rest is for products in 16 and in 8 bits. avx2.hpp says what each operation means.
 
 struct Pairs {
   __m512i raw;
@@ -187,6 +187,33 @@ HEED_INLINE Pairs fused_dot_add(Pairs a, Pairs b, Pairs sum) {
   return sum;
 #else
   return {_mm512_dpwssd_epi32(sum.raw, a.raw, b.raw)};
+#endif
+}
+
+struct Quads {
+  __m512i raw;
+};
+using QuadSums = Pairs;
+
+HEED_INLINE Quads load_quads(const void* from) { return {_mm512_loadu_si512(from)}; }
+HEED_INLINE Quads splat_quad(const void* x) { return {_mm512_broadcastd_epi32(_mm_loadu_si32(x))}; }
+HEED_INLINE Pairs splat_sum(const void* x) { return {splat_quad(x).raw}; }
+HEED_INLINE Pairs zero_sums() { return {_mm512_setzero_si512()}; }
+HEED_INLINE F bits_as_float(Pairs x) { return {_mm512_castsi512_ps(x.raw)}; }
+HEED_INLINE Quads low_nibbles(Quads x) { return {_mm512_and_si512(x.raw, _mm512_set1_epi8(15))}; }
+HEED_INLINE Quads high_nibbles(Quads x) { return low_nibbles({_mm512_srli_epi16(x.raw, 4)}); }
+HEED_INLINE Pairs even_bytes(Quads x) { return {_mm512_and_si512(x.raw, _mm512_set1_epi16(255))}; }
+HEED_INLINE Pairs odd_bytes(Quads x) { return {_mm512_srli_epi16(x.raw, 8)}; }
+HEED_INLINE Pairs dot_in_halves(Quads a, Quads b) { return {_mm512_maddubs_epi16(a.raw, b.raw)}; }
+HEED_INLINE Pairs add_in_halves(Pairs a, Pairs b) { return {_mm512_add_epi16(a.raw, b.raw)}; }
+HEED_INLINE Pairs sum_of_halves(Pairs x) { return dot(x, {_mm512_set1_epi16(1)}); }
+
+HEED_INLINE Pairs fused_dot_add(Quads a, Quads b, Pairs sum) {
+#if HEED_X86_ASSEMBLY
+  __asm__("vpdpbusd {%2, %1, %0|%0, %1, %2}" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+  return sum;
+#else
+  return {_mm512_dpbusd_epi32(sum.raw, a.raw, b.raw)};
 #endif
 }
 

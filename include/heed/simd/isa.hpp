@@ -28,6 +28,9 @@
 
 #if defined(__aarch64__) && defined(__AARCH64EL__)
 #define HEED_ARM 1
+#if defined(__linux__)
+#include <sys/auxv.h>
+#endif
 #else
 #define HEED_ARM 0
 #endif
@@ -90,7 +93,7 @@ inline Isa detect_isa() {
 }
 
 /// VNNI comes in one form for AVX-512's registers and in another for AVX2's, and a CPU may have either or both.
-inline bool detect_vnni([[maybe_unused]] Isa isa) {
+inline bool detect_dot_product([[maybe_unused]] Isa isa) {
 #ifdef HEED_EMULATED_AVX512
   return true;
 #else
@@ -100,7 +103,16 @@ inline bool detect_vnni([[maybe_unused]] Isa isa) {
 }
 #else
 inline Isa detect_isa() { return HEED_ARM ? Isa::neon : Isa::portable; }
-inline bool detect_vnni(Isa) { return false; }
+
+inline bool detect_dot_product(Isa) {
+#if HEED_ARM && defined(__ARM_FEATURE_DOTPROD)
+  return true;
+#elif HEED_ARM && defined(__linux__)
+  return (getauxval(AT_HWCAP) & 1U << 20) != 0;  // HWCAP_ASIMDDP
+#else
+  return false;
+#endif
+}
 #endif
 
 inline bool is_supported(Isa isa) {
@@ -129,18 +141,24 @@ namespace detail {
   fail(function, {"HEED_ISA is '", wanted, "', but this CPU runs only: ", names});
 }
 
-/// After a back end's name, this turns off an extension that the CPU may have beside it.
-inline constexpr std::string_view no_vnni = "+novnni";
+/// The name of a back end without the ending, if it has one, that turns off its dot-product instructions.
+inline std::string_view without_ending(std::string_view wanted) {
+  for (const std::string_view ending : {"+novnni", "+nodotprod"}) {
+    if (wanted.ends_with(ending)) return wanted.substr(0, wanted.size() - ending.size());
+  }
+  return wanted;
+}
 
-inline bool uses_vnni(Isa isa, std::string_view wanted) {
-  static const bool narrow = is_supported(Isa::avx2) && detect_vnni(Isa::avx2);
-  static const bool wide = is_supported(Isa::avx512) && detect_vnni(Isa::avx512);
-  return (isa == Isa::avx512 ? wide : isa == Isa::avx2 && narrow) && !wanted.ends_with(no_vnni);
+/// Whether to use the instructions that a CPU may have beside a back end: VNNI on x86, and SDOT on Arm.
+inline bool uses_dot_product(Isa isa, std::string_view wanted) {
+  const auto has = [](Isa each) { return is_supported(each) && detect_dot_product(each); };
+  static const std::array<bool, 4> found{false, has(Isa::neon), has(Isa::avx2), has(Isa::avx512)};
+  return found[static_cast<std::size_t>(isa)] && without_ending(wanted) == wanted;
 }
 
 /// The back end of this name, or for "" the fastest.
 inline Isa choose_isa(const char* function, std::string_view wanted) {
-  const std::string_view name = wanted.substr(0, wanted.size() - (wanted.ends_with(no_vnni) ? no_vnni.size() : 0));
+  const std::string_view name = without_ending(wanted);
   for (std::size_t i = isa_names.size(); i-- > 0;) {
     const auto isa = static_cast<Isa>(i);
     if ((name.empty() || name == isa_names[i]) && is_supported(isa)) return isa;

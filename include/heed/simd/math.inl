@@ -62,6 +62,15 @@ HEED_INLINE Vec<T> in_register(Vec<T> x) {
   return x;
 }
 
+/// Keeps instructions in the order written. GCC would do all of a step's multiplies first, and spill their results.
+template <class Vector>
+HEED_INLINE Vector in_order(Vector x) {
+#if HEED_X86_ASSEMBLY
+  if constexpr (sizeof x > 16) __asm__ volatile("" : "+v"(x.raw));
+#endif
+  return x;
+}
+
 // Minimax fits of (2^r - 1) / r on [-1/2, 1/2], lowest power first, with their largest relative errors.
 // Plain arrays, because GCC does not fold calls that leave the target region, even to std::array's operator[].
 inline constexpr double exp2_fit_2[] = {0.693282926971, 0.242210959511, 0.0550089317905};  // 1.0e-4, in 2^r

@@ -115,6 +115,50 @@ HEED_INLINE void transpose(D* rows) {
   rows[0].raw = first;
 }
 
+// Products in 8 bits, as in avx2.hpp, except that here the bytes of both factors have a sign.
+
+// clang-format off
+struct Quads { int8x16_t raw; };
+struct QuadSums { int32x4_t raw; };
+// clang-format on
+
+HEED_INLINE Quads load_quads(const void* from) { return {vld1q_s8(static_cast<const std::int8_t*>(from))}; }
+HEED_INLINE QuadSums splat_sum(const void* x) {
+  return {vdupq_n_s32(load_unaligned<std::int32_t>(static_cast<const std::byte*>(x)))};
+}
+HEED_INLINE Quads splat_quad(const void* x) { return {vreinterpretq_s8_s32(splat_sum(x).raw)}; }
+HEED_INLINE F bits_as_float(QuadSums x) { return {vreinterpretq_f32_s32(x.raw)}; }
+HEED_INLINE Quads low_nibbles(Quads x) { return {vandq_s8(x.raw, vdupq_n_s8(15))}; }
+HEED_INLINE Quads high_nibbles(Quads x) { return {vreinterpretq_s8_u8(vshrq_n_u8(vreinterpretq_u8_s8(x.raw), 4))}; }
+
+/// Each byte, read without a sign, less 128.
+HEED_INLINE Quads centred(Quads x) { return {veorq_s8(x.raw, vdupq_n_s8(-128))}; }
+
+/// sum + all four products. No byte of `b` may be -128, so that a pair of products fits in 16 bits.
+HEED_INLINE QuadSums dot_add(Quads a, Quads b, QuadSums sum) {
+  const int16x8_t low = vmull_s8(vget_low_s8(a.raw), vget_low_s8(b.raw));
+  return {vpadalq_s16(sum.raw, vpaddq_s16(low, vmull_high_s8(a.raw, b.raw)))};
+}
+
+/// The same, for a CPU with the dot-product extension. Unless the compiler's flags allow SDOT, the assembler may refuse
+/// its name, so it is given by its encoding, with the numbers of its registers looked up by theirs.
+HEED_INLINE QuadSums fused_dot_add(Quads a, Quads b, QuadSums sum) {
+#if defined(__ARM_FEATURE_DOTPROD)
+  return {vdotq_s32(sum.raw, a.raw, b.raw)};
+#else
+  __asm__(
+      ".ifndef .Lheed_v0\n"
+      ".irp n,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31\n"
+      ".set .Lheed_v\\n, \\n\n"
+      ".endr\n"
+      ".endif\n"
+      ".inst 0x4E809400 | .Lheed_%0 | (.Lheed_%1 << 5) | (.Lheed_%2 << 16)"
+      : "+w"(sum.raw)
+      : "w"(a.raw), "w"(b.raw));
+  return sum;
+#endif
+}
+
 #include "heed/simd/math.inl"
 
 }  // namespace neon

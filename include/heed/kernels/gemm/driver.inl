@@ -10,6 +10,7 @@ class Gemm {
   using A = typename Kernel::A;
   using B = typename Kernel::B;
   using C = typename Kernel::C;
+  using Layout = PackedLayout<B, C>;
 
  public:
   static void run(const GemmProblem& problem, Context& context) {
@@ -60,23 +61,26 @@ class Gemm {
   /// Each row of A is padded to an odd number of cache lines, so that rows do not collide in L1.
   Gemm(Arena& arena, Index rows, Index depth)
       : depth_(depth),
-        a_stride_((ceil_div(min(depth, max_depth), cache_line_elements<A>) | 1) * cache_line_elements<A>),
+        a_stride_((ceil_div(min(depth, max_depth), Layout::terms * a_line) | 1) * a_line),
         a_(arena.take<A>(min(rows, max_rows) * a_stride_)),
-        b_(arena.take<B>(panel_depth * widest_panel)),
+        b_(arena.take<B>(packs_b ? panel_depth * widest_panel : 0)),
         c_(arena.take<C>(min(rows, max_rows) * c_stride)) {}
 
  private:
   static constexpr Index max_rows = 144 - 144 % Kernel::rows;  // BLIS's MC
   static constexpr Index widest_panel = Index{Kernel::vectors} * lanes<C>;
   static constexpr Index max_columns = 256 - 256 % std::lcm(widest_panel, panel_width<C>);  // NC
-  static constexpr Index max_depth = 8192;   // of the packed A. A deeper one is packed again for each block of columns.
-  static constexpr Index panel_depth = 256;  // KC
+  static constexpr Index max_depth = 8192;  // of the packed A. A deeper one is packed again for each block of columns.
+  static constexpr Index panel_depth = Kernel::panel_depth;
+  static constexpr Index a_line = max(cache_line_elements<A>, 1);
+  static constexpr bool packs_b = requires { &Kernel::pack_b; };
+  static constexpr bool one_strip = !packs_b && Layout::strip >= widest_panel;  // holds a whole panel
   static constexpr Index c_stride = max_columns + cache_line_elements<C>;
   static constexpr int wide_vectors = 8;  // in a tile of one row
   static constexpr Index wide_tile = Index{wide_vectors} * lanes<C>;
 
   static constexpr Index task_columns = packed_multiple<C>;  // Tasks split columns at multiples of this.
-  static constexpr C zeros[max_columns] = {};
+  static constexpr C zeros[to_size(max_columns)] = {};
 
   static Index panels_of(const GemmProblem& problem) { return ceil_div(problem.c.columns(), task_columns); }
 
@@ -126,43 +130,61 @@ class Gemm {
                               const MatrixRef& out) {
     const Index depth = min(panel_depth, depth_ - k);
     GemmArgs<Kernel> args{
-        rows_.as<const A>() + k % max_depth, rows_.row_stride, 1, b_, 0, out.as<C>(), out.row_stride, depth};
+        rows_.as<const A>() + k % max_depth / Layout::terms, rows_.row_stride, 1, b_, 0, out.as<C>(), out.row_stride,
+        ceil_div(depth, Layout::terms) * Layout::steps};
     args.old_c = old.as<const C>();
     args.old_c_row_stride = old.row_stride;
     const bool prepacked = problem.packed_b != nullptr;
     if (prepacked) {
-      args.b_k_stride = strip_width<C>;
-      args.b_strip_stride = round_up(depth_, Kernel::depth_step) * strip_width<C>;
-      args.b = static_cast<const B*>(problem.packed_b) + block.column / strip_width<C> * args.b_strip_stride +
-               k * args.b_k_stride;
+      args.b_k_stride = Layout::k_stride;
+      args.b_strip_stride = strip_size(depth_);
+      args.b = strip_of(problem, k, block.column);
       const Index vectors = round_up(block.columns, panel_width<C>) / lanes<C>;
       if (block.rows == 1) return multiply_column_tiles<1, wide_vectors, Epilogue::add>(args, vectors);
-      if (block.rows == 2) return multiply_column_tiles<2, wide_vectors / 2, Epilogue::add>(args, vectors);
+      if constexpr (!one_strip) {
+        if (block.rows == 2) return multiply_column_tiles<2, wide_vectors / 2, Epilogue::add>(args, vectors);
+      }
     }
     for (Index done = 0, width = 0; done < block.columns; done += width) {
       width = width_of_panel(block, done);
       GemmArgs<Kernel> panel = args;
       panel.skip_vectors(done / lanes<C>);
-      if (!prepacked) {
-        const Index columns = min(width, block.columns - done);
-        if (columns < width) std::fill_n(b_, round_up(depth, Kernel::depth_step) * width, B(0));
-        panel.b = b_;
-        panel.b_k_stride = width;
-        Kernel::pack_b(problem.b, {k, depth, block.column + done, columns}, b_, width);
+      if constexpr (packs_b) {
+        if (!prepacked) {
+          const Index columns = min(width, block.columns - done);
+          if (columns < width) std::fill_n(b_, round_up(depth, Kernel::depth_step) * width, B(0));
+          panel.b = b_;
+          panel.b_k_stride = width;
+          Kernel::pack_b(problem.b, {k, depth, block.column + done, columns}, b_, width);
+        }
       }
       prefetcher_.clear();
-      // With few rows, the hardware keeps up with a prepacked B by itself.
-      if (!prepacked || block.rows >= Index{2} * Kernel::rows) prefetch_panel(problem, block, k, done + width);
+      // With few rows, the hardware keeps up with several strips of a prepacked B by itself.
+      if (one_strip || !prepacked || block.rows >= Index{2} * Kernel::rows)
+        prefetch_panel(problem, block, k, done + (one_strip ? Layout::strip : width));
       const auto multiply_rows =
           width == widest_panel ? &Gemm::multiply_panel<Kernel::vectors> : &Gemm::multiply_panel<tile_vectors>;
       (this->*multiply_rows)(panel, block.rows);
     }
   }
 
+  /// The elements of a prepacked B in so many terms of one strip.
+  static Index strip_size(Index depth) {
+    return round_up(ceil_div(depth, Layout::terms), Kernel::depth_step) * Layout::k_stride;
+  }
+
+  const B* strip_of(const GemmProblem& problem, Index k, Index column) const {
+    return static_cast<const B*>(problem.packed_b) + column / Layout::strip * strip_size(depth_) + strip_size(k);
+  }
+
   /// A function of its own, so that the rows' addresses get the registers.
   template <int Vectors>
   HEED_NOINLINE void multiply_panel(GemmArgs<Kernel> args, Index rows) {
     args.a_k_stride = 1;  // It is, but the compiler cannot see that from here.
+    if constexpr (one_strip) {
+      if (rows <= Index{3} * Kernel::rows)
+        return multiply_streaming_tiles<Vectors, Epilogue::add>(args, rows, prefetcher_);
+    }
     multiply_row_tiles<Vectors, Epilogue::add>(args, rows, prefetcher_);
   }
 
@@ -176,17 +198,25 @@ class Gemm {
   void prefetch_panel(const GemmProblem& problem, const Region& block, Index k, Index done) {
     if (done >= block.columns) {
       k = k + panel_depth < depth_ ? k + panel_depth : 0;
-      if (k > 0) done = 0;
+      if (k > 0) done %= round_up(block.columns, panel_width<C>);
     }
     const Index column = block.column + done;
-    const Index columns =
-        min(done < block.columns ? width_of_panel(block, done) : widest_panel, problem.b.columns() - column);
-    if (columns <= 0) return;
-    problem.b.for_each_block({k, min(panel_depth, depth_ - k), column, columns},
-                             [&](const MatrixRef& next, const Region& part) {
-                               if (next.column_stride == 1) prefetcher_.add(next, part.rows, part.columns);
-                               if (next.column_stride != 1) prefetcher_.add(next.transposed(), part.columns, part.rows);
-                             });
+    const Index width = done < block.columns ? width_of_panel(block, done) : widest_panel;
+    const Region next{k, min(panel_depth, depth_ - k), column, min(width, problem.c.columns() - column)};
+    if (next.columns <= 0) return;
+    if (problem.packed_b != nullptr) {
+      // A panel that is narrower than a strip asks for its share of the strip's bytes.
+      const Index bytes = strip_size(next.rows) * size_of<B> / Layout::strip;
+      for (Index at = column; at < column + next.columns; at += Layout::strip) {
+        const auto* strip = reinterpret_cast<const std::uint8_t*>(strip_of(problem, k, at));
+        prefetcher_.add(rows_of(strip + at % Layout::strip * bytes, 0), 1, min(width, Layout::strip) * bytes);
+      }
+    } else {
+      problem.b.for_each_block(next, [&](const MatrixRef& matrix, const Region& part) {
+        if (matrix.column_stride == 1) prefetcher_.add(matrix, part.rows, part.columns);
+        if (matrix.column_stride != 1) prefetcher_.add(matrix.transposed(), part.columns, part.rows);
+      });
+    }
     prefetcher_.spread_over(block.rows / Kernel::rows);
   }
 

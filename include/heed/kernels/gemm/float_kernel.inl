@@ -21,8 +21,11 @@ struct FloatKernel {
   static constexpr int rows = tile_rows;
   static constexpr int vectors = gemm_vectors;
 
-  /// How many consecutive rows of B are interleaved, because one instruction takes them together. It must divide 256.
-  /// Packers pad the depth with zeros to a multiple of it; `args.depth` is not rounded up.
+  /// The most terms that the driver gives a tile at once: BLIS's KC. It must divide 8,192.
+  static constexpr Index panel_depth = 256;
+
+  /// How many consecutive rows of B are interleaved, because one instruction takes them together. It must divide
+  /// `panel_depth`. Packers pad the depth with zeros to a multiple of it; `args.depth` is not rounded up.
   static constexpr Index depth_step = 1;
 
   /// Writes A(r, k) to `to[r * stride + k]`.
@@ -30,7 +33,8 @@ struct FloatKernel {
     copy_in(a, region, to, stride);
   }
 
-  /// Writes at most one panel of B, as [depth / depth_step][width][depth_step].
+  /// Writes at most one panel of B, as [depth / depth_step][width][depth_step]. A kernel without this takes only a
+  /// prepacked B.
   static void pack_b(const GemmOperand& b, const Region& region, B* to, Index width) { copy_in(b, region, to, width); }
 
   /// sums[r][v] = the sum over k of A(r, k) x vector v of row k of B, added in order of k. It must take any `Rows` up

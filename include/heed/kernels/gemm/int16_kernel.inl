@@ -28,17 +28,9 @@ struct Int16Kernel {
   }
 
  private:
-  /// Keeps instructions in the order written. GCC would do all of a step's multiplies first, and spill their results.
-  HEED_INLINE static Pairs in_order(Pairs x) {
-#if HEED_X86_ASSEMBLY
-    __asm__ volatile("" : "+v"(x.raw));
-#endif
-    return x;
-  }
-
   template <int Rows, int Vectors, bool First, class... Stream>
   HEED_INLINE static void step(GemmArgs<Int16Kernel>& args, Pairs (*sums)[to_size(Vectors)], Stream&... stream) {
-    (stream.template step<Vectors * lanes<C> * size_of<B>>(), ...);
+    (stream.template step<Vectors * size_of<Pairs>>(), ...);
     Pairs b[to_size(Vectors)];
     HEED_UNROLL
     for (int v = 0; v < Vectors; ++v) b[v] = load(args.b_vector(v));

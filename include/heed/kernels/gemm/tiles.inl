@@ -30,7 +30,8 @@ struct GemmArgs {
   Index b_strip_stride = strip_width<C> * Kernel::depth_step;  // from one strip of B's columns to the next
   const C* old_c = c;  // What an epilogue reads as C may lie elsewhere: a row of biases, say, with a stride of 0.
   Index old_c_row_stride = c_row_stride;
-  Index row = 0;  // how many rows were skipped, which says where a row's factors are
+  Index row = 0;     // how many rows were skipped, which says where a row's factors are
+  Index column = 0;  // how many columns were skipped, where an element of B holds several and so `b` stays
 
   HEED_INLINE const typename Kernel::B* b_vector(Index v) const {
     constexpr Index per_strip = strip_width<C> / lanes<C>;
@@ -51,7 +52,11 @@ struct GemmArgs {
 
   /// Unless B's strips are adjacent, `vectors` must be whole strips.
   HEED_INLINE void skip_vectors(Index vectors) {
-    b = b_vector(vectors);
+    if constexpr (PackedLayout<typename Kernel::B, C>::k_stride == 1) {
+      column += vectors * lanes<C>;
+    } else {
+      b = b_vector(vectors);
+    }
     c += vectors * lanes<C>;
     old_c += vectors * lanes<C>;
   }
@@ -91,10 +96,10 @@ HEED_INLINE void multiply_tile(const GemmArgs<Kernel>& args, Stream&... stream) 
 }
 
 /// One tile of `rows` rows, which is at most `Rows`.
-template <int Rows, int Vectors, Epilogue How, class Kernel>
-HEED_INLINE void multiply_short_tile(const GemmArgs<Kernel>& args, Index rows) {
-  if (rows == Rows) return multiply_tile<Rows, Vectors, How>(args);
-  if constexpr (Rows > 1) multiply_short_tile<Rows - 1, Vectors, How>(args, rows);
+template <int Rows, int Vectors, Epilogue How, class Kernel, class... Stream>
+HEED_INLINE void multiply_short_tile(const GemmArgs<Kernel>& args, Index rows, Stream&... stream) {
+  if (rows == Rows) return multiply_tile<Rows, Vectors, How>(args, stream...);
+  if constexpr (Rows > 1) multiply_short_tile<Rows - 1, Vectors, How>(args, rows, stream...);
 }
 
 /// Any number of rows, by a fixed number of vectors.
@@ -120,6 +125,20 @@ HEED_INLINE void multiply_row_tiles(GemmArgs<Kernel> args, Index rows, Prefetche
     count = rows <= tallest_short ? rows : min(tallest_short, 4);
     prefetcher.step();
     multiply_short_tile<tallest_short, Vectors, How>(args, count);
+  }
+}
+
+/// The same, for a B that is one run of addresses, which the hardware would fetch at half of memory's speed. The next
+/// is fetched as several streams, evenly over tiles of nearly equal height.
+template <int Vectors, Epilogue How, class Kernel>
+HEED_INLINE void multiply_streaming_tiles(GemmArgs<Kernel> args, Index rows, Prefetcher& prefetcher) {
+  constexpr int tallest = has_edge_kernels ? Kernel::rows : 1;
+  const Index tiles = ceil_div(rows, tallest);
+  prefetcher.spread_over(tiles * args.depth * Vectors * size_of<Vec<float>> / cache_line);
+  Prefetcher::Stream<4> stream(prefetcher);
+  for (Index left = tiles, count = 0; left > 0; --left, rows -= count, args.skip_rows(count)) {
+    count = rows > Index{2} * tallest ? tallest : left == 1 ? rows : rows / 2;
+    multiply_short_tile<tallest, Vectors, How>(args, count, stream);
   }
 }
 

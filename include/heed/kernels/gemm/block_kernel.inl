@@ -1,0 +1,86 @@
+// The micro-kernel for Q8 and Q4 weights. Each block is summed in integers, scaled, and added in float.
+
+template <class Format, class Dot>
+struct BlockKernel {
+  using A = InputBlock<Dot>;
+  using B = WeightBlock<Format>;
+  using C = float;
+  static constexpr int rows = tile_rows;
+  static constexpr int vectors = tile_vectors;
+  static constexpr Index panel_depth = 1024;
+  static constexpr Index depth_step = 1;
+
+  static void pack_a(const GemmOperand& a, const Region& region, A* to, Index stride) {
+    a.for_each_block(region, [&](const MatrixRef& block, const Region& part) {
+      round_matrix(block, part.rows, part.columns, to + part.row * stride, stride);
+    });
+  }
+
+  /// A tile lies within one strip, or starts where one does.
+  template <int Rows, int Vectors, class... Stream>
+  HEED_INLINE static void tile(GemmArgs<BlockKernel> args, Vec<C> (*results)[to_size(Vectors)], Stream&... stream) {
+    args.b += to_size(args.column) / block_columns * to_size(args.b_strip_stride);
+    args.column = Vectors * lanes<C> >= block_columns ? 0 : args.column & (block_columns - 1);
+    HEED_UNROLL
+    for (int i = 0; i < Rows * Vectors; ++i) results[i / Vectors][i % Vectors] = zero<C>();
+    for (Index left = args.depth; left > 0; left -= B::depth, ++args.a, ++args.b) {
+      Sum sums[to_size(Rows)][to_size(Vectors)];
+      HEED_UNROLL
+      for (int i = 0; i < Rows * Vectors; ++i)
+        sums[i / Vectors][i % Vectors] = Dot::begin(&args.a[i / Vectors * args.a_row_stride].start);
+      _Pragma("GCC unroll 1") for (int word = 0; word < B::depth; ++word)
+          step<Rows, Vectors>(args, word, sums, stream...);
+      add_block<Rows, Vectors>(args, sums, results);
+    }
+  }
+
+ private:
+  using Sum = typename Dot::Sum;
+
+  HEED_INLINE static const B& block_of(const GemmArgs<BlockKernel>& args, int v) {
+    return args.b[v * lanes<C> / block_columns * args.b_strip_stride];
+  }
+  HEED_INLINE static Index column_of(const GemmArgs<BlockKernel>& args, int v) {
+    return args.column + v * lanes<C> % block_columns;
+  }
+
+  template <int Rows, int Vectors, class... Stream>
+  HEED_INLINE static void step(const GemmArgs<BlockKernel>& args, int word, Sum (*sums)[to_size(Vectors)],
+                               Stream&... stream) {
+    (stream.template step<Vectors * lanes<C> * 4>(), ...);
+    const std::uint32_t* words[to_size(Vectors)];
+    HEED_UNROLL
+    for (int v = 0; v < Vectors; ++v) {
+      words[v] = block_of(args, v).words[word] + column_of(args, v);
+    }
+    HEED_UNROLL
+    for (int part = 0; part < Dot::parts; ++part) {
+      decltype(Dot::weights(nullptr, 0)) weights[to_size(Vectors)];
+      HEED_UNROLL
+      for (int r = 0; r < Rows; ++r) {
+        const auto inputs = Dot::inputs(args.a[r * args.a_row_stride].integers, word, part);
+        HEED_UNROLL
+        for (int v = 0; v < Vectors; ++v) {
+          if (r == 0) weights[v] = Dot::weights(words[v], part);
+          sums[r][v] = in_order(Dot::add(weights[v], inputs, sums[r][v]));
+        }
+      }
+    }
+  }
+
+  template <int Rows, int Vectors>
+  HEED_INLINE static void add_block(const GemmArgs<BlockKernel>& args, Sum (*sums)[to_size(Vectors)],
+                                    Vec<C> (*results)[to_size(Vectors)]) {
+    Vec<C> scales[to_size(Vectors)];
+    HEED_UNROLL
+    for (int r = 0; r < Rows; ++r) {
+      const A& inputs = args.a[r * args.a_row_stride];
+      HEED_UNROLL
+      for (int v = 0; v < Vectors; ++v) {
+        if (r == 0) scales[v] = load(block_of(args, v).scales + column_of(args, v));
+        const Vec<C> sum = mul_add(Dot::end(sums[r][v], &inputs.start), splat(inputs.scale), splat(inputs.bias));
+        results[r][v] = mul_add(sum, scales[v], results[r][v]);
+      }
+    }
+  }
+};
