@@ -50,4 +50,4 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS inspect/page.html
 file(CONFIGURE OUTPUT page_template.hpp CONTENT "inline constexpr const char* page_template = R\"html(@page@)html\";\n" @ONLY)
 target_include_directories(heed-inspect PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 
-heed_compile_quickly(heed-attend heed-generate heed-inspect)
+heed_compile_quickly(heed-attend heed-inspect)

@@ -12,11 +12,11 @@ namespace example {
 
 using heed::Index;
 
-/// An array in a file: "x.npy", or "file.safetensors:name".
+/// An array in a file: "x.npy", "file.safetensors:name" or "file.gguf:name".
 class Source {
  public:
   explicit Source(const std::string& text) : path_(file_of(text)) {
-    if (!path_.ends_with(ending)) return;
+    if (std::ranges::none_of(endings, [&](std::string_view ending) { return path_.ends_with(ending); })) return;
     checkpoint_.emplace(path_);
     const auto names = checkpoint_->names();
     if (text == path_ && names.size() != 1)
@@ -26,8 +26,11 @@ class Source {
 
   /// Without its ":name".
   static std::string file_of(const std::string& text) {
-    const std::size_t at = text.rfind(std::string(ending) + ":");
-    return at == std::string::npos ? text : text.substr(0, at + ending.size());
+    for (const std::string_view ending : endings) {
+      const std::size_t at = text.rfind(std::string(ending) + ":");
+      if (at != std::string::npos) return text.substr(0, at + ending.size());
+    }
+    return text;
   }
 
   std::size_t rank() const { return (checkpoint_ ? checkpoint_->shape(name_) : heed::npy_shape(path_)).size(); }
@@ -49,7 +52,7 @@ class Source {
   }
 
  private:
-  static constexpr std::string_view ending = ".safetensors";
+  static constexpr std::string_view endings[] = {".safetensors", ".gguf"};
 
   std::string path_;
   std::string name_;
@@ -142,9 +145,10 @@ struct AttendFlags {
 
   void add_layer(Program& program, Flag queries) {
     program.section("A layer, in place of Q, K and V");
-    const Flag layer =
-        program.input("--checkpoint", checkpoint, "A .safetensors file, a shard index or a model folder", model_files)
-            .excludes(queries);
+    const Flag layer = program
+                           .input("--checkpoint", checkpoint,
+                                  "A .safetensors or GGUF file, a shard index or a model folder", model_files)
+                           .excludes(queries);
     program.text("--prefix", prefix, "The layer's name, such as h.0.attn").needs(layer);
     layer.needs(program.number("--heads", heads_, "Query heads").needs(layer));
     layer.needs(add_array(program, "--input", input, "[tokens, width] or [batch, tokens, width]").needs(layer));

@@ -22,6 +22,7 @@ struct Flags {
   std::optional<std::size_t> top;
   std::optional<std::string> word;
   std::optional<int> layers;
+  models::Arithmetic arithmetic;
   int threads = 1;
 };
 
@@ -33,7 +34,7 @@ class Embedder {
         word_(folder_.tokenizer.encode(flags.word.value_or(""))),
         context_(flags.threads) {
     if (flags.word && word_.empty()) throw std::runtime_error("--word has no tokens");
-    model_ = models::load_encoder(folder_, flags.layers);
+    model_ = models::load_encoder(folder_, flags.arithmetic, context_, flags.layers);
   }
 
   /// [texts, width]. `kind` says what the texts' numbers count: "text", "line" or "query".
@@ -152,6 +153,7 @@ int main(int argc, char** argv) {
   program.number("--top", flags.top, "Print only so many", {1, 1 << 30}).needs(query);
   program.text("--word", flags.word, "Embed only this word, where it first stands in each text");
   program.number("--layers", flags.layers, "Run only so many of the first layers", {0, 1 << 24});
+  flags.arithmetic.add_flags(program);
   program.threads(flags.threads);
   program.prints_results([&] { return flags.query.has_value(); });
   program.prints_progress();

@@ -1,4 +1,4 @@
-// heed-generate: continues a text with a model of the GPT-2 or Llama family.
+// heed-generate: continues a text, or scores one, with a model of the GPT-2 or Llama family.
 #include <iomanip>
 #include <iostream>
 #include <map>
@@ -6,9 +6,10 @@
 
 #include "models/generation.hpp"
 #include "models/model.hpp"
+#include "models/perplexity.hpp"
 #include "models/sampler.hpp"
 #include "program/stopwatch.hpp"
-#include "text/unicode.hpp"
+#include "text/file.hpp"
 
 namespace {
 
@@ -16,14 +17,18 @@ using heed::Index;
 
 struct Flags {
   std::string folder;
-  std::string prompt;
+  std::optional<std::string> prompt;
+  std::string scored_file;
+  Index window = 512;
   Index max_tokens = 64;
   double temperature = 0.8;
   double top_p = 1;
   std::uint64_t seed = 0;
   int threads = 1;
   std::string cache = "float";
+  models::Arithmetic arithmetic;
   bool raw = false;
+  bool stats = false;
 };
 
 const std::map<std::string, models::CacheType> cache_types{{"float", models::CacheType::full},
@@ -48,30 +53,36 @@ class Printer {
   std::string held_;
 };
 
-void generate(const Flags& flags) {
+void print_speed(const char* part, Index tokens, double seconds) {
+  std::cerr << std::fixed << std::setprecision(1) << part << ": " << tokens << " tokens in " << 1e3 * seconds << " ms, "
+            << (tokens > 0 ? static_cast<double>(tokens) / seconds : 0) << " tokens/s\n";
+}
+
+void generate(const Flags& flags, const std::string& prompt) {
   const models::Folder folder(flags.folder, {"gpt2", "llama"});
   const models::Generation settings(folder.path, folder.settings);
   const Index limit = folder.config.positions;
-  text::Ids ids = settings.checked_prompt(folder.tokenizer.framed(folder.tokenizer.encode(flags.prompt)));
+  text::Ids ids = settings.checked_prompt(folder.tokenizer.framed(folder.tokenizer.encode(prompt)));
   models::check_length("the prompt", ids, limit);
 
-  const auto model = models::load_decoder(folder);
-  const models::Head head = models::load_head(folder);
   heed::Context context(flags.threads);
+  const auto model = models::load_decoder(folder, flags.arithmetic, context);
+  const models::Table head = models::load_head(folder, *model, flags.arithmetic, context);
   models::Sampler sample(flags.temperature, flags.top_p, flags.seed);
   Printer printer(flags.raw);
 
   const example::Stopwatch watch;
   const Index prompt_tokens = std::ssize(ids);
   const Index most = std::min(flags.max_tokens, limit - prompt_tokens);
-  models::Memory memory(prompt_tokens + most, cache_types.at(flags.cache));
+  models::Memory memory(prompt_tokens + most, cache_types.at(flags.cache), flags.arithmetic.of_attention());
   std::set<int> seen;
-  printer.write(flags.prompt);
+  printer.write(prompt);
 
   Index made = 0;
   double until_first = 0;
   for (; made < most; ++made) {
-    models::Rows logits = head(model->next(ids, memory, context), context);
+    const models::Rows last = model->next(ids, 1, memory, context);
+    models::Rows logits = head.logits(last, context);
     seen.insert(ids.begin(), ids.end());
     models::penalise_repeats({logits.begin(), logits.end()}, seen, settings.repetition_penalty);
     if (!settings.may_end(prompt_tokens, made)) models::suppress({logits.begin(), logits.end()}, settings.ends);
@@ -88,20 +99,53 @@ void generate(const Flags& flags) {
   std::cerr << std::fixed << std::setprecision(1) << made << " tokens in " << 1e3 * total << " ms, "
             << static_cast<double>(made) / total << " tokens/s; the prompt's " << prompt_tokens << " took "
             << 1e3 * until_first << " ms\n";
+  if (!flags.stats) return;
+  // Reading the prompt gives the first new token, and each step after it reads one more.
+  const Index steps = std::max<Index>(memory.length() - prompt_tokens, 0);
+  print_speed("prompt", most > 0 ? prompt_tokens : 0, until_first);
+  print_speed("continuation", steps, total - until_first);
+}
+
+void score(const Flags& flags) {
+  const models::Folder folder(flags.folder, {"gpt2", "llama"});
+  const text::Ids ids = folder.tokenizer.encode(text::read_text(flags.scored_file));
+  if (ids.size() < 2)
+    throw std::runtime_error(text::quote(flags.scored_file) + " needs at least 2 tokens to be scored");
+  text::Ids start = folder.tokenizer.framed({-1});
+  start.erase(std::find(start.begin(), start.end(), -1), start.end());
+  const Index window = std::min({flags.window, folder.config.positions, std::ssize(start) + std::ssize(ids)});
+  if (window <= std::ssize(start))
+    throw std::runtime_error("--window has no room for text after the model's start token");
+
+  heed::Context context(flags.threads);
+  const auto model = models::load_decoder(folder, flags.arithmetic, context);
+  const models::Table head = models::load_head(folder, *model, flags.arithmetic, context);
+  const models::Memory memory(window, cache_types.at(flags.cache), flags.arithmetic.of_attention());
+  const example::Stopwatch watch;
+  const double perplexity = models::perplexity(*model, head, start, ids, window, memory, context);
+  std::cout << std::fixed << std::setprecision(4) << "perplexity " << perplexity << " over " << ids.size() - 1
+            << " tokens, in windows of " << window << '\n';
+  if (flags.stats) print_speed("text", std::ssize(ids) - 1, watch.seconds());
 }
 
 }  // namespace
 
 int main(int argc, char** argv) {
-  example::Program program("heed-generate", "Continues a text with a model of the GPT-2 or Llama family.");
+  example::Program program("heed-generate", "Continues or scores a text with a model of the GPT-2 or Llama family.");
   Flags flags;
   models::Folder::add_argument(program, flags.folder, "distilbert/distilgpt2");
-  program.text("--prompt", flags.prompt, "The text to continue").required();
-  program.number("--max-tokens", flags.max_tokens, "The most tokens to add", {0, 1 << 30});
-  program.number("--temperature", flags.temperature, "0 always takes the likeliest token");
-  program.number("--top-p", flags.top_p, "Draw only from the likeliest tokens that reach this share");
-  program.seed("--seed", flags.seed, "For the draws");
+  const example::Flag prompt = program.text("--prompt", flags.prompt, "The text to continue");
+  const example::Flag scored =
+      program.input("--perplexity", flags.scored_file, "Instead, score this UTF-8 text").excludes(prompt);
+  program.number("--window", flags.window, "Score so many tokens at a time, or the model's limit", {1, 1 << 30})
+      .needs(scored);
+  program.number("--max-tokens", flags.max_tokens, "The most tokens to add", {0, 1 << 30}).excludes(scored);
+  program.number("--temperature", flags.temperature, "0 always takes the likeliest token").excludes(scored);
+  program.number("--top-p", flags.top_p, "Draw only from the likeliest tokens that reach this share").excludes(scored);
+  program.seed("--seed", flags.seed, "For the draws").excludes(scored);
   program.choice("--cache", flags.cache, {"float", "half", "bfloat16", "int8"}, "How keys and values are stored");
+  flags.arithmetic.add_flags(program);
+  program.toggle("--stats", flags.stats, "Print tokens a second, for the prompt and for the continuation");
   program.toggle("--raw", flags.raw, "Write control characters and stray bytes as they are, and not as \\x1b");
   program.threads(flags.threads);
   program.prints_results();
@@ -109,7 +153,9 @@ int main(int argc, char** argv) {
     if (!(flags.temperature >= 0 && std::isfinite(flags.temperature)))
       throw std::runtime_error("--temperature must be finite and at least 0");
     if (!(flags.top_p > 0 && flags.top_p <= 1)) throw std::runtime_error("--top-p must be above 0 and at most 1");
-    generate(flags);
+    if (!flags.prompt && flags.scored_file.empty())
+      throw std::runtime_error("--prompt is required, or else --perplexity");
+    flags.prompt ? generate(flags, *flags.prompt) : score(flags);
     return 0;
   });
 }

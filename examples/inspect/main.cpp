@@ -65,10 +65,10 @@ inspect::Maps watch_model(const Flags& flags, const models::Folder& folder) {
   };
   heed::Context context(flags.threads);
   if (folder.config.type == "bert") {
-    models::check_finite(models::load_encoder(folder)->read({&ids, 1}, context, keep));
+    models::check_finite(models::load_encoder(folder, {}, context)->read({&ids, 1}, context, keep));
   } else {
-    models::Memory memory(std::ssize(ids), models::CacheType::full, keep);
-    models::check_finite(models::load_decoder(folder)->next(ids, memory, context));
+    models::Memory memory(std::ssize(ids), models::CacheType::full, {}, keep);
+    models::check_finite(models::load_decoder(folder, {}, context)->next(ids, 1, memory, context));
   }
   models::check_finite(maps.weights);
   for (const int id : ids) maps.tokens.push_back(text::shown(folder.tokenizer.bytes(id)));

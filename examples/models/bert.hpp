@@ -5,18 +5,20 @@
 
 namespace models {
 
+/// The layers' matrices are stored as T, and all else is float.
+template <class T>
 class Bert : public Encoder {
  public:
-  Bert(const Config& config, const Weights& all) : tokens_(all.read(config.tokens)) {
-    const Weights body = all.body(config);
+  Bert(const Config& config, const Weights& body, heed::Precision precision) : precision_(precision) {
+    tokens_ = (body / "embeddings.word_embeddings").read();
     positions_ = (body / "embeddings.position_embeddings").read();
     segments_ = (body / "embeddings.token_type_embeddings").read();
     first_norm_ = (body / "embeddings.LayerNorm").layer_norm(config.epsilon);
     for (int i = 0; i < config.layers; ++i) {
       const Weights block = body / "encoder.layer" / i;
-      blocks_.push_back({(block / "attention").attention(config.attention),
+      blocks_.push_back({(block / "attention").attention<T>(config.attention),
                          (block / "attention.output.LayerNorm").layer_norm(config.epsilon),
-                         (block / "intermediate.dense").linear(true), (block / "output.dense").linear(true),
+                         (block / "intermediate.dense").linear<T>(true), (block / "output.dense").linear<T>(true),
                          (block / "output.LayerNorm").layer_norm(config.epsilon)});
     }
   }
@@ -33,12 +35,12 @@ class Bert : public Encoder {
       while (positions.size() < ids.size()) positions.push_back(static_cast<int>(positions.size() - offsets.back()));
       offsets.push_back(ids.size());
     }
-    const heed::AttentionOptions packed{.query_lengths = heed::Lengths::packed(offsets)};
+    const heed::AttentionOptions packed{.query_lengths = heed::Lengths::packed(offsets), .precision = precision_};
 
     Rows x = heed::add(heed::embedding(tokens_, ids), heed::embedding(segments_, text::Ids(ids.size(), 0)));
-    x = first_norm_(heed::add(x, heed::embedding(positions_, positions)), c);
+    Rows y = heed::embedding(positions_, positions);
+    add_and_norm(x, y, first_norm_, c);
     // Large batches reuse their memory, or a fifth of the time would go on page faults.
-    Rows y(x.extents());
     Rows wide({x.extent(0), blocks_.empty() ? 0 : blocks_[0].up.outputs()});
     for (const Block& block : blocks_) {
       if (watch) watch([&] { return block.attention.weights(x, packed, c); });
@@ -54,19 +56,20 @@ class Bert : public Encoder {
 
  private:
   struct Block {
-    heed::MultiHeadAttention<float> attention;
+    heed::MultiHeadAttention<T> attention;
     LayerNorm attention_norm;
-    heed::Linear<float> up;
-    heed::Linear<float> down;
+    heed::Linear<T> up;
+    heed::Linear<T> down;
     LayerNorm feed_forward_norm;
   };
 
   /// x = norm(x + y)
   static void add_and_norm(Rows& x, Rows& y, const LayerNorm& norm, heed::Context& c) {
     heed::add_into(y, y, x, c);
-    heed::layer_norm_into(x, y, norm.weight, norm.bias, norm.epsilon, c);
+    norm.apply_into(x, y, c);
   }
 
+  heed::Precision precision_;
   Rows tokens_;
   Rows positions_;
   Rows segments_;

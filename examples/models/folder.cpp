@@ -18,11 +18,20 @@ example::Paths files_in(const std::filesystem::path& folder, const std::string& 
                              example + " --include '*.json' --include '*.safetensors' --local-dir " +
                              example.substr(example.find('/') + 1));
   };
+  const auto is_gguf = [](const std::filesystem::path& path) { return path.extension() == ".gguf"; };
+  const std::filesystem::directory_iterator files(folder, ignored);
+  const bool has_safetensors =
+      exists(folder / "model.safetensors", ignored) || exists(folder / "model.safetensors.index.json", ignored);
+  if (!has_safetensors && (is_gguf(folder) || std::any_of(begin(files), end(files), is_gguf))) {
+    throw std::runtime_error(text::quote_path(folder) +
+                             " holds GGUF, which this program does not run; give a folder "
+                             "with the model's safetensors, and --quantize q8 or q4");
+  }
   if (is_regular_file(folder, ignored))
     throw std::runtime_error(text::quote_path(folder) + " is a file; give the folder that holds it");
   need("config.json");
   need("tokenizer.json");
-  if (!exists(folder / "model.safetensors.index.json", ignored)) need("model.safetensors");
+  if (!has_safetensors) need("model.safetensors");
   return example::model_files(folder);
 }
 

@@ -5,12 +5,11 @@
 
 namespace models {
 
-/// The weights stay in their stored type T, and all else is float.
+/// The matrices are stored as T, and all else is float.
 template <class T>
 class Llama : public Decoder {
  public:
-  Llama(const Config& config, const Weights& all) : tokens_(all.read<T>(config.tokens)) {
-    const Weights body = all.body(config);
+  Llama(const Config& config, const Table& table, const Weights& body) : Decoder(table) {
     const bool biased = config.mlp_bias;
     for (int i = 0; i < config.layers; ++i) {
       const Weights block = body / "layers" / i;
@@ -22,15 +21,28 @@ class Llama : public Decoder {
     final_norm_ = (body / "norm").rms_norm(config.epsilon);
   }
 
-  Rows next(const text::Ids& ids, Memory& memory, heed::Context& c) const override {
-    Rows x = heed::embedding(tokens_, ids);
+  Rows next(const text::Ids& ids, Index wanted, Memory& memory, heed::Context& c) const override {
+    Rows x = tokens.embed(ids, c);
+    Rows normed(x.extents());
+    Rows change(x.extents());
+    Rows gate({x.extent(0), blocks_.empty() ? 0 : blocks_[0].up.outputs()});
+    Rows up(gate.extents());
     for (std::size_t i = 0; i < blocks_.size(); ++i) {
       const Block& block = blocks_[i];
-      x = heed::add(x, memory.attend(i, block.attention, block.attention_norm(x, c), c));
-      const Rows y = block.feed_forward_norm(x, c);
-      x = heed::add(x, block.down(heed::multiply(heed::silu(block.gate(y, c), c), block.up(y, c)), c));
+      block.attention_norm.apply_into(normed, x, c);
+      memory.attend_into(change, i, block.attention, normed, c);
+      heed::add_into(x, x, change, c);
+      block.feed_forward_norm.apply_into(normed, x, c);
+      block.gate.apply_into(gate, normed, c);
+      block.up.apply_into(up, normed, c);
+      heed::silu_into(gate, gate, c);
+      heed::multiply_into(up, up, gate, c);
+      block.down.apply_into(change, up, c);
+      heed::add_into(x, x, change, c);
     }
-    return final_norm_(last_row(x), c);
+    Rows result({wanted, x.extent(1)});
+    final_norm_.apply_into(result, last_rows(x, wanted), c);
+    return result;
   }
 
  private:
@@ -43,7 +55,6 @@ class Llama : public Decoder {
     heed::Linear<T> down;
   };
 
-  heed::Tensor<T, 2> tokens_;
   std::vector<Block> blocks_;
   RmsNorm final_norm_;
 };

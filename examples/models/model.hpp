@@ -8,12 +8,11 @@
 #include <variant>
 #include <vector>
 
+#include "arithmetic.hpp"
 #include "folder.hpp"
+#include "table.hpp"
 
 namespace models {
-
-/// [tokens, width]
-using Rows = heed::Tensor<float, 2>;
 
 /// Is called for each layer in turn, with a function that works out its attention weights, [1, heads, tokens, tokens].
 using Watcher = std::function<void(const std::function<heed::Tensor<float, 4>()>& weights)>;
@@ -24,8 +23,11 @@ enum class CacheType { full, half, bfloat16, int8 };
 class Memory {
  public:
   /// A watcher is for a text given all at once.
-  Memory(Index capacity, CacheType type, Watcher watch = {})
-      : capacity_(capacity), type_(type), watch_(std::move(watch)) {}
+  Memory(Index capacity, CacheType type, heed::Precision precision, Watcher watch = {})
+      : capacity_(capacity), type_(type), precision_(precision), watch_(std::move(watch)) {}
+
+  /// An empty one of the same kind.
+  Memory anew() const { return {capacity_, type_, precision_, watch_}; }
 
   Index length() const {
     return caches_.empty() ? 0 : std::visit([](const auto& cache) { return cache.length(); }, caches_[0]);
@@ -33,10 +35,12 @@ class Memory {
 
   /// Causal attention of layer number `index`, over `x` and all that came before.
   template <class T>
-  Rows attend(std::size_t index, const heed::MultiHeadAttention<T>& layer, const Rows& x, heed::Context& context) {
+  void attend_into(Rows& out, std::size_t index, const heed::MultiHeadAttention<T>& layer, const Rows& x,
+                   heed::Context& context) {
     if (index == caches_.size()) caches_.push_back(make_cache(layer));
     if (watch_) watch_([&] { return layer.weights(x, {.causal = true}, context); });
-    return std::visit([&](auto& cache) { return layer(x, cache, {.causal = true}, context); }, caches_[index]);
+    const heed::AttentionOptions options{.causal = true, .precision = precision_};
+    std::visit([&](auto& cache) { layer.apply_into(out, x, cache, options, context); }, caches_[index]);
   }
 
  private:
@@ -54,6 +58,7 @@ class Memory {
 
   Index capacity_;
   CacheType type_;
+  heed::Precision precision_;
   Watcher watch_;
   std::vector<Cache> caches_;
 };
@@ -61,10 +66,13 @@ class Memory {
 /// A model that continues a text.
 class Decoder {
  public:
+  explicit Decoder(Table table) : tokens(std::move(table)) {}
   virtual ~Decoder() = default;
 
-  /// Reads `ids`, which follow what is in `memory`, and gives the last one's row, for the head: [1, width].
-  virtual Rows next(const text::Ids& ids, Memory& memory, heed::Context& context) const = 0;
+  /// Reads `ids`, which follow what is in `memory`, and gives the rows of the last so many, for the head.
+  virtual Rows next(const text::Ids& ids, Index wanted, Memory& memory, heed::Context& context) const = 0;
+
+  const Table tokens;
 };
 
 /// A model that reads whole texts.
@@ -77,14 +85,14 @@ class Encoder {
   virtual Rows read(std::span<const text::Ids> texts, heed::Context& context, const Watcher& watch) const = 0;
 };
 
-/// From a decoder's row to the logits of the next token, [1, vocabulary].
-using Head = std::function<Rows(const Rows&, heed::Context&)>;
+std::unique_ptr<Decoder> load_decoder(const Folder& folder, const Arithmetic& arithmetic, heed::Context& context);
 
-std::unique_ptr<Decoder> load_decoder(const Folder& folder);
-Head load_head(const Folder& folder);
+/// Where the head is tied to the decoder's table of tokens, it is that table.
+Table load_head(const Folder& folder, const Decoder& decoder, const Arithmetic& arithmetic, heed::Context& context);
 
 /// With `layers`, only so many of the first.
-std::unique_ptr<Encoder> load_encoder(const Folder& folder, std::optional<int> layers = {});
+std::unique_ptr<Encoder> load_encoder(const Folder& folder, const Arithmetic& arithmetic, heed::Context& context,
+                                      std::optional<int> layers = {});
 
 template <int Rank>
 void check_finite(const heed::Tensor<float, Rank>& results) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <Eigen/Core>
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
@@ -36,11 +37,11 @@ class Sampler {
       : temperature_(temperature), top_p_(top_p), engine_(seed) {}
 
   int operator()(std::span<const float> logits) {
-    if (logits.empty() ||
-        !std::all_of(logits.begin(), logits.end(), [](float logit) { return std::isfinite(logit); })) {
+    const Eigen::Map<const Eigen::ArrayXf> all(logits.data(), std::ssize(logits));
+    if (logits.empty() || (0 * all).sum() != 0) {  // 0 x a number is 0, and else NaN.
       throw std::runtime_error("the model's logits are not finite; its weights are damaged, or need a wider --cache");
     }
-    const auto best = std::max_element(logits.begin(), logits.end());
+    const auto best = std::find(logits.begin(), logits.end(), all.maxCoeff());
     if (temperature_ == 0) return static_cast<int>(best - logits.begin());
 
     std::vector<std::pair<double, int>> choices;

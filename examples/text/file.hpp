@@ -44,21 +44,35 @@ struct Line {
   std::string text;
 };
 
-/// The lines that are not blank. A line may end in LF, CRLF or CR.
-inline std::vector<Line> read_lines(const std::filesystem::path& path) {
+/// A line may end in LF, CRLF or CR.
+inline std::vector<Line> read_all_lines(const std::filesystem::path& path) {
   const std::string bytes = read_file(path);
   std::vector<Line> lines;
-  for (std::size_t at = 0, number = 1; at < bytes.size(); ++number) {
+  for (std::size_t at = 0; at < bytes.size();) {
     const std::size_t end = std::min(bytes.find_first_of("\r\n", at), bytes.size());
-    std::string line = bytes.substr(at, end - at);
-    if (!is_utf8(line)) {
-      throw std::runtime_error("line " + std::to_string(number) + " of " + quote_path(path) +
+    lines.push_back({lines.size() + 1, bytes.substr(at, end - at)});
+    if (!is_utf8(lines.back().text)) {
+      throw std::runtime_error("line " + std::to_string(lines.size()) + " of " + quote_path(path) +
                                " is not UTF-8; save the file as UTF-8");
     }
-    if (line.find_first_not_of(" \t") != std::string::npos) lines.push_back({number, std::move(line)});
     at = end + (bytes.compare(end, 2, "\r\n") == 0 ? 2 : 1);
   }
   return lines;
+}
+
+/// The lines that are not blank.
+inline std::vector<Line> read_lines(const std::filesystem::path& path) {
+  std::vector<Line> lines = read_all_lines(path);
+  std::erase_if(lines, [](const Line& line) { return line.text.find_first_not_of(" \t") == std::string::npos; });
+  return lines;
+}
+
+/// The lines, with LF between them, and without any line ends after the last.
+inline std::string read_text(const std::filesystem::path& path) {
+  std::string whole;
+  for (const Line& line : read_all_lines(path)) (whole += line.text) += '\n';
+  whole.erase(whole.find_last_not_of('\n') + 1);
+  return whole;
 }
 
 }  // namespace text

@@ -34,6 +34,94 @@ TEST(Generate, FollowsItsSeedWithEachCache) {
   }
 }
 
+double perplexity_of(const std::string& model, std::string_view text, std::vector<std::string> flags = {}) {
+  const Folder folder;
+  flags.insert(flags.begin(), {tiny_model(model), "--perplexity", folder.write("t.txt", text)});
+  const Outcome outcome = run_program("heed-generate", flags);
+  EXPECT_TRUE(outcome.out.starts_with("perplexity ")) << outcome.errors;
+  return outcome.succeeded ? std::stod(outcome.out.substr(11)) : 0;
+}
+
+const std::string scored = "The river's bank\n\nnaïve café, see for (int i = 0)";
+
+TEST(Generate, PerplexityIsThatOfTransformersHoweverTheFileIsSaved) {
+  for (const std::string name : {"gpt2", "llama"}) {
+    const auto expected = expected_of(name).read<double, 1>("perplexity");
+    const double whole = perplexity_of(name, scored);
+    EXPECT_TRUE(close({whole, perplexity_of(name, scored, {"--window", "7"})}, expected, 1e-5)) << name;
+    EXPECT_EQ(perplexity_of(name, "\xEF\xBB\xBF" + replaced(scored, "\n\n", "\r\n\r\n") + "\r\n"), whole);
+  }
+  const Folder folder;
+  const auto score = [&](std::string_view text, const char* flag, const char* value) {
+    return run_program("heed-generate",
+                       {tiny_model("llama"), "--perplexity", folder.write("t.txt", text), flag, value});
+  };
+  EXPECT_TRUE(refused(score("a\n", "--window", "9"), "needs at least 2 tokens"));
+  EXPECT_TRUE(refused(score("a\ncaf\xE9", "--window", "9"), "line 2 of"));
+  EXPECT_TRUE(refused(score(scored, "--window", "1"), "no room for text"));
+  EXPECT_TRUE(refused(score(scored, "--prompt", "a"), "excludes"));
+  EXPECT_TRUE(refused(run_program("heed-generate", {tiny_model("llama")}), "--prompt is required"));
+}
+
+TEST(Generate, FewerBitsMovePerplexityMore) {
+  for (const char* name : {"gpt2", "llama"}) {
+    const auto change = [&](const char* bits) {
+      return std::abs(std::log(perplexity_of(name, scored, {"--quantize", bits}) / perplexity_of(name, scored)));
+    };
+    EXPECT_GT(change("q8"), 0) << name;
+    EXPECT_LT(change("q8"), 0.01) << name;
+    EXPECT_GT(change("q4"), change("q8")) << name;
+    EXPECT_LT(change("q4"), 0.16) << name;  // Its steps are 16 times as wide.
+  }
+}
+
+TEST(Generate, FastPrecisionMovesPerplexityALittle) {
+  if (std::ranges::count(supported_isas(), "avx2") == 0) GTEST_SKIP() << "Here fast changes nothing.";
+  const IsaScope with_16_bits("avx2");
+  // The tiny model's heads are too narrow for it, and its texts too short.
+  const ModelCopy model("llama");
+  model.edit("config.json", R"("head_dim": 8)", R"("head_dim": 32)");
+  model.edit("config.json", R"("max_position_embeddings": 48)", R"("max_position_embeddings": 512)");
+  const Checkpoint narrow(tiny_model("llama"));
+  SafetensorsWriter wide;
+  for (const std::string& name : narrow.names()) {
+    const std::vector<Index> shape = narrow.shape(name);
+    const bool output = has(name, "o_proj");
+    if (has(name, "self_attn")) {
+      wide.add(
+          name,
+          Random(name.size()).normal<float, 2>({output ? shape[0] : 4 * shape[0], output ? 4 * shape[1] : shape[1]}));
+    } else {
+      shape.size() == 1 ? wide.add(name, narrow.read<float, 1>(name)) : wide.add(name, narrow.read<float, 2>(name));
+    }
+  }
+  wide.write(model / "model.safetensors");
+  std::string text;
+  for (int i = 0; i < 8; ++i) text += scored;
+  const auto score = [&](const char* precision) {
+    const Outcome outcome = run_program(
+        "heed-generate", {model.path(), "--perplexity", model.write("t.txt", text), "--precision", precision});
+    return std::stod(outcome.out.substr(outcome.out.find(' ')));
+  };
+  const double change = std::abs(score("fast") / score("full") - 1);
+  EXPECT_GT(change, 0);
+  EXPECT_LT(change, 1e-3);
+}
+
+TEST(Generate, SaysThatItDoesNotRunGguf) {
+  for (const char* path : {"tests/fixtures/gguf", "tests/fixtures/gguf/types.gguf"})
+    EXPECT_TRUE(refused(generate(source_path(path), {}), "holds GGUF, which this program does not run"));
+}
+
+TEST(Generate, StatsCountThePromptAndTheStepsAfterIt) {
+  const ModelCopy model("gpt2");
+  model.write("generation_config.json", R"({"eos_token_id": []})");
+  const Outcome outcome = run_program("heed-generate", {model.path(), "--prompt", "\1\1\1", "--max-tokens", "9",
+                                                        "--stats", "--quantize", "q4", "--precision", "fast"});
+  EXPECT_TRUE(has(outcome.errors, "\nprompt: 3 tokens in "));
+  EXPECT_TRUE(has(outcome.errors, "\ncontinuation: 8 tokens in "));
+}
+
 TEST(Generate, StopsAtAnEndTokenAndAtTheModelsLimit) {
   const ModelCopy model("gpt2");
   model.write("generation_config.json", R"({"eos_token_id": []})");
@@ -113,6 +201,17 @@ TEST(Embed, MatchesTransformersWithTheSameBitsAloneAndInABatch) {
   EXPECT_TRUE(has(all.errors, "text 4 has 62 tokens, and is cut to this model's limit of 48"));
   const Embedded alone = embed(tiny_model("bert"), {"--text", "naïve café", "--threads", "1"});
   EXPECT_TRUE(equal(alone.vectors, all.vectors.slice(0, 1, 2)));
+}
+
+TEST(Embed, InQ8StaysNearFloatWithTheSameBitsAloneAndInABatch) {
+  std::vector flags = text_flags();
+  flags.insert(flags.end(), {"--quantize", "q8"});
+  const Embedded all = embed(tiny_model("bert"), flags);
+  const auto expected = expected_of("bert").read<float, 2>("embeddings");
+  ASSERT_FALSE(close(all.vectors, expected, rounding<float>));
+  EXPECT_GT(all.vectors.matrix().cwiseProduct(expected.matrix()).rowwise().sum().minCoeff(), 0.999);
+  EXPECT_TRUE(equal(embed(tiny_model("bert"), {"--text", "naïve café", "--quantize", "q8"}).vectors,
+                    all.vectors.slice(0, 1, 2)));
 }
 
 TEST(Embed, ReadsFilesAsPeopleSaveThem) {

@@ -52,6 +52,16 @@ TEST(Attend, RunsALayerAndSaysWhatIsWrong) {
                     rounding<float>));
 }
 
+TEST(Attend, ReadsATensorOfAGgufFile) {
+  const Folder folder;
+  const std::string x = source_path("tests/fixtures/gguf/types.gguf:F32.weight");
+  const Outcome outcome = run_program("heed-attend", {"--q", x, "--k", x, "--v", x, "-o", folder / "o.npy"});
+  ASSERT_TRUE(outcome.succeeded) << outcome.errors;
+  const auto values = fixture("gguf/expected").read<float, 2>("F32");
+  EXPECT_TRUE(
+      close(read_npy<float, 2>(folder / "o.npy"), reference::attention(values, values, values), rounding<float>));
+}
+
 TEST(Demo, PrintsThePublishedWeights) {
   EXPECT_TRUE(
       has(run_program("heed-demo", {"--no-timing"}).out, "0.2912   0.0106   0.0982   0.0625   0.4917   0.0458"));

@@ -1,0 +1,49 @@
+// How well a decoder predicts a text.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+
+#include "model.hpp"
+
+namespace models {
+
+/// The sum of -log p over the targets, one for each row of a decoder's output.
+inline double surprise(const Table& head, const RowsView& rows, std::span<const int> targets, heed::Context& context) {
+  constexpr Index step = 48;  // A window's logits all at once could be larger than the model.
+  double total = 0;
+  for (Index first = 0; first < rows.extent(0); first += step) {
+    const Rows logits = head.logits(rows.slice(0, first, std::min(first + step, rows.extent(0))), context);
+    check_finite(logits);
+    const Rows shares = heed::softmax(logits, context);
+    for (Index i = 0; i < logits.extent(0); ++i) {
+      const int target = targets[static_cast<std::size_t>(first + i)];
+      if (target >= logits.extent(1)) throw std::runtime_error("the tokenizer has tokens that the model lacks");
+      // By way of the likeliest token, whose share cannot underflow.
+      const float* row = &logits(i, 0);
+      const Index best = std::max_element(row, row + logits.extent(1)) - row;
+      total += double{row[best]} - row[target] - std::log(double{shares(i, best)});
+    }
+  }
+  return total;
+}
+
+/// exp of the mean of -log p, over every token but the first. The text is read in windows of so many tokens, each with
+/// no memory of the one before, and each after the tokens of `start`.
+inline double perplexity(const Decoder& model, const Table& head, const text::Ids& start, const text::Ids& ids,
+                         Index window, const Memory& empty, heed::Context& context) {
+  const Index scored = std::ssize(ids) - 1;
+  const Index step = window - std::ssize(start);
+  double total = 0;
+  for (Index first = 0; first < scored; first += step) {
+    const Index count = std::min(step, scored - first);
+    text::Ids inputs = start;
+    inputs.insert(inputs.end(), ids.begin() + first, ids.begin() + first + count);
+    Memory memory = empty.anew();
+    const Rows rows = model.next(inputs, count, memory, context);
+    total += surprise(head, rows, {ids.begin() + first + 1, ids.end()}, context);
+  }
+  return std::exp(total / static_cast<double>(scored));
+}
+
+}  // namespace models
