@@ -27,6 +27,15 @@ heed::Linear<float> linear_from(const float* weight, const float* bias, Index in
   return {heed::View<const float, 2>(weight, {outputs, inputs}), heed::View<const float, 1>(bias, {outputs})};
 }
 
+template <class Format>
+Job* quantised_job(float* const* arrays, Index rows, Index inputs, Index outputs) {
+  return new Job([linear = heed::Linear<Format>(heed::View<float, 2>(arrays[1], {outputs, inputs})),
+                  x = heed::View<float, 2>(arrays[0], {rows, inputs}),
+                  out = heed::View<float, 2>(arrays[2], {rows, outputs})](heed::Context& context) {
+    linear.apply_into(out, x, context);
+  });
+}
+
 }  // namespace
 
 extern "C" {
@@ -85,6 +94,11 @@ Job* heed_linear(float* const* arrays, Index rows, Index inputs, Index outputs) 
                   out = heed::View<float, 2>(arrays[3], {rows, outputs})](heed::Context& context) {
     linear.apply_into(out, x, context);
   });
+}
+
+/// `arrays` are x, the weight and out.
+Job* heed_quantised(float* const* arrays, Index rows, Index inputs, Index outputs, Index bits) {
+  return (bits == 8 ? quantised_job<heed::Q8> : quantised_job<heed::Q4>)(arrays, rows, inputs, outputs);
 }
 
 /// `arrays` are x, the four weights end to end, the four biases and out.

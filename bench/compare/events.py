@@ -13,7 +13,7 @@ import torch
 from . import ggml_peer, onnx_peer, openvino_peer, torch_peer
 from .bridge import Heed
 from .forms import Peer, all_forms
-from .race import Row, race
+from .race import Row, allowed_error, race
 from .workload import Array, Contender, Workload
 
 
@@ -33,7 +33,14 @@ class Track:
     def attention(self, w: Workload) -> Row:
         inputs = w.inputs()
         row = Row(w.name, self.threads, operations=w.operations(), tokens=min(w.queries, w.keys))
-        return race(row, self.entrants(w, *inputs), w.answer(*inputs), self.rounds, self.heed.peak, w.half)
+        return race(
+            row,
+            self.entrants(w, *inputs),
+            w.answer(*inputs),
+            self.rounds,
+            self.heed.peak,
+            partial(allowed_error, half=w.half),
+        )
 
     def against_torch(
         self, name: str, operations: float, ours: Contender, forms: dict[str, Any], others: Iterable[Contender] = ()

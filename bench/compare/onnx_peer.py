@@ -124,3 +124,16 @@ def attention(w: Workload, threads: int, *inputs: Array) -> Iterator[Contender]:
         sizes = [np.full(w.batch, w.keys - 1, np.int32), np.array([w.keys], np.int32)]
         shape = {"num_heads": w.heads, "kv_num_heads": w.kv_heads, "local_window_size": w.window or -1}
         yield make("GroupQueryAttention", [by_token(q), *new, *past, *sizes], [rows, *past], from_rows, **shape)
+
+
+def quantised(threads: int, x: Array, weight: Array, bits: int) -> Iterator[Contender]:
+    """Symmetric blocks of 32 from its own quantiser, with the inputs rounded to 8 bits."""
+    outputs, inputs = weight.shape
+    blocks = np.zeros((outputs, inputs // 32, 4 * bits), np.uint8)
+    scales, unused = np.zeros(blocks.shape[:2], np.float32), np.zeros(blocks.shape[:2], np.uint8)
+    quantise = getattr(ort.capi._pybind_state, f"quantize_matmul_{bits}bits")
+    quantise(blocks, weight.T.copy(), scales, unused, 32, outputs, inputs, True)
+    sizes = {"K": inputs, "N": outputs, "bits": bits, "block_size": 32}
+    node = helper.make_node("MatMulNBits", ["x", "w", "s"], ["y"], domain="com.microsoft", accuracy_level=4, **sizes)
+    out = aligned(np.zeros((len(x), outputs), np.float32))
+    yield session(threads, "MatMulNBits", [node], {"x": x}, {"y": out}, lambda: out, w=blocks, s=scales)

@@ -58,16 +58,21 @@ def is_right(row: Row, contender: Contender, answer: Array, tolerance: float) ->
     return not fault
 
 
-def allowed_error(library: str, half: bool) -> float:
+def allowed_error(library: str, half: bool = False) -> float:
     """In half, peers round Q and their sums too, and that is allowed them."""
     ours = {"heed": 1e-4, FAST: 1e-3}
     return ours.get(library, 5e-2 if half or library in REDUCED else 1e-4)
 
 
 def race(
-    row: Row, entrants: Iterable[Contender], answer: Array, rounds: int, peak: Callable[[], float], half: bool = False
+    row: Row,
+    entrants: Iterable[Contender],
+    answer: Array,
+    rounds: int,
+    peak: Callable[[], float],
+    tolerance: Callable[[str], float] = allowed_error,
 ) -> Row:
-    right = [c for c in entrants if is_right(row, c, answer, allowed_error(c.library, half))]
+    right = [c for c in entrants if is_right(row, c, answer, tolerance(c.library))]
     best = [np.inf] * len(right)
     turns: list[list[float]] = [[] for _ in right]
     for number in range(rounds + 2):

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 import transformers as hf
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download, snapshot_download
 
 PROGRAMS = Path(__file__).parents[2] / "build/default/bin"
 
@@ -44,6 +44,10 @@ def run(program, *flags):
 
 
 def download(name):
+    if name == LLAMA:
+        files = "config.json generation_config.json tokenizer.json tokenizer_config.json model.safetensors"
+        paths = [hf_hub_download(name, file) for file in files.split()]
+        return Path(paths[0]).parent
     return Path(snapshot_download(name, allow_patterns=["*.json", "model.safetensors"]))
 
 
