@@ -88,9 +88,8 @@ TEST(Generate, FastPrecisionMovesPerplexityALittle) {
     const std::vector<Index> shape = narrow.shape(name);
     const bool output = has(name, "o_proj");
     if (has(name, "self_attn")) {
-      wide.add(
-          name,
-          Random(name.size()).normal<float, 2>({output ? shape[0] : 4 * shape[0], output ? 4 * shape[1] : shape[1]}));
+      wide.add(name, Random(std::ssize(name))
+                         .normal<float, 2>({output ? shape[0] : 4 * shape[0], output ? 4 * shape[1] : shape[1]}));
     } else {
       shape.size() == 1 ? wide.add(name, narrow.read<float, 1>(name)) : wide.add(name, narrow.read<float, 2>(name));
     }

@@ -124,7 +124,7 @@ TYPED_TEST(Quantised, ErrsLessThanRoundingByTheLargestWeightOnAnyThreads) {
 TYPED_TEST(Quantised, RefusesAWeightThatItCannotStoreAndKeepsTheOld) {
   Linear<TypeParam> linear(Eigen::MatrixXf::Ones(40, 40));
   Eigen::MatrixXd weight = Eigen::MatrixXd::Zero(40, 40);
-  for (const double bad : {double{nan}, -double{inf}, 65505.0 * this->reach, 1e300}) {
+  for (const double bad : {double{nan}, -detail::infinity<double>, 65505.0 * this->reach, 1e300}) {
     weight(35, 38) = bad;
     EXPECT_REFUSED(linear.set_weight(weight), " at [35, 38], but Q");
   }
