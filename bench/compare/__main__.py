@@ -1,4 +1,3 @@
-import argparse
 import os
 import re
 import sys
@@ -11,6 +10,7 @@ import torch
 from . import report
 from .bridge import Heed
 from .events import Track, extra_memory
+from .flags import race_parser
 from .race import Row
 from .workload import AROUND, Workload
 
@@ -32,20 +32,18 @@ def growth(track: Track, folder: Path, output: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        "./run compare", description="Times heed beside PyTorch, ONNX Runtime, ggml and OpenVINO."
+    parser = race_parser(
+        "compare",
+        "Times heed beside PyTorch, ONNX Runtime, ggml and OpenVINO.",
+        "run only the rows that match, and write no files",
     )
-    parser.add_argument("--only", metavar="REGEX", help="run only the rows that match, and write no files")
-    parser.add_argument("--threads", type=int, nargs="+", default=sorted({1, os.cpu_count() or 1}))
-    parser.add_argument("--rounds", type=int, default=8, help="turns for each contender")
     parser.add_argument("--output", type=Path, default=Path("docs"), help="the folder for the table and the charts")
-    parser.add_argument("--build", type=Path, default=Path("build/default/bin"), help="the folder of heed_bridge.so")
     flags = parser.parse_args()
     # Some peers make subnormal weights, which Intel CPUs multiply very slowly. Threads inherit this mode.
     torch.set_flush_denormal(True)
 
     def wanted(name: str) -> bool:
-        return re.search(flags.only or "", name) is not None
+        return re.search(flags.only, name) is not None
 
     sections: dict[str, list[Row]] = {
         "The suite": [],

@@ -1,15 +1,13 @@
 """./run quantised: Linear<Q8> and Linear<Q4> beside ONNX Runtime and ggml at the same bits."""
 
-import argparse
-import os
 import re
 import statistics
-from pathlib import Path
 
 import numpy as np
 
 from . import ggml_peer, onnx_peer
 from .bridge import Heed
+from .flags import race_parser
 from .race import Row, race
 from .workload import aligned
 
@@ -40,11 +38,7 @@ def error_ratio(row: Row) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("./run quantised", description="Times Q8 and Q4 beside ONNX Runtime and ggml.")
-    parser.add_argument("--only", metavar="REGEX", default="", help="run only the rows that match")
-    parser.add_argument("--threads", type=int, nargs="+", default=sorted({1, os.cpu_count() or 1}))
-    parser.add_argument("--rounds", type=int, default=8, help="turns for each contender")
-    parser.add_argument("--build", type=Path, default=Path("build/default/bin"), help="the folder of heed_bridge.so")
+    parser = race_parser("quantised", "Times Q8 and Q4 beside ONNX Runtime and ggml.", "run only the rows that match")
     flags = parser.parse_args()
     for threads in flags.threads:
         heed = Heed(flags.build, threads)

@@ -1,11 +1,8 @@
 """./run rows: each row operation beside PyTorch's."""
 
-import argparse
 import ctypes
-import os
 import re
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,6 +10,7 @@ from torch.nn import functional
 
 from . import torch_peer
 from .bridge import Heed, Index, Pointer, pointers
+from .flags import race_parser
 from .race import Row, race
 
 Form = Callable[[], Any]
@@ -99,11 +97,7 @@ def race_all(heed: Heed, threads: int, rows: int, width: int, only: str, rounds:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("./run rows", description="Times the row operations beside PyTorch's.")
-    parser.add_argument("--only", metavar="REGEX", default="", help="run only the operations that match")
-    parser.add_argument("--threads", type=int, nargs="+", default=sorted({1, os.cpu_count() or 1}))
-    parser.add_argument("--rounds", type=int, default=8, help="turns for each contender")
-    parser.add_argument("--build", type=Path, default=Path("build/default/bin"), help="the folder of heed_bridge.so")
+    parser = race_parser("rows", "Times the row operations beside PyTorch's.", "run only the operations that match")
     flags = parser.parse_args()
     for threads in flags.threads:
         torch.set_num_threads(threads)
