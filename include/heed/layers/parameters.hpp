@@ -79,8 +79,8 @@ void assign_parameters(Layer& layer, const Parameters<T>& given, const std::stri
     if (!own.contains(at->first)) fail("set_parameters", {"the layer has no '", at->first, "'"});
   }
   PrivateAccess::of(layer).for_each_parameter(prefix, [&]<class Stored>(const std::string& name, const Stored& stored) {
-    if constexpr (!Stored::has_gradient) {  // An optimiser hands these back unchanged, and a new search could move
-                                            // them.
+    // An optimiser hands quantised weights back unchanged, and quantising them again could move them.
+    if constexpr (!Stored::has_gradient) {
       const auto old = stored.read();
       if (std::equal(old.begin(), old.end(), given.at(name).values.data())) return;
     }

@@ -24,6 +24,7 @@ struct PackedLayout {
   static constexpr Index steps = 1;                  // of a micro-kernel's loop, for each element
   static constexpr Index strip = strip_width<T>;     // columns in a strip of B
   static constexpr Index k_stride = strip_width<T>;  // elements across a strip
+  static constexpr bool spans_strip = false;         // An element of B holds all the columns of its strip.
 };
 
 template <class Format>
@@ -32,6 +33,7 @@ struct PackedLayout<WeightBlock<Format>, float> {
   static constexpr Index steps = WeightBlock<Format>::depth;
   static constexpr Index strip = block_columns;
   static constexpr Index k_stride = 1;
+  static constexpr bool spans_strip = true;
 };
 
 /// A rectangle of a matrix.

@@ -52,7 +52,7 @@ struct GemmArgs {
 
   /// Unless B's strips are adjacent, `vectors` must be whole strips.
   HEED_INLINE void skip_vectors(Index vectors) {
-    if constexpr (PackedLayout<typename Kernel::B, C>::k_stride == 1) {
+    if constexpr (PackedLayout<typename Kernel::B, C>::spans_strip) {
       column += vectors * lanes<C>;
     } else {
       b = b_vector(vectors);
