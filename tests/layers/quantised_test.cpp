@@ -48,7 +48,9 @@ TYPED_TEST(Quantised, IsExactOnWhatNeedsNoRoundingAndGivesARowTheSameBitsInAnyCo
   for (int trial = 0; trial < 40; ++trial) {
     const Index inputs = trial == 0 ? 8300 : random.one_of({0, 1, 31, 32, 33, 96, 200, 1100});
     const Index outputs = trial == 0 ? 33 : random.one_of({1, 7, 32, 33, 64, 100, 129, 300});
-    const Index rows = inputs > 1000 ? random.between(1, 14) : random.one_of({1, 2, 3, 4, 5, 7, 8, 9, 17, 30, 150});
+    const Index rows = trial == 0      ? 20
+                       : inputs > 1000 ? random.between(1, 26)
+                                       : random.one_of({1, 2, 3, 4, 5, 7, 8, 9, 17, 30, 150});
     const Floats weight = whole_blocks(random, outputs, inputs, -this->reach, this->reach - 1);
     const Floats x = whole_blocks(random, rows, inputs, -127, 127);
     const auto bias = random.normal<float, 1>({outputs});

@@ -57,7 +57,7 @@ struct BackEnd {
   template <class T> using AttentionWeights = Weights<T>;
   template <class T> using AttentionBackward = BackwardSchedule<T>;
   template <class Storage> using FloatGemm = Gemm<FloatKernel<Storage, true>>;
-  template <class Format, bool Fused> using BlockGemm = Gemm<BlockKernel<Format, BlockDot<Format, Fused>>>;
+  template <class Format, bool Fused> using BlockGemm = Gemm<BlockKernel<WeightBlock<Format>, BlockDot<Format, Fused>>>;
   template <class Format> using Quantiser = WeightQuantiser<Format>;
   template <class T> using Sums = ColumnSums<T>;
   template <class Op, class T> static void rows(const Op& op, RowCall<T>& call) {

@@ -8,6 +8,7 @@
 //   zero            what `end` gives for a sum of 0
 //   offset          how much more than a weight's integer `weights` gives; the block's `start` takes that away again
 //   store_integers  writes a block's inputs, from floats to which `integer_zero` has been added
+//   Widened, widen  optional: a form of the weights that is quicker to multiply, for a panel that meets many rows
 
 #if !HEED_HAS_QUADS
 
@@ -95,10 +96,18 @@ struct NibbleDot : ByteDot<Q4, false> {
   }
 };
 
+/// One block of a panel of Q8 weights, already widened: each word's even terms for every column, and then its odd ones.
+struct WidenedBlock {
+  static constexpr int depth = WeightBlock<Q8>::depth;
+  float scales[panel_width<float>];
+  Pair words[depth][2 * panel_width<float>];
+};
+
 /// For Q8 without VNNI, where even two products would saturate 16 bits: the bytes are widened first. The inputs are
 /// held as the even terms and then the odd ones.
 struct WidenedDot : ByteDot<Q8, false> {
   using Integer = std::int16_t;
+  using Widened = WidenedBlock;
   static constexpr int parts = 2;
 
   HEED_INLINE static void store_integers(std::int16_t* to, const Vec<float>* x) {
@@ -113,10 +122,23 @@ struct WidenedDot : ByteDot<Q8, false> {
   HEED_INLINE static Pairs weights(const std::uint32_t* words, int part) {
     return part == 0 ? even_bytes(load_quads(words)) : odd_bytes(load_quads(words));
   }
+  HEED_INLINE static Pairs weights(const Pair* words, int part) { return load(words + part * panel_width<float>); }
   HEED_INLINE static Pairs inputs(const std::int16_t* integers, Index word, Index part) {
     return splat_sum(integers + 2 * word + 16 * part);
   }
   HEED_INLINE static Sum add(Pairs w, Pairs x, Sum sum) { return sum + in_order(dot(w, x)); }
+
+  /// Widens the panel that starts at a column of a strip.
+  static void widen(const WeightBlock<Q8>* from, Index column, Index blocks, WidenedBlock* to) {
+    for (; blocks > 0; --blocks, ++from, ++to) {
+      for (Index j = 0; j < panel_width<float>; j += lanes<float>) {
+        store(to->scales + j, load(from->scales + column + j));
+        HEED_UNROLL
+        for (int i = 0; i < 2 * WidenedBlock::depth; ++i)
+          store(to->words[i / 2] + i % 2 * panel_width<float> + j, weights(from->words[i / 2] + column + j, i % 2));
+      }
+    }
+  }
 };
 
 template <class Format, bool Fused>

@@ -1,9 +1,9 @@
 // The micro-kernel for Q8 and Q4 weights. Each block is summed in integers, scaled, and added in float.
 
-template <class Format, class Dot>
+template <class Block, class Dot>
 struct BlockKernel {
   using A = InputBlock<Dot>;
-  using B = WeightBlock<Format>;
+  using B = Block;
   using C = float;
   static constexpr int rows = tile_rows;
   static constexpr int vectors = tile_vectors;
@@ -14,6 +14,26 @@ struct BlockKernel {
     a.for_each_block(region, [&](const MatrixRef& block, const Region& part) {
       round_matrix(block, part.rows, part.columns, to + part.row * stride, stride);
     });
+  }
+
+  /// With AVX2's 16 registers, a tile that widens as it goes has to spill its sums.
+  static constexpr bool widens = lanes<C> == 8 && requires { typename Dot::Widened; };
+
+  /// The bytes that `widened` writes.
+  static constexpr Index widened_bytes() requires(widens) {
+    return panel_depth / block_terms * size_of<typename Dot::Widened>;
+  }
+
+  /// Widens a panel into `scratch`, and returns the same product with that as its B.
+  static auto widened(const GemmArgs<BlockKernel>& args, void* scratch) requires(widens) {
+    auto* panel = static_cast<typename Dot::Widened*>(scratch);
+    Dot::widen(args.b + args.column / block_columns * args.b_strip_stride, args.column % block_columns,
+               args.depth / B::depth, panel);
+    GemmArgs<BlockKernel<typename Dot::Widened, Dot>> result{args.a, args.a_row_stride, 1,         panel, 0,
+                                                             args.c, args.c_row_stride, args.depth};
+    result.old_c = args.old_c;
+    result.old_c_row_stride = args.old_c_row_stride;
+    return result;
   }
 
   /// A tile lies within one strip, or starts where one does.
@@ -48,14 +68,12 @@ struct BlockKernel {
   HEED_INLINE static void step(const GemmArgs<BlockKernel>& args, int word, Sum (*sums)[to_size(Vectors)],
                                Stream&... stream) {
     (stream.template step<Vectors * lanes<C> * 4>(), ...);
-    const std::uint32_t* words[to_size(Vectors)];
+    decltype(+args.b->words[0]) words[to_size(Vectors)];
     HEED_UNROLL
-    for (int v = 0; v < Vectors; ++v) {
-      words[v] = block_of(args, v).words[word] + column_of(args, v);
-    }
+    for (int v = 0; v < Vectors; ++v) words[v] = block_of(args, v).words[word] + column_of(args, v);
     HEED_UNROLL
     for (int part = 0; part < Dot::parts; ++part) {
-      decltype(Dot::weights(nullptr, 0)) weights[to_size(Vectors)];
+      decltype(Dot::weights(words[0], 0)) weights[to_size(Vectors)];
       HEED_UNROLL
       for (int r = 0; r < Rows; ++r) {
         const auto inputs = Dot::inputs(args.a[r * args.a_row_stride].integers, word, part);

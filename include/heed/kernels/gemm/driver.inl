@@ -64,7 +64,9 @@ class Gemm {
         a_stride_((ceil_div(min(depth, max_depth), Layout::terms * a_line) | 1) * a_line),
         a_(arena.take<A>(min(rows, max_rows) * a_stride_)),
         b_(arena.take<B>(packs_b ? panel_depth * widest_panel : 0)),
-        c_(arena.take<C>(min(rows, max_rows) * c_stride)) {}
+        c_(arena.take<C>(min(rows, max_rows) * c_stride)) {
+    if constexpr (widens_b) widened_ = arena.take<std::byte>(Kernel::widened_bytes());
+  }
 
  private:
   static constexpr Index max_rows = 144 - 144 % Kernel::rows;  // BLIS's MC
@@ -74,6 +76,7 @@ class Gemm {
   static constexpr Index panel_depth = Kernel::panel_depth;
   static constexpr Index a_line = max(cache_line_elements<A>, 1);
   static constexpr bool packs_b = requires { &Kernel::pack_b; };
+  static constexpr bool widens_b = requires { Kernel::widened_bytes(); };
   static constexpr bool one_strip = !packs_b && Layout::strip >= widest_panel;  // holds a whole panel
   static constexpr Index c_stride = max_columns + cache_line_elements<C>;
   static constexpr int wide_vectors = 8;  // in a tile of one row
@@ -185,7 +188,11 @@ class Gemm {
       if (rows <= Index{3} * Kernel::rows)
         return multiply_streaming_tiles<Vectors, Epilogue::add>(args, rows, prefetcher_);
     }
-    multiply_row_tiles<Vectors, Epilogue::add>(args, rows, prefetcher_);
+    if constexpr (widens_b) {
+      multiply_row_tiles<Vectors, Epilogue::add>(Kernel::widened(args, widened_), rows, prefetcher_);
+    } else {
+      multiply_row_tiles<Vectors, Epilogue::add>(args, rows, prefetcher_);
+    }
   }
 
   /// Of the panel that starts `done` columns into a block: the widest, unless that would leave a single vector over.
@@ -223,9 +230,10 @@ class Gemm {
   Index depth_;
   Index a_stride_;
   Index loaded_depth_ = -1;
-  MatrixRef rows_;  // `a_`, or A itself
-  A* a_;            // [row][depth]
-  B* b_;            // one panel
-  C* c_;            // [row][column]
+  MatrixRef rows_;                // `a_`, or A itself
+  A* a_;                          // [row][depth]
+  B* b_;                          // one panel
+  C* c_;                          // [row][column]
+  std::byte* widened_ = nullptr;  // one panel of a prepacked B, in the form that the micro-kernel prefers
   Prefetcher prefetcher_;
 };
