@@ -27,9 +27,12 @@ inline namespace HEED_ABI_NAMESPACE {
 #define HEED_COMPILE_ROWS(Op)                                            \
   template void run_rows<float>(const RowProblem&, const Op&, Context&); \
   template void run_rows<double>(const RowProblem&, const Op&, Context&)
-#define HEED_COMPILE_ACTIVATION(F) \
-  HEED_COMPILE_ROWS(Map<F>);       \
-  HEED_COMPILE_ROWS(Map<Derivative<F>>)
+#define HEED_COMPILE_MAP(F)                                        \
+  template void run_map<float, F>(const TensorProblem&, Context&); \
+  template void run_map<double, F>(const TensorProblem&, Context&)
+#define HEED_COMPILE_LINES(Op)                                               \
+  template void run_lines<float>(const TensorProblem&, const Op&, Context&); \
+  template void run_lines<double>(const TensorProblem&, const Op&, Context&)
 
 HEED_COMPILE_FAMILIES(float);
 HEED_COMPILE_FAMILIES(double);
@@ -40,12 +43,34 @@ HEED_COMPILE_GEMM(Q8);
 HEED_COMPILE_GEMM(Q4);
 template void run_quantise(const QuantiseProblem<Q8>&, Context&);
 template void run_quantise(const QuantiseProblem<Q4>&, Context&);
-HEED_COMPILE_ACTIVATION(Gelu);
-HEED_COMPILE_ACTIVATION(GeluTanh);
-HEED_COMPILE_ACTIVATION(Silu);
-HEED_COMPILE_ROWS(Map<Add>);
-HEED_COMPILE_ROWS(Map<Multiply>);
-HEED_COMPILE_ROWS(Softmax);
+HEED_COMPILE_MAP(Gelu);
+HEED_COMPILE_MAP(GeluTanh);
+HEED_COMPILE_MAP(Silu);
+HEED_COMPILE_MAP(Derivative<Gelu>);
+HEED_COMPILE_MAP(Derivative<GeluTanh>);
+HEED_COMPILE_MAP(Derivative<Silu>);
+HEED_COMPILE_MAP(Abs);
+HEED_COMPILE_MAP(Exp);
+HEED_COMPILE_MAP(Log);
+HEED_COMPILE_MAP(Sigmoid);
+HEED_COMPILE_MAP(Sqrt);
+HEED_COMPILE_MAP(Tanh);
+HEED_COMPILE_MAP(Add);
+HEED_COMPILE_MAP(Subtract);
+HEED_COMPILE_MAP(Multiply);
+HEED_COMPILE_MAP(Divide);
+HEED_COMPILE_MAP(Maximum);
+HEED_COMPILE_MAP(Minimum);
+HEED_COMPILE_MAP(Less);
+HEED_COMPILE_MAP(LessEqual);
+HEED_COMPILE_MAP(Equal);
+HEED_COMPILE_MAP(NotEqual);
+HEED_COMPILE_MAP(Clamp);
+HEED_COMPILE_MAP(Where);
+HEED_COMPILE_LINES(Reduce<Add>);
+HEED_COMPILE_LINES(Reduce<Maximum>);
+HEED_COMPILE_LINES(Reduce<Minimum>);
+HEED_COMPILE_LINES(Softmax);
 HEED_COMPILE_ROWS(Norm);
 HEED_COMPILE_ROWS(NormBackward);
 HEED_COMPILE_ROWS(Rotation);
@@ -54,7 +79,8 @@ HEED_COMPILE_ROWS(Merge);
 #undef HEED_COMPILE_GEMM
 #undef HEED_COMPILE_FAMILIES
 #undef HEED_COMPILE_ROWS
-#undef HEED_COMPILE_ACTIVATION
+#undef HEED_COMPILE_MAP
+#undef HEED_COMPILE_LINES
 
 }  // namespace HEED_ABI_NAMESPACE
 }  // namespace heed::detail

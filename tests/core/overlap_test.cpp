@@ -17,10 +17,10 @@ TEST(Overlap, AgreesWithListingEveryElement) {
       views[i] = {memory.data() + random.between(180, 220), {n[0], n[1], n[2]}, {step[0], step[1], step[2]}};
       detail::for_each_index(views[i].extents(), [&](const Extents<3>& at) { elements[i].insert(&views[i](at)); });
     }
-    ASSERT_EQ(detail::repeats_elements(views[0]), std::ssize(elements[0]) < views[0].size());
+    ASSERT_EQ(detail::repeats_elements<4>(views[0]), std::ssize(elements[0]) < views[0].size());
     const bool expected =
         std::any_of(elements[0].begin(), elements[0].end(), [&](const float* at) { return elements[1].contains(at); });
-    ASSERT_EQ(detail::share_elements(views[0], views[1]), expected);
+    ASSERT_EQ(detail::share_elements<4>(views[0], views[1]), expected);
     shared += expected ? 1 : 0;
   }
   EXPECT_GT(shared, 400);

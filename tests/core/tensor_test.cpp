@@ -67,6 +67,34 @@ TEST(View, ReshapesWhereStridesAllow) {
   EXPECT_REFUSED(a.permute(1, 0, 2).reshape(2, 12), "without a copy");
 }
 
+TEST(View, ChangesShapeAsNumPyDoes) {
+  Tensor<int, 2> a({2, 3}, {0, 1, 2, 3, 4, 5});
+  EXPECT_TRUE(equal(a.transpose(-1, 0), Tensor<int, 2>({3, 2}, {0, 3, 1, 4, 2, 5})));
+  EXPECT_TRUE(equal(a.permute(-1, 0).slice(-1, 1, 2), {3, 4, 5}));
+  EXPECT_EQ(a.unsqueeze(-1).extents(), Extents<3>(2, 3, 1));
+  EXPECT_EQ(a.transpose(0, 1).unsqueeze(1)(2, 0, 1), 5);
+  EXPECT_TRUE(equal(a.slice(1, 1, 2).squeeze(-1), Tensor<int, 1>({2}, {1, 4})));
+  EXPECT_TRUE(equal(a.slice(1, 0, 1).broadcast({2, 2, std::size_t{2}}), {0, 0, 3, 3, 0, 0, 3, 3}));
+  EXPECT_EQ(a.reshape(-1, 2).extents(), Extents<2>(3, 2));
+  EXPECT_EQ(a.slice(0, 0, 0).reshape(5, -1).extents(), Extents<2>(5, 0));
+  EXPECT_REFUSED(a.unsqueeze(3), "no axis 3 in [2, 3]");
+  EXPECT_REFUSED(a.transpose(0, -3), "no axis -3 in [2, 3]");
+  EXPECT_REFUSED(a.squeeze(0), "axis 0 of [2, 3] is not of extent 1");
+  EXPECT_REFUSED(a.broadcast({2, 4}), "[2, 3] does not broadcast to [2, 4]");
+  EXPECT_REFUSED(a.reshape(4, -1), "makes [4, -1] hold the 6 elements of [2, 3]");
+  EXPECT_REFUSED(a.reshape(-1, -1), "no one value");
+  EXPECT_REFUSED(a.slice(0, 0, 0).reshape(0, -1), "no one value");
+}
+
+TEST(Tensor, ATemporaryChangesShapeIntoATensor) {
+  Tensor<int, 2> a({2, 3}, {0, 1, 2, 3, 4, 5});
+  const int* memory = a.data();
+  Tensor<int, 2> same = std::move(a).reshape(3, 1, -1).squeeze(1).unsqueeze(0).reshape(3, 2);
+  EXPECT_EQ(same.data(), memory);
+  const Tensor<int, 3> copied = std::move(same).transpose(0, 1).broadcast({1, 2, 3}).permute(1, 0, 2);
+  EXPECT_TRUE(equal(copied, Tensor<int, 3>({2, 1, 3}, {0, 2, 4, 1, 3, 5})));
+}
+
 TEST(Heads, SplitAndMergeAreViews) {
   Tensor<float, 3> x({1, 2, 4}, {0, 1, 2, 3, 4, 5, 6, 7});
   const auto heads = split_heads(x, 2);
@@ -90,6 +118,10 @@ TEST(EigenInterop, GoesBothWaysInEitherOrder) {
   Tensor<float, 2> t(m);
   t.slice(1, 1, 3).matrix() *= -1;
   EXPECT_TRUE(equal(t, {0, -1, -2, 3, -4, -7}));
+  static_assert((decltype(t.contiguous_matrix())::InnerStrideAtCompileTime == 1));
+  t.slice(0, 1, 2).contiguous_matrix() *= 2;
+  EXPECT_TRUE(equal(t.contiguous_matrix(), {0, -1, -2, 6, -8, -14}));
+  EXPECT_REFUSED(t.slice(1, 0, 2).contiguous_matrix(), "[2, 2] with strides [3, 1] is not contiguous");
 }
 
 template <class X>
@@ -123,9 +155,18 @@ TEST(View, AssigningToATemporaryCopiesAndANamedOneIsRebound) {
   View<float, 1> row = a[0];
   row = b[0];
   EXPECT_EQ(row.data(), b.data());
-  EXPECT_REFUSED(a.slice(0, 0, 1) = b, "cannot assign [2, 2] to [1, 2]");
+  EXPECT_REFUSED(a.slice(0, 0, 1) = b, "[2, 2] does not broadcast to [1, 2]");
   EXPECT_REFUSED((View<float, 1>(a.data(), {2}, {0}) = b[0]), "two elements in one place");
   EXPECT_TRUE(equal(a, {5, 7, 6, 8}));
+}
+
+TEST(View, AssignmentBroadcastsAndTakesNumbers) {
+  Tensor<float, 2> a({2, 3});
+  a.assign(Tensor<float, 1>({3}, {1, 2, 3}));
+  a.slice(1, 0, 1) = 0.5;
+  const View<float, 1> row = a[1];
+  row.assign(row[2]);
+  EXPECT_TRUE(equal(a, {0.5, 2, 3, 3, 3, 3}));
 }
 
 TEST(View, AssignmentReadsAnOverlappingSourceFirst) {

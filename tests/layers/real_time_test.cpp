@@ -240,6 +240,50 @@ TEST(RealTimeDeathTest, ProductsAndRowOperationsRunOnASmallStackAndStartNoThread
   EXPECT_EXIT(run_confined(steps), ::testing::ExitedWithCode(0), "");
 }
 
+TEST(RealTimeDeathTest, TensorFunctionsNeedNoFirstCallAndRunOnASmallStack) {
+  const auto x = randn<double>({600, 100}, 1);
+  const Tensor<Half, 2> narrow(x);
+  Tensor<double, 2> out(x.extents());
+  Tensor<Half, 2> narrow_out(x.extents());
+  Tensor<bool, 2> mask(x.extents());
+  Tensor<std::int64_t, 2> indices({2, 100});
+  Context context;
+  const auto steps = [&] {
+    less_into(mask, x, x[0], context);
+    where_into(out.transpose(0, 1), mask.transpose(0, 1), x.reshape(100, 600), 0, context);
+    out *= out;
+    exp_into(narrow_out, narrow, context);
+    for (const int axis : {0, 1}) {
+      log_softmax_into(narrow_out, narrow, axis, context);
+      softmax_into(out.reshape(100, 600).transpose(0, 1), x, axis, context);
+      mean_into(narrow_out.reshape(-1).slice(0, 0, x.extent(1 - axis)), narrow, axis, context);
+    }
+    argmax_into(indices[0], x, 0, context);
+    top_k_into(out.slice(0, 0, 2), indices, x, 2, 0, context);
+    take_into(out.slice(0, 0, 2), x, {3, 4}, 0, context);
+    concat_into(out, x.slice(0, 1, 600), x.slice(0, 0, 1), 0, context);
+    full_into(out, 1, context);
+    randn_into(out, 1, context);
+  };
+  EXPECT_EQ(allocations_in(steps), 0);
+  EXPECT_EXIT(run_confined(steps), ::testing::ExitedWithCode(0), "");
+}
+
+TEST(RealTime, TensorFunctionsThatNeedScratchTakeItOnce) {
+  const auto x = randn<float>({2, 5000}, 1);
+  Tensor<float, 2> out(x.extents());
+  Tensor<std::int64_t, 2> indices(x.extents());
+  Context context;
+  softmax_into(out, x, context);
+  EXPECT_EQ(allocations_in([&] { softmax_into(out, x.reshape(5000, 2).transpose(0, 1), context); }), 0);
+  const auto steps = [&] {
+    top_k_into(out, indices, x, 5000, context);
+    out(0, 0) = sum(x, context);
+  };
+  steps();
+  EXPECT_EQ(allocations_in(steps), 0);
+}
+
 TEST(RealTime, ALayerRunsInsideAnotherCallsScratchToAnyDepth) {
   const auto layer = MultiHeadAttention<float>::random(16, {.heads = 2}, 1);
   const auto x = Random(1).normal<float, 2>({40, 16});

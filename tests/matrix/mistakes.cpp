@@ -7,18 +7,29 @@ void mistake() {
 #if MISTAKE == 1  // q must be float, double
   const heed::Tensor<int, 4> x;
   (void)heed::attention(x, x, x);
-#elif MISTAKE == 2  // see split_heads
+#elif MISTAKE == 2   // see split_heads
   const heed::Tensor<float, 3> x;
   (void)heed::attention(x, x, x);
-#elif MISTAKE == 3  // of q's type or a narrower
+#elif MISTAKE == 3   // of q's type or a narrower
   (void)heed::attention(q, heed::Tensor<double, 4>(), q);
-#elif MISTAKE == 4  // double for a layer of double
+#elif MISTAKE == 4   // double for a layer of double
   (void)layer(Eigen::MatrixXd());
-#elif MISTAKE == 5  // x must be [tokens, width] or
+#elif MISTAKE == 5   // x must be [tokens, width] or
   (void)layer(q);
-#elif MISTAKE == 6  // the output is read-only
+#elif MISTAKE == 6   // the output is read-only
   heed::attention_into(q, q, q, q);
-#elif MISTAKE == 7  // assignment needs a writable view
+#elif MISTAKE == 7   // assignment needs a writable view
   q[0] = q[1];
+#elif MISTAKE == 8   // convert one, as in heed::Tensor<float, 2>(x)
+  (void)(q + heed::Tensor<double, 1>());
+#elif MISTAKE == 9   // convert one, as in heed::Tensor<float, 2>(x)
+  (void)heed::where(q > 0, q, heed::Tensor<int, 1>());
+#elif MISTAKE == 10  // convert, as in heed::Tensor<float, 2>(x)
+  (void)heed::exp(heed::Tensor<int, 1>());
+#elif MISTAKE == 11  // ColumnVectorNeedsTransposeOrView
+  (void)(q + Eigen::VectorXf());
+#elif MISTAKE == 12  // a quotient of integers is a double
+  heed::Tensor<int, 1> x;
+  x /= 2;
 #endif
 }

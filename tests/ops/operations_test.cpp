@@ -41,7 +41,7 @@ TEST(Operations, ElementwiseOnesMayWriteOverTheirInput) {
   EXPECT_EQ(x(199), 2 * 198);
   EXPECT_EQ(x(65), 2 * 64);
   EXPECT_TRUE(equal(multiply(x.slice(0, 1, 4), x.slice(0, 2, 5)), {0, 8, 24}));
-  EXPECT_REFUSED(add(x, x.slice(0, 0, 3)), "the second input is [3], but the result is [200]");
+  EXPECT_REFUSED(add(x, x.slice(0, 0, 3)), "[200] and [3] do not broadcast together");
   EXPECT_REFUSED(softmax_into(x, x), "out shares elements with x");
   EXPECT_REFUSED(rms_norm(x, x.slice(0, 0, 3), 1e-6), "one element for each of 200 features");
 }

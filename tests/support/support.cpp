@@ -6,9 +6,11 @@
 
 namespace heed::test {
 
-void Values::read(const detail::AnyView& x) {
-  detail::for_each_index(x.extents,
-                         [&](const Extents<4>& at) { elements.push_back(x.read(at[0], at[1], at[2], at[3])); });
+void Values::read(const detail::AnyTensor& x) {
+  detail::for_each_index(x.extents, [&](const Extents<detail::max_rank>& at) {
+    const Index offset = std::inner_product(at.begin(), at.end(), x.strides.begin(), Index{0});
+    elements.push_back(detail::read_element<double>(x.type, x.data + offset * detail::element_size(x.type)));
+  });
 }
 
 ::testing::AssertionResult close(const Values& actual, const Values& expected, double tolerance) {

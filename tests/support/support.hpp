@@ -57,15 +57,16 @@ class Random {
   std::normal_distribution<float> normal_;
 };
 
-/// A copy with its axes in a random order in memory, some reversed, at an odd address, with NaN in the gaps.
-template <class T>
+/// A copy with its axes in a random order in memory, some reversed, at an odd address, with NaN or 99 in the gaps.
+template <class T, int Rank = 4>
 class Scrambled {
  public:
-  Scrambled(const Tensor<T, 4>& source, Random& random) {
-    std::array order{0, 1, 2, 3};
-    for (std::size_t i = 0; i < 3; ++i)
-      std::swap(order[i], order[static_cast<std::size_t>(random.between(static_cast<Index>(i), 3))]);
-    Extents<4> strides;
+  Scrambled(const Tensor<T, Rank>& source, Random& random) {
+    std::array<int, std::size_t{Rank}> order{};
+    std::iota(order.begin(), order.end(), 0);
+    for (std::size_t i = 0; i + 1 < order.size(); ++i)
+      std::swap(order[i], order[static_cast<std::size_t>(random.between(static_cast<Index>(i), Rank - 1))]);
+    Extents<Rank> strides;
     Index size = random.one_of({1, 1, 1, 2});
     Index start = 1;
     for (const int axis : order) {
@@ -75,12 +76,12 @@ class Scrambled {
       size *= source.extent(axis) + random.between(source.extent(axis) == 0 ? 1 : 0, 1);
     }
     memory_ = Tensor<T, 1>({size + 1});
-    std::fill(memory_.begin(), memory_.end(), static_cast<T>(nan));
+    std::fill(memory_.begin(), memory_.end(), static_cast<T>(std::is_integral_v<T> ? 99 : nan));
     view = {memory_.data() + start, source.extents(), strides};
     detail::copy_elements(source.view(), view);
   }
 
-  View<T, 4> view;
+  View<T, Rank> view;
 
  private:
   Tensor<T, 1> memory_;
@@ -97,13 +98,13 @@ struct Values {
   template <Dense A>
   Values(const A& array) {
     const auto& evaluated = detail::evaluated(array);
-    const detail::AnyView x = view(evaluated);
+    const detail::AnyTensor x = view(evaluated);
     shape.assign(x.extents.begin(), x.extents.end());
     read(x);
   }
 
  private:
-  void read(const detail::AnyView& x);
+  void read(const detail::AnyTensor& x);
 };
 
 /// Passes if no element is off by more than `tolerance` x the largest expected magnitude, or x 1 if that is smaller.

@@ -37,36 +37,49 @@ MatrixRef rows_of(T* data, Index stride) {
 /// A View with its type and rank erased. Lower ranks get leading axes of extent 1, and any axis of extent 1 has
 /// stride 0, so it broadcasts; so has every axis of an empty array at null, which may not be stepped from. Constness is
 /// erased too: only what was passed as an output is ever written.
-struct AnyView {
+template <int Axes>
+struct ErasedView {
   std::byte* data = nullptr;
   Element type = Element::f32;
   int rank = -1;  // -1 stands for an argument that was not given
-  Extents<4> extents;
-  Extents<4> strides;
+  Extents<Axes> extents;
+  Extents<Axes> strides;
 
-  AnyView() = default;
+  ErasedView() = default;
 
   template <class T, int Rank>
-  AnyView(const View<T, Rank>& x)
+  ErasedView(const View<T, Rank>& x)
       : data(static_cast<std::byte*>(const_cast<void*>(static_cast<const void*>(x.data())))),
         type(element_of<std::conditional_t<Number<std::remove_const_t<T>>, std::remove_const_t<T>, float>>),
-        rank(Rank),
-        extents(1, 1, 1, 1) {
-    static_assert(Rank <= 4 && Number<std::remove_const_t<T>>, "heed: expected real numbers, with at most 4 axes");
+        rank(Rank) {
+    static_assert(Rank <= Axes && Number<std::remove_const_t<T>>,
+                  "heed: expected real numbers, with at most 4 axes, or 6 for the functions of docs/tensors.md");
+    for (int axis = 0; axis < Axes - Rank; ++axis) extents[axis] = 1;
     for (int axis = 0; axis < Rank; ++axis) {
-      extents[4 - Rank + axis] = x.extents()[axis];
-      strides[4 - Rank + axis] = x.extents()[axis] == 1 || x.data() == nullptr ? 0 : x.strides()[axis];
+      extents[Axes - Rank + axis] = x.extents()[axis];
+      strides[Axes - Rank + axis] = x.extents()[axis] == 1 || x.data() == nullptr ? 0 : x.strides()[axis];
     }
   }
 
   /// Whether they are the same view, whatever the elements hold.
-  bool operator==(const AnyView&) const = default;
+  bool operator==(const ErasedView&) const = default;
 
   bool given() const { return rank >= 0; }
-  Index size() const { return extents[0] * extents[1] * extents[2] * extents[3]; }
+
+  Index size() const {
+    Index product = 1;
+    HEED_UNROLL
+    for (int axis = 0; axis < Axes; ++axis) product *= extents[axis];
+    return product;
+  }
 
   /// The extents as the caller knows them, for messages.
   std::span<const Index> shape() const { return {extents.end() - rank, extents.end()}; }
+};
+
+/// The arrays of attention and the layers, which have at most four axes.
+struct AnyView : ErasedView<4> {
+  using ErasedView::ErasedView;
 
   std::byte* at(Index a, Index b, Index c, Index d) const {
     return data + (a * strides[0] + b * strides[1] + c * strides[2] + d * strides[3]) * element_size(type);

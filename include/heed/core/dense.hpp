@@ -35,10 +35,13 @@ concept EigenDense = requires(const std::remove_cvref_t<A>& a) {
 
 }  // namespace detail
 
+/// A Tensor or a View.
+template <class A>
+concept TensorLike = detail::is_view<std::remove_cvref_t<A>> || detail::is_tensor<std::remove_cvref_t<A>>;
+
 /// What heed's functions take: a Tensor, a View, or any dense Eigen expression, which counts as rank 2.
 template <class A>
-concept Dense =
-    detail::is_view<std::remove_cvref_t<A>> || detail::is_tensor<std::remove_cvref_t<A>> || detail::EigenDense<A>;
+concept Dense = TensorLike<A> || detail::EigenDense<A>;
 
 /// How many axes a Dense type has.
 template <class A>
@@ -115,24 +118,33 @@ View<T, NewRank> with_rank(const View<T, Rank>& x) {
   return {x.data(), extents, strides};
 }
 
-/// `target = source` for a temporary view: copies the elements, as if `source` had been copied first.
+/// Whether a number or an array can be assigned to a `View<T, Rank>`.
+template <class A, class T, int Rank>
+concept Assignable =
+    !std::is_const_v<T> && (Number<A> || (Dense<A> && std::is_same_v<ScalarOf<A>, T> && rank_of<A> <= Rank));
+
+/// Copies the elements, as if `source` had been copied first.
 template <class T, int Rank, class A>
 void assign_elements(const View<T, Rank>& target, const A& source) {
-  constexpr bool fits = requires { requires std::is_same_v<ScalarOf<A>, T> &&(rank_of<A> == Rank); };
-  static_assert(fits, "heed: assignment needs a writable view, and an array of its rank and element type");
-  if constexpr (fits) {
+  static_assert(
+      Assignable<A, T, Rank>,
+      "heed: assignment needs a writable view, and a number or an array of its element type and no more axes");
+  if constexpr (Assignable<A, T, Rank> && Number<A>) {
+    const PlainNumber<T> number(source);
+    assign_elements(target, View<const T, 0>(&number.value, {}));
+  } else if constexpr (Assignable<A, T, Rank>) {
     const auto& values = evaluated(source);
-    const View<const T, Rank> from = view(values);
-    if (from.extents() != target.extents()) fail("View", {"cannot assign ", from.extents(), " to ", target.extents()});
+    const ConstViewOf<A> from = view(values);
+    const View<const T, Rank> repeated = from.broadcast(target.extents());
     for (int axis = 0; axis < Rank; ++axis) {
       if (target.strides()[axis] == 0 && target.extents()[axis] > 1 && target.size() > 0)
         fail("View", {"cannot assign to a view whose strides ", target.strides(), " put two elements in one place"});
     }
-    if (!may_overlap(from, target)) return copy_elements(from, target);
+    if (!may_overlap(repeated, target)) return copy_elements(repeated, target);
     Buffer<T> elements(from.size());
-    const View<T, Rank> copy(elements.data(), from.extents());
+    const View<T, rank_of<A>> copy(elements.data(), from.extents());
     copy_elements(from, copy);
-    copy_elements(copy, target);
+    copy_elements(copy.broadcast(target.extents()), target);
   }
 }
 

@@ -50,6 +50,9 @@ template <class T>
 inline constexpr T infinity = std::numeric_limits<T>::infinity();
 
 template <class T>
+inline constexpr T not_a_number = std::numeric_limits<T>::quiet_NaN();
+
+template <class T>
 inline constexpr T lowest = std::numeric_limits<T>::lowest();
 
 template <Number T>

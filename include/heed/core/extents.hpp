@@ -36,7 +36,34 @@ class Extents {
   std::array<Index, detail::to_size(Rank)> values_{};
 };
 
+/// Extents in braces, `{2, 3}`, where a function has to deduce the rank.
+template <std::size_t Rank>
+using ExtentList = Extents<1>[Rank];
+
+/// An axis as an argument: any integer, of which a negative one counts from the end. Unlike an `int` it cannot be made
+/// from `{}`, which stands for a default context.
+struct Axis {
+  template <std::integral I>
+  constexpr Axis(I axis) : number(static_cast<Index>(axis)) {}
+
+  Index number;
+};
+
 namespace detail {
+
+template <std::size_t Rank>
+auto extents_of(const ExtentList<Rank>& list) {
+  Extents<static_cast<int>(Rank)> extents;
+  for (std::size_t axis = 0; axis < Rank; ++axis) extents[static_cast<int>(axis)] = list[axis][0];
+  return extents;
+}
+
+/// The axis, counted from the front, of an array that has these extents and `added` axes more.
+inline int checked_axis(const char* function, Axis axis, std::span<const Index> extents, int added = 0) {
+  const Index rank = std::ssize(extents) + added;
+  if (axis.number < -rank || axis.number >= rank) fail(function, {"there is no axis ", axis.number, " in ", extents});
+  return static_cast<int>(axis.number < 0 ? axis.number + rank : axis.number);
+}
 
 /// The number of elements. Refuses a negative extent, and a shape whose bytes an Index could not count.
 inline Index checked_size(std::string_view function, std::span<const Index> extents) {
@@ -54,6 +81,26 @@ inline Index checked_size(std::string_view function, std::span<const Index> exte
     }
   }
   return empty ? 0 : product;
+}
+
+/// What the -1 in `wanted` must be for it to hold as many elements as `extents`.
+inline Index inferred_extent(std::span<const Index> wanted, std::span<const Index> extents) {
+  const Index size = checked_size("View::reshape", extents);
+  Index left = size;
+  int unknowns = 0;
+  for (const Index extent : wanted) {
+    if (extent == -1 ? ++unknowns > 1 : extent < 1 || left % extent != 0)
+      fail("View::reshape", {"no one value of -1 makes ", wanted, " hold the ", size, " elements of ", extents});
+    if (extent != -1) left /= extent;
+  }
+  return left;
+}
+
+template <int Rank>
+constexpr Extents<Rank - 1> without_axis(const Extents<Rank>& extents, int removed) {
+  Extents<Rank - 1> rest;
+  for (int axis = 0; axis < Rank - 1; ++axis) rest[axis] = extents[axis < removed ? axis : axis + 1];
+  return rest;
 }
 
 template <int Rank>

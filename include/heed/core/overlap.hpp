@@ -49,19 +49,21 @@ class StrideSums {
     return false;
   }
 
-  std::array<Term, 9> terms_{};
+  std::array<Term, 13> terms_{};  // two arrays of six axes, and the bytes of an element
   std::size_t count_ = 0;
   Index least_ = 0;
 };
 
 /// An upper bound on how far from its first byte an array reaches, in either direction.
-inline Index reach(const AnyView& x) {
+template <int Axes>
+Index reach(const ErasedView<Axes>& x) {
   Index elements = 1;
-  for (int axis = 0; axis < 4; ++axis) elements += std::abs(x.strides[axis]) * (x.extents[axis] - 1);
+  for (int axis = 0; axis < Axes; ++axis) elements += std::abs(x.strides[axis]) * (x.extents[axis] - 1);
   return elements * element_size(x.type);
 }
 
-inline bool share_elements(const AnyView& a, const AnyView& b) {
+template <int Axes>
+bool share_elements(const ErasedView<Axes>& a, const ErasedView<Axes>& b) {
   if (a.size() == 0 || b.size() == 0) return false;
   const Index a_size = element_size(a.type);
   const Index b_size = element_size(b.type);
@@ -69,7 +71,7 @@ inline bool share_elements(const AnyView& a, const AnyView& b) {
       static_cast<Index>(reinterpret_cast<std::uintptr_t>(b.data) - reinterpret_cast<std::uintptr_t>(a.data));
   if (std::abs(distance) > reach(a) + reach(b)) return false;
   StrideSums offsets;  // of a byte of a, less that of a byte of b
-  for (int axis = 0; axis < 4; ++axis) {
+  for (int axis = 0; axis < Axes; ++axis) {
     offsets.add(a.strides[axis] * a_size, 0, a.extents[axis] - 1);
     offsets.add(-b.strides[axis] * b_size, 0, b.extents[axis] - 1);
   }
@@ -78,18 +80,19 @@ inline bool share_elements(const AnyView& a, const AnyView& b) {
 }
 
 /// Whether two indices of `x` name one element.
-inline bool repeats_elements(const AnyView& x) {
+template <int Axes>
+bool repeats_elements(const ErasedView<Axes>& x) {
   Index below = 0;  // The usual case: each stride steps over all that the later axes reach.
-  int nested = 3;
+  int nested = Axes - 1;
   for (; nested >= 0 && (x.extents[nested] == 1 || x.strides[nested] > below); --nested) {
     below += x.strides[nested] * (x.extents[nested] - 1);
   }
   if (nested < 0 || x.size() == 0) return false;
-  for (int first = 0; first < 4; ++first) {  // the first axis on which they differ
+  for (int first = 0; first < Axes; ++first) {  // the first axis on which they differ
     if (x.extents[first] == 1) continue;
     StrideSums differences;
     differences.add(x.strides[first], 1, x.extents[first] - 1);
-    for (int axis = first + 1; axis < 4; ++axis) {
+    for (int axis = first + 1; axis < Axes; ++axis) {
       differences.add(x.strides[axis], 1 - x.extents[axis], x.extents[axis] - 1);
     }
     if (differences.contains(0)) return true;

@@ -18,9 +18,10 @@ R uninitialized(const Extents<Rank>& extents);
 
 /// An array that owns its elements, in row-major order. Copies are deep.
 ///
-/// It offers what a View does. The members that return a view are deleted for a temporary, which they would outlive.
+/// It offers what a View does. A view would outlive a temporary, so there the members that change the shape give a
+/// Tensor, and the others that return a view are deleted.
 template <class T, int Rank>
-class Tensor {
+class Tensor : public TensorBase<Tensor<T, Rank>> {
   static_assert(!std::is_const_v<T>, "heed: write const Tensor<T, Rank>, not Tensor<const T, Rank>");
 
  public:
@@ -77,6 +78,11 @@ class Tensor {
   Index extent(int axis) const { return view_.extent(axis); }
   Index stride(int axis) const { return view_.stride(axis); }
 
+  template <class A>
+  void assign(const A& source) & {
+    view_.assign(source);
+  }
+
   // clang-format off
   template <class... I> T& operator()(const I&... index) { return view_(index...); }
   template <class... I> const T& operator()(const I&... index) const { return view_(index...); }
@@ -103,20 +109,61 @@ class Tensor {
   template <class Order = Extents<Rank>, class... I> auto permute(const Order& first, I... rest) const& {
     return view().permute(first, rest...);
   }
-  template <class Order = Extents<Rank>, class... I> void permute(const Order&, I...) const&& = delete;
+  template <class Order = Extents<Rank>, class... I> Tensor permute(const Order& first, I... rest) const&& {
+    return Tensor(view_.permute(first, rest...));
+  }
+
+  auto transpose(int first, int second) & { return view().transpose(first, second); }
+  auto transpose(int first, int second) const& { return view().transpose(first, second); }
+  Tensor transpose(int first, int second) const&& { return Tensor(view_.transpose(first, second)); }
+
+  template <int N> auto broadcast(const Extents<N>& extents) const& { return view_.broadcast(extents); }
+  template <int N> auto broadcast(const Extents<N>& extents) const&& { return Tensor<T, N>(view_.broadcast(extents)); }
+  template <std::size_t N> auto broadcast(const ExtentList<N>& extents) const& { return view_.broadcast(extents); }
+  template <std::size_t N> auto broadcast(const ExtentList<N>& extents) const&& {
+    return std::move(*this).broadcast(detail::extents_of(extents));
+  }
+
+  auto unsqueeze(int axis) & { return view().unsqueeze(axis); }
+  auto unsqueeze(int axis) const& { return view().unsqueeze(axis); }
+  auto unsqueeze(int axis) && { return moved_into(view_.unsqueeze(axis)); }
+  void unsqueeze(int) const&& = delete;
+
+  auto squeeze(int axis) & { return view().squeeze(axis); }
+  auto squeeze(int axis) const& { return view().squeeze(axis); }
+  auto squeeze(int axis) && { return moved_into(view_.squeeze(axis)); }
+  void squeeze(int) const&& = delete;
 
   template <class... I> auto reshape(const I&... extents) & { return view().reshape(extents...); }
   template <class... I> auto reshape(const I&... extents) const& { return view().reshape(extents...); }
+  template <class... I> auto reshape(const I&... extents) && { return moved_into(view_.reshape(extents...)); }
   template <class... I> void reshape(const I&...) const&& = delete;
 
   auto matrix() & { return view().matrix(); }
   auto matrix() const& { return view().matrix(); }
   void matrix() const&& = delete;
+
+  auto contiguous_matrix() & { return view().contiguous_matrix(); }
+  auto contiguous_matrix() const& { return view().contiguous_matrix(); }
+  void contiguous_matrix() const&& = delete;
   // clang-format on
 
  private:
   template <class R, int N>
   friend R detail::uninitialized(const Extents<N>& extents);
+
+  template <class, int>
+  friend class Tensor;
+
+  /// A tensor that takes over the elements, under the extents of a view of them all.
+  template <int N>
+  Tensor<T, N> moved_into(const View<T, N>& shape) {
+    Tensor<T, N> result;
+    result.elements_ = std::move(elements_);
+    result.view_ = View<T, N>(shape.data(), shape.extents());
+    view_ = View<T, Rank>();
+    return result;
+  }
 
   struct Uninitialized {};
   Tensor(const Extents<Rank>& extents, Uninitialized /*tag*/)

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <algorithm>
 #include <concepts>
 #include <cstdint>
 #include <type_traits>
 
 #include "heed/core/extents.hpp"
+#include "heed/core/plain_number.hpp"
 
 namespace heed {
 
@@ -19,11 +21,17 @@ void assign_elements(const View<T, Rank>& target, const A& source);
 
 }  // namespace detail
 
+/// The empty base of Tensor and View. The operators take their arguments as this, so a program's own overload for a
+/// Tensor is always the better match.
+template <class Derived>
+class TensorBase {};
+
 /// A borrowed array: a pointer, and an extent and a stride for each axis.
 ///
-/// Strides count elements, and may be zero or negative. `View<const T>` is read-only. Indices are always checked.
+/// Strides count elements, and may be zero or negative. `View<const T>` is read-only. Indices are always checked. A
+/// negative axis counts from the end.
 template <class T, int Rank>
-class View {
+class View : public TensorBase<View<T, Rank>> {
  public:
   using Scalar = std::remove_const_t<T>;
   static constexpr int rank = Rank;
@@ -52,10 +60,15 @@ class View {
   /// A named view is rebound, as a pointer is.
   View& operator=(const View&) & = default;
 
-  /// A temporary one has its elements overwritten: `a[0] = b[1]`. The source may overlap it. Being a template, this
-  /// leaves View trivially copyable.
-  template <class A, class = typename A::Scalar>
-  void operator=(const A& source) && {
+  /// A temporary one is assigned to: `a[0] = b[1]`. Being a template, this leaves View trivially copyable.
+  template <class A>
+      void operator=(const A& source) && requires(detail::Number<A> || requires { typename A::Scalar; }) {
+    assign(source);
+  }
+
+  /// Overwrites the elements with a number, or with an array that broadcasts to these extents. The two may overlap.
+  template <class A>
+  void assign(const A& source) const {
     detail::assign_elements(*this, source);
   }
 
@@ -104,7 +117,7 @@ class View {
 
   /// Every `step`-th index in [begin, end) of one axis.
   View slice(int axis, Index begin, Index end, Index step = 1) const {
-    checked_axis("View::slice", axis);
+    axis = checked_axis("View::slice", axis);
     if (begin < 0 || begin > end || end > extents_[axis]) {
       detail::fail("View::slice", {"[", begin, ", ", end, ") is not within axis ", axis, " of ", extents_});
     }
@@ -121,11 +134,12 @@ class View {
     View result = *this;
     Extents<Rank> uses;
     for (int axis = 0; axis < Rank; ++axis) {
-      if (static_cast<std::size_t>(order[axis]) >= detail::to_size(Rank) || uses[static_cast<int>(order[axis])]++ > 0) {
+      const Index source = order[axis] < 0 ? order[axis] + Rank : order[axis];
+      if (source < 0 || source >= Rank || uses[static_cast<int>(source)]++ > 0) {
         detail::fail("View::permute", {order, " must name each of the ", Rank, " axes once"});
       }
-      result.extents_[axis] = extents_[static_cast<int>(order[axis])];
-      result.strides_[axis] = strides_[static_cast<int>(order[axis])];
+      result.extents_[axis] = extents_[static_cast<int>(source)];
+      result.strides_[axis] = strides_[static_cast<int>(source)];
     }
     return result;
   }
@@ -135,9 +149,57 @@ class View {
     return permute(Extents<Rank>(order...));
   }
 
-  /// The same elements in row-major order under other extents. It is an error if no strides can express that.
+  /// Swaps two axes.
+  View transpose(int first, int second) const {
+    first = checked_axis("View::transpose", first);
+    second = checked_axis("View::transpose", second);
+    View result = *this;
+    std::swap(result.extents_[first], result.extents_[second]);
+    std::swap(result.strides_[first], result.strides_[second]);
+    return result;
+  }
+
+  /// Adds an axis of extent 1, which is axis `axis` of the result.
+  View<T, Rank + 1> unsqueeze(int axis) const {
+    const int added = detail::checked_axis("View::unsqueeze", axis, extents_, 1);
+    Extents<Rank + 1> extents;
+    for (int i = 0; i <= Rank; ++i) extents[i] = i == added ? 1 : extents_[i - (i > added)];
+    return reshape(extents);
+  }
+
+  /// Removes an axis of extent 1.
+  auto squeeze(int axis) const requires(Rank > 0) {
+    const int removed = checked_axis("View::squeeze", axis);
+    if (extents_[removed] != 1) detail::fail("View::squeeze", {"axis ", axis, " of ", extents_, " is not of extent 1"});
+    return reshape(detail::without_axis(extents_, removed));
+  }
+
+  /// Repeats the elements along axes of extent 1, and along new axes in front, with no copy. The result is read-only.
   template <int NewRank>
-  View<T, NewRank> reshape(const Extents<NewRank>& extents) const {
+  View<const T, NewRank> broadcast(const Extents<NewRank>& extents) const {
+    static_assert(NewRank >= Rank, "heed: broadcasting cannot remove an axis");
+    Extents<NewRank> strides;
+    for (int axis = 0; axis < Rank; ++axis) {
+      if (extents_[axis] == 1) continue;
+      if (extents_[axis] != extents[NewRank - Rank + axis])
+        detail::fail("View::broadcast", {extents_, " does not broadcast to ", extents});
+      strides[NewRank - Rank + axis] = strides_[axis];
+    }
+    return {data_, extents, strides};
+  }
+
+  template <std::size_t NewRank>
+  auto broadcast(const ExtentList<NewRank>& extents) const {
+    return broadcast(detail::extents_of(extents));
+  }
+
+  /// The same elements in row-major order under other extents, one of which may be -1 for whatever is left. It is an
+  /// error if no strides can express that.
+  template <int NewRank>
+  View<T, NewRank> reshape(Extents<NewRank> extents) const {
+    for (int axis = 0; axis < NewRank; ++axis) {
+      if (extents[axis] == -1) extents[axis] = detail::inferred_extent(extents, extents_);
+    }
     if (detail::checked_size("View::reshape", extents) != size()) {
       detail::fail("View::reshape", {extents, " does not hold the ", size(), " elements of ", extents_});
     }
@@ -168,7 +230,7 @@ class View {
     return reshape(Extents<static_cast<int>(sizeof...(I))>(extents...));
   }
 
-  /// The same elements as an Eigen matrix.
+  /// The same elements as an Eigen matrix. Eigen does not vectorise over strides that are known only at run time.
   auto matrix() const requires(Rank == 2) {
     using Matrix = Eigen::Matrix<Scalar, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
     using Stride = Eigen::Stride<Eigen::Dynamic, Eigen::Dynamic>;
@@ -176,11 +238,18 @@ class View {
     return Map(data_, extents_[0], extents_[1], Stride(strides_[0], strides_[1]));
   }
 
- private:
-  int checked_axis(const char* function, int axis) const {
-    if (axis < 0 || axis >= Rank) detail::fail(function, {"there is no axis ", axis, " in ", extents_});
-    return axis;
+  /// The same as a plain `Eigen::Map`, which is as fast as a matrix. The elements must be row-major, with no gaps.
+  auto contiguous_matrix() const requires(Rank == 2) {
+    if (size() > 0 && ((extents_[0] > 1 && strides_[0] != extents_[1]) || (extents_[1] > 1 && strides_[1] != 1))) {
+      detail::fail("View::contiguous_matrix",
+                   {extents_, " with strides ", strides_, " is not contiguous; use matrix()"});
+    }
+    using Matrix = Eigen::Matrix<Scalar, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
+    return Eigen::Map<std::conditional_t<std::is_const_v<T>, const Matrix, Matrix>>(data_, extents_[0], extents_[1]);
   }
+
+ private:
+  int checked_axis(const char* function, int axis) const { return detail::checked_axis(function, axis, extents_); }
 
   T* data_ = nullptr;
   Extents<Rank> extents_;
@@ -198,6 +267,9 @@ void copy_elements(const View<From, Rank>& from, const View<To, Rank>& to) {
     const Index count = from.extent(0);
     const Index from_stride = from.stride(0);
     const Index to_stride = to.stride(0);
+    if constexpr (std::is_same_v<std::remove_const_t<From>, To>) {
+      if (from_stride == 1 && to_stride == 1) return void(std::copy_n(from.data(), count, to.data()));
+    }
     for (Index i = 0; i < count; ++i) to.data()[i * to_stride] = static_cast<To>(from.data()[i * from_stride]);
   } else {
     if (from.size() == 0) return;  // An empty array's first axis may be of any length.

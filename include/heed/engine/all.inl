@@ -6,9 +6,13 @@
 #include "heed/kernels/gemm/float_kernel.inl"
 #include "heed/kernels/gemm/driver.inl"
 #include "heed/kernels/rows/cursor.inl"
+#include "heed/kernels/rows/arithmetic.inl"
+#include "heed/kernels/rows/activations.inl"
 #include "heed/kernels/rows/maps.inl"
+#include "heed/kernels/rows/reductions.inl"
 #include "heed/kernels/rows/norms.inl"
 #include "heed/kernels/rows/softmax.inl"
+#include "heed/kernels/rows/merge.inl"
 #include "heed/kernels/rows/rotation.inl"
 #include "heed/kernels/rows/column_sums.inl"
 #include "heed/kernels/rows/quantise.inl"
@@ -60,6 +64,8 @@ struct BackEnd {
   template <class Format, bool Fused> using BlockGemm = Gemm<BlockKernel<WeightBlock<Format>, BlockDot<Format, Fused>>>;
   template <class Format> using Quantiser = WeightQuantiser<Format>;
   template <class T> using Sums = ColumnSums<T>;
+  template <class F, class T> static MapKernel map() { return &map_block<F, T>; }
+  template <class T, class Op> static void lines(const Op& op, const RowBlock& block) { run_block<T>(op, block); }
   template <class Op, class T> static void rows(const Op& op, RowCall<T>& call) {
     for (; call.count > 0; call.advance()) run_row(op, call);
   }

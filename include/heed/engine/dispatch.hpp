@@ -14,7 +14,9 @@
 #include "heed/engine/engine.hpp"
 #include "heed/kernels/attention/decode_buffers.hpp"
 #include "heed/kernels/attention/forward_schedule.hpp"
+#include "heed/kernels/rows/bools.hpp"
 #include "heed/kernels/rows/driver.hpp"
+#include "heed/kernels/rows/staging.hpp"
 #include "heed/simd/avx2.hpp"
 #include "heed/simd/avx512.hpp"
 #include "heed/simd/neon.hpp"
@@ -126,6 +128,21 @@ void run_rows(const RowProblem& problem, const Op& op, Context& context) {
     RowDriver<T>(problem, traits_of(op), *B::template copies<T>())
         .run(problem.function, context, [&](RowCall<T>& call) { B::rows(op, call); });
   });
+}
+
+template <class T, class F>
+void run_map(const TensorProblem& problem, Context& context) {
+  const MapKernel kernel = dispatch(problem.function, context, []<class B>(B) { return B::template map<F, T>(); });
+  const Copier<T>* copier = dispatch(problem.function, context, []<class B>(B) { return B::template copies<T>(); });
+  LoopNest(problem).run(context, [&](const RowBlock& block) { run_staged(kernel, block, *copier); });
+}
+
+template <class T, class Op>
+void run_lines(const TensorProblem& problem, const Op& op, Context& context) {
+  const auto kernel = dispatch(problem.function, context, []<class B>(B) { return &B::template lines<T, Op>; });
+  const Index workspace = std::is_same_v<Op, Softmax> ? softmax_workspace<T>(problem, context) : 0;
+  LoopNest(problem).run(
+      context, [&](const RowBlock& block) { kernel(op, block); }, 4, workspace);
 }
 
 template <class T>

@@ -8,6 +8,7 @@
 #include "heed/kernels/rows/converter.hpp"
 #include "heed/problem/gemm_problem.hpp"
 #include "heed/problem/row_problem.hpp"
+#include "heed/problem/tensor_problem.hpp"
 #include "heed/simd/isa.hpp"
 
 namespace heed::detail {
@@ -43,6 +44,13 @@ void run_quantise(const QuantiseProblem<Format>& problem, Context& context);
 /// `Op` is one of those in row_problem.hpp.
 template <class T, class Op>
 void run_rows(const RowProblem& problem, const Op& op, Context& context);
+
+/// `F` and `Op` are among those in tensor_problem.hpp.
+template <class T, class F>
+void run_map(const TensorProblem& problem, Context& context);
+
+template <class T, class Op>
+void run_lines(const TensorProblem& problem, const Op& op, Context& context);
 
 template <class T>
 void run_sums(const SumProblem& problem, Context& context);

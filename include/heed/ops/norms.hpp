@@ -1,4 +1,4 @@
-// Operations that normalise along the last axis, or down an Eigen column vector.
+// Norms along the last axis, or down an Eigen column vector.
 #pragma once
 
 #include <cmath>
@@ -46,17 +46,6 @@ void rms_norm_into(Out&& out, const X& x, const W& weight, double epsilon, const
   detail::norm_into("rms_norm", *context, out, x, epsilon, detail::Input(weight));
 }
 
-/// -inf gives exactly 0, and a row of nothing else gives zeros.
-template <Dense Out, Dense X>
-void softmax_into(Out&& out, const X& x, const OptionalContext& context = {}) {
-  detail::check_row_types<X, Out>();
-  const detail::Input input(x);
-  const detail::AnyView result = detail::output_view(out);
-  detail::check_output("softmax", {"out", result}, input->extents, {{"x", *input}});
-  detail::run_rows<detail::ComputeOf<X>>({"softmax", {detail::as_rows<X>(result)}, {detail::as_rows<X>(*input)}},
-                                         detail::Softmax(), *context);
-}
-
 template <Dense X, Dense W, Dense B>
 [[nodiscard]] auto layer_norm(const X& x, const W& weight, const B& bias, double epsilon,
                               const OptionalContext& context = {}) {
@@ -67,11 +56,6 @@ template <Dense X, Dense W, Dense B>
 template <Dense X, Dense W>
 [[nodiscard]] auto rms_norm(const X& x, const W& weight, double epsilon, const OptionalContext& context = {}) {
   return detail::result_like(x, [&](auto& out, const auto& in) { rms_norm_into(out, in, weight, epsilon, context); });
-}
-
-template <Dense X>
-[[nodiscard]] auto softmax(const X& x, const OptionalContext& context = {}) {
-  return detail::result_like(x, [&](auto& out, const auto& in) { softmax_into(out, in, context); });
 }
 
 }  // namespace heed

@@ -5,8 +5,8 @@
 #include <utility>
 #include <vector>
 
-#include "heed/ops/elementwise.hpp"
 #include "heed/ops/embedding.hpp"
+#include "heed/ops/map.hpp"
 #include "heed/ops/norms.hpp"
 
 namespace heed {
@@ -22,8 +22,11 @@ namespace detail {
 
 template <class F, class G, class X>
 auto activation_backward(const char* function, const G& grad_out, const X& x, Context& context) {
-  return result_like(x,
-                     [&](auto& out, const auto& in) { map_into<Derivative<F>>(function, context, out, grad_out, in); });
+  check_row_types<X, G>();
+  const TensorInput grads(grad_out);
+  const TensorInput input(x);
+  if (grads->extents != input->extents) fail(function, {"grad_out is ", grads->shape(), ", but x is ", input->shape()});
+  return mapped<ResultLike<X>>(function, &run_map<ComputeOf<X>, Derivative<F>>, {*grads, *input}, context);
 }
 
 /// Runs the backward pass of a norm on so many `rows`, and writes the gradients of the weight and, if centred, the

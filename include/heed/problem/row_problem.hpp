@@ -18,17 +18,6 @@ struct RowProblem {
   std::optional<TokenSet> tokens{};  // If given, the axes are [batch, tokens, heads, features], and padding is skipped.
 };
 
-// clang-format off
-struct Gelu {};
-struct GeluTanh {};
-struct Silu {};
-struct Add {};
-struct Multiply {};
-template <class F> struct Derivative {};  // grad_out x F'(x)
-template <class F> struct Map {};         // out = F(x) or F(x, y). Any axis may serve as the row.
-struct Softmax {};                        // Output: out. Input: x.
-// clang-format on
-
 /// Output: out. Inputs: x, the weight, and if centred the bias.
 struct Norm {
   bool centred;  // a layer norm, and not an RMS norm

@@ -100,6 +100,20 @@ HEED_INLINE D where_equal(D a, D b, D then, D otherwise) {
   return {_mm256_blendv_pd(otherwise.raw, then.raw, _mm256_cmp_pd(a.raw, b.raw, _CMP_EQ_OQ))};
 }
 
+HEED_INLINE F where_less(F a, F b, F then, F otherwise) {
+  return {_mm256_blendv_ps(otherwise.raw, then.raw, _mm256_cmp_ps(a.raw, b.raw, _CMP_LT_OQ))};
+}
+HEED_INLINE D where_less(D a, D b, D then, D otherwise) {
+  return {_mm256_blendv_pd(otherwise.raw, then.raw, _mm256_cmp_pd(a.raw, b.raw, _CMP_LT_OQ))};
+}
+
+HEED_INLINE std::uint32_t sign_bits(__m256 x) { return static_cast<std::uint32_t>(_mm256_movemask_ps(x)); }
+HEED_INLINE std::uint32_t sign_bits(__m256d x) { return static_cast<std::uint32_t>(_mm256_movemask_pd(x)); }
+HEED_INLINE std::uint32_t less_bits(F a, F b) { return sign_bits(_mm256_cmp_ps(a.raw, b.raw, _CMP_LT_OQ)); }
+HEED_INLINE std::uint32_t less_bits(D a, D b) { return sign_bits(_mm256_cmp_pd(a.raw, b.raw, _CMP_LT_OQ)); }
+HEED_INLINE std::uint32_t equal_bits(F a, F b) { return sign_bits(_mm256_cmp_ps(a.raw, b.raw, _CMP_EQ_OQ)); }
+HEED_INLINE std::uint32_t equal_bits(D a, D b) { return sign_bits(_mm256_cmp_pd(a.raw, b.raw, _CMP_EQ_OQ)); }
+
 // A blend reads each lane's sign, so shift the lane's bit up there.
 HEED_INLINE F where_bits(std::uint32_t bits, F then, F otherwise) {
   const __m256i shifts = _mm256_setr_epi32(31, 30, 29, 28, 27, 26, 25, 24);
@@ -116,6 +130,12 @@ HEED_INLINE F shift_to_exponent(F x) {
 }
 HEED_INLINE D shift_to_exponent(D x) {
   return {_mm256_castsi256_pd(_mm256_slli_epi64(_mm256_castpd_si256(x.raw), 52))};
+}
+
+HEED_INLINE F exponent_field(F x) { return {_mm256_cvtepi32_ps(_mm256_srli_epi32(_mm256_castps_si256(x.raw), 23))}; }
+HEED_INLINE D exponent_field(D x) {  // From 2^52 on, a double's bits count in ones.
+  const __m256d field = _mm256_castsi256_pd(_mm256_srli_epi64(_mm256_castpd_si256(x.raw), 52));
+  return D{_mm256_or_pd(field, splat(0x1p52).raw)} - splat(0x1p52);
 }
 
 HEED_INLINE void store_four_sums(float* to, const F* x) {
@@ -161,6 +181,7 @@ HEED_INLINE void transpose(D* rows) {
 }
 
 HEED_INLINE F square_root(F x) { return {_mm256_sqrt_ps(x.raw)}; }
+HEED_INLINE D square_root(D x) { return {_mm256_sqrt_pd(x.raw)}; }
 
 // Products in 16 bits, which only the x86 back ends have.
 

@@ -87,18 +87,26 @@ HEED_INLINE F where_bits(std::uint32_t bits, F then, F otherwise) {
 HEED_INLINE D where_bits(std::uint32_t bits, D then, D otherwise) {
   return {_mm512_mask_blend_pd(static_cast<__mmask8>(bits), otherwise.raw, then.raw)};
 }
-HEED_INLINE F where_equal(F a, F b, F then, F otherwise) {
-  return where_bits(_mm512_cmp_ps_mask(a.raw, b.raw, _CMP_EQ_OQ), then, otherwise);
-}
-HEED_INLINE D where_equal(D a, D b, D then, D otherwise) {
-  return where_bits(_mm512_cmp_pd_mask(a.raw, b.raw, _CMP_EQ_OQ), then, otherwise);
-}
+HEED_INLINE std::uint32_t less_bits(F a, F b) { return _mm512_cmp_ps_mask(a.raw, b.raw, _CMP_LT_OQ); }
+HEED_INLINE std::uint32_t less_bits(D a, D b) { return _mm512_cmp_pd_mask(a.raw, b.raw, _CMP_LT_OQ); }
+HEED_INLINE std::uint32_t equal_bits(F a, F b) { return _mm512_cmp_ps_mask(a.raw, b.raw, _CMP_EQ_OQ); }
+HEED_INLINE std::uint32_t equal_bits(D a, D b) { return _mm512_cmp_pd_mask(a.raw, b.raw, _CMP_EQ_OQ); }
+HEED_INLINE F where_less(F a, F b, F then, F otherwise) { return where_bits(less_bits(a, b), then, otherwise); }
+HEED_INLINE D where_less(D a, D b, D then, D otherwise) { return where_bits(less_bits(a, b), then, otherwise); }
+HEED_INLINE F where_equal(F a, F b, F then, F otherwise) { return where_bits(equal_bits(a, b), then, otherwise); }
+HEED_INLINE D where_equal(D a, D b, D then, D otherwise) { return where_bits(equal_bits(a, b), then, otherwise); }
 
 HEED_INLINE F shift_to_exponent(F x) {
   return {_mm512_castsi512_ps(_mm512_slli_epi32(_mm512_castps_si512(x.raw), 23))};
 }
 HEED_INLINE D shift_to_exponent(D x) {
   return {_mm512_castsi512_pd(_mm512_slli_epi64(_mm512_castpd_si512(x.raw), 52))};
+}
+
+HEED_INLINE F exponent_field(F x) { return {_mm512_cvtepi32_ps(_mm512_srli_epi32(_mm512_castps_si512(x.raw), 23))}; }
+HEED_INLINE D exponent_field(D x) {  // From 2^52 on, a double's bits count in ones.
+  const __m512i field = _mm512_srli_epi64(_mm512_castpd_si512(x.raw), 52);
+  return D{_mm512_castsi512_pd(_mm512_or_si512(field, _mm512_castpd_si512(splat(0x1p52).raw)))} - splat(0x1p52);
 }
 
 /// x - floor(x), and 0 for an infinity.
@@ -156,6 +164,7 @@ HEED_INLINE void store_four_sums(double* to, const D* x) {
 }
 
 HEED_INLINE F square_root(F x) { return {_mm512_sqrt_ps(x.raw)}; }
+HEED_INLINE D square_root(D x) { return {_mm512_sqrt_pd(x.raw)}; }
 
 // The rest is for products in 16 and in 8 bits. avx2.hpp says what each operation means.
 

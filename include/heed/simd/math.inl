@@ -188,6 +188,51 @@ HEED_INLINE Vec<T> exp_nonpositive(Vec<T> x) {
   return x;
 }
 
+// ln 2 as a sum, whose first part has so few bits that its product with an exponent is exact.
+inline constexpr double ln2_high = 0x1.62ep-1;
+inline constexpr double ln2_low = 3.1946184945309417232e-05;
+
+/// e^x over the whole range, subnormal results too.
+template <class T>
+HEED_INLINE Vec<T> exponential(Vec<T> x) {
+  constexpr int bias = std::numeric_limits<T>::max_exponent - 1;
+  const Vec<T> limit = splat(T(sizeof(T) == 4 ? 105 : 750));  // Past it the result is infinite or 0.
+  const Vec<T> rounder = splat(static_cast<T>((sizeof(T) == 4 ? 0x1.8p23 : 0x1.8p52) + bias));
+  x = minimum(limit, maximum(zero<T>() - limit, x));
+  const Vec<T> n = mul_add(x, splat(T(log2_e)), rounder) - rounder;
+  const Vec<T> rest = mul_add(n, splat(T(-ln2_low)), mul_add(n, splat(T(-ln2_high)), x)) * splat(T(log2_e));
+  const Vec<T> slope = sizeof(T) == 4 ? polynomial(exp2_fit_5, rest) : polynomial(exp2_fit_10, rest);
+  // 2^n may be out of range, so it is applied in two halves.
+  const Vec<T> half = mul_add(n, splat(T(0.5)), rounder);
+  return mul_add(slope, rest, splat(T(1))) * shift_to_exponent(half) *
+         shift_to_exponent(n - (half - rounder) + rounder);
+}
+
+// The series of (2 atanh(s) - 2s) / s^3 in s^2, as far as each precision needs for |s| < 0.172.
+inline constexpr double atanh_series_3[] = {2.0 / 3, 2.0 / 5, 2.0 / 7, 2.0 / 9};
+inline constexpr double atanh_series_9[] = {2.0 / 3,  2.0 / 5,  2.0 / 7,  2.0 / 9,  2.0 / 11,
+                                            2.0 / 13, 2.0 / 15, 2.0 / 17, 2.0 / 19, 2.0 / 21};
+
+/// With x = 2^n (1 + f) and 1 + f within a factor of sqrt(2) of 1, ln x = n ln 2 + 2 atanh(s) for s = f / (2 + f).
+template <class T>
+HEED_INLINE Vec<T> logarithm(Vec<T> x) {
+  constexpr int bias = std::numeric_limits<T>::max_exponent - 1;
+  const Vec<T> one = splat(T(1));
+  // Scaling towards 1 makes a subnormal x normal, and keeps 2^-n in range.
+  const Vec<T> scaled = x * where_less(x, one, splat(T(0x1p60)), splat(T(0x1p-60)));
+  const Vec<T> field = exponent_field(scaled * splat(T(1.4142135623730951)));
+  const Vec<T> n = field - where_less(x, one, splat(T(bias + 60)), splat(T(bias - 60)));
+  const Vec<T> rounder = splat(static_cast<T>((sizeof(T) == 4 ? 0x1.8p23 : 0x1.8p52) + 2 * bias));
+  const Vec<T> f = mul_add(scaled, shift_to_exponent(rounder - field), splat(T(-1)));
+  const Vec<T> s = f / (f + splat(T(2)));
+  const Vec<T> series = sizeof(T) == 4 ? polynomial(atanh_series_3, s * s) : polynomial(atanh_series_9, s * s);
+  // 2s = f - sf, which leaves the rounding of s to a small term.
+  const Vec<T> small = mul_add(s, mul_add(s * s, series, zero<T>() - f), n * splat(T(ln2_low)));
+  const Vec<T> usual = mul_add(n, splat(T(ln2_high)), f + small);
+  const Vec<T> nonpositive = where_equal(x, zero<T>(), splat(-infinity<T>), splat(not_a_number<T>));
+  return where_less(zero<T>(), x, where_less(x, splat(infinity<T>), usual, x), nonpositive);
+}
+
 /// tanh x = m / (m + 2) with m = e^2x - 1, worked out so as to keep its relative accuracy near 0.
 template <class T>
 HEED_INLINE Vec<T> hyperbolic_tangent(Vec<T> x) {

@@ -81,17 +81,38 @@ HEED_INLINE D where_equal(D a, D b, D then, D otherwise) {
   return {vbslq_f64(vceqq_f64(a.raw, b.raw), then.raw, otherwise.raw)};
 }
 
+HEED_INLINE F where_less(F a, F b, F then, F otherwise) {
+  return {vbslq_f32(vcltq_f32(a.raw, b.raw), then.raw, otherwise.raw)};
+}
+HEED_INLINE D where_less(D a, D b, D then, D otherwise) {
+  return {vbslq_f64(vcltq_f64(a.raw, b.raw), then.raw, otherwise.raw)};
+}
+
+inline constexpr std::uint32_t float_lane_bits[] = {1, 2, 4, 8};
+inline constexpr std::uint64_t double_lane_bits[] = {1, 2};
+
 HEED_INLINE F where_bits(std::uint32_t bits, F then, F otherwise) {
-  constexpr std::uint32_t lane_bits[] = {1, 2, 4, 8};
-  return {vbslq_f32(vtstq_u32(vdupq_n_u32(bits), vld1q_u32(lane_bits)), then.raw, otherwise.raw)};
+  return {vbslq_f32(vtstq_u32(vdupq_n_u32(bits), vld1q_u32(float_lane_bits)), then.raw, otherwise.raw)};
 }
 HEED_INLINE D where_bits(std::uint32_t bits, D then, D otherwise) {
-  constexpr std::uint64_t lane_bits[] = {1, 2};
-  return {vbslq_f64(vtstq_u64(vdupq_n_u64(bits), vld1q_u64(lane_bits)), then.raw, otherwise.raw)};
+  return {vbslq_f64(vtstq_u64(vdupq_n_u64(bits), vld1q_u64(double_lane_bits)), then.raw, otherwise.raw)};
 }
+
+HEED_INLINE std::uint32_t bits_of(uint32x4_t mask) { return vaddvq_u32(vandq_u32(mask, vld1q_u32(float_lane_bits))); }
+HEED_INLINE std::uint32_t bits_of(uint64x2_t mask) {
+  return static_cast<std::uint32_t>(vaddvq_u64(vandq_u64(mask, vld1q_u64(double_lane_bits))));
+}
+HEED_INLINE std::uint32_t less_bits(F a, F b) { return bits_of(vcltq_f32(a.raw, b.raw)); }
+HEED_INLINE std::uint32_t less_bits(D a, D b) { return bits_of(vcltq_f64(a.raw, b.raw)); }
+HEED_INLINE std::uint32_t equal_bits(F a, F b) { return bits_of(vceqq_f32(a.raw, b.raw)); }
+HEED_INLINE std::uint32_t equal_bits(D a, D b) { return bits_of(vceqq_f64(a.raw, b.raw)); }
 
 HEED_INLINE F shift_to_exponent(F x) { return {vreinterpretq_f32_u32(vshlq_n_u32(vreinterpretq_u32_f32(x.raw), 23))}; }
 HEED_INLINE D shift_to_exponent(D x) { return {vreinterpretq_f64_u64(vshlq_n_u64(vreinterpretq_u64_f64(x.raw), 52))}; }
+HEED_INLINE F exponent_field(F x) { return {vcvtq_f32_u32(vshrq_n_u32(vreinterpretq_u32_f32(x.raw), 23))}; }
+HEED_INLINE D exponent_field(D x) { return {vcvtq_f64_u64(vshrq_n_u64(vreinterpretq_u64_f64(x.raw), 52))}; }
+HEED_INLINE F square_root(F x) { return {vsqrtq_f32(x.raw)}; }
+HEED_INLINE D square_root(D x) { return {vsqrtq_f64(x.raw)}; }
 
 HEED_INLINE void store_four_sums(float* to, const F* x) {
   vst1q_f32(to, vpaddq_f32(vpaddq_f32(x[0].raw, x[1].raw), vpaddq_f32(x[2].raw, x[3].raw)));

@@ -2,6 +2,7 @@
 // This file also says what each operation means, for every back end.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <cstring>
 #include <limits>
@@ -94,6 +95,28 @@ HEED_INLINE Vec<T> where_equal(Vec<T> a, Vec<T> b, Vec<T> then, Vec<T> otherwise
   return {HEED_SELECT(a.raw == b.raw, then.raw, otherwise.raw)};
 }
 
+/// a < b ? then : otherwise, in each lane.
+template <class T>
+HEED_INLINE Vec<T> where_less(Vec<T> a, Vec<T> b, Vec<T> then, Vec<T> otherwise) {
+  return {HEED_SELECT(a.raw < b.raw, then.raw, otherwise.raw)};
+}
+
+/// Bit i is whether a < b in lane i, or whether a == b.
+template <class T>
+HEED_INLINE std::uint32_t less_bits(Vec<T> a, Vec<T> b) {
+  std::uint32_t bits = 0;
+  HEED_UNROLL
+  for (int lane = 0; lane < lanes<T>; ++lane) bits |= std::uint32_t{a.raw[lane] < b.raw[lane]} << lane;
+  return bits;
+}
+template <class T>
+HEED_INLINE std::uint32_t equal_bits(Vec<T> a, Vec<T> b) {
+  std::uint32_t bits = 0;
+  HEED_UNROLL
+  for (int lane = 0; lane < lanes<T>; ++lane) bits |= std::uint32_t{a.raw[lane] == b.raw[lane]} << lane;
+  return bits;
+}
+
 /// Lane i is from `then` if bit i is set.
 template <class T>
 HEED_INLINE Vec<T> where_bits(std::uint32_t bits, Vec<T> then, Vec<T> otherwise) {
@@ -129,6 +152,23 @@ HEED_INLINE Vec<T> shift_to_exponent(Vec<T> x) {
   HEED_UNROLL
   for (auto& lane : bits) lane <<= std::numeric_limits<T>::digits - 1;
   std::memcpy(static_cast<void*>(&x), bits, sizeof x);
+  return x;
+}
+
+/// The exponent field of each positive lane, as a number.
+template <class T>
+HEED_INLINE Vec<T> exponent_field(Vec<T> x) {
+  std::conditional_t<sizeof(T) == 4, std::int32_t, std::int64_t> bits[to_size(lanes<T>)];
+  std::memcpy(bits, &x, sizeof x);
+  HEED_UNROLL
+  for (int lane = 0; lane < lanes<T>; ++lane)
+    x.raw[lane] = static_cast<T>(bits[lane] >> (std::numeric_limits<T>::digits - 1));
+  return x;
+}
+
+template <class T>
+HEED_INLINE Vec<T> square_root(Vec<T> x) {
+  for (int lane = 0; lane < lanes<T>; ++lane) x.raw[lane] = x.raw[lane] < 0 ? not_a_number<T> : std::sqrt(x.raw[lane]);
   return x;
 }
 

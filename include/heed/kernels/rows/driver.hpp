@@ -1,10 +1,9 @@
-// Threads a row operation, and hides strides and storage types from it. A row kernel sees only contiguous rows of its
+// Threads a RowProblem, and hides strides and storage types from it. A row kernel sees only contiguous rows of its
 // compute type: any other row is converted into a buffer first, or out of one afterwards.
 #pragma once
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 
 #include "heed/core/parallel_for.hpp"
 #include "heed/kernels/gemm/copier.hpp"
@@ -36,14 +35,12 @@ struct RowCall {
 
 /// What an operation asks of the driver.
 struct RowTraits {
-  bool elementwise = false;
   Index rows_together = 1;  // Each block of so many rows runs in order, on one thread.
   Index workspace = 0;      // elements
 };
 
 // clang-format off
 template <class Op> RowTraits traits_of(const Op& /*op*/) { return {}; }
-template <class F> RowTraits traits_of(const Map<F>& /*op*/) { return {.elementwise = true}; }
 inline RowTraits traits_of(const NormBackward& /*op*/) { return {.rows_together = NormBackward::block_rows}; }
 inline RowTraits traits_of(const Rotation& op) { return {.workspace = 2 * Rotation::table_size(std::ssize(op.frequencies))}; }
 // clang-format on
@@ -57,13 +54,9 @@ class RowDriver {
       : copier_(copier), outputs_(problem.outputs.size()), count_(outputs_ + problem.inputs.size()), traits_(traits) {
     std::copy(problem.inputs.begin(), problem.inputs.end(),
               std::copy(problem.outputs.begin(), problem.outputs.end(), arrays_.begin()));
-    if (traits.elementwise) merge_axes();
     const Extents<4>& extents = arrays_[0].extents;
     tokens_ = problem.tokens.value_or(TokenSet(extents[0], extents[1]));
-    const bool buffered = !std::all_of(arrays_.begin(), arrays_.begin() + count_, is_in_place);
-    width_ = traits.elementwise ? min(extents[3], buffered ? stack_size / 3 : max_segment) : extents[3];
-    segments_ = traits.elementwise ? ceil_div(extents[3], width_) : 1;
-    one_at_a_time_ = segments_ > 1;
+    width_ = extents[3];
     buffer_size_ = buffers_start();
     for (std::size_t i = 0; i < count_; ++i) {
       buffers_[i] = -1;
@@ -74,9 +67,9 @@ class RowDriver {
   }
 
   HEED_NOINLINE void run(const char* function, Context& context, Kernel kernel) const {
-    const Index rows = tokens_.size() * arrays_[0].extents[2] * segments_;
+    const Index rows = tokens_.size() * arrays_[0].extents[2];
     // A context that will be reused gets room for every buffer, so that no later call of these sizes allocates.
-    const bool reused = ContextAccess::scratch(context).keeps_memory && !traits_.elementwise;
+    const bool reused = ContextAccess::scratch(context).keeps_memory;
     const Index room =
         reused ? buffers_start() + static_cast<Index>(count_) * round_up(width_, copier_.lanes) : buffer_size_;
     const Index bytes = room <= stack_size ? 0 : round_up(room * size_of<T>, cache_line);
@@ -91,9 +84,6 @@ class RowDriver {
   }
 
  private:
-  /// An element-wise operation goes along a long row in segments, so that threads can share it, and so that its three
-  /// buffers, if it needs any, fit on the stack.
-  static constexpr Index max_segment = 16384;
   static constexpr Index stack_size = 3072;
 
   Index buffers_start() const { return round_up(traits_.workspace, copier_.lanes); }
@@ -102,34 +92,8 @@ class RowDriver {
     return array.type == element_of<T> && (array.strides[3] == 1 || array.extents[3] <= 1);
   }
 
-  /// Makes the output's densest axis the last, and joins to it each axis that continues it in every array.
-  void merge_axes() {
-    const std::span<AnyView> arrays(arrays_.data(), count_);
-    const auto spacing = [&](int axis) {
-      return arrays[0].extents[axis] == 1 ? infinity<double> : std::abs(static_cast<double>(arrays[0].strides[axis]));
-    };
-    const auto swap = [&](int a, int b) {
-      for (AnyView& array : arrays) {
-        std::swap(array.extents[a], array.extents[b]);
-        std::swap(array.strides[a], array.strides[b]);
-      }
-    };
-    for (int last = 3; last > 0; --last) {
-      for (int axis = 0; axis < last; ++axis) {
-        if (spacing(axis) < spacing(last)) swap(axis, last);
-      }
-    }
-    for (int axis = 2; axis >= 0; --axis) {
-      const auto continues = [&](const AnyView& array) {
-        return array.strides[axis] == array.strides[3] * array.extents[3];
-      };
-      if (!std::all_of(arrays.begin(), arrays.end(), continues)) continue;
-      for (AnyView& array : arrays) array.extents[3] *= std::exchange(array.extents[axis], 1);
-    }
-  }
-
   void run_task(Kernel kernel, Index first, Index end, T* buffer) const {
-    const Index per_token = arrays_[0].extents[2] * segments_;
+    const Index per_token = arrays_[0].extents[2];
     RowCall<T> call{{}, {}, 0, width_, first, {}, false, buffer};
     for (std::size_t i = 0; i < count_; ++i) call.strides[i] = buffers_[i] < 0 ? arrays_[i].strides[2] : 0;
     std::array<MatrixRef, max_row_arrays> rows;
@@ -140,17 +104,15 @@ class RowDriver {
           const Placement place = tokens_.place(b);
           for (Index token = start; token < start + length; ++token, inner = 0, call.same_token = false) {
             while (inner < per_token && first < end) {
-              call.at = {b, token, segments_ == 1 ? inner : inner / segments_};
-              const Index column = (inner - call.at[2] * segments_) * width_;
+              call.at = {b, token, inner};
               call.count = one_at_a_time_ ? 1 : min(per_token - inner, end - first);
               call.index = std::exchange(first, first + call.count);
               inner += call.count;
-              call.size = min(width_, arrays_[0].extents[3] - column);
               for (std::size_t i = 0; i < count_; ++i) {
-                const MatrixRef row = arrays_[i].block(place.batch, place.start + token, call.at[2], column);
+                const MatrixRef row = arrays_[i].block(place.batch, place.start + token, call.at[2]);
                 call.rows[i] = buffers_[i] < 0 ? row.as<T>() : buffer + buffers_[i];
                 // A weight is the same for every row, so it is converted once.
-                if (i >= outputs_ && buffers_[i] >= 0 && (row.data != rows[i].data || segments_ > 1))
+                if (i >= outputs_ && buffers_[i] >= 0 && row.data != rows[i].data)
                   copier_.copy(row, rows_of(call.rows[i], 0), 1, call.size);
                 rows[i] = row;
               }
@@ -172,9 +134,8 @@ class RowDriver {
   std::array<Index, max_row_arrays> buffers_{};  // where each row lies in a task's buffer; -1 if it is used in place
   TokenSet tokens_{0, 0};
   Index width_;
-  Index segments_;  // in a row
   Index buffer_size_;
-  bool one_at_a_time_;  // Otherwise the rows along axis 2 go to the back end together.
+  bool one_at_a_time_ = false;  // Otherwise the rows along axis 2 go to the back end together.
 };
 
 }  // namespace heed::detail

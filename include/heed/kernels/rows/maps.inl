@@ -1,130 +1,65 @@
-// Element-wise functions, and their derivatives. Each is right over the whole range: it reaches its limit at the
-// infinities, and gives NaN only for NaN.
+// The vector loop of every element-wise function. A function is an overload of `evaluate`.
 
-/// |x|
-template <class T>
-HEED_INLINE Vec<T> magnitude(Vec<T> x) {
-  return maximum(x, zero<T>() - x);
-}
-
-/// Past this, every derivative here is 0 or 1 even in double. Clamping to it keeps inf x 0 out of their formulas.
-template <class T>
-HEED_INLINE Vec<T> clamp_input(Vec<T> x) {
-  return minimum(splat(T(1000)), maximum(splat(T(-1000)), x));
-}
-
-/// 1 / (1 + e^-x), as a fraction whose parts cannot overflow.
-template <class T>
-struct Logistic {
-  Vec<T> power;  // e^-|x|
-  Vec<T> numerator;
-  Vec<T> denominator;
-
-  HEED_INLINE explicit Logistic(Vec<T> x) {
-    const Vec<T> negative = minimum(x, zero<T>() - x);
-    power = exp_nonpositive<Underflow::late>(negative);
-    numerator = where_equal(x, negative, power, splat(T(1)));
-    denominator = power + splat(T(1));
+/// Reads vectors from a row of T or of bools that is contiguous, or that repeats one element.
+template <class T, class Stored>
+class RowReader {
+ public:
+  HEED_INLINE RowReader(const MatrixRef& array, Index row)
+      : data_(array.as<const Stored>() + row * array.row_stride), index_mask_(array.column_stride == 0 ? 0 : -1) {
+    if (index_mask_ != 0) return;
+    for (Stored& each : repeated_) each = *data_;
+    data_ = repeated_;
   }
 
-  /// x times it. Clamping makes -inf x 0 come out as 0.
-  HEED_INLINE Vec<T> times(Vec<T> x) const { return maximum(splat(lowest<T>), x) * numerator / denominator; }
-
-  /// The derivative of x times the logistic function of u(x), given x u'(x).
-  HEED_INLINE Vec<T> product_derivative(Vec<T> x_du) const {
-    return mul_add(x_du, power, numerator * denominator) / (denominator * denominator);
-  }
-};
-
-// The logarithm of the normal distribution's upper tail, from 0 to 5.5 and to 8.5, lowest power first. These are
-// minimax fits, weighted so that the error of max(1, x) times the tail is least: 1.5e-8 and 1.1e-16.
-inline constexpr double log_tail_fit_8[] = {-0.6931471806,    -0.7978859076,  -0.3182919933,
-                                            -0.0364135292,    0.004939973311, -0.0001328854334,
-                                            -0.0001117971652, 2.338454058e-5, -1.618400056e-6};
-inline constexpr double log_tail_fit_21[] = {
-    -0.69314718055994531,    -0.79788456080289153,   -0.31830988618286716,    -0.036335602367788393,
-    0.0047821117955995218,   3.6980752700747059e-5,  -0.00021202665538209669, 5.2164407687304785e-5,
-    -1.6287833878901849e-6,  -2.8292990063466824e-6, 9.0102681911955315e-7,   -4.7157781527433257e-8,
-    -6.6343829732287747e-8,  3.2859482423999467e-8,  -9.3300471013800112e-9,  1.8868896520683869e-9,
-    -2.8530849646617097e-10, 3.2320178819886073e-11, -2.6753823406950738e-12, 1.5314623635769522e-13,
-    -5.4219043024520502e-15, 8.9430784767531577e-17};
-
-/// The chance that a standard normal variable exceeds |x|; 0 where the fit ends, which is below half a rounding of 1.
-template <class T>
-struct NormalTail {
-  Vec<T> distance;  // |x|, as far as the fit goes
-  Vec<T> chance;
-
-  HEED_INLINE explicit NormalTail(Vec<T> x) {
-    const Vec<T> end = splat(T(sizeof(T) == 4 ? 5.5 : 8.5));
-    distance = minimum(end, magnitude(x));
-    const Vec<T> logarithm =
-        sizeof(T) == 4 ? polynomial(log_tail_fit_8, distance) : polynomial(log_tail_fit_21, distance);
-    chance = where_equal(distance, end, zero<T>(), exp_nonpositive(logarithm));
-  }
-};
-
-// GELU by tanh is x (1 + tanh(u / 2)) / 2, which is x times the logistic function of u = linear x + cubic x^3.
-inline constexpr double gelu_linear = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-inline constexpr double gelu_cubic = 0.044715 * gelu_linear;
-
-template <class T>
-HEED_INLINE Vec<T> evaluate(Gelu /*f*/, Vec<T> x) {
-  const NormalTail<T> tail(x);
-  return maximum(zero<T>(), x) - tail.distance * tail.chance;
-}
-
-template <class T>
-HEED_INLINE Vec<T> evaluate(Derivative<Gelu> /*f*/, Vec<T> grad_out, Vec<T> input) {
-  const Vec<T> x = clamp_input(input);
-  const NormalTail<T> tail(x);
-  const Vec<T> below = where_equal(x, magnitude(x), splat(T(1)) - tail.chance, tail.chance);
-  const Vec<T> bell = exp_nonpositive(x * x * splat(T(-0.5)));
-  return grad_out * mul_add(x * splat(T(std::numbers::inv_sqrtpi / std::numbers::sqrt2)), bell, below);
-}
-
-template <class T>
-HEED_INLINE Vec<T> evaluate(GeluTanh /*f*/, Vec<T> x) {
-  return Logistic<T>(x * mul_add(x * x, splat(T(gelu_cubic)), splat(T(gelu_linear)))).times(x);
-}
-
-template <class T>
-HEED_INLINE Vec<T> evaluate(Derivative<GeluTanh> /*f*/, Vec<T> grad_out, Vec<T> input) {
-  const Vec<T> x = clamp_input(input);
-  const Logistic<T> logistic(x * mul_add(x * x, splat(T(gelu_cubic)), splat(T(gelu_linear))));
-  return grad_out * logistic.product_derivative(x * mul_add(x * x, splat(T(3 * gelu_cubic)), splat(T(gelu_linear))));
-}
-
-template <class T>
-HEED_INLINE Vec<T> evaluate(Silu /*f*/, Vec<T> x) {
-  return Logistic<T>(x).times(x);
-}
-
-template <class T>
-HEED_INLINE Vec<T> evaluate(Derivative<Silu> /*f*/, Vec<T> grad_out, Vec<T> x) {
-  return grad_out * Logistic<T>(x).product_derivative(clamp_input(x));
-}
-
-template <class T>
-HEED_INLINE Vec<T> evaluate(Add /*f*/, Vec<T> x, Vec<T> y) {
-  return x + y;
-}
-
-template <class T>
-HEED_INLINE Vec<T> evaluate(Multiply /*f*/, Vec<T> x, Vec<T> y) {
-  return x * y;
-}
-
-template <class F, class T>
-void run_row(Map<F> /*op*/, const RowCall<T>& call) {
-  T* out = call.rows[0];
-  const T* x = call.rows[1];
-  [[maybe_unused]] const T* y = call.rows[2];
-  for (Cursor<T> at(call.size); at; ++at) {
-    if constexpr (requires { evaluate(F(), at.read(x)); }) {
-      at.write(out, evaluate(F(), at.read(x)));
+  /// Reads `count` lanes, which with `Whole` are all of them.
+  template <bool Whole>
+  HEED_INLINE auto read(Index column, Index count) const {
+    const Stored* from = data_ + (column & index_mask_);
+    if constexpr (std::is_same_v<Stored, bool>) {
+      return Mask{pack_bools(from, Whole ? lanes<T> : count)};
     } else {
-      at.write(out, evaluate(F(), at.read(x), at.read(y)));
+      return Whole ? load(from) : load_first(from, count);
     }
   }
+
+ private:
+  const Stored* data_;
+  Index index_mask_;
+  Stored repeated_[lanes<T>];
+};
+
+template <bool Whole, class T>
+HEED_INLINE void write_lanes(std::byte* row, Index column, Index count, Vec<T> x) {
+  T* to = static_cast<T*>(static_cast<void*>(row)) + column;
+  Whole ? store(to, x) : store_first(to, count, x);
+}
+
+template <bool Whole, class T>
+HEED_INLINE void write_lanes(std::byte* row, Index column, Index count, Mask x) {
+  unpack_bools(x.bits, row + column, Whole ? lanes<T> : count);
+}
+
+template <class F, class T, class... Stored>
+HEED_INLINE void map_row(std::byte* out, Index columns, const RowReader<T, Stored>&... inputs) {
+  Index j = 0;
+  for (; j + lanes<T> <= columns; j += lanes<T>)
+    write_lanes<true, T>(out, j, 0, evaluate(F(), inputs.template read<true>(j, 0)...));
+  if (j < columns)
+    write_lanes<false, T>(out, j, columns - j, evaluate(F(), inputs.template read<false>(j, columns - j)...));
+}
+
+template <class F, class T, std::size_t... I>
+HEED_INLINE void map_rows(const RowBlock& block, std::index_sequence<I...> /*inputs*/) {
+  const MatrixRef* arrays = block.arrays.data();
+  const Index out_stride = arrays[0].row_stride * size_of<MapResult<F, T>>;
+  for (Index r = 0; r < block.rows; ++r) {
+    map_row<F>(arrays[0].data + r * out_stride, block.columns,
+               RowReader<T, std::conditional_t<std::is_same_v<F, Where> && I == 0, bool, T>>(arrays[I + 1], r)...);
+  }
+}
+
+/// A MapKernel. Every element goes through the same instructions, so its bits do not depend on where it lies.
+template <class F, class T>
+HEED_NOINLINE void map_block(const RowBlock& block) {
+  map_rows<F, T>(block, std::make_index_sequence<F::inputs>());
 }

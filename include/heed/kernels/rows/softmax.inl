@@ -1,77 +1,71 @@
-// Softmax along a row, and the merge of two softmaxes over different keys.
+// Softmax and its logarithm, as reductions and maps over a few lines at a time. -inf weighs exactly 0, and a line of
+// nothing else gives zeros.
 
-/// -inf gives exactly 0, and a row of nothing else gives zeros.
+// clang-format off
+struct ExpOfDifference : Binary {};
+struct SubtractBoth : Ternary {};
+// clang-format on
+
 template <class T>
-void run_row(Softmax /*op*/, const RowCall<T>& call) {
-  T* out = call.rows[0];
-  const T* x = call.rows[1];
-  const Index size = call.size;
-  Vec<T> top = splat(lowest<T>);
-  for (Cursor<T> at(size); at; ++at) top = maximum(top, at.padded(at.read(x), lowest<T>));
-  top = splat(largest_lane(top));
-  RowSum<T> sum;
-  for (Cursor<T> at(size); at; ++at) {
-    const Vec<T> power = exp_nonpositive<Underflow::late>(at.padded(at.read(x) - top, 0));
-    sum.add(at, power);
-    at.write(out, power);
-  }
-  const double total = sum.total();
-  const Vec<T> factor = splat(static_cast<T>(total == 0 ? 1 : 1 / total));
-  for (Cursor<T> at(size); at; ++at) at.write(out, at.read(out) * factor);
+HEED_INLINE Vec<T> evaluate(ExpOfDifference /*f*/, Vec<T> x, Vec<T> top) {
+  return exp_nonpositive<Underflow::late>(x - top);
 }
 
-/// What terms that were measured against one maximum are multiplied by, to be measured against a larger one.
 template <class T>
-HEED_NOINLINE T rescaling(T old_max, T new_max) {
-  return first_lane(exp_nonpositive(splat(old_max - new_max)));
+HEED_INLINE Vec<T> evaluate(SubtractBoth /*f*/, Vec<T> x, Vec<T> top, Vec<T> log_total) {
+  return x - top - log_total;
 }
 
-/// The sum of exp(score) over some keys, kept as `sum` x exp(`max`). That of no keys has the lowest finite `max`.
+/// The lines are rows of T. Either they are contiguous in both arrays, or with `across` they lie side by side in both.
 template <class T>
-struct ExpSum {
-  T max = lowest<T>;
-  T sum = 0;
-
-  /// The library's one merge, for the splits of decode, for `heed::merge` and across ranks. It takes in the keys of
-  /// `other`, and returns what the terms of each side must be multiplied by.
-  std::array<T, 2> merge(const ExpSum& other) {
-    const T top = max > other.max ? max : other.max;
-    const std::array<T, 2> factors{rescaling(max, top), rescaling(other.max, top)};
-    *this = {top, sum * factors[0] + other.sum * factors[1]};
-    return factors;
-  }
-};
-
-/// out = a x factors[0] + b x factors[1]
-template <class T>
-void weighted_sum(T* out, const T* a, const T* b, const std::array<T, 2> factors, Index size) {
-  const Vec<T> a_factor = splat(factors[0]);
-  const Vec<T> b_factor = splat(factors[1]);
-  for (Cursor<T> at(size); at; ++at) at.write(out, mul_add(at.read(a), a_factor, at.read(b) * b_factor));
-}
-
-/// A state's output was divided by the sum over its own keys and its sink. So its weight in the result is that sum over
-/// the sum of all the keys and one sink.
-template <class T>
-void run_row(const Merge& op, const RowCall<T>& call) {
-  const auto exp_sum = [](T max, T sum) { return sum == 0 ? ExpSum<T>() : ExpSum<T>{max, sum}; };
-  const auto sink_of = [&](std::span<const double> sinks) {
-    const T sink = sinks.empty() ? -infinity<T> : saturate<T>(sinks[to_size(call.at[1])]);
-    return exp_sum(sink, sink == -infinity<T> ? 0 : 1);
+void softmax_lines(const Softmax& op, const MatrixRef& out, const MatrixRef& x, Index lines, Index length,
+                   bool across) {
+  alignas(cache_line) T tops[Reduction<Add, T>::max_lines];
+  alignas(cache_line) T totals[Reduction<Add, T>::max_lines];
+  const MatrixRef top = rows_of(tops, 0).transposed();
+  const MatrixRef total = rows_of(totals, 0).transposed();
+  const auto map = [&](MapKernel kernel, std::array<MatrixRef, max_tensors> arrays) {
+    for (MatrixRef& array : arrays) array = across ? array.transposed() : array;
+    kernel({across ? length : lines, across ? lines : length, arrays});
   };
-  const auto& [out, out_max, out_sum, a, a_max, a_sum, b, b_max, b_sum] = call.rows;
-  const ExpSum<T> first = exp_sum(*a_max, *a_sum);
-  const ExpSum<T> second = exp_sum(*b_max, *b_sum);
-  ExpSum<T> keys = first;
-  keys.merge(second);
-  ExpSum<T> all = keys;
-  all.merge(sink_of(op.first_sinks.empty() ? op.second_sinks : op.first_sinks));
-  const auto weight_of = [&](ExpSum<T> own, std::span<const double> sinks) -> T {
-    if (own.sum == 0) return 0;
-    own.merge(sink_of(sinks));
-    return own.sum * rescaling(own.max, all.max) / all.sum;
+  Reduction<Maximum, T>::run(x, lines, length, tops);
+  for (Index j = 0; j < lines; j += lanes<T>) store(tops + j, maximum(splat(lowest<T>), load(tops + j)));
+  map(&map_block<ExpOfDifference, T>, {out, x, top});
+  Reduction<Add, T>::run(out, lines, length, totals);
+  for (Index j = 0; j < lines; j += lanes<T>) {
+    const Vec<T> sum = maximum(splat(T(1)), load(totals + j));  // It is less only if every element is -inf.
+    store(totals + j, op.logarithm ? logarithm(sum) : splat(T(1)) / sum);
+  }
+  if (op.logarithm) return map(&map_block<SubtractBoth, T>, {out, x, top, total});
+  map(&map_block<Multiply, T>, {out, out, total});
+}
+
+template <class T>
+void run_block(const Softmax& op, const RowBlock& block) {
+  constexpr Index buffer_size = softmax_buffer_bytes / size_of<T>;
+  const MatrixRef& out = block.arrays[0];
+  const MatrixRef& x = block.arrays[1];
+  const Index length = block.columns;
+  const auto suits = [&](const MatrixRef& array, bool across) {
+    return array.type == element_of<T> &&
+           (across ? array.row_stride == 1 || block.rows == 1 : array.column_stride == 1);
   };
-  weighted_sum(out, a, b, {weight_of(first, op.first_sinks), weight_of(second, op.second_sinks)}, call.size);
-  *out_max = keys.sum == 0 ? -infinity<T> : keys.max;
-  *out_sum = keys.sum;
+  const bool side_by_side = runs_across(x, length) && suits(x, true) && suits(out, true);
+  const bool across = side_by_side || (runs_across(x, length) && length * lanes<T> <= buffer_size);
+  const Index buffered_lines = max(buffer_size / length & (across ? -lanes<T> : -1), 1);
+  const Index batch = side_by_side ? Reduction<Add, T>::batch_size(x, block.rows, length)
+                                   : min(buffered_lines, Reduction<Add, T>::max_lines);
+  alignas(cache_line) T stack[2 * buffer_size];
+  const auto buffer = [&](Index which) {
+    T* data = length > buffer_size ? Arena(block.workspace).take<T>(0) + which * length : stack + which * buffer_size;
+    return across ? rows_of(data, batch).transposed() : rows_of(data, length);
+  };
+  for (Index first = 0; first < block.rows; first += batch) {
+    const Index lines = min(batch, block.rows - first);
+    const MatrixRef from = suits(x, across) ? x.from(first, 0) : buffer(0);
+    const MatrixRef to = suits(out, across) ? out.from(first, 0) : buffer(1);
+    if (!suits(x, across)) copier<T>.copy(x.from(first, 0), from, lines, length);
+    softmax_lines<T>(op, to, from, lines, length, across);
+    if (!suits(out, across)) copier<T>.copy(to, out.from(first, 0), lines, length);
+  }
 }

@@ -1,0 +1,136 @@
+// Sums, maxima and minima of lines.
+//
+// Vectors run along a line if that is contiguous, and across lines if those lie side by side. Both ways combine the
+// elements in one order, which depends only on the length, so strides and threads cannot change a bit:
+//
+// - A long line is halved, as in pairwise summation, down to leaves of at most 128 vectors.
+// - In a leaf, element i goes to partial result i % lanes, and those are folded in halves. A short line has just one.
+// - A partial result takes its elements four at a time, as (a + b) + (c + d), and then the last ones singly.
+
+inline constexpr Index short_line = 32;
+
+/// Whether vectors should run across the lines, which are the rows of `x`.
+inline bool runs_across(const MatrixRef& x, Index length) {
+  return length <= short_line || (x.row_stride == 1 && x.column_stride != 1);
+}
+
+template <class F, class T>
+class Reduction {
+ public:
+  /// So many lines' partial results fill half of L1.
+  static constexpr Index max_lines = min(16384 / size_of<Vec<T>>, 512);
+
+  /// How many of these lines to give `run` at a time.
+  static Index batch_size(const MatrixRef& x, Index lines, Index length) {
+    const Index most = runs_across(x, length) && !is_side_by_side(x, lines) ? staged_lines : max_lines;
+    return round_up(ceil_div(lines, ceil_div(lines, most)), lanes<T>);
+  }
+
+  /// Writes a result for each row of `x`, and anything in the rest of the last vector.
+  HEED_NOINLINE static void run(const MatrixRef& x, Index lines, Index length, T* results) {
+    if (length <= leaf_length)
+      return runs_across(x, length) ? across(x, lines, length, results) : along(x, lines, length, results);
+    const Index half = round_up(length / 2, Index{4} * lanes<T>);
+    T second[max_lines];
+    run(x, lines, half, results);
+    run(x.from(0, half), lines, length - half, second);
+    combine_rows(results, results, second, lines);
+  }
+
+ private:
+  static constexpr Index leaf_length = Index{128} * lanes<T>;
+  static constexpr Index staged_lines = 64;
+  static constexpr Index staged_length = max(short_line, Index{4} * lanes<T>);
+  static constexpr T identity = std::is_same_v<F, Add> ? T(0) : std::is_same_v<F, Maximum> ? -infinity<T> : infinity<T>;
+
+  static bool is_side_by_side(const MatrixRef& x, Index lines) {
+    return x.type == element_of<T> && (x.row_stride == 1 || lines == 1);
+  }
+
+  HEED_INLINE static Vec<T> of_four(Vec<T> total, Vec<T> a, Vec<T> b, Vec<T> c, Vec<T> d) {
+    return evaluate(F(), total, evaluate(F(), evaluate(F(), a, b), evaluate(F(), c, d)));
+  }
+
+  static void combine_rows(T* out, const T* a, const T* b, Index size) {
+    for (Index j = 0; j < size; j += lanes<T>) store(out + j, evaluate(F(), load(a + j), load(b + j)));
+  }
+
+  /// A leaf's partial results.
+  HEED_INLINE static Vec<T> partials_of(const T* line, Index length) {
+    constexpr Index step = lanes<T>;
+    Vec<T> total = splat(identity);
+    for (; length >= 4 * step; length -= 4 * step, line += 4 * step)
+      total = of_four(total, load(line), load(line + step), load(line + 2 * step), load(line + 3 * step));
+    for (Cursor<T> at(length); at; ++at) total = evaluate(F(), total, at.padded(at.read(line), identity));
+    return total;
+  }
+
+  HEED_NOINLINE static void along(const MatrixRef& x, Index lines, Index length, T* results) {
+    const bool in_place = x.type == element_of<T> && x.column_stride == 1;
+    T staged[leaf_length];
+    for (Index first = 0; first < lines; first += lanes<T>) {
+      Vec<T> partials[to_size(lanes<T>)];
+      for (Vec<T>& each : partials) each = splat(identity);
+      for (Index i = first; i < min(first + lanes<T>, lines); ++i) {
+        if (!in_place) copy_in(x.from(i, 0), 1, length, staged, 0);
+        partials[i - first] = partials_of(in_place ? x.as<const T>() + i * x.row_stride : staged, length);
+      }
+      transpose(partials);
+      HEED_UNROLL
+      for (int half = lanes<T> / 2; half > 0; half /= 2) {
+        HEED_UNROLL
+        for (int i = 0; i < half; ++i) partials[i] = evaluate(F(), partials[i], partials[i + half]);
+      }
+      store(results + first, partials[0]);
+    }
+  }
+
+  HEED_NOINLINE static void across(const MatrixRef& x, Index lines, Index length, T* results) {
+    const Index ways = length <= short_line ? 1 : lanes<T>;
+    const Index width = round_up(lines, lanes<T>);
+    const bool in_place = is_side_by_side(x, lines);
+    alignas(cache_line) T buffer[lanes<T> * max_lines];
+    alignas(cache_line) T staged[staged_length * staged_lines];
+    T* partials = ways == 1 ? results : buffer;  // [way][line]
+    fill_vectors(partials, ways * width, identity);
+    for (Index first = 0; first < length; first += staged_length) {
+      const Index count = min(staged_length, length - first);
+      if (!in_place) copy_in(x.from(0, first).transposed(), count, lines, staged, width);
+      const Index stride = in_place ? x.column_stride : width;
+      const T* rows = in_place ? x.as<const T>() + first * stride : staged;
+      const Index in_fours = count & -(4 * ways);
+      for (Index i = 0; i < in_fours; i += 4 * ways) {
+        for (Index way = 0; way < ways; ++way)
+          take_four(partials + way * width, rows + (i + way) * stride, ways * stride, lines);
+      }
+      for (Index i = in_fours; i < count; ++i) take_one(partials + (i & (ways - 1)) * width, rows + i * stride, lines);
+    }
+    for (Index half = ways / 2; half > 0; half /= 2)
+      combine_rows(half == 1 ? results : partials, partials, partials + half * width, half * width);
+  }
+
+  HEED_INLINE static void take_four(T* totals, const T* row, Index stride, Index size) {
+    for (Cursor<T> at(size); at; ++at) {
+      store(totals + at.index, of_four(load(totals + at.index), at.read(row), at.read(row + stride),
+                                       at.read(row + 2 * stride), at.read(row + 3 * stride)));
+    }
+  }
+
+  HEED_INLINE static void take_one(T* totals, const T* row, Index size) {
+    for (Cursor<T> at(size); at; ++at) store(totals + at.index, evaluate(F(), load(totals + at.index), at.read(row)));
+  }
+};
+
+template <class T, class F>
+void run_block(const Reduce<F>& op, const RowBlock& block) {
+  const MatrixRef& x = block.arrays[1];
+  const Index batch = Reduction<F, T>::batch_size(x, block.rows, block.columns);
+  alignas(cache_line) T results[Reduction<F, T>::max_lines];
+  for (Index first = 0; first < block.rows; first += batch) {
+    const Index lines = min(batch, block.rows - first);
+    Reduction<F, T>::run(x.from(first, 0), lines, block.columns, results);
+    for (Index j = 0; op.divisor != 1 && j < lines; j += lanes<T>)
+      store(results + j, load(results + j) / splat(static_cast<T>(op.divisor)));
+    copy_out(results, 0, 1, lines, block.arrays[0].from(first, 0).transposed());
+  }
+}

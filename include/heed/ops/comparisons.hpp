@@ -1,0 +1,77 @@
+// The comparison operators as functions that write into an array of bools, and what takes such arrays.
+#pragma once
+
+#include <atomic>
+
+#include "heed/ops/map.hpp"
+
+namespace heed {
+
+template <Dense Out, DenseOrNumber X, DenseOrNumber Y>
+void equal_into(Out&& out, const X& x, const Y& y, const OptionalContext& context = {}) {
+  detail::map_into<detail::Equal>("equal", *context, out, x, y);
+}
+
+template <Dense Out, DenseOrNumber X, DenseOrNumber Y>
+void not_equal_into(Out&& out, const X& x, const Y& y, const OptionalContext& context = {}) {
+  detail::map_into<detail::NotEqual>("not_equal", *context, out, x, y);
+}
+
+template <Dense Out, DenseOrNumber X, DenseOrNumber Y>
+void less_into(Out&& out, const X& x, const Y& y, const OptionalContext& context = {}) {
+  detail::map_into<detail::Less>("less", *context, out, x, y);
+}
+
+template <Dense Out, DenseOrNumber X, DenseOrNumber Y>
+void less_equal_into(Out&& out, const X& x, const Y& y, const OptionalContext& context = {}) {
+  detail::map_into<detail::LessEqual>("less_equal", *context, out, x, y);
+}
+
+template <Dense Out, DenseOrNumber X, DenseOrNumber Y>
+void greater_into(Out&& out, const X& x, const Y& y, const OptionalContext& context = {}) {
+  detail::map_into<detail::Less>("greater", *context, out, y, x);
+}
+
+template <Dense Out, DenseOrNumber X, DenseOrNumber Y>
+void greater_equal_into(Out&& out, const X& x, const Y& y, const OptionalContext& context = {}) {
+  detail::map_into<detail::LessEqual>("greater_equal", *context, out, y, x);
+}
+
+/// `x` where the condition holds, and `y` elsewhere. Two numbers give their common type.
+template <Dense Condition, DenseOrNumber X, DenseOrNumber Y>
+[[nodiscard]] auto where(const Condition& condition, const X& x, const Y& y,
+                         const OptionalContext& context = {}) requires(TensorLike<Condition> || TensorLike<X> ||
+                                                                       TensorLike<Y>) {
+  return detail::map<detail::Where>("where", *context, condition, x, y);
+}
+template <Dense Out, Dense Condition, DenseOrNumber X, DenseOrNumber Y>
+void where_into(Out&& out, const Condition& condition, const X& x, const Y& y, const OptionalContext& context = {}) {
+  if constexpr (Dense<X> || Dense<Y>) {
+    detail::map_into<detail::Where>("where", *context, out, condition, x, y);
+  } else {  // Two numbers take the output's type.
+    using T = detail::ScalarOf<Out>;
+    detail::map_into<detail::Where>("where", *context, out, condition, PlainNumber<T>(x).value,
+                                    PlainNumber<T>(y).value);
+  }
+}
+
+/// Whether |x - y| <= tolerance x (1 + |y|) everywhere. An infinity is close only to itself, and NaN to nothing.
+template <Dense X, TensorPair<X> Y>
+[[nodiscard]] bool all_close(const X& x, const Y& y, PlainNumber<double> tolerance = 1e-5,
+                             const OptionalContext& context = {}) {
+  detail::check_element_types<X, Y>();
+  using T = detail::ScalarOf<X>;
+  if (!(tolerance.value >= 0))
+    detail::fail("all_close", {"the tolerance must be at least 0, but is ", tolerance.value});
+  const detail::TensorInput first(x);
+  const detail::TensorInput second(y);
+  detail::TensorProblem problem{"all_close", {*first, *second}};
+  problem.arrays[0].extents = detail::broadcast_extents("all_close", {*first, *second});
+  std::atomic<bool> close = true;
+  detail::LoopNest(problem).run(*context, [&](const detail::RowBlock& block) {
+    if (close && !detail::are_close<T>(block, tolerance.value)) close = false;
+  });
+  return close;
+}
+
+}  // namespace heed

@@ -1,0 +1,90 @@
+// New tensors: constant, counting or random.
+#pragma once
+
+#include <cstdint>
+
+#include "heed/kernels/rows/normal.hpp"
+#include "heed/ops/tensor_arguments.hpp"
+
+namespace heed {
+namespace detail {
+
+/// Sets each element to `value_at` its index in row-major order, whatever the strides.
+template <class Out, class ValueAt>
+void generate_into(const char* function, Context& context, Out& out, double cost, const ValueAt& value_at) {
+  using T = ScalarOf<Out>;
+  const AnyTensor result = erased(output_view(out));
+  check_output(function, result, result.extents, {});
+  AnyTensor numbering;  // It has no data, and only its offsets are used.
+  numbering.strides = row_major_strides(result.extents);
+  const auto fill = [&](const RowBlock& block) {
+    const MatrixRef to = block.arrays[0];
+    const MatrixRef numbers = block.arrays[1];
+    for (Index r = 0, columns = block.columns; r < block.rows; ++r) {
+      T* row = to.as<T>() + r * to.row_stride;
+      const Index first = block.offsets[1] + r * numbers.row_stride;
+      for (Index j = 0; j < columns; ++j)
+        row[j * to.column_stride] = static_cast<T>(value_at(first + j * numbers.column_stride));
+    }
+  };
+  LoopNest({function, {result, numbering}}).run(context, fill, cost);
+}
+
+}  // namespace detail
+
+template <Dense Out>
+void full_into(Out&& out, NumberFor<std::remove_cvref_t<Out>> value, const OptionalContext& context = {}) {
+  detail::check_element_types<Out>();
+  const detail::AnyTensor result = detail::erased(detail::output_view(out));
+  detail::check_output("full", result, result.extents, {});
+  detail::copy_tensor("full", View<const detail::ScalarOf<Out>, 0>(&value.value, {}), result, *context);
+}
+template <class T, int Rank>
+[[nodiscard]] Tensor<T, Rank> full(const Extents<Rank>& extents, std::type_identity_t<PlainNumber<T>> value,
+                                   const OptionalContext& context = {}) {
+  auto out = detail::uninitialized<Tensor<T, Rank>>(extents);
+  full_into(out, value, context);
+  return out;
+}
+template <class T, std::size_t Rank>
+[[nodiscard]] auto full(const ExtentList<Rank>& extents, std::type_identity_t<PlainNumber<T>> value,
+                        const OptionalContext& context = {}) {
+  return heed::full<T>(detail::extents_of(extents), value, context);
+}
+
+/// 0, 1, 2 and so on, in row-major order. It is an error if an integer type cannot hold the last.
+template <Dense Out>
+void arange_into(Out&& out, const OptionalContext& context = {}) {
+  detail::check_element_types<Out>();
+  const PlainNumber<detail::ScalarOf<Out>> last [[maybe_unused]] (detail::max(out.size() - 1, 0));
+  detail::generate_into("arange", *context, out, 4, [](Index index) { return index; });
+}
+template <class T>
+[[nodiscard]] Tensor<T, 1> arange(Index count, const OptionalContext& context = {}) {
+  auto out = detail::uninitialized<Tensor<T, 1>>({detail::max(count, 0)});
+  arange_into(out, context);
+  return out;
+}
+
+/// Standard normal numbers. Each depends only on the seed and on its index in row-major order.
+template <Dense Out>
+void randn_into(Out&& out, std::uint64_t seed, const OptionalContext& context = {}) {
+  detail::check_floating<Out>();
+  const std::uint64_t stream = detail::split_mix(seed, 0);
+  const detail::Ziggurat& normal = detail::ziggurat();
+  detail::generate_into("randn", *context, out, 32,
+                        [stream, &normal](Index index) { return normal(detail::split_mix(stream, index)); });
+}
+template <class T, int Rank>
+[[nodiscard]] Tensor<T, Rank> randn(const Extents<Rank>& extents, std::uint64_t seed,
+                                    const OptionalContext& context = {}) {
+  auto out = detail::uninitialized<Tensor<T, Rank>>(extents);
+  randn_into(out, seed, context);
+  return out;
+}
+template <class T, std::size_t Rank>
+[[nodiscard]] auto randn(const ExtentList<Rank>& extents, std::uint64_t seed, const OptionalContext& context = {}) {
+  return heed::randn<T>(detail::extents_of(extents), seed, context);
+}
+
+}  // namespace heed

@@ -1,0 +1,192 @@
+// Reductions along one axis, which is dropped, or of a whole array to a number.
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#include "heed/kernels/rows/selection.hpp"
+#include "heed/ops/tensor_arguments.hpp"
+
+namespace heed {
+namespace detail {
+
+// clang-format off
+struct Mean {};
+struct Argmax {};
+// clang-format on
+
+/// The element type that reducing T with Add, Mean, Maximum, Minimum or Argmax gives. It is NumPy's.
+template <class How, class T>
+constexpr auto reduced_type() {
+  if constexpr (std::is_same_v<How, Argmax>) {
+    return std::int64_t();
+  } else if constexpr (std::is_integral_v<T> && std::is_same_v<How, Mean>) {
+    return double();
+  } else if constexpr (std::is_integral_v<T> && std::is_same_v<How, Add>) {
+    return std::conditional_t < std::is_signed_v<T> || std::is_same_v<T, bool>, std::int64_t, std::uint64_t > ();
+  } else {
+    return T();
+  }
+}
+
+template <class How, class T>
+using ReducedType = decltype(reduced_type<How, T>());
+
+template <class How>
+void check_not_empty(const char* function, const AnyTensor& x, Index length) {
+  if (length == 0 && !std::is_same_v<How, Add> && !std::is_same_v<How, Mean>)
+    fail(function, {"there is no element to choose along an empty axis of ", x.shape()});
+}
+
+/// Reduces lines of T. A mean is their sum over `count`.
+template <class How, class T>
+void run_reduction(const TensorProblem& problem, Index count, Context& context) {
+  const Reduce<std::conditional_t<std::is_same_v<How, Mean>, Add, How>> op{
+      std::is_same_v<How, Mean> ? static_cast<double>(count) : 1};
+  if constexpr (std::is_same_v<How, Argmax>) {
+    LoopNest(problem).run(context, [](const RowBlock& block) { argmax_block<T>(block); });
+  } else if constexpr (std::is_integral_v<T>) {
+    LoopNest(problem).run(context, [&](const RowBlock& block) { reduce_integers<ReducedType<How, T>, T>(op, block); });
+  } else {
+    run_lines<KernelType<T>>(problem, op, context);
+  }
+}
+
+template <class How, class Out, class X>
+void reduce_into(const char* function, Context& context, Out& out, const X& x, Axis axis) {
+  check_element_types<X>();
+  const TensorInput input(x);
+  const int along = erased_axis(function, axis, *input);
+  AnyTensor result = tensor_output<ReducedType<How, ScalarOf<X>>, rank_of<X> - 1>(out);
+  Extents<max_rank> expected = with_extent(input->extents, 0, 1);
+  for (int i = along; i > 0; --i) expected[i] = input->extents[i - 1];
+  check_output(function, result, expected, {{"x", *input}});
+  check_not_empty<How>(function, *input, input->extents[along]);
+  for (int i = 0; i <= along; ++i) {  // The kernels want the dropped axis back, with extent 1.
+    result.extents[i] = i < along ? result.extents[i + 1] : 1;
+    result.strides[i] = i < along ? result.strides[i + 1] : 0;
+  }
+  run_reduction<How, ScalarOf<X>>({function, {result, *input}, along}, input->extents[along], context);
+}
+
+template <class How, class X>
+auto reduce(const char* function, Context& context, const X& x, Axis axis) {
+  static_assert(rank_of<X> > 0, "heed: an array of rank 0 has no axis to reduce");
+  auto out = uninitialized<Tensor<ReducedType<How, ScalarOf<X>>, rank_of<X> - 1>>(
+      without_axis(x.extents(), checked_axis(function, axis, x.extents())));
+  reduce_into<How>(function, context, out, x, axis);
+  return out;
+}
+
+/// The last axis that is longer than 1, or failing that the last.
+inline int last_long_axis(const AnyTensor& x) {
+  int axis = max_rank - 1;
+  while (axis > 0 && x.extents[axis] == 1) --axis;
+  return x.extents[axis] == 1 ? max_rank - 1 : axis;
+}
+
+/// Reduces each line along the last axis, and then those results. For Argmax they are the lines' maxima, and the line
+/// that wins is searched again.
+template <class How, class X>
+auto reduce_all(const char* function, Context& context, const X& array) {
+  check_element_types<X>();
+  using T = ScalarOf<X>;
+  using First = std::conditional_t<std::is_same_v<How, Argmax>, Maximum, How>;
+  using Partial = std::conditional_t<std::is_integral_v<T>, ReducedType<First, T>, KernelType<T>>;
+  AnyTensor x = erased(view(array));
+  check_not_empty<How>(function, x, x.size());
+  if (x.size() == 0) x = View<const T, 1>(nullptr, {0});
+  const int axis = last_long_axis(x);
+  const Extents<max_rank> lines = with_extent(x.extents, axis, 1);
+  const Index count = checked_size(function, lines);
+  const ScratchFrame scratch = take_scratch(function, context, count * size_of<Partial>);
+  Partial* partials = Arena(scratch.data()).take<Partial>(count);
+  run_reduction<First, T>({function, {View<Partial, max_rank>(partials, lines), x}, axis}, 1, context);
+
+  ReducedType<How, T> result{};
+  const AnyTensor out = View<decltype(result), 0>(&result, {});
+  run_reduction<How, Partial>({function, {out, View<Partial, 1>(partials, {count})}, max_rank - 1}, x.size(), context);
+  if constexpr (std::is_same_v<How, Argmax>) {
+    const std::int64_t line = result;
+    for (int i = axis - 1; i >= 0; --i) {
+      x.data += result % x.extents[i] * x.strides[i] * size_of<T>;
+      result /= std::exchange(x.extents[i], 1);
+    }
+    run_reduction<Argmax, T>({function, {out, x}, axis}, 1, context);
+    result += line * x.extents[axis];
+  }
+  return result;
+}
+
+}  // namespace detail
+
+/// Integers and bools are summed in 64 bits.
+template <TensorLike X>
+[[nodiscard]] auto sum(const X& x, const OptionalContext& context = {}) {
+  return detail::reduce_all<detail::Add>("sum", *context, x);
+}
+template <TensorLike X>
+[[nodiscard]] auto sum(const X& x, Axis axis, const OptionalContext& context = {}) {
+  return detail::reduce<detail::Add>("sum", *context, x, axis);
+}
+template <Dense Out, Dense X>
+void sum_into(Out&& out, const X& x, Axis axis, const OptionalContext& context = {}) {
+  detail::reduce_into<detail::Add>("sum", *context, out, x, axis);
+}
+
+/// Integers and bools give double. The mean of nothing is NaN.
+template <TensorLike X>
+[[nodiscard]] auto mean(const X& x, const OptionalContext& context = {}) {
+  return detail::reduce_all<detail::Mean>("mean", *context, x);
+}
+template <TensorLike X>
+[[nodiscard]] auto mean(const X& x, Axis axis, const OptionalContext& context = {}) {
+  return detail::reduce<detail::Mean>("mean", *context, x, axis);
+}
+template <Dense Out, Dense X>
+void mean_into(Out&& out, const X& x, Axis axis, const OptionalContext& context = {}) {
+  detail::reduce_into<detail::Mean>("mean", *context, out, x, axis);
+}
+
+/// NaN if any element is. An empty axis is an error.
+template <TensorLike X>
+[[nodiscard]] auto max(const X& x, const OptionalContext& context = {}) {
+  return detail::reduce_all<detail::Maximum>("max", *context, x);
+}
+template <TensorLike X>
+[[nodiscard]] auto max(const X& x, Axis axis, const OptionalContext& context = {}) {
+  return detail::reduce<detail::Maximum>("max", *context, x, axis);
+}
+template <Dense Out, Dense X>
+void max_into(Out&& out, const X& x, Axis axis, const OptionalContext& context = {}) {
+  detail::reduce_into<detail::Maximum>("max", *context, out, x, axis);
+}
+
+template <TensorLike X>
+[[nodiscard]] auto min(const X& x, const OptionalContext& context = {}) {
+  return detail::reduce_all<detail::Minimum>("min", *context, x);
+}
+template <TensorLike X>
+[[nodiscard]] auto min(const X& x, Axis axis, const OptionalContext& context = {}) {
+  return detail::reduce<detail::Minimum>("min", *context, x, axis);
+}
+template <Dense Out, Dense X>
+void min_into(Out&& out, const X& x, Axis axis, const OptionalContext& context = {}) {
+  detail::reduce_into<detail::Minimum>("min", *context, out, x, axis);
+}
+
+/// The index of the first NaN, or else of the first of the largest. Without an axis it counts in row-major order.
+template <TensorLike X>
+[[nodiscard]] auto argmax(const X& x, const OptionalContext& context = {}) {
+  return detail::reduce_all<detail::Argmax>("argmax", *context, x);
+}
+template <TensorLike X>
+[[nodiscard]] auto argmax(const X& x, Axis axis, const OptionalContext& context = {}) {
+  return detail::reduce<detail::Argmax>("argmax", *context, x, axis);
+}
+template <Dense Out, Dense X>
+void argmax_into(Out&& out, const X& x, Axis axis, const OptionalContext& context = {}) {
+  detail::reduce_into<detail::Argmax>("argmax", *context, out, x, axis);
+}
+
+}  // namespace heed

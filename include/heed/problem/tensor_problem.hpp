@@ -1,0 +1,78 @@
+// Checked calls of the tensor functions, as plain data.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <type_traits>
+
+#include "heed/core/any_view.hpp"
+
+namespace heed::detail {
+
+inline constexpr int max_rank = 6;
+inline constexpr std::size_t max_tensors = 4;
+
+using AnyTensor = ErasedView<max_rank>;
+
+/// Either an element-wise map, whose inputs broadcast to the output with strides of 0, or an operation on each line. A
+/// line is the elements along one axis, and the arrays then differ in extent along that axis alone.
+struct TensorProblem {
+  const char* function;
+  std::array<AnyTensor, max_tensors> arrays;  // the outputs, and then the inputs
+  int axis = -1;                              // of the lines, among all six; -1 for a map
+  std::size_t outputs = 1;
+};
+
+// Element-wise functions.
+// clang-format off
+struct Unary { static constexpr std::size_t inputs = 1; };
+struct Binary { static constexpr std::size_t inputs = 2; };
+struct Ternary { static constexpr std::size_t inputs = 3; };
+struct Comparison : Binary {};
+
+struct Gelu : Unary {};
+struct GeluTanh : Unary {};
+struct Silu : Unary {};
+template <class F> struct Derivative : Binary {};  // grad_out x F'(x)
+
+struct Abs : Unary {};
+struct Exp : Unary {};
+struct Log : Unary {};
+struct Sigmoid : Unary {};
+struct Sqrt : Unary {};
+struct Tanh : Unary {};
+
+struct Add : Binary {};
+struct Subtract : Binary {};
+struct Multiply : Binary {};
+struct Divide : Binary {};
+struct Maximum : Binary {};  // NaN if either is
+struct Minimum : Binary {};
+
+struct Less : Comparison {};
+struct LessEqual : Comparison {};
+struct Equal : Comparison {};
+struct NotEqual : Comparison {};
+
+struct Clamp : Ternary {};  // x, low, high
+struct Where : Ternary {};  // a bool, then, otherwise
+// clang-format on
+
+/// The element type of F's result for inputs of type T.
+template <class F, class T>
+using MapResult = std::conditional_t<std::is_base_of_v<Comparison, F>, bool,
+                                     std::conditional_t<std::is_same_v<F, Divide> && std::is_integral_v<T>, double, T>>;
+
+// Operations on lines. Each has one output and one input.
+
+/// Combines a line's elements with Add, Maximum or Minimum, and divides the result, which makes a sum a mean.
+template <class F>
+struct Reduce {
+  double divisor = 1;
+};
+
+struct Softmax {
+  bool logarithm = false;
+};
+
+}  // namespace heed::detail

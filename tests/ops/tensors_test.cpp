@@ -1,0 +1,249 @@
+// The tensor functions by hand: edges, errors, memory, and what must and must not compile.
+#include <algorithm>
+
+#include "support/support.hpp"
+
+// A program from before heed had these names, with its own versions of them.
+namespace earlier_program {
+
+using namespace heed;
+using Matrix = Tensor<float, 2>;
+
+template <class T, int Rank>
+const char* operator+(const Tensor<T, Rank>& /*x*/, const Tensor<T, Rank>& /*y*/) {
+  return "own";
+}
+inline const char* operator*(const Matrix& /*x*/, float /*y*/) { return "own"; }
+inline const char* operator/(double /*x*/, const Matrix& /*y*/) { return "own"; }
+inline const char* operator-(const Matrix& /*x*/) { return "own"; }
+inline const char* operator+=(Matrix& /*x*/, const Matrix& /*y*/) { return "own"; }
+inline const char* operator*=(Matrix& /*x*/, float /*y*/) { return "own"; }
+inline bool operator==(const Matrix& /*x*/, const Matrix& /*y*/) { return true; }
+inline const char* relu(const Matrix& /*x*/) { return "own"; }
+inline const char* sum(const Matrix& /*x*/, Index /*axis*/) { return "own"; }
+inline const char* maximum(const Matrix& /*x*/, float /*y*/) { return "own"; }
+template <class T, int Rank>
+const char* mean(const Tensor<T, Rank>& /*x*/) {
+  return "own";
+}
+
+TEST(Tensors, YieldToAProgramsOwnOverloads) {
+  Matrix x({1, 1});
+  for (const char* chosen :
+       {x + x, Matrix() + x, x + Matrix(), Matrix() + Matrix(), x * 2, Matrix() * 0.5, 1 / Matrix(), -Matrix(),
+        x += Matrix(), x *= 2, relu(x), relu(Matrix()), sum(x, 1), maximum(x, 0), mean(x)})
+    EXPECT_STREQ(chosen, "own");
+  EXPECT_FALSE(x != Matrix());
+}
+
+TEST(Tensors, LeaveEigenAndTheStandardLibraryTheirOwnFunctions) {
+  using namespace std;
+  const Eigen::ArrayXf zeros = Eigen::ArrayXf::Zero(2);
+  EXPECT_EQ((exp(zeros) + abs(zeros) + sqrt(zeros) + tanh(zeros)).sum(), 2);
+  EXPECT_EQ(max(1, clamp(5, 0, 3)) + static_cast<int>(exp(0.0)), 4);
+  EXPECT_TRUE(greater<>()(2, 1));
+  EXPECT_EQ(softmax(Matrix({1, 2}), {})(0, 0), 0.5);  // The braces are a context, and not axis 0.
+}
+
+}  // namespace earlier_program
+
+namespace heed::test {
+namespace {
+
+using Vector = Tensor<float, 1>;
+using Grid = Tensor<float, 2>;
+
+template <class A, class B>
+concept Addable = requires(A a, B b) {
+  a + b;
+};
+template <class A, class B>
+concept Accumulable = requires(B b) {
+  std::declval<A>() += b;
+};
+static_assert(Addable<Grid, Eigen::MatrixXf> && Addable<Eigen::RowVectorXf, Vector>);
+static_assert(!Addable<Grid, Eigen::VectorXf> && !Addable<Eigen::Vector3f, Grid>);
+static_assert(Accumulable<Grid&, Eigen::RowVectorXf> && !Accumulable<Grid&, Eigen::VectorXf>);
+static_assert(Accumulable<View<float, 2>, float> && !Accumulable<Grid, float>, "linear.weight() += 1 would do nothing");
+
+TEST(Tensors, OperatorsBroadcastAndTakeNumbers) {
+  Grid a({2, 2}, {1, 2, 3, 5});
+  const Vector gain({2}, {2, 4});
+  EXPECT_TRUE(equal((a - mean(a, -1).unsqueeze(-1)) * gain + 1.0F, {0, 3, -1, 5}));
+  EXPECT_TRUE(equal(1 - 30 / a, {-29, -14, -9, -5}));
+  EXPECT_TRUE(equal(gain.unsqueeze(1) / gain, Grid({2, 2}, {1, 0.5, 2, 1})));
+  EXPECT_TRUE(equal(Eigen::Matrix2f::Identity() * gain, {2, 0, 0, 4}));
+  EXPECT_TRUE(equal(((a > 1) & ~(a == 3)) | (2 > a), {1, 1, 0, 1}));
+  EXPECT_TRUE(equal(where(a < 3, 0.5F, -1), {0.5, 0.5, -1, -1}));
+  EXPECT_TRUE(equal(divide(subtract(6, a), add(minimum(a, 1), multiply(maximum(0, a), 0))), {5, 4, 3, 1}));
+  EXPECT_TRUE(std::signbit((-Vector({1}))(0)));
+  a -= a.slice(1, 0, 1);
+  EXPECT_TRUE(equal(a, {0, 1, 0, 2}));
+  (a[1] += 1) *= gain;
+  a /= Eigen::RowVector2f(1, 2);
+  EXPECT_TRUE(equal(a, {0, 0.5, 2, 6}));
+}
+
+TEST(Tensors, EachComparisonHasAnIntoForm) {
+  const Vector x({3}, {1, 2, nan});
+  Tensor<bool, 2> out({6, 3});
+  equal_into(out[0], x, 2);
+  not_equal_into(out[1], x, 2);
+  less_into(out[2], x, 2);
+  less_equal_into(out[3], x, 2);
+  greater_into(out[4], 2, x);
+  greater_equal_into(out[5], x, 2);
+  EXPECT_TRUE(equal(out, {0, 1, 0, 1, 0, 1, 1, 0, 0, 1, 1, 0, 1, 0, 0, 0, 1, 0}));
+}
+
+TEST(Tensors, AnOperatorReusesATemporary) {
+  const Grid other({2, 3});
+  Grid x = full<float>({2, 3}, 1);
+  const float* memory = x.data();
+  const Tensor<float, 3> result = (-(2 * (other[0] - (std::move(x) + other)) / 4)).unsqueeze(0);
+  EXPECT_EQ(result.data(), memory);
+  EXPECT_TRUE(equal(result, full<float>({2, 3}, 0.5)));
+  EXPECT_TRUE(equal(arange<float>(3) + other, {0, 1, 2, 0, 1, 2}));  // This one is too small to reuse.
+}
+
+TEST(Tensors, ErrorsNameBothShapesAndChangeNothing) {
+  Grid x = full<float>({2, 3}, 1);
+  Grid out({2, 2});
+  const Tensor<int, 1> ids({2});
+  EXPECT_REFUSED(x + out[0], "operator+: [2, 3] and [2] do not broadcast");
+  EXPECT_REFUSED(clamp(x.slice(1, 0, 1), x[0], out[0]), "[3] and [2] do not broadcast");
+  EXPECT_REFUSED(exp_into(out, x), "out must be [2, 3], but is [2, 2]");
+  EXPECT_REFUSED(x.slice(0, 0, 1) += x, "out must be [2, 3], but is [1, 3]");
+  EXPECT_REFUSED(sum_into(out[0], x, 0), "out must be [3], but is [2]");
+  EXPECT_REFUSED(sum_into(x[0], x, 0), "out shares elements with x");
+  EXPECT_REFUSED(full_into(View<float, 1>(out.data(), {2}, {0}), 1), "two of its elements in one place");
+  EXPECT_REFUSED(mean(x, 2), "no axis 2 in [2, 3]");
+  EXPECT_REFUSED(softmax(x, -3), "no axis -3 in [2, 3]");
+  EXPECT_REFUSED(concat(x, out, 0), "[2, 3] and [2, 2] may differ only along axis 0");
+  EXPECT_REFUSED(concat_into(x, x[0].unsqueeze(0), x[1].unsqueeze(0), 0), "out shares elements with x");
+  EXPECT_REFUSED(take_into(out, x, {0, 3}, 1), "index 3 is outside axis 1 of [2, 3]");
+  EXPECT_REFUSED(take(x, {-3}, 0), "index -3 is outside axis 0");
+  EXPECT_REFUSED(top_k(x, 4), "axis -1 of [2, 3], but is 4");
+  EXPECT_REFUSED(all_close(x, out), "[2, 3] and [2, 2] do not broadcast");
+  EXPECT_REFUSED(ids * 0.5, "0.5 is not a whole number");
+  EXPECT_REFUSED(full<std::uint8_t>({1}, -1), "from 0 to 255");
+  EXPECT_REFUSED(arange<std::int8_t>(129), "128 is not a whole number from -128 to 127");
+  EXPECT_TRUE(equal(out, {0, 0, 0, 0}));
+  EXPECT_EQ(sum(x), 6);
+}
+
+TEST(Tensors, EmptyAxesAreNumPys) {
+  const Grid none({0, 3});
+  EXPECT_TRUE(equal(sum(none, 0), {0, 0, 0}));
+  EXPECT_TRUE(equal(mean(none, 0), {nan, nan, nan}));
+  EXPECT_TRUE(equal(sum(Tensor<int, 2>({2, 0}), 1), {0, 0}));
+  EXPECT_EQ(sum(none), 0);
+  EXPECT_EQ(sum(Grid({Index{1} << 50, 0})), 0);
+  EXPECT_TRUE(std::isnan(mean(none)));
+  EXPECT_EQ(max(none, 1).size(), 0);
+  EXPECT_REFUSED(max(none, 0), "an empty axis of [0, 3]");
+  EXPECT_REFUSED(argmax(none), "an empty axis of [0, 3]");
+  EXPECT_EQ((none + Grid({1, 3})).extents(), none.extents());
+  EXPECT_EQ(softmax(none, 0).extents(), none.extents());
+  EXPECT_EQ(concat(none, Grid({2, 3}), 0).extents(), Extents<2>(2, 3));
+  EXPECT_EQ(take(none, {2}, 1).extents(), Extents<2>(0, 1));
+  EXPECT_EQ(top_k(Grid({2, 3}), 0).indices.extents(), Extents<2>(2, 0));
+  EXPECT_EQ(arange<int>(-1).size(), 0);
+  EXPECT_TRUE(all_close(none, none));
+}
+
+TEST(Tensors, RankZeroIsAnArrayToo) {
+  const Tensor<float, 0> total = sum(arange<float>(4), 0);
+  EXPECT_EQ((total * 2)(), 12);
+  EXPECT_EQ(max(total), 6);
+  EXPECT_EQ(take(arange<int>(9), argmax(Vector({3}, {0, 1, 0}), 0), 0)(), 1);
+}
+
+TEST(Tensors, AllCloseIsRelativeAboveOneAndAbsoluteBelow) {
+  const Vector y({3}, {0, 1000, inf});
+  EXPECT_TRUE(all_close(Vector({3}, {0.009F, 1009, inf}), y, 0.01));
+  for (const Vector& x : {Vector({3}, {0.011F, 1000, inf}), Vector({3}, {0, 1011, inf}), Vector({3}, {0, 1000, 1e38F})})
+    EXPECT_FALSE(all_close(x, y, 0.01));
+  EXPECT_FALSE(all_close(y * 0, y * 0));  // inf x 0 is NaN.
+  const auto large = full<std::int64_t>({1}, std::int64_t{1} << 60);
+  EXPECT_FALSE(all_close(large, large + 1, 0));
+  EXPECT_REFUSED(all_close(y, y, -1), "at least 0");
+}
+
+TEST(Tensors, LogSoftmaxOutlastsUnderflow) {
+  const Grid x({2, 3}, {0, -200, -inf, -inf, -inf, -inf});
+  EXPECT_TRUE(equal(log_softmax(x), {0, -200, -inf, -inf, -inf, -inf}));
+}
+
+TEST(Tensors, LongSumsStayAccurate) {
+  const float tenth = 0.1F;
+  const View<const float, 2> tenths(&tenth, {3'000'000, 1}, {0, 0});
+  EXPECT_NEAR(sum(tenths) / 3e5, 1, rounding<float>);
+  EXPECT_TRUE(close(mean(full<float>({500'000, 2}, 1.1), 0), {1.1, 1.1}, rounding<float>));
+  EXPECT_EQ(sum(full<Half>({4096}, 1)), Half(4096));  // A sum in half would stop at 2048.
+}
+
+/// Each result is within so many epsilons of the standard library's in long double, or within the least subnormal.
+template <class T>
+void check_accuracy(const Tensor<T, 1>& x, const Tensor<T, 1>& found, long double (*f)(long double),
+                    long double epsilons) {
+  for (Index i = 0; i < x.size(); ++i) {
+    const long double exact = f(x(i));
+    const auto rounded = static_cast<T>(exact);
+    if (found(i) == rounded || (std::isnan(found(i)) && std::isnan(rounded))) continue;
+    ASSERT_LE(std::abs(found(i) - exact),
+              epsilons * std::numeric_limits<T>::epsilon() * std::abs(exact) + std::numeric_limits<T>::denorm_min())
+        << "at " << x(i);
+  }
+}
+
+template <class T>
+void check_elementary_functions() {
+  using Limits = std::numeric_limits<T>;
+  Random random(1);
+  const Tensor<T, 1> ends({9}, {0, 1, -1, Limits::max(), Limits::lowest(), Limits::denorm_min(), inf, -inf, nan});
+  auto any_size = random.normal<T, 1>({3000});
+  for (T& value : any_size)
+    value = std::ldexp(value,
+                       static_cast<int>(random.between(Limits::min_exponent - Limits::digits, Limits::max_exponent)));
+  const auto steps = (arange<T>(3001) - 1500) / 1500;
+  for (const auto& x : {ends, any_size, steps, steps + 1, steps * 12, steps * (sizeof(T) == 4 ? 110 : 760)}) {
+    check_accuracy(
+        x, exp(x), [](long double v) { return std::exp(v); }, 2);
+    check_accuracy(
+        x, log(x), [](long double v) { return std::log(v); }, 2);
+    check_accuracy(
+        x, sqrt(x), [](long double v) { return std::sqrt(v); }, 1);
+    check_accuracy(
+        x, tanh(x), [](long double v) { return std::tanh(v); }, 3);
+    check_accuracy(
+        x, sigmoid(x), [](long double v) { return 1 / (1 + std::exp(-v)); }, 3);
+  }
+}
+
+TEST(Tensors, ElementaryFunctionsAreAccurateOverTheWholeRange) {
+  check_elementary_functions<float>();
+  check_elementary_functions<double>();
+}
+
+TEST(Tensors, RandnIsNormalAndDependsOnlyOnSeedAndIndex) {
+  constexpr Index count = 400'000;
+  Context context(3);
+  const auto x = randn<double>({count}, 1, context);
+  // The share below each point is within 4 standard errors of the normal distribution's. 3.8 is in the ziggurat's tail.
+  for (const double point : {-3.8, -2.5, -1.0, -0.1, 0.0, 0.3, 1.5, 3.0, 3.8}) {
+    const double share = std::erfc(-point / std::sqrt(2)) / 2;
+    EXPECT_NEAR(mean(x < point), share, 4 * std::sqrt(share * (1 - share) / count)) << point;
+  }
+  EXPECT_NEAR(mean(x * x), 1, 4 * std::sqrt(2.0 / count));
+  EXPECT_NEAR(mean(x.slice(0, 1, count) * x.slice(0, 0, count - 1)), 0, 4 / std::sqrt(count));
+  EXPECT_NEAR(mean(x * randn<double>(x.extents(), 2)), 0, 4 / std::sqrt(count));
+  Grid transposed({3, 5});
+  randn_into(transposed.transpose(0, 1), 1);
+  EXPECT_TRUE(equal(transposed.transpose(0, 1), Grid(x.slice(0, 0, 15).reshape(5, 3))));
+  arange_into(transposed.slice(1, 0, 2).transpose(0, 1));
+  EXPECT_TRUE(equal(transposed.slice(1, 0, 2), {0, 3, 1, 4, 2, 5}));
+}
+
+}  // namespace
+}  // namespace heed::test
