@@ -102,19 +102,14 @@ class Embedder {
   heed::Context context_;
 };
 
-void rank(const std::vector<text::Line>& texts, const Rows& vectors, const Rows& query, std::size_t top) {
-  const Eigen::RowVectorXf direction = Eigen::RowVectorXf(query.matrix().row(0)).normalized();
-  std::vector<std::pair<float, const text::Line*>> ranked;
-  for (const text::Line& line : texts) {
-    ranked.emplace_back(Eigen::RowVectorXf(vectors.matrix().row(std::ssize(ranked))).normalized().dot(direction),
-                        &line);
-  }
-  std::sort(ranked.begin(), ranked.end(),
-            [](const auto& a, const auto& b) { return std::tie(b.first, a.second) < std::tie(a.first, b.second); });
-  if (top < ranked.size()) ranked.resize(top);
-  for (const auto& [cosine, line] : ranked) {
-    std::cout << std::fixed << std::setprecision(4) << cosine << '\t' << line->number << '\t' << text::shown(line->text)
-              << '\n';
+void rank(const std::vector<text::Line>& texts, Rows vectors, Rows query, std::size_t top) {
+  for (Index i = 0; i < vectors.extent(0); ++i) models::normalise(vectors[i]);
+  models::normalise(query[0]);
+  const auto [cosines, order] = heed::top_k(heed::sum(std::move(vectors) * query, -1), std::min(top, texts.size()));
+  for (Index i = 0; i < order.size(); ++i) {
+    const text::Line& line = texts[static_cast<std::size_t>(order(i))];
+    std::cout << std::fixed << std::setprecision(4) << cosines(i) << '\t' << line.number << '\t'
+              << text::shown(line.text) << '\n';
   }
 }
 

@@ -73,14 +73,12 @@ double difference(const Flags& flags, const Tokens& all, const Share& share, con
   double worst = 0;
   Index first = 0;
   for (const auto& [begin, end] : share.stretches()) {
+    if (begin == end) continue;
     heed::AttentionOptions options = flags.options();
     options.align = heed::Align::offset(begin);
     const Heads expected = heed::attention(all.q.slice(2, begin, end), all.k, all.v, options);
-    const Heads part(found.slice(2, first, first + end - begin));
-    for (Index i = 0; i < part.size(); ++i) {
-      const double error = std::abs(part.data()[i] - expected.data()[i]);
-      worst = std::isnan(error) ? HUGE_VAL : std::max(worst, error);
-    }
+    const double error = heed::max(heed::abs(found.slice(2, first, first + end - begin) - expected));
+    worst = std::isnan(error) ? HUGE_VAL : std::max(worst, error);
     first += end - begin;
   }
   return worst;
@@ -113,8 +111,7 @@ int run(const Flags& flags) {
   const double decode = example::seconds([&] {
     for (Index i = 0; i < flags.steps; ++i) {
       cache.append(next.k.slice(2, i, i + 1), next.v.slice(2, i, i + 1));
-      const Heads step = heed::mpi::attention(next.q.slice(2, i, i + 1), cache, flags.options(), context);
-      for (Index head = 0; head < flags.heads; ++head) decoded[0][head].matrix().row(i) = step[0][head].matrix();
+      decoded.slice(2, i, i + 1) = heed::mpi::attention(next.q.slice(2, i, i + 1), cache, flags.options(), context);
     }
   });
   const auto steps = static_cast<double>(flags.steps);

@@ -90,12 +90,11 @@ void show(const Flags& flags) {
   const auto layer = maps.weights[flags.writes() ? flags.layer : 0];
   const Index first = flags.head.value_or(0);
   const Index count = flags.head ? 1 : layer.extent(0);
-  Eigen::MatrixXf mean = Eigen::MatrixXf::Zero(layer.extent(1), layer.extent(2));
-  for (Index head = first; head < first + count; ++head) mean += layer[head].matrix() / static_cast<float>(count);
+  const heed::Tensor<float, 2> mean = heed::mean(layer.slice(0, first, first + count), 0);
   std::cout << "Layer " << flags.layer << " of " << folder.config.layers << ", "
             << (flags.head ? "head " + std::to_string(first) + " of " : "the mean of ") << layer.extent(0)
             << (flags.head ? "" : " heads") << "\n\n";
-  inspect::draw(std::cout, maps.tokens, mean,
+  inspect::draw(std::cout, maps.tokens, mean.contiguous_matrix(),
                 flags.colour == "always" || (flags.colour == "auto" && terminal_has_colour()));
 }
 

@@ -37,7 +37,7 @@ class Bert : public Encoder {
     }
     const heed::AttentionOptions packed{.query_lengths = heed::Lengths::packed(offsets), .precision = precision_};
 
-    Rows x = heed::add(heed::embedding(tokens_, ids), heed::embedding(segments_, text::Ids(ids.size(), 0)));
+    Rows x = heed::embedding(tokens_, ids) + segments_[0];
     Rows y = heed::embedding(positions_, positions);
     add_and_norm(x, y, first_norm_, c);
     // Large batches reuse their memory, or a fifth of the time would go on page faults.

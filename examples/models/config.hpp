@@ -68,6 +68,7 @@ class ConfigReader {
     config_.positions = size(either("max_position_embeddings", "n_positions"), "wpe.weight", 0);
     config_.epsilon = file_["layer_norm_epsilon"].number(1e-5);
     size(either("hidden_size", "n_embd"), "wpe.weight", 1);
+    check_added_table("wpe.weight");
     if (config_.layers > 0) size(file_["n_inner"], "h.0.mlp.c_fc.weight", 1);
     file_["activation_function"].expect(
         {"gelu_new", "gelu_pytorch_tanh", "gelu_python_tanh", "gelu_fast", "gelu_accurate"});
@@ -111,6 +112,8 @@ class ConfigReader {
     size(file_["vocab_size"], "embeddings.word_embeddings.weight", 0);
     size(file_["hidden_size"], "embeddings.word_embeddings.weight", 1);
     size(file_["type_vocab_size"], "embeddings.token_type_embeddings.weight", 0);
+    check_added_table("embeddings.position_embeddings.weight");
+    check_added_table("embeddings.token_type_embeddings.weight");
     if (config_.layers > 0) size(file_["intermediate_size"], "encoder.layer.0.intermediate.dense.weight", 0);
     file_["hidden_act"].expect({"gelu", "gelu_python"});
     file_["position_embedding_type"].expect({"absolute"});
@@ -134,6 +137,15 @@ class ConfigReader {
     }
     check_size(file_["vocab_size"], config_.tokens, 0);
     file_["is_encoder_decoder"].expect_flag(false);
+  }
+
+  /// Its rows are added to the tokens', and a width of 1 would broadcast without an error.
+  void check_added_table(const char* tensor) const {
+    const std::vector<Index> table = checkpoint_.shape(config_.body + tensor);
+    const std::vector<Index> tokens = checkpoint_.shape(config_.tokens);
+    if (table.size() == 2 && tokens.size() == 2 && table[1] != tokens[1])
+      throw std::runtime_error("the tensors '" + config_.body + tensor + "' and '" + config_.tokens +
+                               "' differ in width");
   }
 
   /// The extent of one of the body's tensors, which the setting must equal if it is given.

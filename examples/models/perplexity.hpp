@@ -15,14 +15,11 @@ inline double surprise(const Table& head, const RowsView& rows, std::span<const 
   for (Index first = 0; first < rows.extent(0); first += step) {
     const Rows logits = head.logits(rows.slice(0, first, std::min(first + step, rows.extent(0))), context);
     check_finite(logits);
-    const Rows shares = heed::softmax(logits, context);
+    const Rows log_shares = heed::log_softmax(logits, context);
     for (Index i = 0; i < logits.extent(0); ++i) {
       const int target = targets[static_cast<std::size_t>(first + i)];
       if (target >= logits.extent(1)) throw std::runtime_error("the tokenizer has tokens that the model lacks");
-      // By way of the likeliest token, whose share cannot underflow.
-      const float* row = &logits(i, 0);
-      const Index best = std::max_element(row, row + logits.extent(1)) - row;
-      total += double{row[best]} - row[target] - std::log(double{shares(i, best)});
+      total -= log_shares(i, target);
     }
   }
   return total;

@@ -5,16 +5,16 @@
 
 namespace models {
 
+/// Scales a vector to length 1. The squares are summed in double, where they cannot overflow.
+inline void normalise(heed::View<float, 1> vector) {
+  const heed::Tensor<double, 1> wide(vector);
+  vector /= std::max(std::sqrt(heed::sum(wide * wide)), 1e-12);
+}
+
 /// From a text's tokens to one vector. Where the text lies in its batch does not change a bit.
 inline void pool(heed::View<float, 1> out, heed::View<const float, 2> tokens, const SentenceSettings& settings) {
-  const Index count = settings.first_token_only ? 1 : tokens.extent(0);
-  const bool yes = true;
-  heed::masked_mean_into(out.reshape(1, out.size()), tokens.slice(0, 0, count).reshape(1, count, out.size()),
-                         heed::View<const bool, 2>(&yes, {1, count}, {0, 0}));
-  if (!settings.normalises) return;
-  double square = 0;
-  for (Index i = 0; i < out.size(); ++i) square += static_cast<double>(out(i)) * out(i);
-  for (Index i = 0; i < out.size(); ++i) out(i) /= static_cast<float>(std::max(std::sqrt(square), 1e-12));
+  heed::mean_into(out, settings.first_token_only ? tokens.slice(0, 0, 1) : tokens, 0);
+  if (settings.normalises) normalise(out);
 }
 
 }  // namespace models

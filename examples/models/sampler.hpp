@@ -1,9 +1,9 @@
 #pragma once
 
-#include <Eigen/Core>
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <heed/heed.hpp>
 #include <limits>
 #include <numeric>
 #include <random>
@@ -37,17 +37,18 @@ class Sampler {
       : temperature_(temperature), top_p_(top_p), engine_(seed) {}
 
   int operator()(std::span<const float> logits) {
-    const Eigen::Map<const Eigen::ArrayXf> all(logits.data(), std::ssize(logits));
-    if (logits.empty() || (0 * all).sum() != 0) {  // 0 x a number is 0, and else NaN.
+    const auto all = heed::view(logits);
+    if (logits.empty() || !std::isfinite(heed::min(all)) || !std::isfinite(heed::max(all))) {
       throw std::runtime_error("the model's logits are not finite; its weights are damaged, or need a wider --cache");
     }
-    const auto best = std::find(logits.begin(), logits.end(), all.maxCoeff());
-    if (temperature_ == 0) return static_cast<int>(best - logits.begin());
+    const auto best = static_cast<int>(heed::argmax(all));
+    if (temperature_ == 0) return best;
 
     std::vector<std::pair<double, int>> choices;
     double total = 0;
     for (const float logit : logits) {
-      total += choices.emplace_back(std::exp((logit - *best) / temperature_), static_cast<int>(choices.size())).first;
+      total +=
+          choices.emplace_back(std::exp((logit - all(best)) / temperature_), static_cast<int>(choices.size())).first;
     }
     if (top_p_ < 1) total = keep_likeliest(choices, top_p_ * total);
     // The standard's distributions differ between libraries, and its engines do not.
@@ -55,7 +56,7 @@ class Sampler {
     for (const auto& [weight, id] : choices) {
       if ((left -= weight) < 0) return id;
     }
-    return static_cast<int>(best - logits.begin());
+    return best;
   }
 
  private:

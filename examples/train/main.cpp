@@ -1,4 +1,5 @@
 // heed-train: learns on strings of up to 10 letters, and is tested on strings of up to 200.
+#include <algorithm>
 #include <cmath>
 #include <iomanip>
 #include <iostream>
@@ -15,6 +16,13 @@ using train::Model;
 constexpr std::size_t batch = 64;
 
 float probability(float logit) { return 1 / (1 + std::exp(-logit)); }
+
+/// [batch, 1, 1], like the logits.
+heed::Tensor<bool, 3> labels(const train::Strings& texts) {
+  heed::Tensor<bool, 3> positive({texts.size(), 1, 1});
+  std::transform(texts.begin(), texts.end(), positive.begin(), train::has_both);
+  return positive;
+}
 
 void learn(Model& model, std::uint64_t seed, int steps, heed::Context& context) {
   train::Sampler sample(seed + 1, 10, 3);
@@ -44,15 +52,14 @@ void learn(Model& model, std::uint64_t seed, int steps, heed::Context& context) 
 void test(const Model& model, heed::Context& context) {
   train::Sampler sample(0, 200, 8);
   constexpr std::size_t strings = 156 * batch;
-  int errors = 0;
-  int positives = 0;
+  std::int64_t errors = 0;
+  std::int64_t positives = 0;
   for (std::size_t done = 0; done < strings; done += batch) {
     const train::Strings texts = sample(batch);
     const Model::Pass pass = model.forward(texts, context);
-    for (std::size_t b = 0; b < batch; ++b) {
-      positives += train::has_both(texts[b]) ? 1 : 0;
-      errors += (pass.logits(b, 0, 0) > 0) == train::has_both(texts[b]) ? 0 : 1;
-    }
+    const auto positive = labels(texts);
+    positives += heed::sum(positive);
+    errors += heed::sum((pass.logits > 0) != positive);
   }
   std::cout << errors << " errors on " << strings << " test strings of up to 200 letters, " << positives
             << " of them positive\n";

@@ -39,12 +39,12 @@ class Model {
 
   Pass forward(const Strings& texts, heed::Context& context) const {
     Pass p{token_ids(texts)};
-    p.options.keep_keys = p.ids.matrix().array() >= first_letter_id;  // Neither padding nor the class token is a key.
+    p.options.keep_keys = p.ids >= first_letter_id;  // Neither padding nor the class token is a key.
     p.tokens = heed::embedding(embedding_, p.ids);
-    p.attended = heed::add(p.class_token(), attention_(p.class_token(), p.tokens, p.tokens, p.options, context));
+    p.attended = p.class_token() + attention_(p.class_token(), p.tokens, p.tokens, p.options, context);
     p.raised = up_(p.attended, context);
     p.activated = heed::gelu(p.raised);
-    p.mixed = heed::add(p.attended, down_(p.activated, context));
+    p.mixed = p.attended + down_(p.activated, context);
     p.logits = logit_(p.mixed, context);
     return p;
   }
@@ -54,11 +54,11 @@ class Model {
     const auto logit = heed::backward(logit_, grad_logits, p.mixed, context);
     const auto down = heed::backward(down_, logit.x, p.activated, context);
     const auto up = heed::backward(up_, heed::gelu_backward(down.x, p.raised), p.attended, context);
-    const Batch grad_attended = heed::add(logit.x, up.x);
+    const Batch grad_attended = logit.x + up.x;
     const auto attention =
         heed::backward(attention_, grad_attended, p.class_token(), p.tokens, p.tokens, p.options, context);
-    Batch grad_tokens = heed::add(attention.key, attention.value);
-    heed::add_into(grad_tokens.slice(1, 0, 1), grad_tokens.slice(1, 0, 1), heed::add(grad_attended, attention.x));
+    Batch grad_tokens = attention.key + attention.value;
+    grad_tokens.slice(1, 0, 1) += grad_attended + attention.x;
 
     heed::Parameters<float> gradients;
     gradients.emplace("embedding.weight", heed::embedding_backward(grad_tokens, p.ids, vocabulary));

@@ -171,6 +171,20 @@ TEST(Models, RefuseTokenizerFilesThatDisagreeAndDamagedWeights) {
   EXPECT_TRUE(has(errors(), "has no model.safetensors. Download"));
 }
 
+TEST(Models, RefuseATableThatWouldBroadcast) {
+  const ModelCopy model("bert");
+  const Checkpoint weights(tiny_model("bert"));
+  SafetensorsWriter writer;
+  for (const std::string& name : weights.names()) {
+    if (weights.shape(name).size() != 2) continue;
+    const auto tensor = weights.read<float, 2>(name);
+    writer.add(name, Tensor(tensor.slice(1, 0, has(name, "token_type") ? 1 : tensor.extent(1))));
+  }
+  writer.write(model / "model.safetensors");
+  EXPECT_TRUE(
+      has(run_program("heed-embed", {model.path(), "--text", prompt, "--query", prompt}).errors, "differ in width"));
+}
+
 TEST(Generate, AStoredHeadOverrulesTying) {
   const ModelCopy model("llama");
   model.edit("config.json", R"("tie_word_embeddings": false)", R"("tie_word_embeddings": true)");
