@@ -175,6 +175,42 @@ TEST(Tensors, LogSoftmaxOutlastsUnderflow) {
   EXPECT_TRUE(equal(log_softmax(x), {0, -200, -inf, -inf, -inf, -inf}));
 }
 
+/// Against a stable sort, on lines that rise, fall, and repeat a few values.
+template <class T>
+void check_top_k_of_many(std::initializer_list<T> few) {
+  constexpr Index length = 1500;
+  Tensor<T, 2> x({3, length});
+  for (Index j = 0; j < length; ++j) {
+    x(0, j) = static_cast<T>(j / 6 - 125);
+    x(1, j) = static_cast<T>(125 - j / 6);
+    x(2, j) = few.begin()[j * j / 7 % std::ssize(few)];
+  }
+  for (const Index k : {Index{64}, Index{65}, Index{400}, length}) {
+    const auto indices = top_k(x, k).indices;
+    for (Index r = 0; r < 3; ++r) {
+      auto order = arange<std::int64_t>(length);
+      std::stable_sort(order.begin(), order.end(), [&](Index a, Index b) {
+        return !std::isnan(x(r, b)) && (std::isnan(x(r, a)) || x(r, a) > x(r, b));
+      });
+      EXPECT_TRUE(equal(indices[r], order.slice(0, 0, k))) << k << " of line " << r;
+    }
+  }
+}
+
+TEST(Tensors, TopKOfManyKeepsEqualsInOrder) {
+  check_top_k_of_many<float>({0.0F, -0.0F, 1e-45F, -1e-45F, -NAN, NAN, INFINITY, -INFINITY, -3.0F});
+  check_top_k_of_many<double>({0.0, -0.0, 5e-324, -nan, nan, inf, -inf, -3.0});
+  check_top_k_of_many<std::int8_t>({-128, 127, 0, -1, 1});
+  check_top_k_of_many<std::uint64_t>({0, 1, ~0ULL, 1ULL << 63});
+}
+
+TEST(Tensors, FullFillsLongRowsToTheirEnds) {
+  Tensor<std::int16_t, 2> x({2, 2501});
+  full_into(x.slice(1, 1, 2500), 7);
+  EXPECT_EQ(sum(x == 7), 2 * 2499);
+  EXPECT_EQ(sum(x.slice(1, 0, 2501, 2500)), 0);
+}
+
 TEST(Tensors, LongSumsStayAccurate) {
   const float tenth = 0.1F;
   const View<const float, 2> tenths(&tenth, {3'000'000, 1}, {0, 0});

@@ -29,6 +29,12 @@ inline Extents<max_rank> concat_extents(const AnyTensor& x, const AnyTensor& y, 
 inline void concat_tensors(AnyTensor out, const AnyTensor& x, const AnyTensor& y, Axis axis, Context& context) {
   check_output("concat", out, concat_extents(x, y, axis), {{"x", x}, {"y", y}});
   const int along = erased_axis("concat", axis, x);
+  // Along contiguous lines, two passes would each skip through the whole output.
+  if (out.strides[along] == 1 && x.strides[along] == 1 && y.strides[along] == 1) {
+    return LoopNest({"concat", {out, x, y}, along}).run(context, [&](const RowBlock& block) {
+      concat_block(block, y.extents[along]);
+    });
+  }
   out.extents = x.extents;
   copy_tensor("concat", x, out, context);
   if (y.size() == 0) return;
@@ -138,8 +144,9 @@ void top_k_into(Values&& values, Indices&& indices, const X& x, Index k, Axis ax
       2};
   detail::check_output("top_k", problem.arrays[0], extents, {{"x", *input}}, "values");
   detail::check_output("top_k", problem.arrays[1], extents, {{"x", *input}, {"values", problem.arrays[0]}}, "indices");
-  const Index workspace =
-      k > detail::max_insertion ? input->extents[problem.axis] * detail::size_of<detail::Candidate<T>> : 0;
+  const Index workspace = k > detail::max_insertion ? 2 * detail::gathered_size(input->extents[problem.axis], k) *
+                                                          detail::size_of<detail::Candidate<T>>
+                                                    : 0;
   detail::LoopNest(problem).run(
       *context, [k](const detail::RowBlock& block) { detail::top_k_block<T>(block, k); }, 32, workspace);
 }

@@ -7,7 +7,11 @@ class RowReader {
   HEED_INLINE RowReader(const MatrixRef& array, Index row)
       : data_(array.as<const Stored>() + row * array.row_stride), index_mask_(array.column_stride == 0 ? 0 : -1) {
     if (index_mask_ != 0) return;
-    for (Stored& each : repeated_) each = *data_;
+    if constexpr (std::is_same_v<Stored, bool>) {
+      std::memset(repeated_, *data_, sizeof repeated_);
+    } else {
+      store(repeated_, splat(*data_));
+    }
     data_ = repeated_;
   }
 
@@ -28,6 +32,20 @@ class RowReader {
   Stored repeated_[lanes<T>];
 };
 
+/// Holds a row that repeats one element in a register.
+template <class T>
+struct RepeatReader {
+  Vec<T> value;
+
+  HEED_INLINE RepeatReader(const MatrixRef& array, Index row)
+      : value(splat(array.as<const T>()[row * array.row_stride])) {}
+
+  template <bool Whole>
+  HEED_INLINE Vec<T> read(Index /*column*/, Index /*count*/) const {
+    return value;
+  }
+};
+
 template <bool Whole, class T>
 HEED_INLINE void write_lanes(std::byte* row, Index column, Index count, Vec<T> x) {
   T* to = static_cast<T*>(static_cast<void*>(row)) + column;
@@ -39,8 +57,8 @@ HEED_INLINE void write_lanes(std::byte* row, Index column, Index count, Mask x) 
   unpack_bools(x.bits, row + column, Whole ? lanes<T> : count);
 }
 
-template <class F, class T, class... Stored>
-HEED_INLINE void map_row(std::byte* out, Index columns, const RowReader<T, Stored>&... inputs) {
+template <class F, class T, class... Readers>
+HEED_INLINE void map_row(std::byte* out, Index columns, const Readers&... inputs) {
   Index j = 0;
   for (; j + lanes<T> <= columns; j += lanes<T>)
     write_lanes<true, T>(out, j, 0, evaluate(F(), inputs.template read<true>(j, 0)...));
@@ -48,18 +66,23 @@ HEED_INLINE void map_row(std::byte* out, Index columns, const RowReader<T, Store
     write_lanes<false, T>(out, j, columns - j, evaluate(F(), inputs.template read<false>(j, columns - j)...));
 }
 
-template <class F, class T, std::size_t... I>
+/// `I` counts the inputs after the first, which `Reader` reads.
+template <class F, class T, class Reader, std::size_t... I>
 HEED_INLINE void map_rows(const RowBlock& block, std::index_sequence<I...> /*inputs*/) {
-  const MatrixRef* arrays = block.arrays.data();
+  using FirstReader = RowReader<T, std::conditional_t<std::is_same_v<F, Where>, bool, T>>;
+  const MatrixRef arrays[] = {block.arrays[0], block.arrays[1], block.arrays[I + 2]...};
   const Index out_stride = arrays[0].row_stride * size_of<MapResult<F, T>>;
-  for (Index r = 0; r < block.rows; ++r) {
-    map_row<F>(arrays[0].data + r * out_stride, block.columns,
-               RowReader<T, std::conditional_t<std::is_same_v<F, Where> && I == 0, bool, T>>(arrays[I + 1], r)...);
-  }
+  for (Index r = 0, rows = block.rows, columns = block.columns; r < rows; ++r)
+    map_row<F, T>(arrays[0].data + r * out_stride, columns, FirstReader(arrays[1], r), Reader(arrays[I + 2], r)...);
 }
 
 /// A MapKernel. Every element goes through the same instructions, so its bits do not depend on where it lies.
 template <class F, class T>
 HEED_NOINLINE void map_block(const RowBlock& block) {
-  map_rows<F, T>(block, std::make_index_sequence<F::inputs>());
+  constexpr std::make_index_sequence<F::inputs - 1> others;
+  if constexpr (F::inputs > 1) {
+    if (block.arrays[2].column_stride == 0 && block.arrays[F::inputs].column_stride == 0)
+      return map_rows<F, T, RepeatReader<T>>(block, others);
+  }
+  map_rows<F, T, RowReader<T, T>>(block, others);
 }

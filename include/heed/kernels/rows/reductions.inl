@@ -59,8 +59,11 @@ class Reduction {
   HEED_INLINE static Vec<T> partials_of(const T* line, Index length) {
     constexpr Index step = lanes<T>;
     Vec<T> total = splat(identity);
-    for (; length >= 4 * step; length -= 4 * step, line += 4 * step)
+    for (; length >= 4 * step; length -= 4 * step, line += 4 * step) {
+      HEED_UNROLL  // This keeps memory busy while a short line's partial results are folded.
+      for (Index i = 0; i < 4 * size_of<Vec<T>>; i += cache_line) prefetch<Cache::l1>(line, 2048 + i);
       total = of_four(total, load(line), load(line + step), load(line + 2 * step), load(line + 3 * step));
+    }
     for (Cursor<T> at(length); at; ++at) total = evaluate(F(), total, at.padded(at.read(line), identity));
     return total;
   }

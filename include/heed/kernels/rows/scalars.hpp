@@ -44,17 +44,28 @@ struct Chunk {
   }
 };
 
+/// memcpy takes a short run out of order, which hides a stream of such runs from the CPU's prefetcher.
+HEED_INLINE void copy_bytes(const std::byte* from, std::byte* to, Index size) {
+  Index done = 0;
+  for (; size <= 2048 && done + cache_line <= size; done += cache_line) std::memcpy(to + done, from + done, cache_line);
+  if (done < size) std::memcpy(to + done, from + done, to_size(size - done));
+}
+
 template <class Word>
 void copy_words(const MatrixRef from, const MatrixRef to, Index rows, Index columns) {
   for (Index r = 0; r < rows; ++r) {
     if (from.column_stride == 1 && to.column_stride == 1) {
-      std::memcpy(to.at(r, 0), from.at(r, 0), to_size(columns) * sizeof(Word));
+      copy_bytes(from.at(r, 0), to.at(r, 0), columns * size_of<Word>);
       continue;
     }
-    for (Index j = 0; j < columns; j += Chunk<Word>::size) {
-      const Index count = min(Chunk<Word>::size, columns - j);
+    // One element is spread over a long row by copying the row's start, since memcpy has the CPU's widest stores.
+    const Index start = from.column_stride == 0 && to.column_stride == 1 ? min(columns, 2048 / size_of<Word>) : columns;
+    for (Index j = 0; j < start; j += Chunk<Word>::size) {
+      const Index count = min(Chunk<Word>::size, start - j);
       Chunk<Word>(from, r, j, count).write(to, r, j, count);
     }
+    for (Index j = start; j < columns; j += start)
+      std::memcpy(to.at(r, j), to.at(r, 0), to_size(min(start, columns - j)) * sizeof(Word));
   }
 }
 
