@@ -48,6 +48,13 @@
 #define HEED_UNROLL
 #endif
 
+// No pass of the next loop reads what another writes. At -O2, GCC vectorises no loop for which it would have to check.
+#if defined(__GNUC__) && !defined(__clang__)
+#define HEED_INDEPENDENT _Pragma("GCC ivdep")
+#else
+#define HEED_INDEPENDENT
+#endif
+
 namespace heed {
 
 using Index = Eigen::Index;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
 
 #include "heed/kernels/rows/normal.hpp"
 #include "heed/ops/tensor_arguments.hpp"
@@ -10,24 +11,36 @@ namespace heed {
 namespace detail {
 
 /// Sets each element to `value_at` its index in row-major order, whatever the strides.
-template <class Out, class ValueAt>
-void generate_into(const char* function, Context& context, Out& out, double cost, const ValueAt& value_at) {
-  using T = ScalarOf<Out>;
-  const AnyTensor result = erased(output_view(out));
-  check_output(function, result, result.extents, {});
-  AnyTensor numbering;  // It has no data, and only its offsets are used.
-  numbering.strides = row_major_strides(result.extents);
-  const auto fill = [&](const RowBlock& block) {
+template <class T, class ValueAt>
+struct Generator {
+  ValueAt value_at;
+
+  HEED_INLINE void operator()(const RowBlock& block) const {
     const MatrixRef to = block.arrays[0];
     const MatrixRef numbers = block.arrays[1];
     for (Index r = 0, columns = block.columns; r < block.rows; ++r) {
       T* row = to.as<T>() + r * to.row_stride;
       const Index first = block.offsets[1] + r * numbers.row_stride;
-      for (Index j = 0; j < columns; ++j)
-        row[j * to.column_stride] = static_cast<T>(value_at(first + j * numbers.column_stride));
+      Index j = 0;
+      // Vectors convert 32-bit integers to floats, and not 64-bit ones.
+      if (to.column_stride == 1 && numbers.column_stride == 1 && std::in_range<std::int32_t>(first + columns)) {
+        for (; j + chunk_size <= columns; j += chunk_size) {
+          for (std::int32_t i = 0; i < chunk_size; ++i)
+            row[j + i] = static_cast<T>(value_at(static_cast<std::int32_t>(first + j) + i));
+        }
+      }
+      for (; j < columns; ++j) row[j * to.column_stride] = static_cast<T>(value_at(first + j * numbers.column_stride));
     }
-  };
-  LoopNest({function, {result, numbering}}).run(context, fill, cost);
+  }
+};
+
+template <class Out, class ValueAt>
+void generate_into(const char* function, Context& context, Out& out, double cost, const ValueAt& value_at) {
+  const AnyTensor result = erased(output_view(out));
+  check_output(function, result, result.extents, {});
+  AnyTensor numbering;  // It has no data, and only its offsets are used.
+  numbering.strides = row_major_strides(result.extents);
+  run_plain_loops({function, {result, numbering}}, Generator<ScalarOf<Out>, ValueAt>{value_at}, context, cost);
 }
 
 }  // namespace detail
@@ -57,7 +70,7 @@ template <Dense Out>
 void arange_into(Out&& out, const OptionalContext& context = {}) {
   detail::check_element_types<Out>();
   const PlainNumber<detail::ScalarOf<Out>> last [[maybe_unused]] (detail::max(out.size() - 1, 0));
-  detail::generate_into("arange", *context, out, 4, [](Index index) { return index; });
+  detail::generate_into("arange", *context, out, 4, [](auto index) { return index; });
 }
 template <class T>
 [[nodiscard]] Tensor<T, 1> arange(Index count, const OptionalContext& context = {}) {

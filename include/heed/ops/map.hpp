@@ -32,8 +32,7 @@ using RunMap = void (*)(const TensorProblem&, Context&);
 template <class F, class T>
 void run_any_map(const TensorProblem& problem, Context& context) {
   if constexpr (std::is_integral_v<T> && (F::inputs > 1 || std::is_same_v<F, Abs>)) {
-    LoopNest(problem).run(
-        context, [](const RowBlock& block) { map_integers<F, T>(block, std::make_index_sequence<F::inputs>()); });
+    run_plain_loops(problem, IntegerMap<F, T>(), context);
   } else {
     run_map<KernelType<T>, F>(problem, context);
   }

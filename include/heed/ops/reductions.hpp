@@ -41,12 +41,12 @@ void check_not_empty(const char* function, const AnyTensor& x, Index length) {
 /// Reduces lines of T. A mean is their sum over `count`.
 template <class How, class T>
 void run_reduction(const TensorProblem& problem, Index count, Context& context) {
-  const Reduce<std::conditional_t<std::is_same_v<How, Mean>, Add, How>> op{
-      std::is_same_v<How, Mean> ? static_cast<double>(count) : 1};
+  using F = std::conditional_t<std::is_same_v<How, Mean>, Add, How>;
+  const Reduce<F> op{std::is_same_v<How, Mean> ? static_cast<double>(count) : 1};
   if constexpr (std::is_same_v<How, Argmax>) {
     LoopNest(problem).run(context, [](const RowBlock& block) { argmax_block<T>(block); });
   } else if constexpr (std::is_integral_v<T>) {
-    LoopNest(problem).run(context, [&](const RowBlock& block) { reduce_integers<ReducedType<How, T>, T>(op, block); });
+    run_plain_loops(problem, IntegerReduction<NumberOf<ReducedType<How, T>>, NumberOf<T>, F>{op}, context);
   } else {
     run_lines<KernelType<T>>(problem, op, context);
   }

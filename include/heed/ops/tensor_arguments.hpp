@@ -7,6 +7,8 @@
 #include "heed/core/overlap.hpp"
 #include "heed/core/tensor.hpp"
 #include "heed/engine/engine.hpp"
+#include "heed/engine/plain_loops.hpp"
+#include "heed/kernels/rows/copy_bits.hpp"
 #include "heed/kernels/rows/scalars.hpp"
 
 namespace heed {

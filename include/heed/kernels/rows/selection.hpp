@@ -5,7 +5,7 @@
 #include <bit>
 #include <cstdint>
 
-#include "heed/kernels/rows/scalars.hpp"
+#include "heed/kernels/rows/copy_bits.hpp"
 
 namespace heed::detail {
 

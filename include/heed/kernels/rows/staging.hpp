@@ -2,7 +2,7 @@
 #pragma once
 
 #include "heed/kernels/gemm/copier.hpp"
-#include "heed/kernels/rows/scalars.hpp"
+#include "heed/kernels/rows/copy_bits.hpp"
 
 namespace heed::detail {
 
