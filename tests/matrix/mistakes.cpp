@@ -31,5 +31,9 @@ void mistake() {
 #elif MISTAKE == 12  // a quotient of integers is a double
   heed::Tensor<int, 1> x;
   x /= 2;
+#elif MISTAKE == 13  // write v.transpose()
+  (void)heed::all_close(heed::Tensor<float, 1>(), Eigen::VectorXf());
+#elif MISTAKE == 14  // a sum of bools is a bool
+  (void)((q > 0) + 1);
 #endif
 }

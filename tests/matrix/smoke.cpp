@@ -2,6 +2,10 @@
 #include <cstdio>
 #include <cstdlib>
 #include <string_view>
+#include <unsupported/Eigen/CXX11/Tensor>
+#if __has_include(<mdspan>)
+#include <mdspan>
+#endif
 
 #ifdef _WIN32
 #include <windows.h>
@@ -76,6 +80,24 @@ void check_attention(heed::Context& context) {
   expect(agree(heed::attention_backward(state.output, zeros, zeros, v, state, two).v, std::array{3, 3, 0}), "backward");
 }
 
+void check_tensors(heed::Context& context) {
+  const auto x = heed::arange<float>(200).reshape(2, -1);
+  expect(agree(heed::sum(heed::where(x > 98, x * 2, 0), -1, context), std::array{198, 29900}), "float arithmetic");
+  expect(agree(heed::exp(heed::log_softmax(x, 0)), heed::softmax(x, 0)), "log_softmax");
+  const auto ids = heed::arange<int>(200).reshape(-1, 2);
+  expect(agree((heed::max)(ids * ids[1] - 1, 0), std::array{395, 596}) && heed::sum(ids < 70) == 70, "integers");
+  expect(agree(heed::top_k(heed::concat(x[1], x[0], 0), 2).indices, std::array{99, 98}), "top_k");
+
+  Eigen::Tensor<float, 2> column_major(100, 2);
+  heed::view(column_major) = x.transpose(0, 1);
+  expect(column_major(3, 1) == 103, "Eigen::Tensor");
+  expect(heed::all_close(heed::view(Eigen::TensorMap<const Eigen::Tensor<float, 1>>(x.data(), 100)), x[0]),
+         "TensorMap");
+#ifdef __cpp_lib_mdspan
+  expect(heed::all_close(heed::view(std::mdspan(x.data(), 2, 100)), x), "mdspan");
+#endif
+}
+
 void check_layer_and_files(heed::Context& context) {
   const heed::LayerOptions options{.heads = 2, .rope = heed::Rope(16, heed::Pairing::half_split)};
   const auto layer = heed::MultiHeadAttention<float>::random(32, options, 1);
@@ -101,6 +123,7 @@ void check_layer_and_files(heed::Context& context) {
 int main() {
   heed::Context context(2);
   check_attention(context);
+  check_tensors(context);
   check_layer_and_files(context);
   std::printf("%s ", heed::active_isa().data());
   const Heads q({1, 1, 1, 64});

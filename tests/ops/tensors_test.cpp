@@ -22,6 +22,8 @@ inline bool operator==(const Matrix& /*x*/, const Matrix& /*y*/) { return true; 
 inline const char* relu(const Matrix& /*x*/) { return "own"; }
 inline const char* sum(const Matrix& /*x*/, Index /*axis*/) { return "own"; }
 inline const char* maximum(const Matrix& /*x*/, float /*y*/) { return "own"; }
+inline const char* where(const Tensor<bool, 2>& /*mask*/, const Matrix& /*x*/, float /*y*/) { return "own"; }
+inline const char* operator*(const Matrix& /*x*/, const Eigen::MatrixXf& /*y*/) { return "own"; }
 template <class T, int Rank>
 const char* mean(const Tensor<T, Rank>& /*x*/) {
   return "own";
@@ -29,9 +31,9 @@ const char* mean(const Tensor<T, Rank>& /*x*/) {
 
 TEST(Tensors, YieldToAProgramsOwnOverloads) {
   Matrix x({1, 1});
-  for (const char* chosen :
-       {x + x, Matrix() + x, x + Matrix(), Matrix() + Matrix(), x * 2, Matrix() * 0.5, 1 / Matrix(), -Matrix(),
-        x += Matrix(), x *= 2, relu(x), relu(Matrix()), sum(x, 1), maximum(x, 0), mean(x)})
+  for (const char* chosen : {x + x, Matrix() + x, x + Matrix(), Matrix() + Matrix(), x * 2, Matrix() * 0.5,
+                             1 / Matrix(), -Matrix(), x += Matrix(), x *= 2, relu(x), relu(Matrix()), sum(x, 1),
+                             maximum(x, 0), mean(x), where(x > 0, x, 0), Matrix() * Eigen::MatrixXf()})
     EXPECT_STREQ(chosen, "own");
   EXPECT_FALSE(x != Matrix());
 }
@@ -94,6 +96,26 @@ TEST(Tensors, EachComparisonHasAnIntoForm) {
   greater_into(out[4], 2, x);
   greater_equal_into(out[5], x, 2);
   EXPECT_TRUE(equal(out, {0, 1, 0, 1, 0, 1, 1, 0, 0, 1, 1, 0, 1, 0, 0, 0, 1, 0}));
+}
+
+TEST(Tensors, TakeEigenOperandsAndReuseATemporaryBesideThem) {
+  const Eigen::MatrixXf ones = Eigen::MatrixXf::Ones(1, 3);
+  Grid x = arange<float>(3).reshape({1, 3});
+  const float* memory = x.data();
+  const Grid result = ones * 5 - (std::move(x) + ones);
+  EXPECT_EQ(result.data(), memory);
+  EXPECT_TRUE(equal(result, {4, 3, 2}));
+  EXPECT_TRUE(equal(take(result[0], Eigen::RowVectorXi::LinSpaced(2, 1, 2), 0), {3, 2}));
+}
+
+TEST(Tensors, MasksCombineInPlaceAndChooseBetweenNumbers) {
+  const auto x = arange<int>(5);
+  auto mask = x > 0;
+  mask &= x < 3;
+  mask |= x == 4;
+  const Tensor<Half, 1> chosen = where(mask, Half(0.5), 0);
+  EXPECT_TRUE(equal(chosen, {0.0, 0.5, 0.5, 0.0, 0.5}));
+  EXPECT_TRUE(equal(where(mask, 2, Half(0.5)), {0.5, 2.0, 2.0, 0.5, 2.0}));
 }
 
 TEST(Tensors, AnOperatorReusesATemporary) {

@@ -128,7 +128,8 @@ template <class T, int Rank, class A>
 void assign_elements(const View<T, Rank>& target, const A& source) {
   static_assert(
       Assignable<A, T, Rank>,
-      "heed: assignment needs a writable view, and a number or an array of its element type and no more axes");
+      "heed: assignment needs a writable view, and a number or an array with no more axes and the same element type; "
+      "convert, as in heed::Tensor<float, 2>(x)");
   if constexpr (Assignable<A, T, Rank> && Number<A>) {
     const PlainNumber<T> number(source);
     assign_elements(target, View<const T, 0>(&number.value, {}));

@@ -19,7 +19,7 @@ struct PlainNumber {
       if (!fits(number)) {
         detail::fail("PlainNumber", {static_cast<double>(number), " is not a whole number from ",
                                      static_cast<double>(detail::lowest<T>), " to ", static_cast<double>(highest),
-                                     ", as the array's elements are; convert it, as in heed::Tensor<float, 2>(x)"});
+                                     "; for other numbers, convert the array, as in heed::Tensor<float, 2>(x)"});
       }
     }
     value = static_cast<T>(number);

@@ -127,17 +127,21 @@ class Tensor : public TensorBase<Tensor<T, Rank>> {
   auto unsqueeze(int axis) & { return view().unsqueeze(axis); }
   auto unsqueeze(int axis) const& { return view().unsqueeze(axis); }
   auto unsqueeze(int axis) && { return moved_into(view_.unsqueeze(axis)); }
-  void unsqueeze(int) const&& = delete;
+  auto unsqueeze(int axis) const&& { return Tensor(*this).unsqueeze(axis); }
 
   auto squeeze(int axis) & { return view().squeeze(axis); }
   auto squeeze(int axis) const& { return view().squeeze(axis); }
   auto squeeze(int axis) && { return moved_into(view_.squeeze(axis)); }
-  void squeeze(int) const&& = delete;
+  auto squeeze(int axis) const&& { return Tensor(*this).squeeze(axis); }
 
   template <class... I> auto reshape(const I&... extents) & { return view().reshape(extents...); }
   template <class... I> auto reshape(const I&... extents) const& { return view().reshape(extents...); }
   template <class... I> auto reshape(const I&... extents) && { return moved_into(view_.reshape(extents...)); }
-  template <class... I> void reshape(const I&...) const&& = delete;
+  template <class... I> auto reshape(const I&... extents) const&& { return Tensor(*this).reshape(extents...); }
+  template <std::size_t N> auto reshape(const ExtentList<N>& extents) & { return view().reshape(extents); }
+  template <std::size_t N> auto reshape(const ExtentList<N>& extents) const& { return view().reshape(extents); }
+  template <std::size_t N> auto reshape(const ExtentList<N>& extents) && { return moved_into(view_.reshape(extents)); }
+  template <std::size_t N> auto reshape(const ExtentList<N>& extents) const&& { return Tensor(*this).reshape(extents); }
 
   auto matrix() & { return view().matrix(); }
   auto matrix() const& { return view().matrix(); }

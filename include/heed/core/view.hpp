@@ -225,6 +225,11 @@ class View : public TensorBase<View<T, Rank>> {
     return {data_, extents, strides};
   }
 
+  template <std::size_t NewRank>
+  auto reshape(const ExtentList<NewRank>& extents) const {
+    return reshape(detail::extents_of(extents));
+  }
+
   template <std::integral... I>
   auto reshape(I... extents) const {
     return reshape(Extents<static_cast<int>(sizeof...(I))>(extents...));

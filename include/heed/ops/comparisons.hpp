@@ -40,8 +40,17 @@ void greater_equal_into(Out&& out, const X& x, const Y& y, const OptionalContext
 /// `x` where the condition holds, and `y` elsewhere. Two numbers give their common type.
 template <Dense Condition, DenseOrNumber X, DenseOrNumber Y>
 [[nodiscard]] auto where(const Condition& condition, const X& x, const Y& y,
-                         const OptionalContext& context = {}) requires(TensorLike<Condition> || TensorLike<X> ||
-                                                                       TensorLike<Y>) {
+                         const OptionalContext& context = {}) requires(Dense<X> == Dense<Y> &&
+                                                                       (TensorLike<Condition> || TensorLike<X> ||
+                                                                        TensorLike<Y>)) {
+  return detail::map<detail::Where>("where", *context, condition, x, y);
+}
+template <Dense Condition, TensorPair<Condition> X>
+[[nodiscard]] auto where(const Condition& condition, const X& x, NumberFor<X> y, const OptionalContext& context = {}) {
+  return detail::map<detail::Where>("where", *context, condition, x, y);
+}
+template <Dense Condition, TensorPair<Condition> Y>
+[[nodiscard]] auto where(const Condition& condition, NumberFor<Y> x, const Y& y, const OptionalContext& context = {}) {
   return detail::map<detail::Where>("where", *context, condition, x, y);
 }
 template <Dense Out, Dense Condition, DenseOrNumber X, DenseOrNumber Y>

@@ -17,6 +17,12 @@ struct TopK {
   Tensor<std::int64_t, Rank> indices;
 };
 
+/// An array of integers, or a contiguous range of them.
+template <class A>
+concept IndexArray = Dense<A> || requires(const A& indices) {
+  heed::view(indices);
+};
+
 namespace detail {
 
 inline Extents<max_rank> concat_extents(const AnyTensor& x, const AnyTensor& y, Axis axis) {
@@ -65,6 +71,16 @@ struct TakeInputs {
   }
 };
 
+/// An Eigen expression is evaluated, and anything else is viewed.
+template <class Indices>
+auto held_indices(const Indices& indices) {
+  if constexpr (Dense<Indices> && !Strided<Indices>) {
+    return Tensor(indices);
+  } else {
+    return heed::view(indices);
+  }
+}
+
 template <class I, int Rank>
 void check_indices(const View<I, Rank>& indices, const AnyTensor& x, int axis) {
   static_assert(std::is_integral_v<I> && !std::is_same_v<const I, const bool>, "heed: indices must be integers");
@@ -104,11 +120,12 @@ template <Dense X, TensorPair<X> Y>
 
 /// The elements at some indices of one axis, which gives way to the axes of the indices. They are an array of integers,
 /// a contiguous range or a braced list, and a negative one counts from the end.
-template <Dense Out, Dense X, class Indices = std::initializer_list<Index>>
+template <Dense Out, Dense X, IndexArray Indices = std::initializer_list<Index>>
 void take_into(Out&& out, const X& x, const Indices& indices, Axis axis, const OptionalContext& context = {}) {
   detail::check_element_types<X>();
   using T = detail::ScalarOf<X>;
-  const auto chosen = heed::view(indices);
+  const auto held = detail::held_indices(indices);
+  const auto chosen = heed::view(held);
   const detail::TensorInput input(x);
   const int along = detail::erased_axis("take", axis, *input);
   const detail::TakeInputs inputs(*input, detail::erased(chosen), along);
@@ -119,9 +136,10 @@ void take_into(Out&& out, const X& x, const Indices& indices, Axis axis, const O
     detail::take_block<T, typename decltype(chosen)::Scalar>(block, input->extents[along], input->strides[along]);
   });
 }
-template <TensorLike X, class Indices = std::initializer_list<Index>>
+template <TensorLike X, IndexArray Indices = std::initializer_list<Index>>
 [[nodiscard]] auto take(const X& x, const Indices& indices, Axis axis, const OptionalContext& context = {}) {
-  const auto chosen = heed::view(indices);
+  const auto held = detail::held_indices(indices);
+  const auto chosen = heed::view(held);
   const detail::TensorInput input(x);
   const detail::TakeInputs inputs(*input, detail::erased(chosen), detail::erased_axis("take", axis, *input));
   auto out = detail::uninitialized<Tensor<detail::ScalarOf<X>, rank_of<X> - 1 + chosen.rank>>(inputs.x.extents);

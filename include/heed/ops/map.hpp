@@ -73,7 +73,8 @@ template <class F, class A, class... Rest>
 constexpr auto map_element() {
   if constexpr (std::is_same_v<F, Where>) {
     static_assert(std::is_same_v<ElementOf<A>, bool>, "heed: a condition must be of bools; compare, as in x != 0");
-    return map_element<Add, Rest...>();
+    check_vectors<A, Rest...>();
+    return map_element<Maximum, Rest...>();
   } else if constexpr (F::inputs == 1 && !std::is_same_v<F, Abs>) {
     check_floating<A>();
     return std::type_identity<ScalarOf<A>>();
@@ -81,6 +82,9 @@ constexpr auto map_element() {
     check_element_types<A, Rest...>();
     static_assert(!std::is_same_v<F, Subtract> || !std::is_same_v<ElementOf<A, Rest...>, bool>,
                   "heed: bools cannot be subtracted; use != instead");
+    static_assert(
+        !std::is_same_v<F, Add> || !std::is_same_v<ElementOf<A, Rest...>, bool> || (Dense<A> && ... && Dense<Rest>),
+        "heed: a sum of bools is a bool; to add a number, convert, as in heed::Tensor<int, 2>(x)");
     return std::type_identity<ElementOf<A, Rest...>>();
   }
 }

@@ -10,17 +10,14 @@
 
 namespace heed {
 
-/// An Eigen expression with a Tensor or a View, in either order.
-template <class A, class B>
-concept EigenWithTensor = TensorPair<A, B> &&(detail::EigenDense<A> || detail::EigenDense<B>);
-
-/// The same, if the expression is a column vector. That is [n, 1], and so would not broadcast as NumPy's vectors do:
-/// write `v.transpose()` for a row, or `heed::view(v)` to keep the column.
-template <class A, class B>
-concept ColumnVectorNeedsTransposeOrView =
-    EigenWithTensor<A, B> && std::conditional_t<detail::EigenDense<A>, A, B>::ColsAtCompileTime == 1;
-
 namespace detail {
+
+/// An Eigen column vector is [n, 1], and so would not broadcast as NumPy's vectors do. The operators refuse it, and
+/// this name shows in the error: write `v.transpose()` for a row, or `heed::view(v)` to keep the column.
+struct ColumnVectorNeedsTransposeOrView {};
+
+template <class A, class B>
+concept ColumnWithTensor = TensorPair<A, B> &&(ColumnVector<A> || ColumnVector<B>);
 
 // clang-format off
 template <class A> const A& derived(const TensorBase<A>& x) { return static_cast<const A&>(x); }
@@ -62,6 +59,8 @@ auto operate_on_masks(const char* function, X&& x, Y&& y) {
 
 template <class F, class X, class Y>
 void operate_in_place(const char* function, X& x, const Y& y) {
+  static_assert((!std::is_same_v<F, Minimum> && !std::is_same_v<F, Maximum>) || std::is_same_v<ScalarOf<X>, bool>,
+                "heed: &= and |= take arrays of bools");
   constexpr bool same_type = std::is_same_v<MapResult<F, ScalarOf<X>>, ScalarOf<X>>;
   static_assert(same_type, "heed: a quotient of integers is a double, so write y = x / n");
   if constexpr (same_type) map_into<F>(function, *OptionalContext(), x, x, y);
@@ -83,8 +82,12 @@ void operate_in_place(const char* function, X& x, const Y& y) {
   HEED_OVERLOAD(op, call, TensorBase<X>&&, HEED_MOVED(x), NumberFor<X>, y, class X)                                 \
   HEED_OVERLOAD(op, call, NumberFor<Y>, x, const TensorBase<Y>&, HEED_KEPT(y), class Y)                             \
   HEED_OVERLOAD(op, call, NumberFor<Y>, x, TensorBase<Y>&&, HEED_MOVED(y), class Y)                                 \
-  HEED_OVERLOAD(op, call, const X&, x, const Y&, y, class X, EigenWithTensor<X> Y)                                  \
-  template <class X, ColumnVectorNeedsTransposeOrView<X> Y> void operator op(const X& x, const Y& y) = delete
+  HEED_OVERLOAD(op, call, const TensorBase<X>&, HEED_KEPT(x), const Eigen::DenseBase<Y>&, y.derived(), class X, class Y) \
+  HEED_OVERLOAD(op, call, TensorBase<X>&&, HEED_MOVED(x), const Eigen::DenseBase<Y>&, y.derived(), class X, class Y) \
+  HEED_OVERLOAD(op, call, const Eigen::DenseBase<X>&, x.derived(), const TensorBase<Y>&, HEED_KEPT(y), class X, class Y) \
+  HEED_OVERLOAD(op, call, const Eigen::DenseBase<X>&, x.derived(), TensorBase<Y>&&, HEED_MOVED(y), class X, class Y) \
+  template <class Y, detail::ColumnWithTensor<Y> X>                                                                 \
+  detail::ColumnVectorNeedsTransposeOrView operator op(const X& x, const Y& y) = delete
 
 HEED_OPERATOR(+, detail::operate<detail::Add>);
 HEED_OPERATOR(-, detail::operate<detail::Subtract>);
@@ -107,15 +110,18 @@ HEED_OPERATOR(|, detail::operate_on_masks<detail::Maximum>);
   template <TensorLike X> X operator op(X&& x, NumberFor<std::remove_cvref_t<X>> y) requires(Viewable<X>) { \
     return detail::operate_in_place<F>("operator" #op, x, y), x;                                           \
   }                                                                                                        \
-  template <TensorLike X, class Y> X operator op(X&& x, const Eigen::DenseBase<Y>& y)                     \
-      requires(Viewable<X> && !ColumnVectorNeedsTransposeOrView<X, Y>) {                                   \
+  template <TensorLike X, class Y> X operator op(X&& x, const Eigen::DenseBase<Y>& y) requires(Viewable<X>) { \
     return detail::operate_in_place<F>("operator" #op, x, y.derived()), x;                                 \
-  }
+  }                                                                                                        \
+  template <TensorLike X, detail::ColumnVector Y>                                                          \
+  detail::ColumnVectorNeedsTransposeOrView operator op(X&& x, const Y& y) = delete;
 
 HEED_COMPOUND_OPERATOR(+=, detail::Add)
 HEED_COMPOUND_OPERATOR(-=, detail::Subtract)
 HEED_COMPOUND_OPERATOR(*=, detail::Multiply)
 HEED_COMPOUND_OPERATOR(/=, detail::Divide)
+HEED_COMPOUND_OPERATOR(&=, detail::Minimum)
+HEED_COMPOUND_OPERATOR(|=, detail::Maximum)
 // clang-format on
 
 #undef HEED_OVERLOAD

@@ -34,7 +34,9 @@ template <class A, class... Rest>
 constexpr auto first_element() {
   if constexpr (Dense<A>) {
     return std::type_identity<ScalarOf<A>>();
-  } else if constexpr ((Dense<Rest> || ...)) {
+  } else if constexpr (is_16_bit_float<A> && !(Dense<Rest> || ...)) {  // Its common type with an int would be int.
+    return std::type_identity<A>();
+  } else if constexpr (((Dense<Rest> || is_16_bit_float<Rest>) || ...)) {
     return first_element<Rest...>();
   } else {
     return std::common_type<A, Rest...>();
@@ -52,9 +54,22 @@ inline constexpr int broadcast_rank = [] {
   return static_cast<int>(rank);
 }();
 
+template <class A>
+concept ColumnVector = EigenDense<A> && A::ColsAtCompileTime == 1;
+
+template <class A>
+concept HasOneAxis = TensorLike<A> && A::rank == 1;
+
+template <class... A>
+constexpr void check_vectors() {
+  static_assert(!((ColumnVector<A> || ...) && (HasOneAxis<A> || ...)),
+                "heed: an Eigen column vector is [n, 1], and with rank 1 would give [n, n]; write v.transpose()");
+}
+
 template <class... A>
 constexpr void check_element_types() {
   using T = ElementOf<A...>;
+  check_vectors<A...>();
   static_assert(((!Dense<A> || std::is_same_v<ElementOf<A>, T>)&&...),
                 "heed: the arrays differ in element type; convert one, as in heed::Tensor<float, 2>(x)");
   static_assert(is_supported_float<T> || std::is_integral_v<T>,
@@ -84,7 +99,7 @@ template <class A, class T = ElementOf<A>>
 class TensorInput {
  public:
   explicit TensorInput(const A& x) requires(Dense<A>) : values_(evaluated(x)), erased_(erased(view(values_))) {}
-  explicit TensorInput(const A& x) : values_(x), erased_(View<const T, 0>(&values_.value, {})) {}
+  explicit TensorInput(const A& x) requires(!Dense<A>) : values_(x), erased_(View<const T, 0>(&values_.value, {})) {}
   TensorInput(const TensorInput&) = delete;
   TensorInput& operator=(const TensorInput&) = delete;
   ~TensorInput() = default;
@@ -101,6 +116,9 @@ class TensorInput {
   decltype(stored()) values_;
   AnyTensor erased_;
 };
+
+template <class A>
+TensorInput(const A&) -> TensorInput<A>;
 
 /// An output, which must have elements of type T and so many axes.
 template <class T, int Rank, class Out>
