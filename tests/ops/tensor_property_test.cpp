@@ -5,7 +5,7 @@ namespace heed::test {
 namespace {
 
 using Shape6 = Extents<6>;
-using Doubles = Tensor<double, 6>;
+using Plain = Tensor<double, 6>;
 
 /// Mostly small axes, with one or two around the sizes where the kernels change their ways.
 Shape6 random_shape(Random& random, Index most_elements) {
@@ -34,21 +34,21 @@ Shape6 with_ones(Shape6 shape, Random& random) {
   return shape;
 }
 
-Doubles by_index(const Shape6& shape, const std::function<double(Shape6)>& value_at) {
-  Doubles result(shape);
+Plain by_index(const Shape6& shape, const std::function<double(Shape6)>& value_at) {
+  Plain result(shape);
   double* next = result.data();
   detail::for_each_index(shape, [&](const Shape6& at) { *next++ = value_at(at); });
   return result;
 }
 
 /// The element that broadcasting puts at an index.
-double stretched(const Doubles& x, Shape6 at) {
+double stretched(const Plain& x, Shape6 at) {
   for (int axis = 0; axis < 6; ++axis) at[axis] %= x.extents()[axis];
   return x(at);
 }
 
 /// Calls `visit` with each line along an axis, and the index of its first element.
-void for_each_line(const Doubles& x, int axis, const std::function<void(std::vector<double>&, const Shape6&)>& visit) {
+void for_each_line(const Plain& x, int axis, const std::function<void(std::vector<double>&, const Shape6&)>& visit) {
   detail::for_each_index(detail::with_extent(x.extents(), axis, 1), [&](const Shape6& at) {
     std::vector<double> line;
     for (Index i = 0; i < x.extent(axis); ++i) line.push_back((&x(at))[i * x.stride(axis)]);
@@ -73,7 +73,7 @@ void check_maps(Random& random, Index most_elements, Context& context) {
   const Scrambled x(values[0], random);
   const Scrambled y(values[1], random);
   const Scrambled z(values[2], random);
-  const std::array plain{Doubles(values[0]), Doubles(values[1]), Doubles(values[2])};
+  const std::array plain{Plain(values[0]), Plain(values[1]), Plain(values[2])};
   const auto expected = [&](double (*f)(double, double, double)) {
     return by_index(
         shape, [&](Shape6 at) { return f(stretched(plain[0], at), stretched(plain[1], at), stretched(plain[2], at)); });
@@ -97,9 +97,9 @@ void check_maps(Random& random, Index most_elements, Context& context) {
 }
 
 template <class T>
-void check_reductions(const Doubles& plain, const View<const T, 6>& x, int axis, Random& random, Context& context) {
+void check_reductions(const Plain& plain, const View<const T, 6>& x, int axis, Random& random, Context& context) {
   const Shape6 shape = detail::with_extent(plain.extents(), axis, 1);
-  std::array expected{Doubles(shape), Doubles(shape), Doubles(shape), Doubles(shape)};
+  std::array expected{Plain(shape), Plain(shape), Plain(shape), Plain(shape)};
   for_each_line(plain, axis, [&](const std::vector<double>& line, const Shape6& at) {
     const auto top = std::max_element(line.begin(), line.end());
     expected[0](at) = std::accumulate(line.begin(), line.end(), 0.0) / static_cast<double>(line.size());
@@ -123,9 +123,9 @@ void check_reductions(const Doubles& plain, const View<const T, 6>& x, int axis,
 }
 
 template <class T>
-void check_softmax(const Doubles& plain, const View<const T, 6>& x, int axis, Random& random, Context& context) {
-  Doubles shares(plain.extents());
-  Doubles logarithms(plain.extents());
+void check_softmax(const Plain& plain, const View<const T, 6>& x, int axis, Random& random, Context& context) {
+  Plain shares(plain.extents());
+  Plain logarithms(plain.extents());
   for_each_line(plain, axis, [&](const std::vector<double>& line, Shape6 at) {
     long double total = 0;
     for (const double value : line) total += std::exp(value);
@@ -143,12 +143,12 @@ void check_softmax(const Doubles& plain, const View<const T, 6>& x, int axis, Ra
 }
 
 template <class T>
-void check_indexing(const Doubles& plain, const View<const T, 6>& x, int axis, Random& random, Context& context) {
+void check_indexing(const Plain& plain, const View<const T, 6>& x, int axis, Random& random, Context& context) {
   const Index length = x.extent(axis);
   const Index k = random.between(1, std::min<Index>(length, 70));
   const Shape6 shape = detail::with_extent(plain.extents(), axis, k);
-  Doubles top(shape);
-  Doubles order(shape);
+  Plain top(shape);
+  Plain order(shape);
   for_each_line(plain, axis, [&](std::vector<double>& line, Shape6 at) {
     for (; at[axis] < k; ++at[axis]) {
       const auto best = std::max_element(line.begin(), line.end());
@@ -183,7 +183,7 @@ void check_lines(Random& random, Index most_elements, Context& context) {
   const Scrambled stored(
       random_values<T>(random, random.one_in(4) ? with_ones(shape, random) : shape, random.one_in(2)), random);
   const View<const T, 6> x = stored.view.broadcast(shape);
-  const Doubles plain(x);
+  const Plain plain(x);
   check_reductions(plain, x, axis, random, context);
   check_indexing(plain, x, axis, random, context);
   if constexpr (!std::is_integral_v<T>) check_softmax(plain, x, axis, random, context);
@@ -221,12 +221,12 @@ TEST(TensorProperty, AnOverlappingInputIsReadFirst) {
       if (random.one_in(3)) other = View<float, 6>(last, other.extents(), strides);
       if (random.one_in(3)) other = other.slice(axis, at, at + 1);
     }
-    const Doubles left(memory.view);
-    const Doubles right(other);
+    const Plain left(memory.view);
+    const Plain right(other);
     memory.view -= other;
     ASSERT_TRUE(equal(memory.view, by_index(shape, [&](Shape6 at) { return left(at) - stretched(right, at); })))
         << trial;
-    const Doubles source(other);
+    const Plain source(other);
     memory.view.assign(other);
     ASSERT_TRUE(equal(memory.view, by_index(shape, [&](Shape6 at) { return stretched(source, at); }))) << trial;
   }

@@ -221,7 +221,7 @@ void check_top_k_of_many(std::initializer_list<T> few) {
 
 TEST(Tensors, TopKOfManyKeepsEqualsInOrder) {
   check_top_k_of_many<float>({0.0F, -0.0F, 1e-45F, -1e-45F, -NAN, NAN, INFINITY, -INFINITY, -3.0F});
-  check_top_k_of_many<double>({0.0, -0.0, 5e-324, -nan, nan, inf, -inf, -3.0});
+  check_top_k_of_many<double>({0.0, -0.0, 5e-324, -nan, nan, HUGE_VAL, -HUGE_VAL, -3.0});
   check_top_k_of_many<std::int8_t>({-128, 127, 0, -1, 1});
   check_top_k_of_many<std::uint64_t>({0, 1, ~0ULL, 1ULL << 63});
 }

@@ -135,6 +135,7 @@ class View : public TensorBase<View<T, Rank>> {
     Extents<Rank> uses;
     for (int axis = 0; axis < Rank; ++axis) {
       const Index source = order[axis] < 0 ? order[axis] + Rank : order[axis];
+      // NOLINTNEXTLINE(misc-redundant-expression): at rank 0, where this loop does not run
       if (source < 0 || source >= Rank || uses[static_cast<int>(source)]++ > 0) {
         detail::fail("View::permute", {order, " must name each of the ", Rank, " axes once"});
       }

@@ -10,14 +10,15 @@
 namespace heed {
 namespace detail {
 
-/// Sets each element to `value_at` its index in row-major order, whatever the strides.
+/// Sets each element to a function of its index in row-major order, whatever the strides.
 template <class T, class ValueAt>
 struct Generator {
-  ValueAt value_at;
+  ValueAt function;
 
   HEED_INLINE void operator()(const RowBlock& block) const {
     const MatrixRef to = block.arrays[0];
     const MatrixRef numbers = block.arrays[1];
+    const ValueAt value_at = function;  // A copy that the stores below cannot alias.
     for (Index r = 0, columns = block.columns; r < block.rows; ++r) {
       T* row = to.as<T>() + r * to.row_stride;
       const Index first = block.offsets[1] + r * numbers.row_stride;
@@ -48,9 +49,7 @@ void generate_into(const char* function, Context& context, Out& out, double cost
 template <Dense Out>
 void full_into(Out&& out, NumberFor<std::remove_cvref_t<Out>> value, const OptionalContext& context = {}) {
   detail::check_element_types<Out>();
-  const detail::AnyTensor result = detail::erased(detail::output_view(out));
-  detail::check_output("full", result, result.extents, {});
-  detail::copy_tensor("full", View<const detail::ScalarOf<Out>, 0>(&value.value, {}), result, *context);
+  detail::generate_into("full", *context, out, 4, [value](auto /*index*/) { return value.value; });
 }
 template <class T, int Rank>
 [[nodiscard]] Tensor<T, Rank> full(const Extents<Rank>& extents, std::type_identity_t<PlainNumber<T>> value,

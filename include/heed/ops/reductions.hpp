@@ -21,7 +21,7 @@ constexpr auto reduced_type() {
   if constexpr (std::is_same_v<How, Argmax>) {
     return std::int64_t();
   } else if constexpr (std::is_integral_v<T> && std::is_same_v<How, Mean>) {
-    return double();
+    return 0.0;
   } else if constexpr (std::is_integral_v<T> && std::is_same_v<How, Add>) {
     return std::conditional_t < std::is_signed_v<T> || std::is_same_v<T, bool>, std::int64_t, std::uint64_t > ();
   } else {

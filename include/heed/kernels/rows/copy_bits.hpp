@@ -15,18 +15,6 @@ HEED_INLINE void copy_bytes(const std::byte* from, std::byte* to, Index size) {
   if (done < size) std::memcpy(to + done, from + done, to_size(size - done));
 }
 
-/// Spreads one element over a row. A long one gets copies of its start, since memcpy has the CPU's widest stores.
-template <class Word>
-void fill_words(Word word, std::byte* to, Index size) {
-  Word line[cache_line / size_of<Word>];
-  for (Word& each : line) each = word;
-  Index done = 0;
-  for (; done < 2048 && done + cache_line <= size; done += cache_line) std::memcpy(to + done, line, cache_line);
-  if (done < 2048) return void(std::memcpy(to + done, line, to_size(size - done)));
-  for (const Index start = done; done < size; done += start)
-    std::memcpy(to + done, to, to_size(min(start, size - done)));
-}
-
 template <class Word>
 void copy_words(const MatrixRef from, const MatrixRef to, Index rows, Index columns) {
   constexpr Index size = size_of<Word>;
@@ -35,8 +23,6 @@ void copy_words(const MatrixRef from, const MatrixRef to, Index rows, Index colu
     std::byte* target = to.data + r * to.row_stride * size;
     if (to.column_stride == 1 && from.column_stride == 1) {
       copy_bytes(source, target, columns * size);
-    } else if (to.column_stride == 1 && from.column_stride == 0) {
-      fill_words(load_unaligned<Word>(source), target, columns * size);
     } else {
       for (Index j = 0; j < columns; ++j)
         std::memcpy(target + j * to.column_stride * size, source + j * from.column_stride * size, size);

@@ -132,7 +132,11 @@ struct IntegerReduction {
     }
   }
 
-  HEED_INLINE static Out with(Out total, T term) { return of_scalars(F(), total, static_cast<Out>(term)); }
+  template <class... Terms>
+  HEED_INLINE static Out with(Out total, Terms... terms) {
+    ((total = of_scalars(F(), total, static_cast<Out>(terms))), ...);
+    return total;
+  }
 
   HEED_INLINE static void along(const MatrixRef& x, Index lines, Index length, Out* totals) {
     const Index whole = x.column_stride == 1 ? length & -chunk_size : 0;
@@ -150,15 +154,21 @@ struct IntegerReduction {
     for (Index r = 0; r < round_up(lines, chunk_size); r += chunk_size) {
       for (Index i = 0; i < chunk_size; ++i) totals[r + i] = identity;
     }
-    for (Index j = 0; j < length; ++j) {
-      const T* terms = x.as<const T>() + j * x.column_stride;
-      Index r = 0;
-      for (; r + chunk_size <= lines; r += chunk_size) {
-        HEED_INDEPENDENT
-        for (Index i = 0; i < chunk_size; ++i) totals[r + i] = with(totals[r + i], terms[r + i]);
-      }
-      for (; r < lines; ++r) totals[r] = with(totals[r], terms[r]);
+    Index j = 0;
+    for (; j + 4 <= length; j += 4)
+      take<0, 1, 2, 3>(x.as<const T>() + j * x.column_stride, x.column_stride, lines, totals);
+    for (; j < length; ++j) take<0>(x.as<const T>() + j * x.column_stride, 0, lines, totals);
+  }
+
+  /// Takes the terms at these steps along each line.
+  template <Index... Steps>
+  HEED_INLINE static void take(const T* terms, Index stride, Index lines, Out* totals) {
+    Index r = 0;
+    for (; r + chunk_size <= lines; r += chunk_size) {
+      HEED_INDEPENDENT
+      for (Index i = 0; i < chunk_size; ++i) totals[r + i] = with(totals[r + i], terms[Steps * stride + r + i]...);
     }
+    for (; r < lines; ++r) totals[r] = with(totals[r], terms[Steps * stride + r]...);
   }
 };
 
