@@ -7,7 +7,9 @@
 #include "heed/io/checkpoint.hpp"
 #include "heed/io/load_layer.hpp"
 #include "heed/io/load_linear.hpp"
+#include "heed/io/load_transformer.hpp"
 #include "heed/io/npy.hpp"
+#include "heed/io/optimiser_state.hpp"
 #include "heed/io/safetensors.hpp"
 #include "heed/io/save_layer.hpp"
 

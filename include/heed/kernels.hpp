@@ -21,6 +21,7 @@ inline namespace HEED_ABI_NAMESPACE {
   template void reserve_forward<T>(const char*, const Shape&, Precision, Context&); \
   template void run_weights<T>(const Problem&, const WeightOperands&, Context&);    \
   template void run_backward<T>(const Problem&, const BackwardOperands&, Context&); \
+  template void run_adam<T>(const AdamProblem&, Context&);                          \
   template void run_sums<T>(const SumProblem&, Context&);                           \
   template const Converter<T>& converter_for<T>(const char*, const Context&);       \
   HEED_COMPILE_GEMM(T)
@@ -43,12 +44,16 @@ HEED_COMPILE_GEMM(Q8);
 HEED_COMPILE_GEMM(Q4);
 template void run_quantise(const QuantiseProblem<Q8>&, Context&);
 template void run_quantise(const QuantiseProblem<Q4>&, Context&);
+HEED_COMPILE_MAP(Relu);
+HEED_COMPILE_MAP(UnlessZero<Derivative<Relu>>);
+HEED_COMPILE_MAP(ExpTimesPlus);
 HEED_COMPILE_MAP(Gelu);
 HEED_COMPILE_MAP(GeluTanh);
 HEED_COMPILE_MAP(Silu);
-HEED_COMPILE_MAP(Derivative<Gelu>);
-HEED_COMPILE_MAP(Derivative<GeluTanh>);
-HEED_COMPILE_MAP(Derivative<Silu>);
+HEED_COMPILE_MAP(UnlessZero<Derivative<Gelu>>);
+HEED_COMPILE_MAP(UnlessZero<Derivative<GeluTanh>>);
+HEED_COMPILE_MAP(UnlessZero<Derivative<Silu>>);
+HEED_COMPILE_MAP(UnlessZero<Multiply>);
 HEED_COMPILE_MAP(Abs);
 HEED_COMPILE_MAP(Exp);
 HEED_COMPILE_MAP(Log);

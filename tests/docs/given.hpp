@@ -20,6 +20,9 @@ namespace given {
 inline heed::Tensor<float, 4> q, k, v, grad_out, next_q, next_k, next_v;
 inline heed::Tensor<float, 2> x, out, prompt, token;
 inline heed::Tensor<bool, 2> key_padding_mask;
+inline heed::Tensor<float, 3> rows;
+inline heed::Tensor<int, 2> targets;
+inline std::vector<heed::TransformerLayer<float>> layers;
 inline heed::Index tokens;
 inline std::uint64_t step;
 inline heed::Context context;

@@ -269,6 +269,33 @@ TEST(RealTimeDeathTest, TensorFunctionsNeedNoFirstCallAndRunOnASmallStack) {
   EXPECT_EXIT(run_confined(steps), ::testing::ExitedWithCode(0), "");
 }
 
+TEST(RealTime, AWholeLayerAllocatesNothingAfterReserve) {
+  const auto layer =
+      TransformerLayer<float>::random({.width = 32, .hidden = 300, .gated = true, .cross_attention = true},
+                                      {.attention = {.heads = 2}, .norm_first = true, .dropout_everywhere = true}, 1);
+  auto x = randn<float>({2, 40, 32}, 1);
+  const auto memory = randn<float>({2, 90, 32}, 2);
+  const auto projected = layer.project_kv(memory);
+  auto cache = layer.make_cache({.batch = 2, .capacity = 80});
+  Context context(2);
+  layer.reserve(context, 2, 40, 90);
+  EXPECT_EQ(allocations_in([&] { layer.apply_into(x, x, memory, {.dropout = {.rate = 0.1}}, {}, context); }), 0);
+  layer.reserve(context, cache, 40, 90);
+  EXPECT_EQ(allocations_in([&] { layer.apply_into(x, x, cache, projected, {.causal = true}, {}, context); }), 0);
+
+  const auto convolution = Conv1d<float>::random(32, 32, 3, {.padding = 1}, 1);
+  auto out = x;
+  const std::vector ids{1, 2};
+  const auto steps = [&] {
+    convolution.apply_into(out, x, {40, 7}, context);
+    layer.feed_forward().apply_into(out, x, context);
+    layer.attention_norm().apply_into(out, x, context);
+    cross_entropy_into(out[0].slice(0, 0, 2), x[0].slice(0, 0, 2), ids, {}, context);
+  };
+  steps();
+  EXPECT_EQ(allocations_in(steps), 0);
+}
+
 TEST(RealTime, TensorFunctionsThatNeedScratchTakeItOnce) {
   const auto x = randn<float>({2, 5000}, 1);
   Tensor<float, 2> out(x.extents());

@@ -203,8 +203,9 @@ void check_top_k_of_many(std::initializer_list<T> few) {
   constexpr Index length = 1500;
   Tensor<T, 2> x({3, length});
   for (Index j = 0; j < length; ++j) {
-    x(0, j) = static_cast<T>(j / 6 - 125);
-    x(1, j) = static_cast<T>(125 - j / 6);
+    const Index rising = j / 6 - 125;
+    x(0, j) = static_cast<T>(rising);
+    x(1, j) = static_cast<T>(-rising);
     x(2, j) = few.begin()[j * j / 7 % std::ssize(few)];
   }
   for (const Index k : {Index{64}, Index{65}, Index{400}, length}) {

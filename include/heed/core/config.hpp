@@ -81,6 +81,11 @@ struct PrivateAccess {
     return object.private_;
   }
 
+  template <class T>
+  static constexpr bool is_open() {
+    return requires(T & object) { object.private_; };
+  }
+
   template <class T, class Private>
   static T make(Private contents) {
     T object;

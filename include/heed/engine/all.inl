@@ -15,6 +15,7 @@
 #include "heed/kernels/rows/merge.inl"
 #include "heed/kernels/rows/rotation.inl"
 #include "heed/kernels/rows/column_sums.inl"
+#include "heed/kernels/rows/adam.inl"
 #include "heed/kernels/rows/quantise.inl"
 #include "heed/kernels/gemm/input_blocks.inl"
 #include "heed/kernels/gemm/block_dots.inl"
@@ -63,6 +64,7 @@ struct BackEnd {
   template <class Storage> using FloatGemm = Gemm<FloatKernel<Storage, true>>;
   template <class Format, bool Fused> using BlockGemm = Gemm<BlockKernel<WeightBlock<Format>, BlockDot<Format, Fused>>>;
   template <class Format> using Quantiser = WeightQuantiser<Format>;
+  template <class T> using Adam = AdamUpdate<T>;
   template <class T> using Sums = ColumnSums<T>;
   template <class F, class T> static MapKernel map() { return &map_block<F, T>; }
   template <class T, class Op> static void lines(const Op& op, const RowBlock& block) { run_block<T>(op, block); }

@@ -146,6 +146,11 @@ void run_lines(const TensorProblem& problem, const Op& op, Context& context) {
 }
 
 template <class T>
+void run_adam(const AdamProblem& problem, Context& context) {
+  dispatch(problem.function, context, [&]<class B>(B) { B::template Adam<T>::run(problem, context); });
+}
+
+template <class T>
 void run_sums(const SumProblem& problem, Context& context) {
   dispatch(problem.function, context, [&]<class B>(B) { B::template Sums<T>::run(problem, context); });
 }

@@ -53,6 +53,9 @@ template <class T, class Op>
 void run_lines(const TensorProblem& problem, const Op& op, Context& context);
 
 template <class T>
+void run_adam(const AdamProblem& problem, Context& context);
+
+template <class T>
 void run_sums(const SumProblem& problem, Context& context);
 
 template <class T>

@@ -6,16 +6,18 @@
 
 #include "heed/io/safetensors.hpp"
 #include "heed/layers/parameters.hpp"
+#include "heed/layers/transformer_layer.hpp"
 
 namespace heed {
 
-/// Adds vectors and matrices under their own names. Those of an attention layer fit a module with q_proj, k_proj,
+/// Adds parameters under their own names. Those of an attention layer fit a module with q_proj, k_proj,
 /// v_proj and out_proj, and `load_multi_head_attention` reads them back.
 template <class T>
 void add_parameters(SafetensorsWriter& writer, const Parameters<T>& values) {
   for (const auto& [name, parameter] : values) {
-    parameter.shape.size() == 1 ? writer.add(name, parameter.template view<1>())
-                                : writer.add(name, parameter.template view<2>());
+    parameter.shape.size() == 1   ? writer.add(name, parameter.template view<1>())
+    : parameter.shape.size() == 3 ? writer.add(name, parameter.template view<3>())
+                                  : writer.add(name, parameter.template view<2>());
   }
 }
 
@@ -54,6 +56,23 @@ void add_as_torch_attention(SafetensorsWriter& writer, const MultiHeadAttention<
   if (fused) writer.add(prefix + "in_proj_weight", weights.reshape(3 * width, width));
   if (biased) writer.add(prefix + "in_proj_bias", biases.reshape(3 * width));
   add_parameters(writer, parameters(layer.output(), prefix + "out_proj."));
+}
+
+/// Adds a layer as `nn.TransformerEncoderLayer` stores one, or with cross-attention `nn.TransformerDecoderLayer`. It is
+/// an error if that module has no place for a part. The prefix is treated as in `add_as_torch_attention`.
+template <class T>
+void add_as_torch_layer(SafetensorsWriter& writer, const TransformerLayer<T>& layer, std::string prefix = "") {
+  if (!prefix.empty() && std::isalnum(static_cast<unsigned char>(prefix.back())) != 0) prefix += '.';
+  const bool cross = layer.has_cross_attention();
+  if (layer.feed_forward().gate() || layer.attention_norm().is_rms() || layer.feed_forward_norm().is_rms() ||
+      (cross && layer.cross_attention_norm().is_rms()))
+    detail::fail("add_as_torch_layer", {"PyTorch's layers cannot have a gate or an RMS norm; use add_parameters"});
+  add_as_torch_attention(writer, layer.attention(), prefix + "self_attn.");
+  if (cross) add_as_torch_attention(writer, layer.cross_attention(), prefix + "multihead_attn.");
+  add_parameters(writer, parameters(layer.attention_norm(), prefix + "norm1."));
+  if (cross) add_parameters(writer, parameters(layer.cross_attention_norm(), prefix + "norm2."));
+  add_parameters(writer, parameters(layer.feed_forward_norm(), prefix + (cross ? "norm3." : "norm2.")));
+  add_parameters(writer, parameters(layer.feed_forward(), prefix));
 }
 
 }  // namespace heed

@@ -76,6 +76,16 @@ struct LayerParts {
     }
   }
 
+  /// For the K and V of a cache or of a projected memory.
+  void check_source(const char* function, const char* source, const Extents<4>& k, const Extents<4>& v) const {
+    check(function);
+    const Extents<3> own(kv_heads(), features(), value_features());
+    if (Extents<3>(k[1], k[3], v[3]) != own) {
+      fail(function, {source, " has [heads, features, value features] = ", Extents<3>(k[1], k[3], v[3]),
+                      ", but the layer makes ", own});
+    }
+  }
+
   /// The extents of Q, K and V.
   QkvExtents extents(Index query_batch, Index queries, Index key_batch, Index keys) const {
     return {{query_batch, options.heads, queries, features()},

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "heed/layers/layer_parts.hpp"
+#include "heed/layers/tape.hpp"
 
 namespace heed::detail {
 
@@ -23,24 +24,38 @@ struct Projected {
   AnyView by_token() const { return heads.permuted({0, 2, 1, 3}); }
 };
 
-/// The scratch of a pass: Q, K, V, and attention's output.
+/// The memory of a pass: Q, K, V, attention's output, and for a backward pass the softmax's maxima and sums.
 template <class S>
 struct Activations {
   S* q;
   S* k;
   S* v;
   S* attended;
+  S* max;
+  S* sum;
 
-  Activations(Arena& arena, const QkvExtents& n)
+  Activations(Arena& arena, const QkvExtents& n, bool has_state = false)
       : q(take(arena, n.q)),
         k(take(arena, n.k)),
         v(take(arena, n.v)),
-        attended(take(arena, {n.q[0], n.q[1], n.q[2], n.v[3]})) {}
+        attended(take(arena, {n.q[0], n.q[1], n.q[2], n.v[3]})),
+        max(take(arena, {n.q[0], n.q[1], n.q[2], has_state ? 1 : 0})),
+        sum(take(arena, {n.q[0], n.q[1], n.q[2], has_state ? 1 : 0})) {}
 
   static S* take(Arena& arena, const Extents<4>& extents) {
     return arena.take<S>(checked_size("MultiHeadAttention", extents));
   }
 };
+
+/// Writes zeros to the tokens of `out` that are padding.
+inline void zero_padding(const AnyView& out, std::span<const Sequence> sequences) {
+  for (const Sequence& sequence : sequences) {
+    const Placement& place = sequence.queries;
+    for_each_index(Extents<2>(place.padded - place.valid, out.extents[3]), [&](const Extents<2>& at) {
+      std::memset(out.at(0, place.batch, place.valid + at[0], at[1]), 0, to_size(element_size(out.type)));
+    });
+  }
+}
 
 template <class T>
 class LayerPass {
@@ -48,35 +63,39 @@ class LayerPass {
 
  public:
   /// `fresh` has the extents of what this pass projects, and `all` of what it attends over.
-  LayerPass(const char* function, const LayerParts<T>& parts, const AttentionOptions& options, const QkvExtents& fresh,
-            const QkvExtents& all, Context& context)
+  LayerPass(const LayerCall& call, const LayerParts<T>& parts, const AttentionOptions& options, const QkvExtents& fresh,
+            const QkvExtents& all)
       : parts_(parts),
-        context_(context),
-        problem(function, all, options, context),
-        scratch_(take_scratch(function, context, bytes_for<Activations<S>>(fresh))) {
-    Arena arena(scratch_.data());
-    const Activations<S> memory(arena, fresh);
+        context_(call.context),
+        problem(call.function, all, options, call.context),
+        memory_(call, bytes_for<Activations<S>>(fresh, call.has_tape())) {
+    Arena arena(memory_.data());
+    const Activations<S> memory(arena, fresh, call.has_tape());
     q = {memory.q, fresh.q};
     k = {memory.k, fresh.k};
     v = {memory.v, fresh.v};
     attended = {memory.attended, {fresh.q[0], fresh.q[1], fresh.q[2], fresh.v[3]}};
+    if (!call.has_tape()) return;
+    max = View<S, 4>(memory.max, output_extents(q.heads, 1));
+    sum = View<S, 4>(memory.sum, output_extents(q.heads, 1));
   }
 
   TokenSet queries() const { return {problem.sequences, &Sequence::queries}; }
   TokenSet keys() const { return {problem.sequences, &Sequence::keys}; }
 
   /// Padding is not projected, so it costs nothing and is never read.
-  void project(const Linear<T>& linear, const AnyView& x, const AnyView& out, const TokenSet& tokens) const {
-    run_gemm<T>(PrivateAccess::of(linear).projection(problem.function, x, out, tokens), context_);
+  void project(const Linear<T>& linear, const GemmOperand& x, const GemmOperand& out, bool adds = false) const {
+    run_gemm<T>(PrivateAccess::of(linear).projection(problem.function, x, out, adds), context_);
   }
 
   /// Makes Q, K and V from those of their inputs that are given. With a cache, the new keys are the queries' own tokens
   /// and stand where they do, which `appends` says.
-  void make_qkv(const AnyView& query, const AnyView& key, const AnyView& value, bool appends = false) const {
+  void make_qkv(const GemmOperand& query, const GemmOperand& key, const GemmOperand& value,
+                bool appends = false) const {
     const TokenSet new_keys = appends ? queries() : keys();
-    GemmProblem products[] = {PrivateAccess::of(parts_.query).projection(problem.function, query, q.rows, queries()),
-                              PrivateAccess::of(parts_.key).projection(problem.function, key, k.rows, new_keys),
-                              PrivateAccess::of(parts_.value).projection(problem.function, value, v.rows, new_keys)};
+    GemmProblem products[] = {PrivateAccess::of(parts_.query).projection(problem.function, query, {q.rows, queries()}),
+                              PrivateAccess::of(parts_.key).projection(problem.function, key, {k.rows, new_keys}),
+                              PrivateAccess::of(parts_.value).projection(problem.function, value, {v.rows, new_keys})};
     for (int i = 0; i < 2; ++i) {  // Products of one input are chained, and run with the first of them.
       if (products[i].a == products[i + 1].a) products[i].next = &products[i + 1];
     }
@@ -84,11 +103,11 @@ class LayerPass {
       const bool chained = i > 0 && products[i - 1].next != nullptr;
       if (!chained && products[i].a.array.given()) run_gemm<T>(products[i], context_);
     }
-    if (query.given()) {
+    if (query.array.given()) {
       normalise(q, parts_.query_norm, queries());
       rotate(q.heads, true, 1);
     }
-    if (key.given()) {
+    if (key.array.given()) {
       normalise(k, parts_.key_norm, new_keys);
       rotate(k.heads, appends, 1);
     }
@@ -110,20 +129,18 @@ class LayerPass {
       run_rows<S>({problem.function, {x.by_token()}, {x.by_token(), weight.view()}, tokens}, head_norm(), context_);
   }
 
-  void attend(const KvArray& all_keys, const KvArray& all_values, const AnyView& max = {},
-              const AnyView& sum = {}) const {
+  void attend(const KvArray& all_keys, const KvArray& all_values) const {
     run_forward<S>(problem, {q.heads, all_keys, all_values, attended.heads, max, sum}, context_);
   }
 
-  /// The output projection. Padding gives zeros, and not the bias.
+  void project_output(const GemmOperand& out, bool adds) const {
+    project(parts_.output, {attended.rows, queries()}, out, adds);
+  }
+
+  /// The output projection into the caller's array. Padding gives zeros, and not the bias.
   void finish(const AnyView& out) const {
-    project(parts_.output, attended.rows, out, queries());
-    for (const Sequence& sequence : problem.sequences) {
-      const Placement& place = sequence.queries;
-      for_each_index(Extents<2>(place.padded - place.valid, out.extents[3]), [&](const Extents<2>& at) {
-        std::memset(out.at(0, place.batch, place.valid + at[0], at[1]), 0, to_size(element_size(out.type)));
-      });
-    }
+    project_output({out, queries()}, false);
+    zero_padding(out, problem.sequences);
   }
 
  private:
@@ -136,9 +153,11 @@ class LayerPass {
   Projected k;
   Projected v;
   Projected attended;  // the heads' outputs
+  AnyView max;         // This and `sum` are given only with a tape.
+  AnyView sum;
 
  private:
-  ScratchFrame scratch_;  // after `problem`, so that a bad call is refused before this is taken
+  Intermediate memory_;  // after `problem`, so that a bad call is refused before this is taken
 };
 
 }  // namespace heed::detail

@@ -20,6 +20,27 @@ constexpr void check_linear_input() {
                 "heed: x must be double for a layer of double, and else float, Eigen::half or Eigen::bfloat16");
 }
 
+inline void check_width(const char* function, const AnyView& x, Index width) {
+  if (x.extents[3] != width) fail(function, {"x must have ", width, " features in each row, but is ", x.shape()});
+}
+
+/// Allocates a layer's result for `x`, with rows of this width, and has `fill(out, x)` write it.
+template <class X, class Fill>
+auto layer_result(const X& x, Index width, const Fill& fill) {
+  const Input input(x);
+  auto out = uninitialized<ResultLike<X>>(output_extents(*input, width));
+  fill(out, input.typed());
+  return out;
+}
+
+/// The output of a layer that computes in S, after the types are checked.
+template <class S, class X, class Out>
+AnyView layer_output(Out& out) {
+  check_linear_input<S, X>();
+  check_row_types<X, Out>();
+  return output_view(out);
+}
+
 template <class T>
 using StoredWeight = std::conditional_t<is_quantised<T>, StoredBlocks<T>, StoredParameter<T>>;
 
@@ -58,9 +79,9 @@ struct LinearParts {
     if (has_bias) visit(prefix + "bias", StoredParameter<ComputeType<T>>::vector(bias, shape[0]));
   }
 
-  /// The product that projects the given tokens, and neither reads nor writes the others.
-  GemmProblem projection(const char* function, const AnyView& x, const AnyView& out, const TokenSet& tokens) const {
-    return {function, {x, tokens}, {}, {out, tokens}, packed.data(), bias.data()};
+  /// The product that projects the operands' tokens, and neither reads nor writes any others.
+  GemmProblem projection(const char* function, const GemmOperand& x, const GemmOperand& out, bool adds = false) const {
+    return {function, x, {}, out, packed.data(), bias.data(), adds};
   }
 };
 
@@ -139,24 +160,16 @@ class Linear {
   /// `x` is [tokens, inputs] or [batch, tokens, inputs]. The result has its type.
   template <Dense X>
   [[nodiscard]] auto operator()(const X& x, const OptionalContext& context = {}) const {
-    const detail::Input input(x);
-    auto out = detail::uninitialized<detail::ResultLike<X>>(detail::output_extents(*input, outputs()));
-    apply_into(out, input.typed(), context);
-    return out;
+    return detail::layer_result(x, outputs(), [&](auto& out, const auto& in) { apply_into(out, in, context); });
   }
 
   template <Dense Out, Dense X>
   void apply_into(Out&& out, const X& x, const OptionalContext& context = {}) const {
-    detail::check_linear_input<Compute, X>();
-    detail::check_row_types<X, Out>();
+    const detail::AnyView result = detail::layer_output<Compute, X>(out);
     const detail::Input input(x);
-    const detail::AnyView result = detail::output_view(out);
-    if (input->extents[3] != inputs()) {
-      detail::fail("Linear", {"x must have ", inputs(), " features in each row, but is ", input->shape()});
-    }
+    detail::check_width("Linear", *input, inputs());
     detail::check_output("Linear", {"out", result}, detail::output_extents(*input, outputs()), {{"x", *input}});
-    detail::run_gemm<T>(private_.projection("Linear", *input, result, {input->extents[1], input->extents[2]}),
-                        *context);
+    detail::run_gemm<T>(private_.projection("Linear", {*input}, {result}), *context);
   }
 
   /// Gives a context the scratch for up to `rows` tokens at once.

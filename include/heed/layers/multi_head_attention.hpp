@@ -3,17 +3,9 @@
 #include <cstdint>
 #include <utility>
 
-#include "heed/attention/cached_attention.hpp"
-#include "heed/layers/layer_pass.hpp"
+#include "heed/layers/attention_sources.hpp"
 
 namespace heed {
-
-/// A memory's keys and values, [batch, kv_heads, tokens, features], projected once for many steps of cross-attention.
-template <class T>
-struct ProjectedKv {
-  Tensor<T, 4> k;
-  Tensor<T, 4> v;
-};
 
 /// Q, K and V projections, attention in each head, and an output projection. The weights are stored as T; see Linear.
 ///
@@ -104,9 +96,10 @@ class MultiHeadAttention {
     return with_result(query, [&](auto& out, const auto& in) { apply_into(out, in, key, value, options, context); });
   }
 
-  /// Cross-attention over a memory that `project_kv` has projected.
-  template <Dense X, std::same_as<Compute> S>
-  [[nodiscard]] auto operator()(const X& x, const ProjectedKv<S>& memory, const AttentionOptions& options = {},
+  /// Cross-attention over a memory that `project_kv` has projected. If x has n times its batch, each of its sequences
+  /// serves n consecutive ones of x, as beams need.
+  template <Dense X, class Storage>
+  [[nodiscard]] auto operator()(const X& x, const ProjectedKv<Storage>& memory, const AttentionOptions& options = {},
                                 const OptionalContext& context = {}) const {
     return with_result(x, [&](auto& out, const auto& in) { apply_into(out, in, memory, options, context); });
   }
@@ -122,78 +115,73 @@ class MultiHeadAttention {
   template <Dense Out, Dense X>
   void apply_into(Out&& out, const X& x, const AttentionOptions& options = {},
                   const OptionalContext& context = {}) const {
+    const detail::AnyView result = detail::layer_output<Compute, X>(out);
     const detail::Input input(x);
-    attend(result_view<X>(out), *input, *input, *input, private_.with_own_options(name, options, true), *context);
+    detail::OverInputs<T> source({name, *context}, private_, options, *input);
+    run(source, result, *input, {{"the query", *input}});
   }
 
   template <Dense Out, Dense Q, Dense K, Dense V>
   void apply_into(Out&& out, const Q& query, const K& key, const V& value, const AttentionOptions& options = {},
                   const OptionalContext& context = {}) const {
     detail::check_linear_input<Compute, K, V>();
-    attend(result_view<Q>(out), *detail::Input(query), *detail::Input(key), *detail::Input(value),
-           private_.with_own_options(name, options, false), *context);
+    const detail::AnyView result = detail::layer_output<Compute, Q>(out);
+    const detail::Input queries(query);
+    const detail::Input keys(key);
+    const detail::Input values(value);
+    detail::OverInputs<T> source({name, *context}, private_, options, *queries, *keys, *values);
+    run(source, result, *queries, {{"the query", *queries}, {"the key", *keys}, {"the value", *values}});
   }
 
-  template <Dense Out, Dense X, std::same_as<Compute> S>
-  void apply_into(Out&& out, const X& x, const ProjectedKv<S>& memory, const AttentionOptions& options = {},
+  template <Dense Out, Dense X, class Storage>
+  void apply_into(Out&& out, const X& x, const ProjectedKv<Storage>& memory, const AttentionOptions& options = {},
                   const OptionalContext& context = {}) const {
+    const detail::AnyView result = detail::layer_output<Compute, X>(out);
     const detail::Input input(x);
-    const detail::AnyView result = result_view<X>(out);
-    const detail::AnyView k = memory.k.view();
-    const detail::AnyView v = memory.v.view();
-    const AttentionOptions all_options = private_.with_own_options(name, options, false);
-    const detail::QkvExtents fresh = private_.extents_for(name, *input, nullptr, nullptr);
-    check_source("the memory", k.extents, v.extents);
-    if (fresh.rotary && detail::PrivateAccess::of(options.key_lengths).packed) {
-      detail::fail(
-          name,
-          {"project_kv rotated the memory as one sequence, so it cannot be packed; call layer(x, memory, memory)"});
-    }
-    const Pass pass(name, private_, all_options, fresh, {fresh.q, k.extents, v.extents, nullptr, fresh.rotary},
-                    *context);
-    check_result(pass, result, *input, {{"x", *input}, {"the memory", k}, {"the memory", v}});
-    pass.make_qkv(*input, {}, {});
-    pass.attend({k, {}}, {v, {}});
-    pass.finish(result);
+    detail::OverMemory<T> source({name, *context}, private_, options, *input, memory);
+    run(source, result, *input, {{"x", *input}, {"the memory", source.k.array}, {"the memory", source.v.array}});
   }
 
   template <Dense Out, Dense X, class Storage>
   void apply_into(Out&& out, const X& x, KvCache<Storage>& cache, const AttentionOptions& options = {},
                   const OptionalContext& context = {}) const {
-    static_assert(sizeof(Storage) <= sizeof(Compute), "heed: a cache of double needs a layer of double");
-    detail::PagePool<Storage>& pool = detail::PrivateAccess::of(cache);
+    const detail::AnyView result = detail::layer_output<Compute, X>(out);
     const detail::Input input(x);
-    const detail::AnyView result = result_view<X>(out);
-    const detail::Paging paging = pool.paging(true);
-    AttentionOptions all_options = private_.with_own_options(name, options, false);
-    if (!detail::PrivateAccess::of(options.window).given &&
-        paging.window.prefix > detail::PrivateAccess::of(all_options.window).prefix) {
-      all_options.window = all_options.window.and_first(paging.window.prefix);  // the first tokens that the cache keeps
-    }
-    const detail::QkvExtents fresh = private_.extents_for(name, *input, &*input, &*input);
-    const detail::QkvExtents all{fresh.q, pool.keys.extents(), pool.values.extents(), &paging};
-    check_source("the cache", all.k, all.v);
-    const Pass pass(name, private_, all_options, fresh, all, *context);
-    check_result(pass, result, *input, {{"x", *input}});
-    pass.make_qkv(*input, *input, *input, true);
-    pool.template append<Compute>(name, pass.k.heads, pass.v.heads, pass.queries(), *context);
-    detail::AppendRollback<detail::TokenSet> rollback{&pool.allocator, pass.queries()};
-    pass.attend(pool.keys.array(), pool.values.array());
-    pass.finish(result);
-    rollback.allocator = nullptr;
+    detail::OverCache<T, Storage> source({name, *context}, private_, options, *input, cache);
+    run(source, result, *input, {{"x", *input}});
+    source.commit();
   }
 
   /// The keys and values of an encoder's output, for `layer(x, projected)`.
   template <Dense Memory>
   [[nodiscard]] ProjectedKv<Compute> project_kv(const Memory& memory, const OptionalContext& context = {}) const {
+    return project_kv<Compute>(memory, context);
+  }
+
+  /// The same, stored in another floating type: `project_kv<Eigen::half>(memory)`.
+  template <class Storage, Dense Memory>
+  [[nodiscard]] ProjectedKv<Storage> project_kv(const Memory& memory, const OptionalContext& context = {}) const
+      requires(detail::is_supported_float<Storage>) {
     detail::check_linear_input<Compute, Memory>();
     const detail::Input input(memory);
     const detail::QkvExtents extents = checked().extents_for(name, {}, &*input, &*input);
     const AttentionOptions options{.align = Align::top_left()};
-    const Pass pass(name, private_, options, extents, extents, *context);
-    pass.make_qkv({}, *input, *input);
-    return {Tensor<Compute, 4>(detail::typed<Compute>(pass.k.heads)),
-            Tensor<Compute, 4>(detail::typed<Compute>(pass.v.heads))};
+    const Pass pass({name, *context}, private_, options, extents, extents);
+    pass.make_qkv({}, {*input}, {*input});
+    const auto stored = [&](const detail::AnyView& heads) {
+      auto copy = detail::uninitialized<Tensor<Storage, 4>>(heads.extents);
+      const detail::AnyView to = copy.view();
+      const auto& converter = detail::converter_for<Compute>(name, *context);
+      const Index count = heads.extents[1];
+      detail::parallel_for(name, *context, heads.extents[0] * count,
+                           detail::workers_for(*context, static_cast<double>(heads.size())),
+                           [&](Index i, Index /*worker*/) {
+                             converter.copy(heads.block(i / count, i % count, 0), to.block(i / count, i % count, 0),
+                                            heads.extents[2], heads.extents[3]);
+                           });
+      return copy;
+    };
+    return {stored(pass.k.heads), stored(pass.v.heads)};
   }
 
   /// Each head's attention weights, [batch, heads, queries, keys]; a matrix is a batch of one.
@@ -213,12 +201,39 @@ class MultiHeadAttention {
                       selection, *context);
   }
 
+  template <Dense X, class Storage>
+  [[nodiscard]] Tensor<Compute, 4> weights(const X& x, const ProjectedKv<Storage>& memory,
+                                           const AttentionOptions& options = {}, const Selection& selection = {},
+                                           const OptionalContext& context = {}) const {
+    detail::check_linear_input<Compute, X>();
+    const detail::Input input(x);
+    const detail::OverMemory<T> source({name, *context}, private_, options, *input, memory);
+    return weights_of(source.pass, *input, {}, source.k, selection, *context);
+  }
+
+  /// `x` holds each sequence's last tokens, which a call of the layer has already appended.
+  template <Dense X, class Storage>
+  [[nodiscard]] Tensor<Compute, 4> weights(const X& x, const KvCache<Storage>& cache,
+                                           const AttentionOptions& options = {}, const Selection& selection = {},
+                                           const OptionalContext& context = {}) const {
+    detail::check_linear_input<Compute, X>();
+    const detail::Input input(x);
+    const detail::PagePool<Storage>& pool = detail::PrivateAccess::of(cache);
+    const detail::Paging paging = pool.paging(false);
+    const AttentionOptions all_options = detail::options_over_cache(name, private_, options, paging);
+    const detail::QkvExtents fresh = private_.extents_for(name, *input, nullptr, nullptr);
+    const Pass pass({name, *context}, private_, all_options, fresh,
+                    detail::extents_over_cache(name, private_, fresh, pool, paging));
+    return weights_of(pass, *input, {}, pool.keys.array(), selection, *context);
+  }
+
   template <Dense X>
   [[nodiscard]] Tensor<Compute, 4> weights(const X& x, const AttentionOptions& options, Context& context) const {
     return weights(x, options, {}, context);
   }
 
-  template <Dense Q, Dense K>
+  /// `key` is an array, a projected memory or a cache.
+  template <Dense Q, class K>
   [[nodiscard]] Tensor<Compute, 4> weights(const Q& query, const K& key, const AttentionOptions& options,
                                            Context& context) const {
     return weights(query, key, options, {}, context);
@@ -230,7 +245,8 @@ class MultiHeadAttention {
     if (options.heads == 0) options.heads = kv_heads();
     if (options.features == 0) options.features = features();
     if (!options.value_features) options.value_features = value_features();
-    check_source("the cache", {0, options.heads, 0, options.features}, {0, options.heads, 0, *options.value_features});
+    private_.check_source(name, "the cache", {0, options.heads, 0, options.features},
+                          {0, options.heads, 0, *options.value_features});
     return KvCache<Storage>(options);
   }
 
@@ -267,48 +283,30 @@ class MultiHeadAttention {
 
   template <class X, class Fill>
   auto with_result(const X& x, const Fill& fill) const {
-    const detail::Input input(x);
-    auto out = detail::uninitialized<detail::ResultLike<X>>(detail::output_extents(*input, private_.output.outputs()));
-    fill(out, input.typed());
-    return out;
+    return detail::layer_result(x, private_.output.outputs(), fill);
   }
 
-  template <class X, class Out>
-  static detail::AnyView result_view(Out& out) {
-    detail::check_linear_input<Compute, X>();
-    detail::check_row_types<X, Out>();
-    return detail::output_view(out);
-  }
-
-  void check_result(const Pass& pass, const detail::AnyView& out, const detail::AnyView& x,
-                    std::initializer_list<detail::Named> inputs) const {
+  template <class Source>
+  void run(Source& source, const detail::AnyView& out, const detail::AnyView& x,
+           std::initializer_list<detail::Named> inputs) const {
+    const Pass& pass = source.pass;
     detail::check_output(pass.problem, {"out", out}, detail::output_extents(x, private_.output.outputs()), inputs);
-  }
-
-  void check_source(const char* source, const Extents<4>& k, const Extents<4>& v) const {
-    const Extents<3> own(kv_heads(), features(), value_features());
-    if (Extents<3>(k[1], k[3], v[3]) != own) {
-      detail::fail(name, {source, " has [heads, features, value features] = ", Extents<3>(k[1], k[3], v[3]),
-                          ", but the layer makes ", own});
-    }
-  }
-
-  void attend(const detail::AnyView& out, const detail::AnyView& query, const detail::AnyView& key,
-              const detail::AnyView& value, const AttentionOptions& options, Context& context) const {
-    const detail::QkvExtents extents = private_.extents_for(name, query, &key, &value);
-    const Pass pass(name, private_, options, extents, extents, context);
-    check_result(pass, out, query, {{"the query", query}, {"the key", key}, {"the value", value}});
-    pass.make_qkv(query, key, value);
-    pass.attend({pass.k.heads, {}}, {pass.v.heads, {}});
+    source.attend({x, pass.queries()});
     pass.finish(out);
   }
 
   Tensor<Compute, 4> weights_of(const detail::AnyView& query, const detail::AnyView& key,
                                 const AttentionOptions& options, const Selection& selection, Context& context) const {
     const detail::QkvExtents extents = private_.extents_for(name, query, &key, nullptr);
-    const Pass pass(name, private_, options, extents, extents, context);
-    detail::ChosenWeights chosen(pass.problem, pass.q.heads, {pass.k.heads, {}}, selection);
-    pass.make_qkv(query, key, {});
+    const Pass pass({name, context}, private_, options, extents, extents);
+    return weights_of(pass, query, key, {pass.k.heads, {}}, selection, context);
+  }
+
+  /// `key` is given if the pass has yet to project `keys` from it.
+  static Tensor<Compute, 4> weights_of(const Pass& pass, const detail::AnyView& query, const detail::AnyView& key,
+                                       const detail::KvArray& keys, const Selection& selection, Context& context) {
+    detail::ChosenWeights chosen(pass.problem, pass.q.heads, keys, selection);
+    pass.make_qkv({query, pass.queries()}, {key, pass.keys()}, {});
     return chosen.compute<Tensor<Compute, 4>>(pass.problem, context);
   }
 

@@ -10,7 +10,7 @@
 
 namespace heed {
 
-/// A vector or a matrix, with its values in one row-major array, so that an optimiser can treat all alike.
+/// An array, with its values in one row-major array, so that an optimiser can treat all alike.
 template <class T>
 struct Parameter {
   std::vector<Index> shape;
@@ -41,10 +41,19 @@ struct Parameter {
 template <class T>
 using Parameters = std::map<std::string, Parameter<T>>;
 
+/// Any of heed's layers.
+template <class L>
+concept Layer = requires {
+  typename L::Compute;
+}
+&&detail::PrivateAccess::is_open<L>();
+
 namespace detail {
 
 template <class Stored>
 std::vector<Index> shape_of(const Stored& stored) {
+  if constexpr (requires { stored.shape; }) return {stored.shape.begin(), stored.shape.end()};
+  if constexpr (requires { stored.taps; }) return {stored.rows, stored.columns() / stored.taps, stored.taps};
   if (stored.is_vector) return {stored.columns()};
   return {stored.rows, stored.columns()};
 }
@@ -103,6 +112,12 @@ template <class T>
   return detail::copy_parameters<ComputeType<T>>(layer, prefix);
 }
 
+/// Those of any other layer, under the names in docs/layers.md.
+template <Layer L>
+[[nodiscard]] Parameters<typename L::Compute> parameters(const L& layer, const std::string& prefix = "") {
+  return detail::copy_parameters<typename L::Compute>(layer, prefix);
+}
+
 /// `values` must hold, under the prefix, just what `parameters` gives. If it does not, nothing is changed.
 template <class T>
 void set_parameters(Linear<T>& linear, const Parameters<ComputeType<T>>& values, const std::string& prefix = "") {
@@ -112,6 +127,11 @@ void set_parameters(Linear<T>& linear, const Parameters<ComputeType<T>>& values,
 template <class T>
 void set_parameters(MultiHeadAttention<T>& layer, const Parameters<ComputeType<T>>& values,
                     const std::string& prefix = "") {
+  detail::assign_parameters(layer, values, prefix);
+}
+
+template <Layer L>
+void set_parameters(L& layer, const Parameters<typename L::Compute>& values, const std::string& prefix = "") {
   detail::assign_parameters(layer, values, prefix);
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "heed/layers/linear.hpp"
+#include "heed/ops/creation.hpp"
 #include "heed/ops/embedding.hpp"
 
 namespace heed {
@@ -32,5 +33,61 @@ template <class T, TokenIds Ids>
   embedding_into(out, table, ids, context);
   return out;
 }
+
+/// A table with a row for each id, stored as T; see Linear.
+template <class T>
+class Embedding {
+ public:
+  using Compute = ComputeType<T>;
+
+  /// `weight` is [vocabulary, width].
+  template <Dense W>
+  explicit Embedding(const W& weight, const OptionalContext& context = {}) : private_{Linear<T>(weight, context)} {}
+
+  /// The same weights, with no copy.
+  explicit Embedding(Linear<T> table) : private_{std::move(table)} {
+    if (head().has_bias()) detail::fail("Embedding", {"a table has no bias, but this Linear has one"});
+  }
+
+  /// Standard normal, as PyTorch starts one.
+  static Embedding random(Index vocabulary, Index width, std::uint64_t seed) {
+    return Embedding(randn<Compute>({vocabulary, width}, seed));
+  }
+
+  Index vocabulary() const { return head().outputs(); }
+  Index width() const { return head().inputs(); }
+
+  /// A copy.
+  auto weight() const { return head().weight(); }
+
+  /// The table as a projection from rows to logits, for a model whose head is tied to it.
+  const Linear<T>& head() const { return private_.table; }
+
+  /// `ids` are a range, [tokens] or [batch, tokens].
+  template <TokenIds Ids = std::initializer_list<Index>>
+  [[nodiscard]] auto operator()(const Ids& ids, const OptionalContext& context = {}) const {
+    return heed::embedding(head(), ids, context);
+  }
+
+  template <Dense Out, TokenIds Ids = std::initializer_list<Index>>
+  void apply_into(Out&& out, const Ids& ids, const OptionalContext& context = {}) const {
+    heed::embedding_into(out, head(), ids, context);
+  }
+
+ private:
+  friend detail::PrivateAccess;
+
+  struct Parts {
+    Linear<T> table;
+
+    template <class Visit>
+    void for_each_parameter(const std::string& prefix, const Visit& visit) const {
+      detail::PrivateAccess::of(table).for_each_parameter(prefix, visit);
+    }
+  } private_;
+};
+
+template <Dense W, class... Rest>
+Embedding(const W&, Rest&&...) -> Embedding<typename W::Scalar>;
 
 }  // namespace heed

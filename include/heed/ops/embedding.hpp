@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cmath>
+#include <optional>
 #include <ranges>
 
 #include "heed/ops/row_arguments.hpp"
@@ -28,16 +29,20 @@ inline constexpr int id_rank = [] {
   }
 }();
 
-/// Token ids as [batch, tokens], each checked against the vocabulary.
+/// Token ids as [batch, tokens], each of which is in the vocabulary, or else is the `ignored` one.
 template <class Ids>
 class CheckedIds {
  public:
-  CheckedIds(const char* function, const Ids& ids, Index vocabulary) : given_(ids), ids_(given_.view()) {
+  CheckedIds(const char* function, const Ids& ids, Index vocabulary, std::optional<Index> ignored = {})
+      : given_(ids), ids_(given_.view()) {
     if (id_rank<Ids> == 1 && ids_.extents[2] != 1) ids_ = ids_.transposed();
     for (Index i = 0; i < size(); ++i) {
       const auto id = static_cast<double>(read(i));
-      if (id < 0 || id >= static_cast<double>(vocabulary))
-        fail(function, {"token ", i, " has id ", id, ", but the table has ", vocabulary, " rows"});
+      if (id >= 0 && id < static_cast<double>(vocabulary)) continue;
+      if (!ignored) fail(function, {"token ", i, " has id ", id, ", but the table has ", vocabulary, " rows"});
+      if (id != static_cast<double>(*ignored))
+        fail(function, {"target ", i, " is ", id, ", but there are ", vocabulary, " classes, and only ", *ignored,
+                        " is ignored"});
     }
   }
 

@@ -26,11 +26,11 @@ auto activation_backward(const char* function, const G& grad_out, const X& x, Co
   const TensorInput grads(grad_out);
   const TensorInput input(x);
   if (grads->extents != input->extents) fail(function, {"grad_out is ", grads->shape(), ", but x is ", input->shape()});
-  return mapped<ResultLike<X>>(function, &run_map<ComputeOf<X>, Derivative<F>>, {*grads, *input}, context);
+  return mapped<ResultLike<X>>(function, &run_map<ComputeOf<X>, UnlessZero<Derivative<F>>>, {*grads, *input}, context);
 }
 
-/// Runs the backward pass of a norm on so many `rows`, and writes the gradients of the weight and, if centred, the
-/// bias.
+/// Runs the backward pass of a norm on so many `rows`, and writes the gradients of the weight and, if it is not
+/// null, the bias.
 template <class T>
 void run_norm_backward(const RowProblem& problem, Index rows, const Norm& norm, T* weight, T* bias, Context& context) {
   const Index width = problem.outputs.begin()->extents[3];
@@ -38,7 +38,7 @@ void run_norm_backward(const RowProblem& problem, Index rows, const Norm& norm, 
   const ScratchFrame scratch = take_scratch(problem.function, context, blocks * 2 * width * size_of<T>);
   T* sums = Arena(scratch.data()).take<T>(blocks * 2 * width);
   run_rows<T>(problem, NormBackward{norm, sums}, context);
-  for (Index which = 0; which < (norm.centred ? 2 : 1); ++which) {
+  for (Index which = 0; which < (bias != nullptr ? 2 : 1); ++which) {
     const auto add_blocks = [&](Index /*group*/, SumProblem::Add add) {
       if (blocks > 0) add(rows_of(sums + which * width, 2 * width), blocks);
     };
@@ -62,11 +62,17 @@ auto norm_backward(const char* function, const G& grad_out, const X& x, const W&
   NormGradients<ResultLike<X>> result{uninitialized<ResultLike<X>>(input->extents), Vector({width}),
                                       Vector({norm.centred ? width : 0})};
   run_norm_backward({function, {as_rows<X>(view(result.x))}, {as_rows<X>(*grads), rows, gain}},
-                    rows.size() / max(width, 1), norm, result.weight.data(), result.bias.data(), context);
+                    rows.size() / max(width, 1), norm, result.weight.data(),
+                    norm.centred ? result.bias.data() : nullptr, context);
   return result;
 }
 
 }  // namespace detail
+
+template <Dense G, TensorPair<G> X>
+[[nodiscard]] auto relu_backward(const G& grad_out, const X& x, const OptionalContext& context = {}) {
+  return detail::activation_backward<detail::Relu>("relu_backward", grad_out, x, *context);
+}
 
 template <Dense G, Dense X>
 [[nodiscard]] auto gelu_backward(const G& grad_out, const X& x, const OptionalContext& context = {}) {

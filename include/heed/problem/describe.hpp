@@ -15,6 +15,7 @@ struct QkvExtents {
   Extents<4> v;
   const Paging* cache = nullptr;
   bool rotary = false;
+  bool has_beams = false;  // Each sequence of K and V may serve several consecutive ones of Q.
 };
 
 /// A Problem whose constructor does the checks. It owns the scratch in which its sequences lie.

@@ -21,7 +21,7 @@ HEED_SEPARABLE CheckedProblem::CheckedProblem(const char* name, const QkvExtents
 }
 
 inline void CheckedProblem::check_heads(const QkvExtents& arguments) {
-  const auto& [q, k, v, cache, rotary] = arguments;
+  const auto& [q, k, v, cache, rotary, has_beams] = arguments;
   heads = q[1];
   kv_heads = k[1];
   features = q[3];
@@ -39,7 +39,7 @@ inline void CheckedProblem::check_heads(const QkvExtents& arguments) {
 
 /// Fills one member of every sequence, and returns the extent of the masks on that axis.
 inline Index CheckedProblem::place(const SequenceLayout& layout, Placement Sequence::*side) {
-  for (Index b = 0; b < batch; ++b) placed_[b].*side = layout.place(b);
+  for (Index b = 0; b < batch; ++b) placed_[b].*side = layout.place(b / (batch / layout.sequences()));
   return layout.longest();
 }
 
@@ -53,11 +53,13 @@ inline void CheckedProblem::place_sequences(const QkvExtents& arguments, const A
   const SequenceLayout key_layout(function, "key_lengths", options.key_lengths, arguments.k[0], arguments.k[2]);
   batch = query_layout.sequences();
   const Index key_batch = cache != nullptr ? std::ssize(cache->tables) : key_layout.sequences();
-  if (key_batch != batch) {
+  const bool shared = arguments.has_beams && key_batch > 0 && batch % key_batch == 0;
+  if (key_batch != batch && !shared) {
     const bool packed =
         PrivateAccess::of(options.query_lengths).packed != PrivateAccess::of(options.key_lengths).packed;
     fail(function, {cache != nullptr ? "the cache" : "k", " has a batch of ", key_batch, ", but q has ", batch,
-                    packed && cache == nullptr ? "; if both are packed, give both their offsets" : ""});
+                    packed && cache == nullptr ? "; if both are packed, give both their offsets" : "",
+                    arguments.has_beams ? "; each sequence of a memory must serve equally many" : ""});
   }
   scratch_.emplace(function, ContextAccess::scratch(context), scratch_bytes(batch));
   placed_ = Arena(scratch_->data()).take<Sequence>(batch);
@@ -103,9 +105,7 @@ inline void CheckedProblem::describe_scores(const AttentionOptions& options) {
   hooks.derivative.check();
   if (hooks.function.given()) score_mod = &hooks.function;
   if (hooks.derivative.given()) score_mod_derivative = &hooks.derivative;
-  const double rate = options.dropout.rate;
-  if (!(rate >= 0 && rate < 1)) fail(function, {"dropout.rate must be at least 0 and below 1, but is ", rate});
-  dropout = {options.dropout.seed, static_cast<std::uint32_t>(rate * 0x1p32), 1 / (1 - rate)};
+  dropout = DropoutRule::checked(function, options.dropout.rate, options.dropout.seed);
   precision = options.precision;
 }
 

@@ -21,6 +21,11 @@ struct DropoutRule {
   std::uint32_t threshold = 0;  // rate x 2^32
   double gain = 1;              // 1 / (1 - rate)
 
+  static DropoutRule checked(const char* function, double rate, std::uint64_t seed) {
+    if (!(rate >= 0 && rate < 1)) fail(function, {"dropout.rate must be at least 0 and below 1, but is ", rate});
+    return {seed, static_cast<std::uint32_t>(rate * 0x1p32), 1 / (1 - rate)};
+  }
+
   bool active() const { return threshold > 0; }
 
   std::uint64_t stream(const Site& site) const {

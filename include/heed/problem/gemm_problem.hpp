@@ -84,7 +84,7 @@ struct GemmOperand {
   }
 };
 
-/// C = A B, C = A B + bias, or C += A B.
+/// C = A B or C += A B, with or without a bias.
 struct GemmProblem {
   const char* function;
   GemmOperand a;

@@ -63,4 +63,19 @@ struct SumProblem {
   bool mean = false;
 };
 
+/// One step of AdamW on a matrix, where it lies.
+struct AdamProblem {
+  const char* function;
+  AnyView weights;  // [1, strip, row within the strip, column]; the last strip may have rows of padding
+  Index rows;
+  const void* gradient;  // This and the two moments are row-major, and of the compute type.
+  void* mean;
+  void* mean_square;
+  double beta1;
+  double beta2;
+  double decay;  // The new weight is weight x decay - step x mean / (sqrt(mean_square) + epsilon).
+  double step;
+  double epsilon;
+};
+
 }  // namespace heed::detail

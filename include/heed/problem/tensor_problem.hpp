@@ -30,10 +30,12 @@ struct Binary { static constexpr std::size_t inputs = 2; };
 struct Ternary { static constexpr std::size_t inputs = 3; };
 struct Comparison : Binary {};
 
+struct Relu : Unary {};
 struct Gelu : Unary {};
 struct GeluTanh : Unary {};
 struct Silu : Unary {};
 template <class F> struct Derivative : Binary {};  // grad_out x F'(x)
+template <class F> struct UnlessZero : Binary {};  // F(x, y), but 0 where x is, whatever y holds
 
 struct Abs : Unary {};
 struct Exp : Unary {};
@@ -55,6 +57,7 @@ struct Equal : Comparison {};
 struct NotEqual : Comparison {};
 
 struct Clamp : Ternary {};  // x, low, high
+struct ExpTimesPlus : Ternary {};  // e^x a + b, for an x of at most 0
 struct Where : Ternary {};  // a bool, then, otherwise
 // clang-format on
 

@@ -113,6 +113,11 @@ class Gemm {
         for (Index r = 0; r < block.rows; ++r)
           fill_vectors(c_ + r * c_stride, round_up(block.columns, panel_width<C>), C(0));
         copy_in(problem.c, block, c_, c_stride);
+        for (Index r = 0; problem.bias != nullptr && r < block.rows; ++r) {
+          C* row = c_ + r * c_stride;
+          for (Index j = 0; j < block.columns; j += lanes<C>)
+            store(row + j, load(row + j) + load(old.as<const C>() + j));
+        }
         old = sums;
       }
       const MatrixRef out =

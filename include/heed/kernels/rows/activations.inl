@@ -63,6 +63,16 @@ inline constexpr double gelu_linear = 2 * std::numbers::sqrt2 * std::numbers::in
 inline constexpr double gelu_cubic = 0.044715 * gelu_linear;
 
 template <class T>
+HEED_INLINE Vec<T> evaluate(Relu /*f*/, Vec<T> x) {
+  return maximum(zero<T>(), x);
+}
+
+template <class T>
+HEED_INLINE Vec<T> evaluate(Derivative<Relu> /*f*/, Vec<T> grad_out, Vec<T> x) {
+  return where_less(zero<T>(), x, grad_out, where_equal(x, x, zero<T>(), x));
+}
+
+template <class T>
 HEED_INLINE Vec<T> evaluate(Gelu /*f*/, Vec<T> x) {
   const NormalTail<T> tail(x);
   return maximum(zero<T>(), x) - tail.distance * tail.chance;
@@ -94,6 +104,11 @@ template <class T>
 HEED_INLINE Vec<T> evaluate(Sigmoid /*f*/, Vec<T> x) {
   const Vec<T> power = exponential(minimum(x, zero<T>() - x));
   return where_less(x, zero<T>(), power, splat(T(1))) / (power + splat(T(1)));
+}
+
+template <class F, class T>
+HEED_INLINE Vec<T> evaluate(UnlessZero<F> /*f*/, Vec<T> x, Vec<T> y) {
+  return where_equal(x, zero<T>(), x, evaluate(F(), x, y));
 }
 
 template <class T>

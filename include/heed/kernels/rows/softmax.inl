@@ -12,6 +12,11 @@ HEED_INLINE Vec<T> evaluate(ExpOfDifference /*f*/, Vec<T> x, Vec<T> top) {
 }
 
 template <class T>
+HEED_INLINE Vec<T> evaluate(ExpTimesPlus /*f*/, Vec<T> x, Vec<T> factor, Vec<T> term) {
+  return mul_add(exp_nonpositive(x), factor, term);
+}
+
+template <class T>
 HEED_INLINE Vec<T> evaluate(SubtractBoth /*f*/, Vec<T> x, Vec<T> top, Vec<T> log_total) {
   return x - top - log_total;
 }

@@ -1,0 +1,74 @@
+// An optimiser's state in a checkpoint. A parameter's name is followed by PyTorch's for each part of its state:
+// .exp_avg and .exp_avg_sq have its shape, and .step is one int64.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "heed/io/prefix_reader.hpp"
+#include "heed/io/save_layer.hpp"
+#include "heed/layers/adamw.hpp"
+
+namespace heed {
+namespace detail {
+
+inline std::string with_dot(const std::string& prefix) {
+  return prefix.empty() || prefix.ends_with('.') ? prefix : prefix + '.';
+}
+
+template <class S>
+Parameter<S> read_parameter(PrefixReader& reader, const std::string& name, const std::vector<Index>& shape) {
+  if (shape.size() == 1) return Parameter<S>(reader.read<S, 1>(name, {shape[0]}));
+  if (shape.size() == 2) return Parameter<S>(reader.read<S, 2>(name, {shape[0], shape[1]}));
+  if (shape.size() != 3) reader.refuse(name, {"must have 1 to 3 axes, but is ", std::span(shape)});
+  return Parameter<S>(reader.read<S, 3>(name, {shape[0], shape[1], shape[2]}));
+}
+
+}  // namespace detail
+
+/// Adds the moments and the counts of steps, but not the options.
+template <class = void>
+void add_optimiser(SafetensorsWriter& writer, const AdamW& optimiser, const std::string& prefix = "optimiser") {
+  const auto add = [&]<class S>(const detail::AdamState<S>& state) {
+    for (const auto& [name, moments] : state) {
+      const std::string start = detail::with_dot(prefix) + name;
+      add_parameters<S>(writer, {{start + ".exp_avg", moments.mean}, {start + ".exp_avg_sq", moments.mean_square}});
+      writer.add(start + ".step", Tensor<std::int64_t, 1>({1}, {moments.steps}));
+    }
+  };
+  const auto& states = detail::PrivateAccess::of(optimiser);
+  states.guard.check("AdamW");
+  add(states.floats);
+  add(states.doubles);
+}
+
+/// What `add_optimiser` wrote. With the same options and weights, training goes on with the same bits.
+template <class = void>
+[[nodiscard]] AdamW load_adamw(const Checkpoint& checkpoint, const AdamWOptions& options,
+                               const std::string& prefix = "optimiser") {
+  AdamW optimiser(options);
+  detail::PrefixReader reader("load_adamw", checkpoint, prefix);
+  const auto read = [&]<class S>(detail::AdamState<S>& state, const std::string& name) {
+    const std::vector<Index> shape = checkpoint.shape(reader.prefix() + name + ".exp_avg");
+    const auto steps = checkpoint.read<std::int64_t, 1>(reader.prefix() + name + ".step");
+    if (steps.size() != 1 || steps(0) < 0 || steps(0) > std::int64_t{1} << 53)
+      reader.refuse(name + ".step", {"must be one count of steps"});
+    reader.ignore(name + ".step");
+    state[name] = {detail::read_parameter<S>(reader, name + ".exp_avg", shape),
+                   detail::read_parameter<S>(reader, name + ".exp_avg_sq", shape), steps(0)};
+  };
+  auto& states = detail::PrivateAccess::of(optimiser);
+  constexpr std::string_view ending = ".exp_avg";
+  for (const std::string& tensor : reader.names()) {
+    if (!tensor.ends_with(ending)) continue;
+    const std::string name = tensor.substr(0, tensor.size() - ending.size());
+    checkpoint.dtype(reader.prefix() + tensor) == "F64" ? read(states.doubles, name) : read(states.floats, name);
+  }
+  if (states.floats.empty() && states.doubles.empty())
+    reader.refuse("", {"is not the prefix of an optimiser's state", reader.hint("")});
+  reader.check_all_used();
+  return optimiser;
+}
+
+}  // namespace heed

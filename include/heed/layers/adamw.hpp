@@ -1,0 +1,214 @@
+// The optimiser, and the clipping of gradients.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <map>
+#include <set>
+#include <string>
+
+#include "heed/layers/parameters.hpp"
+
+namespace heed {
+
+/// The defaults are PyTorch's.
+struct AdamWOptions {
+  double rate = 1e-3;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double epsilon = 1e-8;
+  double weight_decay = 1e-2;
+  bool decays_vectors = true;  // If not, biases and the norms' weights have no decay.
+};
+
+namespace detail {
+
+template <class S>
+struct AdamMoments {
+  Parameter<S> mean;
+  Parameter<S> mean_square;
+  std::int64_t steps = 0;
+};
+
+template <class S>
+using AdamState = std::map<std::string, AdamMoments<S>>;
+
+/// Presents a Tensor as a layer with one parameter, whose name is the prefix.
+template <class S, int Rank>
+struct TensorAsLayer {
+  struct Stored : StoredParameter<S> {
+    Extents<Rank> shape;
+  };
+
+  template <class Visit>
+  void for_each_parameter(const std::string& prefix, const Visit& visit) const {
+    const Index rows = Rank < 2 ? 1 : tensor.extents()[0];
+    visit(prefix,
+          Stored{{&tensor, tensor.reshape(1, rows, tensor.size() / max(rows, 1)), rows, Rank < 2}, tensor.extents()});
+  }
+
+  const Tensor<S, Rank>& tensor;
+};
+
+template <class Visit, class S>
+void for_each_gradient(const Visit& visit, Parameters<S>& gradients) {
+  for (auto& [name, gradient] : gradients) visit(gradient.values.data(), gradient.values.size());
+}
+
+template <class Visit, class X>
+void for_each_gradient(const Visit& visit, X& gradients) {
+  if constexpr (is_tensor<X>) {
+    visit(gradients.data(), gradients.size());
+  } else if constexpr (requires { gradients.parameters; }) {
+    for_each_gradient(visit, gradients.parameters);
+  } else {
+    for (auto& each : gradients) for_each_gradient(visit, each);
+  }
+}
+
+/// In double, and in an order that depends only on the size.
+template <class S>
+double sum_of_squares(const S* values, Index size) {
+  using Lanes = Eigen::Array<double, 8, 1, Eigen::DontAlign>;
+  Lanes sums = Lanes::Zero();
+  Index i = 0;
+  for (; i + 8 <= size; i += 8) sums += Eigen::Array<S, 8, 1>::Map(values + i).template cast<double>().square();
+  double total = 0;
+  for (; i < size; ++i) total += static_cast<double>(values[i]) * static_cast<double>(values[i]);
+  for (const double sum : sums) total += sum;
+  return total;
+}
+
+}  // namespace detail
+
+/// Scales all the gradients alike, so that their joint norm is at most `max_norm`, and returns the norm that they had.
+/// Each argument is what `backward` gives, its `.parameters`, a Tensor, or a range of those. If the norm is not finite
+/// they are left as they are, and the step is best skipped.
+template <class... Gradients>
+double clip_by_norm(double max_norm, Gradients&... gradients) {
+  if (!(max_norm > 0)) detail::fail("clip_by_norm", {"max_norm must be positive, but is ", max_norm});
+  double squares = 0;
+  const auto measure = [&](const auto* values, Index size) { squares += detail::sum_of_squares(values, size); };
+  (detail::for_each_gradient(measure, gradients), ...);
+  const double norm = std::sqrt(squares);
+  const double factor = max_norm / (norm + 1e-6);  // as PyTorch has it
+  const auto scale = [&]<class S>(S* values, Index size) {
+    Eigen::Array<S, Eigen::Dynamic, 1>::Map(values, size) *= static_cast<S>(factor);
+  };
+  if (std::isfinite(norm) && factor < 1) (detail::for_each_gradient(scale, gradients), ...);
+  return norm;
+}
+
+/// Adam with decoupled weight decay (Loshchilov and Hutter, 2019). It keeps two moments and a count of steps for each
+/// parameter, under its name.
+class AdamW {
+ public:
+  explicit AdamW(const AdamWOptions& options = {}) : options_(options) { check(); }
+
+  /// They may be changed between steps, which is how a schedule sets the rate.
+  AdamWOptions& options() { return options_; }
+  const AdamWOptions& options() const { return options_; }
+
+  /// Updates a layer where it lies. `prefix` comes before its parameters' names, and must differ from every other
+  /// layer's. A parameter that has no gradient in `gradients` is left as it is.
+  template <Layer L>
+  void step(L& layer, const Parameters<typename L::Compute>& gradients, const std::string& prefix,
+            const OptionalContext& context = {}) {
+    static_assert(!std::is_const_v<L>, "heed::AdamW: the layer is const");
+    update(detail::PrivateAccess::of(layer), gradients, prefix, *context);
+  }
+
+  /// Updates a parameter of your own.
+  template <std::floating_point S, int Rank, Dense G>
+  void step(Tensor<S, Rank>& parameter, const G& gradient, const std::string& name,
+            const OptionalContext& context = {}) {
+    static_assert(Rank >= 1 && Rank <= 3, "heed::AdamW: a parameter has 1 to 3 axes");
+    Parameters<S> gradients;
+    gradients.emplace("", Tensor<S, Rank>(gradient));
+    update(detail::TensorAsLayer<S, Rank>{parameter}, gradients, name, *context);
+  }
+
+ private:
+  friend detail::PrivateAccess;
+
+  void check() const {
+    private_.guard.check("AdamW");
+    const auto expect = [](const char* name, double value, double limit) {
+      if (!(value >= 0 && value < limit))
+        detail::fail("AdamW", {name, " must be at least 0 and below ", limit, ", but is ", value});
+    };
+    expect("rate", options_.rate, detail::infinity<double>);
+    expect("beta1", options_.beta1, 1);
+    expect("beta2", options_.beta2, 1);
+    expect("weight_decay", options_.weight_decay, detail::infinity<double>);
+    if (!(options_.epsilon >= 1e-30 && options_.epsilon < 1))
+      detail::fail("AdamW", {"epsilon must be from 1e-30 to 1, but is ", options_.epsilon});
+  }
+
+  /// Everything is checked and allocated before any weight changes.
+  template <class Parts, class S>
+  void update(const Parts& parts, const Parameters<S>& gradients, const std::string& prefix, Context& context) {
+    check();
+    detail::AdamState<S>& state = private_.template of<S>();
+    const auto for_each_with_gradient = [&](const auto& visit) {
+      parts.for_each_parameter("", [&]<class Stored>(const std::string& name, const Stored& stored) {
+        const auto gradient = gradients.find(name);
+        if constexpr (Stored::has_gradient) {
+          if (gradient != gradients.end()) visit(name, stored, gradient->second);
+        }
+      });
+    };
+    std::set<std::string> known;
+    detail::AdamState<S> fresh;
+    for_each_with_gradient([&](const std::string& name, const auto& stored, const Parameter<S>& gradient) {
+      const std::vector<Index> shape = detail::shape_of(stored);
+      const auto old = state.find(prefix + *known.insert(name).first);
+      if (gradient.shape != shape || gradient.values.size() != stored.rows * stored.columns())
+        detail::fail("AdamW", {"'", prefix, name, "' is ", shape, ", but its gradient is ", gradient.shape, " with ",
+                               gradient.values.size(), " values"});
+      if (old != state.end() && old->second.mean.shape != shape)
+        detail::fail("AdamW", {"'", prefix, name, "' is ", shape, ", but was ", old->second.mean.shape,
+                               "; give each layer a prefix of its own"});
+      if (old != state.end()) return;
+      detail::AdamMoments<S>& moments = fresh[prefix + name];
+      moments.mean.shape = shape;
+      moments.mean.values.setZero(gradient.values.size());
+      moments.mean_square = moments.mean;
+    });
+    for (const auto& [name, gradient] : gradients) {
+      if (!known.contains(name))
+        detail::fail("AdamW", {"there is a gradient for '", name, "', but the layer has no such parameter to train"});
+    }
+    state.merge(fresh);
+    for_each_with_gradient([&](const std::string& name, const auto& stored, const Parameter<S>& gradient) {
+      detail::AdamMoments<S>& moments = state.at(prefix + name);
+      const auto steps = static_cast<double>(moments.steps + 1);
+      const double root = std::sqrt(1 - std::pow(options_.beta2, steps));  // of the mean square's bias correction
+      const double decay = options_.decays_vectors || !stored.is_vector ? options_.weight_decay : 0;
+      detail::run_adam<S>({"AdamW", stored.strips, stored.rows, gradient.values.data(), moments.mean.values.data(),
+                           moments.mean_square.values.data(), options_.beta1, options_.beta2, 1 - options_.rate * decay,
+                           options_.rate * root / (1 - std::pow(options_.beta1, steps)), options_.epsilon * root},
+                          context);
+      ++moments.steps;
+    });
+  }
+
+  AdamWOptions options_;
+
+  struct States {
+    detail::AdamState<float> floats;
+    detail::AdamState<double> doubles;
+    detail::MoveGuard guard;
+
+    template <class S>
+    detail::AdamState<S>& of() {
+      if constexpr (std::is_same_v<S, float>) {
+        return floats;
+      } else {
+        return doubles;
+      }
+    }
+  } private_;
+};
+
+}  // namespace heed

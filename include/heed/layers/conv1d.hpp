@@ -1,0 +1,91 @@
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <string>
+
+#include "heed/layers/convolution_pass.hpp"
+
+namespace heed {
+
+/// A convolution along the tokens of [tokens, channels] or [batch, tokens, channels]; PyTorch's has the channels first.
+/// With one group the weights are stored as T, as in Linear, and with several in the compute type.
+template <class T>
+class Conv1d {
+ public:
+  using Compute = ComputeType<T>;
+
+  /// `weight` is [outputs, inputs / groups, taps], as PyTorch stores it.
+  template <Dense W>
+  explicit Conv1d(const W& weight, const ConvolutionOptions& options = {}, const OptionalContext& context = {})
+      : private_(Tensor<Compute, 3>(weight), options, *context) {}
+
+  template <Dense W, Dense B>
+  Conv1d(const W& weight, const B& bias, const ConvolutionOptions& options = {}, const OptionalContext& context = {})
+      : Conv1d(weight, options, context) {
+    private_.linear.set_bias(bias);
+  }
+
+  /// Uniform, as PyTorch starts one; see Linear::random.
+  static Conv1d random(Index inputs, Index outputs, Index taps, const ConvolutionOptions& options, std::uint64_t seed,
+                       bool with_bias = true) {
+    if (options.groups < 1 || inputs % options.groups != 0)
+      detail::fail(name, {inputs, " inputs do not divide into ", options.groups, " groups"});
+    const Extents<2> patch(inputs / options.groups, taps);
+    const auto linear = Linear<Compute>::random(detail::checked_size(name, patch), outputs, seed);
+    const Tensor<Compute, 3> weight = linear.weight().reshape(outputs, patch[0], taps);
+    return with_bias ? Conv1d(weight, linear.bias(), options) : Conv1d(weight, options);
+  }
+
+  Index inputs() const { return private_.inputs(); }
+  Index outputs() const { return private_.linear.outputs(); }
+  Index taps() const { return private_.taps; }
+  bool has_bias() const { return private_.linear.has_bias(); }
+  const ConvolutionOptions& options() const { return private_.options; }
+
+  /// How many tokens a sequence of this length gives. One that is too short for the taps gives none.
+  Index output_length(Index tokens) const { return private_.output_length(tokens); }
+
+  template <Dense X>
+  [[nodiscard]] auto operator()(const X& x, const OptionalContext& context = {}) const {
+    return (*this)(x, Lengths(), context);
+  }
+
+  /// Each sequence is convolved alone. In a padded batch, the result is zero past each `output_length`; a packed batch
+  /// gives a packed result.
+  template <Dense X, std::same_as<Lengths> L = Lengths>
+  [[nodiscard]] auto operator()(const X& x, const L& lengths, const OptionalContext& context = {}) const {
+    const detail::Input input(x);
+    auto out = detail::uninitialized<detail::ResultLike<X>>(
+        detail::ConvolutionPass<T>({name, *context}, private_, *input, lengths).output);
+    apply_into(out, input.typed(), lengths, context);
+    return out;
+  }
+
+  template <Dense Out, Dense X>
+  void apply_into(Out&& out, const X& x, const OptionalContext& context = {}) const {
+    apply_into(out, x, Lengths(), context);
+  }
+
+  template <Dense Out, Dense X, std::same_as<Lengths> L = Lengths>
+  void apply_into(Out&& out, const X& x, const L& lengths, const OptionalContext& context = {}) const {
+    const detail::AnyView result = detail::layer_output<Compute, X>(out);
+    const detail::Input input(x);
+    const detail::ConvolutionPass<T> pass({name, *context}, private_, *input, lengths);
+    detail::check_output(name, {"out", result}, pass.output, {{"x", *input}});
+    pass.run(result);
+  }
+
+ private:
+  friend detail::PrivateAccess;
+  static constexpr const char* name = "Conv1d";
+
+  detail::ConvolutionParts<T> private_;
+};
+
+template <Dense W>
+Conv1d(const W&, const ConvolutionOptions& = {}, const OptionalContext& = {}) -> Conv1d<typename W::Scalar>;
+template <Dense W, Dense B>
+Conv1d(const W&, const B&, const ConvolutionOptions& = {}, const OptionalContext& = {}) -> Conv1d<typename W::Scalar>;
+
+}  // namespace heed

@@ -1,0 +1,139 @@
+// LayerNorm and RmsNorm: the functions of ops/norms.hpp, with their parameters.
+#pragma once
+
+#include <string>
+
+#include "heed/layers/linear.hpp"
+#include "heed/ops/norms.hpp"
+
+namespace heed {
+namespace detail {
+
+template <class S>
+struct NormParts {
+  Norm norm;
+  Tensor<S, 1> weight;
+  Tensor<S, 1> bias;  // zeros, if it has none
+  bool has_bias = false;
+  MoveGuard guard{};
+
+  Index width() const {
+    guard.check(norm.centred ? "LayerNorm" : "RmsNorm");
+    return weight.size();
+  }
+
+  template <class Visit>
+  void for_each_parameter(const std::string& prefix, const Visit& visit) const {
+    visit(prefix + "weight", StoredParameter<S>::vector(weight, width()));
+    if (has_bias) visit(prefix + "bias", StoredParameter<S>::vector(bias, width()));
+  }
+
+  /// With no checks. `out` may be `x`.
+  void run(const char* function, const AnyView& out, const AnyView& x, Context& context) const {
+    if (norm.centred) return run_rows<S>({function, {out}, {x, weight.view(), bias.view()}}, norm, context);
+    run_rows<S>({function, {out}, {x, weight.view()}}, norm, context);
+  }
+};
+
+}  // namespace detail
+
+/// Either kind of norm, with parameters of float or double. A LayerNorm or an RmsNorm converts to it.
+template <class S>
+class Normalisation {
+  static_assert(std::is_floating_point_v<S>, "heed: a norm keeps its parameters as float or double");
+
+ public:
+  using Compute = S;
+
+  Index width() const { return private_.width(); }
+  double epsilon() const { return private_.norm.epsilon; }
+  bool is_rms() const { return !private_.norm.centred; }
+  bool has_bias() const { return private_.has_bias; }
+  const Tensor<S, 1>& weight() const { return private_.weight; }
+
+  /// Zeros, if it has none.
+  const Tensor<S, 1>& bias() const { return private_.bias; }
+
+  /// Along the last axis of an array of rank 1 to 4.
+  template <Dense X>
+  [[nodiscard]] auto operator()(const X& x, const OptionalContext& context = {}) const {
+    return detail::result_like(x, [&](auto& out, const auto& in) { apply_into(out, in, context); });
+  }
+
+  template <Dense Out, Dense X>
+  void apply_into(Out&& out, const X& x, const OptionalContext& context = {}) const {
+    private_.width();
+    if (is_rms()) return detail::norm_into("RmsNorm", *context, out, x, epsilon(), detail::Input(weight()));
+    detail::norm_into("LayerNorm", *context, out, x, epsilon(), detail::Input(weight()), detail::Input(bias()));
+  }
+
+ protected:
+  /// The identity: a weight of ones, and a bias of zeros.
+  Normalisation(const detail::Norm& norm, Index width, bool with_bias)
+      : private_{norm, Tensor<S, 1>({width}), Tensor<S, 1>({width}), with_bias} {
+    detail::check_epsilon(name(), norm.epsilon);
+    std::fill(private_.weight.begin(), private_.weight.end(), S(1));
+  }
+
+  template <class W, class... B>
+  void set(const W& weight, const B&... bias) {
+    read(private_.weight, "the weight", weight);
+    (read(private_.bias, "the bias", bias), ...);
+  }
+
+ private:
+  friend detail::PrivateAccess;
+
+  const char* name() const { return is_rms() ? "RmsNorm" : "LayerNorm"; }
+
+  template <class A>
+  void read(Tensor<S, 1>& to, const char* what, const A& from) {
+    const detail::Input values(from);
+    const detail::AnyView row = detail::feature_row(name(), what, values, to.size());
+    for (Index i = 0; i < to.size(); ++i) to(i) = row.read<S>(0, 0, 0, i);
+  }
+
+  detail::NormParts<S> private_;
+};
+
+/// (x - mean) / sqrt(variance + epsilon) x weight + bias. Its parameters have T's compute type.
+template <class T>
+class LayerNorm : public Normalisation<ComputeType<T>> {
+  using Base = Normalisation<ComputeType<T>>;
+
+ public:
+  /// A fresh one, as PyTorch starts it.
+  explicit LayerNorm(Index width, double epsilon = 1e-5, bool with_bias = true)
+      : Base({true, epsilon}, width, with_bias) {}
+
+  template <Dense W>
+  LayerNorm(const W& weight, double epsilon) : LayerNorm(weight.size(), epsilon, false) {
+    this->set(weight);
+  }
+
+  template <Dense W, Dense B>
+  LayerNorm(const W& weight, const B& bias, double epsilon) : LayerNorm(weight.size(), epsilon) {
+    this->set(weight, bias);
+  }
+};
+
+/// x / sqrt(mean square + epsilon) x weight.
+template <class T>
+class RmsNorm : public Normalisation<ComputeType<T>> {
+  using Base = Normalisation<ComputeType<T>>;
+
+ public:
+  explicit RmsNorm(Index width, double epsilon = 1e-5) : Base({false, epsilon}, width, false) {}
+
+  template <Dense W>
+  RmsNorm(const W& weight, double epsilon) : RmsNorm(weight.size(), epsilon) {
+    this->set(weight);
+  }
+};
+
+template <Dense W, class... Rest>
+LayerNorm(const W&, const Rest&...) -> LayerNorm<typename W::Scalar>;
+template <Dense W>
+RmsNorm(const W&, double) -> RmsNorm<typename W::Scalar>;
+
+}  // namespace heed

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "heed/kernels/rows/dropped.hpp"
+#include "heed/ops/map.hpp"
+#include "heed/ops/row_arguments.hpp"
+
+namespace heed {
+namespace detail {
+
+template <class T>
+void drop_elements(const char* function, const AnyTensor& out, AnyTensor x, const DropoutRule& rule, Context& context) {
+  check_output(function, out, x.extents, {});
+  Buffer<std::byte> copy;
+  if ((x.data != out.data || x.strides != out.strides) && share_elements(out, x)) copy = detach(function, x, context);
+  AnyTensor numbering;
+  numbering.strides = row_major_strides(out.extents);
+  run_plain_loops({function, {out, x, numbering}}, DropElements<T>{rule}, context, 8);
+}
+
+}  // namespace detail
+
+/// Zeroes each element with probability `rate`, and scales the rest by 1 / (1 - rate). The mask depends only on the
+/// seed and the index in row-major order, so the same call on `grad_out` is the backward pass. `out` may be `x`.
+template <Dense Out, Dense X>
+void dropout_into(Out&& out, const X& x, const Dropout& options, const OptionalContext& context = {}) {
+  detail::check_floating<X>();
+  using T = detail::ScalarOf<X>;
+  detail::drop_elements<T>("dropout", detail::tensor_output<T, rank_of<X>>(out), *detail::TensorInput(x),
+                           detail::DropoutRule::checked("dropout", options.rate, options.seed), *context);
+}
+
+template <Dense X>
+[[nodiscard]] auto dropout(const X& x, const Dropout& options, const OptionalContext& context = {}) {
+  return detail::result_like(x, [&](auto& out, const auto& in) { dropout_into(out, in, options, context); });
+}
+
+}  // namespace heed
