@@ -44,10 +44,11 @@ set_target_properties(heed_models PROPERTIES UNITY_BUILD ON)
 
 heed_example(generate generate.cpp LIBRARIES heed_models)
 heed_example(embed embed.cpp LIBRARIES heed_models)
+heed_example(transcribe transcribe.cpp LIBRARIES heed_models)
 heed_example(inspect inspect/main.cpp LIBRARIES heed_models)
 file(READ inspect/page.html page)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS inspect/page.html)
 file(CONFIGURE OUTPUT page_template.hpp CONTENT "inline constexpr const char* page_template = R\"html(@page@)html\";\n" @ONLY)
 target_include_directories(heed-inspect PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 
-heed_compile_quickly(heed-attend heed-inspect)
+heed_compile_quickly(heed-attend heed-inspect heed-transcribe)

@@ -1,6 +1,7 @@
 // A model's config.json, checked against its weights. The keys here are those that transformers 5.27 reads.
 #pragma once
 
+#include <heed/heed.hpp>
 #include <heed/io/checkpoint.hpp>
 #include <optional>
 #include <string>
@@ -21,6 +22,8 @@ struct Config {
   double epsilon = 0;  // of the norms
   bool mlp_bias = true;
   heed::LayerOptions attention{};
+
+  heed::TransformerOptions layer() const { return {.attention = attention, .epsilon = epsilon}; }
 };
 
 /// Refuses, by its name, any setting that would change the result and is not supported.

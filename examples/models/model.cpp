@@ -33,7 +33,7 @@ auto with_storage_type(const Folder& folder, const Arithmetic& arithmetic, const
 Table load_table(const Folder& folder, const std::string& name, Arithmetic arithmetic, heed::Context& context) {
   if (arithmetic.quantize == "q4") arithmetic.quantize = "q8";
   const Weights module = Weights(folder.checkpoint, context) / name.substr(0, name.rfind('.'));
-  return with_storage_type(folder, arithmetic, [&]<class T>(T) { return Table(module.linear<T>(false)); });
+  return with_storage_type(folder, arithmetic, [&]<class T>(T) { return Table(module.table<T>()); });
 }
 
 }  // namespace

@@ -33,14 +33,16 @@ class Memory {
     return caches_.empty() ? 0 : std::visit([](const auto& cache) { return cache.length(); }, caches_[0]);
   }
 
-  /// Causal attention of layer number `index`, over `x` and all that came before.
+  /// Takes `x`, which follows all that came before, through causal layers in place.
   template <class T>
-  void attend_into(Rows& out, std::size_t index, const heed::MultiHeadAttention<T>& layer, const Rows& x,
-                   heed::Context& context) {
-    if (index == caches_.size()) caches_.push_back(make_cache(layer));
-    if (watch_) watch_([&] { return layer.weights(x, {.causal = true}, context); });
+  void run(const std::vector<heed::TransformerLayer<T>>& layers, Rows& x, heed::Context& context) {
     const heed::AttentionOptions options{.causal = true, .precision = precision_};
-    std::visit([&](auto& cache) { layer.apply_into(out, x, cache, options, context); }, caches_[index]);
+    for (std::size_t i = 0; i < layers.size(); ++i) {
+      const heed::TransformerLayer<T>& layer = layers[i];
+      if (i == caches_.size()) caches_.push_back(make_cache(layer.attention()));
+      if (watch_) watch_([&] { return layer.weights(x, {.causal = true}, {}, context); });
+      std::visit([&](auto& cache) { layer.apply_into(x, x, cache, options, context); }, caches_[i]);
+    }
   }
 
  private:

@@ -2,6 +2,7 @@
 
 #include <heed/io.hpp>
 #include <string>
+#include <vector>
 
 #include "../text/unicode.hpp"
 #include "model.hpp"
@@ -9,25 +10,6 @@
 namespace models {
 
 inline heed::View<float, 2> last_rows(Rows& x, Index count) { return x.slice(0, x.extent(0) - count, x.extent(0)); }
-
-struct LayerNorm {
-  heed::Tensor<float, 1> weight;
-  heed::Tensor<float, 1> bias;
-  double epsilon;
-
-  void apply_into(const heed::View<float, 2>& out, const RowsView& x, heed::Context& context) const {
-    heed::layer_norm_into(out, x, weight, bias, epsilon, context);
-  }
-};
-
-struct RmsNorm {
-  heed::Tensor<float, 1> weight;
-  double epsilon;
-
-  void apply_into(const heed::View<float, 2>& out, const RowsView& x, heed::Context& context) const {
-    heed::rms_norm_into(out, x, weight, epsilon, context);
-  }
-};
 
 /// The tensors of a checkpoint under one prefix, read as the parts of a model. The context's threads quantise them.
 class Weights {
@@ -51,29 +33,36 @@ class Weights {
 
   /// As in transformers, the settings and not the file say whether there is a bias.
   template <class T>
-  heed::Linear<T> linear(bool with_bias) const {
-    auto layer = heed::load_linear<T>(checkpoint_, prefix_, context_);
+  void settle_bias(heed::Linear<T>& layer, bool with_bias) const {
     layer.set_bias(with_bias ? read<1>("bias") : heed::Tensor<float, 1>({layer.outputs()}));
+  }
+
+  /// A table of tokens, or a head.
+  template <class T>
+  heed::Linear<T> table() const {
+    auto layer = heed::load_linear<T>(checkpoint_, prefix_, context_);
+    settle_bias(layer, false);
     return layer;
   }
 
-  /// GPT-2 stores [inputs, outputs].
-  template <class T>
-  heed::Linear<T> transposed_linear() const {
-    const Rows weight = read();
-    return {weight.permute(1, 0), read<1>("bias"), context_};
-  }
-
   /// The first BERTs call these gamma and beta.
-  LayerNorm layer_norm(double epsilon) const {
+  heed::LayerNorm<float> layer_norm(double epsilon) const {
     return {read<1>(has("gamma") ? "gamma" : "weight"), read<1>(has("beta") ? "beta" : "bias"), epsilon};
   }
 
-  RmsNorm rms_norm(double epsilon) const { return {read<1>(), epsilon}; }
-
   template <class T>
-  heed::MultiHeadAttention<T> attention(const heed::LayerOptions& options) const {
-    return heed::load_multi_head_attention<T>(checkpoint_, prefix_, options, context_);
+  heed::Conv1d<T> convolution(const heed::ConvolutionOptions& options) const {
+    return heed::Conv1d<T>(read<3>(), read<1>("bias"), options, context_);
+  }
+
+  /// The layers numbered from 0 under this prefix. Their names tell their family, and so their activation and norms.
+  template <class T>
+  std::vector<heed::TransformerLayer<T>> layers(int count, const heed::TransformerOptions& options) const {
+    std::vector<heed::TransformerLayer<T>> all;
+    while (std::ssize(all) < count)
+      all.push_back(
+          heed::load_transformer_layer<T>(checkpoint_, prefix_ + std::to_string(all.size()), options, context_));
+    return all;
   }
 
  private:

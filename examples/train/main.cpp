@@ -3,9 +3,10 @@
 #include <cmath>
 #include <iomanip>
 #include <iostream>
+#include <numeric>
+#include <optional>
 
 #include "../program/program.hpp"
-#include "adamw.hpp"
 #include "model.hpp"
 
 namespace {
@@ -26,8 +27,7 @@ heed::Tensor<bool, 3> labels(const train::Strings& texts) {
 
 void learn(Model& model, std::uint64_t seed, int steps, heed::Context& context) {
   train::Sampler sample(seed + 1, 10, 3);
-  train::AdamW optimiser;
-  heed::Parameters<float> parameters = model.parameters();
+  heed::AdamW optimiser({.weight_decay = 0.001});  // More keeps the heads too soft to find one letter in 200.
   double loss = 0;
   for (int step = 1; step <= steps; ++step) {
     const train::Strings texts = sample(batch);
@@ -39,9 +39,8 @@ void learn(Model& model, std::uint64_t seed, int steps, heed::Context& context) 
       loss += std::max(-margin, 0.0F) + std::log1p(std::exp(-std::abs(margin)));
       grad_logits(b, 0, 0) = -sign * probability(-margin) / batch;
     }
-    optimiser.step(parameters, model.backward(pass, grad_logits, context),
-                   0.01F * (1 - static_cast<float>(step - 1) / static_cast<float>(steps)));
-    model.set_parameters(parameters);
+    optimiser.options().rate = 0.01 * (1 - static_cast<double>(step - 1) / steps);
+    model.learn(pass, grad_logits, optimiser, context);
     if (step % 100 == 0)
       std::cerr << "\rstep " << step << " of " << steps << ", loss " << std::scientific << std::setprecision(2)
                 << std::exchange(loss, 0) / (100 * batch);
@@ -65,11 +64,11 @@ void test(const Model& model, heed::Context& context) {
             << " of them positive\n";
 }
 
-void show_heads(const Model& model, heed::Context& context) {
-  const auto weights = model.attention_weights(model.forward({"abc"}, context));
+void show_heads(const Model& model) {
+  const auto weights = model.attention_weights("abc");
   std::cout
       << "\nEach head's weights on \"abc\". One a is seen among 199 other letters only if its weight dwarfs theirs.\n";
-  for (Index head = 0; head < Model::heads; ++head) {
+  for (Index head = 0; head < weights.extent(1); ++head) {
     std::cout << "  head " << head << ':' << std::fixed << std::setprecision(5);
     for (Index letter = 0; letter < 3; ++letter)
       std::cout << "  "
@@ -101,12 +100,14 @@ int main(int argc, char** argv) {
   example::Program program("heed-train",
                            "Trains one transformer block to say whether a string holds both an a and a b.");
   Index width = 16;
+  std::optional<Index> heads;
   std::uint64_t seed = 0;
   int steps = 3000;
   std::string path;
   train::Strings texts;
   bool ask = false;
   program.number("--width", width, "The model's width, an even number", {2, 4096});
+  program.number("--heads", heads, "They must divide the width; by default the most that also divide 16", {1, 4096});
   program.seed("--seed", seed, "For the first weights and the training strings");
   program.number("--steps", steps, "Batches of 64 strings", {0, 100'000'000});
   program.output("--save", path, "Write the weights as safetensors, for PyTorch's load_state_dict", ".npy");
@@ -118,11 +119,11 @@ int main(int argc, char** argv) {
   program.prints_progress();
   return program.run(argc, argv, [&] {
     heed::Context context;
-    Model model(width, seed);
+    Model model(width, heads.value_or(std::gcd(width, 16)), seed);
     learn(model, seed, steps, context);
     if (!path.empty()) model.save(path);  // First, since a closed standard output would end the program.
     test(model, context);
-    show_heads(model, context);
+    show_heads(model);
     for (const std::string& text : texts) answer(model, text, context);
     if (ask) converse(model, context);
     return 0;

@@ -11,7 +11,6 @@ namespace train {
 class Model {
  public:
   using Batch = heed::Tensor<float, 3>;
-  static constexpr Index heads = 2;
 
   /// A wider feed-forward layer learns the shares of letters that short strings can have, and fails on long ones.
   static constexpr Index hidden = 2;
@@ -19,102 +18,71 @@ class Model {
   /// What a forward pass works out, which is what the backward pass needs.
   struct Pass {
     heed::Tensor<int, 2> ids;
-    heed::AttentionOptions options{};
-    Batch tokens{};    // [batch, tokens, width]
-    Batch attended{};  // [batch, 1, width], like the rest
-    Batch raised{};
-    Batch activated{};
-    Batch mixed{};
+    heed::ForwardPass<Batch> attention{};
+    heed::ForwardPass<Batch> feed_forward{};
+    Batch mixed{};  // [batch, 1, width]
     Batch logits{};
-
-    heed::View<const float, 3> class_token() const { return tokens.slice(1, 0, 1); }
   };
 
-  Model(Index width, std::uint64_t seed)
-      : embedding_(Linear::random(width, vocabulary, 5 * seed).weight()),
-        attention_(heed::MultiHeadAttention<float>::random(width, {.heads = heads}, 5 * seed + 1, false)),
-        up_(Linear::random(width, hidden, 5 * seed + 2)),
-        down_(Linear::random(hidden, width, 5 * seed + 3)),
-        logit_(Linear::random(width, 1, 5 * seed + 4)) {}
+  Model(Index width, Index heads, std::uint64_t seed)
+      : embedding_(heed::Embedding<float>::random(vocabulary, width, 4 * seed)),
+        attention_(heed::MultiHeadAttention<float>::random(width, {.heads = heads}, 4 * seed + 1, false)),
+        feed_forward_(heed::FeedForward<float>::random(width, hidden, heed::Activation::gelu, 4 * seed + 2)),
+        logit_(heed::Linear<float>::random(width, 1, 4 * seed + 3)) {}
 
   Pass forward(const Strings& texts, heed::Context& context) const {
     Pass p{token_ids(texts)};
-    p.options.keep_keys = p.ids >= first_letter_id;  // Neither padding nor the class token is a key.
-    p.tokens = heed::embedding(embedding_, p.ids);
-    p.attended = p.class_token() + attention_(p.class_token(), p.tokens, p.tokens, p.options, context);
-    p.raised = up_(p.attended, context);
-    p.activated = heed::gelu(p.raised);
-    p.mixed = p.attended + down_(p.activated, context);
+    const Batch tokens = embedding_(p.ids);
+    p.attention = heed::forward(attention_, tokens.slice(1, 0, 1), tokens, tokens, only_letters(p.ids), context);
+    const Batch attended = tokens.slice(1, 0, 1) + p.attention.output;
+    p.feed_forward = heed::forward(feed_forward_, attended, context);
+    p.mixed = attended + p.feed_forward.output;
     p.logits = logit_(p.mixed, context);
     return p;
   }
 
-  /// The forward pass, line by line from its end.
-  heed::Parameters<float> backward(const Pass& p, const Batch& grad_logits, heed::Context& context) const {
+  /// The forward pass, line by line from its end, and then a step of the optimiser.
+  void learn(const Pass& p, const Batch& grad_logits, heed::AdamW& optimiser, heed::Context& context) {
     const auto logit = heed::backward(logit_, grad_logits, p.mixed, context);
-    const auto down = heed::backward(down_, logit.x, p.activated, context);
-    const auto up = heed::backward(up_, heed::gelu_backward(down.x, p.raised), p.attended, context);
-    const Batch grad_attended = logit.x + up.x;
-    const auto attention =
-        heed::backward(attention_, grad_attended, p.class_token(), p.tokens, p.tokens, p.options, context);
+    const auto feed_forward = heed::backward(feed_forward_, logit.x, p.feed_forward, context);
+    const Batch grad_attended = logit.x + feed_forward.x;
+    const auto attention = heed::backward(attention_, grad_attended, p.attention, context);
     Batch grad_tokens = attention.key + attention.value;
     grad_tokens.slice(1, 0, 1) += grad_attended + attention.x;
 
-    heed::Parameters<float> gradients;
-    gradients.emplace("embedding.weight", heed::embedding_backward(grad_tokens, p.ids, vocabulary));
-    const auto collect = [&](const char* prefix, const auto& layer) {
-      for (const auto& [name, gradient] : layer.parameters) gradients.emplace(prefix + name, gradient);
-    };
-    collect("attention.", attention);
-    collect("up.", up);
-    collect("down.", down);
-    collect("logit.", logit);
-    return gradients;
+    optimiser.step(embedding_, heed::backward(embedding_, grad_tokens, p.ids).parameters, "embedding.");
+    optimiser.step(attention_, attention.parameters, "attention.");
+    optimiser.step(feed_forward_, feed_forward.parameters, "feed_forward.");
+    optimiser.step(logit_, logit.parameters, "logit.");
   }
 
-  heed::Parameters<float> parameters() const {
-    heed::Parameters<float> all = outside_attention();
-    all.merge(heed::parameters(attention_, "attention."));
-    return all;
-  }
-
-  void set_parameters(const heed::Parameters<float>& all) {
-    embedding_ = heed::Tensor<float, 2>(all.at("embedding.weight").view<2>());
-    heed::set_parameters(attention_, all, "attention.");
-    heed::set_parameters(up_, all, "up.");
-    heed::set_parameters(down_, all, "down.");
-    heed::set_parameters(logit_, all, "logit.");
-  }
-
-  /// [batch, heads, 1, tokens]
-  heed::Tensor<float, 4> attention_weights(const Pass& p) const {
-    return attention_.weights(p.class_token(), p.tokens, p.options);
+  /// [1, heads, 1, tokens]
+  heed::Tensor<float, 4> attention_weights(const std::string& text) const {
+    const auto ids = token_ids({text});
+    const Batch tokens = embedding_(ids);
+    return attention_.weights(tokens.slice(1, 0, 1), tokens, only_letters(ids));
   }
 
   void save(const std::string& path) const {
     heed::SafetensorsWriter writer;
-    heed::add_parameters(writer, outside_attention());
+    heed::add_parameters(writer, heed::parameters(embedding_, "embedding."));
     heed::add_as_torch_attention(writer, attention_, "attention.");
+    heed::add_parameters(writer, heed::parameters(feed_forward_.up(), "up."));
+    heed::add_parameters(writer, heed::parameters(feed_forward_.down(), "down."));
+    heed::add_parameters(writer, heed::parameters(logit_, "logit."));
     writer.write(path);
   }
 
  private:
-  using Linear = heed::Linear<float>;
-
-  heed::Parameters<float> outside_attention() const {
-    heed::Parameters<float> all;
-    all.emplace("embedding.weight", embedding_);
-    all.merge(heed::parameters(up_, "up."));
-    all.merge(heed::parameters(down_, "down."));
-    all.merge(heed::parameters(logit_, "logit."));
-    return all;
+  /// Neither padding nor the class token is a key.
+  static heed::AttentionOptions only_letters(const heed::Tensor<int, 2>& ids) {
+    return {.keep_keys = ids >= first_letter_id};
   }
 
-  heed::Tensor<float, 2> embedding_;
+  heed::Embedding<float> embedding_;
   heed::MultiHeadAttention<float> attention_;
-  Linear up_;
-  Linear down_;
-  Linear logit_;
+  heed::FeedForward<float> feed_forward_;
+  heed::Linear<float> logit_;
 };
 
 }  // namespace train

@@ -5,7 +5,7 @@ import subprocess
 import tempfile
 
 import torch
-from common import PROGRAMS, check, finish
+from common import PROGRAMS, check, finish, run
 from safetensors.torch import load_file
 from torch import nn
 
@@ -14,7 +14,7 @@ class Model(nn.Module):
     def __init__(self, width):
         super().__init__()
         self.embedding = nn.Embedding(5, width)
-        self.attention = nn.MultiheadAttention(width, 2, bias=False)
+        self.attention = nn.MultiheadAttention(width, width, bias=False)
         self.up, self.down, self.logit = nn.Linear(width, 2), nn.Linear(2, width), nn.Linear(width, 1)
 
     def forward(self, text):
@@ -34,4 +34,7 @@ for width in 2, 16:
         model.load_state_dict(load_file(f"{folder}/model.safetensors"))
     worst = max(abs(model(text) - float(logit)) for text, logit in zip(texts, logits, strict=True))
     check(f"heed-train at width {width}", worst < 1e-4, f"logits differ by at most {worst:.1e}")
+# None of these seeds had a part in choosing the model or the schedule.
+perfect = sum(run("heed-train", "--seed", seed).stdout.startswith("0 errors") for seed in range(1000, 1032))
+check("heed-train on 32 fresh seeds", perfect >= 31, f"{perfect} make no error")
 finish()
