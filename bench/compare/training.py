@@ -57,7 +57,9 @@ def race_model(heed: Heed, row: Row, sizes: tuple[int, ...], rounds: int) -> Non
 
 
 def main() -> None:
-    flags = race_parser("training", "Times a training step beside PyTorch's.", "run only the rows that match").parse_args()
+    flags = race_parser(
+        "training", "Times a training step beside PyTorch's.", "run only the rows that match"
+    ).parse_args()
     for threads in flags.threads:
         torch.set_num_threads(threads)
         for sizes in MODELS:

@@ -139,7 +139,7 @@ TEST(Models, RefuseWhatTheyCannotRunByName) {
            {"gpt2", R"("gpt2")", R"("mamba")", "is 'mamba', but only these are supported: 'gpt2', 'llama', 'bert'"},
            {"gpt2", "gelu_new", "relu", "activation_function in"},
            {"gpt2", R"(layer_idx": false)", R"(layer_idx": true)", "scale_attn_by_inverse_layer_idx in"},
-           {"gpt2", R"("n_layer": 2)", R"("n_layer": 3)", "has no tensor 'transformer.h.2.ln_1.weight'"},
+           {"gpt2", R"("n_layer": 2)", R"("n_layer": 3)", "'transformer.h.2.' is not the prefix"},
            {"llama", "{", R"({"sliding_window": 2,)", "sliding_window in"},
            {"llama", "{", R"({"is_causal": false,)", "is_causal in"},
            {"llama", "{", R"({"is_causal": null,)", "is null, but only true"},
@@ -183,6 +183,19 @@ TEST(Models, RefuseATableThatWouldBroadcast) {
   writer.write(model / "model.safetensors");
   EXPECT_TRUE(
       has(run_program("heed-embed", {model.path(), "--text", prompt, "--query", prompt}).errors, "differ in width"));
+}
+
+TEST(Transcribe, GivesTransformersTokensOrNamesTheFault) {
+  const ModelCopy model("whisper");
+  const auto transcribe = [&](const char* language) {
+    return run_program("heed-transcribe", {model.path(), model / "features.npy", "--language", language});
+  };
+  EXPECT_EQ(transcribe("de").out, contents(model / "expected.txt"));
+  EXPECT_TRUE(refused(transcribe("xx"), "--language must be one that the model knows"));
+  write_npy(model / "features.npy", Tensor<float, 2>({12, 4}));
+  EXPECT_TRUE(refused(transcribe("de"), "the features must be [4, 12]"));
+  model.edit("config.json", R"("scale_embedding": false)", R"("scale_embedding": true)");
+  EXPECT_TRUE(refused(transcribe("de"), "scale_embedding"));
 }
 
 TEST(Generate, AStoredHeadOverrulesTying) {

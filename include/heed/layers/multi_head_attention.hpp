@@ -235,7 +235,7 @@ class MultiHeadAttention {
   /// `key` is an array, a projected memory or a cache.
   template <Dense Q, class K>
   [[nodiscard]] Tensor<Compute, 4> weights(const Q& query, const K& key, const AttentionOptions& options,
-                                           Context& context) const {
+                                           Context& context) const requires(!std::same_as<K, AttentionOptions>) {
     return weights(query, key, options, {}, context);
   }
 

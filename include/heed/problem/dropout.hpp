@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "heed/core/error.hpp"
 #include "heed/problem/tile.hpp"
 
 namespace heed::detail {
