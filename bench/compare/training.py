@@ -28,11 +28,11 @@ def torch_step(start: nn.Module, x: torch.Tensor, target: torch.Tensor, compiled
     measure = torch.compile(loss) if compiled else loss
     gradient = [x]
 
-    @torch.enable_grad()
     def step() -> None:
         rows = x.detach().requires_grad_()
         optimiser.zero_grad()
-        measure(rows).backward()
+        with torch.enable_grad():
+            measure(rows).backward()
         optimiser.step()
         gradient[0] = rows.grad
 

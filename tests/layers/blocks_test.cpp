@@ -46,7 +46,7 @@ void check_layer(const std::string& name, const TransformerOptions& options, boo
   EXPECT_TRUE(
       equal((cross ? backward(layer, grad_out, x, memory, call) : backward(layer, grad_out, x, call)).x, gradients.x));
   if (cross) {
-    EXPECT_TRUE(close(gradients.memory, stored_batch(name + "_d.memory"), rounding<float>));
+    EXPECT_TRUE(close(gradients.key, stored_batch(name + "_d.memory"), rounding<float>));
   }
 }
 
@@ -97,13 +97,16 @@ TEST(Blocks, LoadersNameWhatIsWrong) {
     SafetensorsWriter writer;
     add_parameters(writer, values);
     writer.write(folder / "a.safetensors");
-    return load_transformer_layer<float>(Checkpoint(folder / "a.safetensors"), "", two);
+    return load_transformer_layer<float>(Checkpoint(folder / "a.safetensors"), "",
+                                         {two.attention, Activation::relu, false, 1e-5, false});
   };
   const auto layer =
       TransformerLayer<float>::random({.width = 8, .hidden = 6, .gated = true, .cross_attention = true}, two, 1);
   Parameters<float> values = parameters(layer);
   const Batch x = stored_batch("x");
   EXPECT_TRUE(equal(load(values)(x, x), layer(x, x)));
+  EXPECT_REFUSED(load_transformer_layer<float>(Checkpoint(folder.path() / "a.safetensors"), "", two),
+                 "give .activation");
   values["layer_scale"] = values["norm1.bias"];
   EXPECT_REFUSED(load(values), "'layer_scale' lies under the prefix");
   values.erase("norm3.weight");

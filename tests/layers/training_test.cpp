@@ -121,9 +121,11 @@ TEST(AdamW, FollowsPyTorchForFiftyStepsAndResumesWithTheSameBits) {
   add_as_torch_layer(writer, model.layers[0], "model.layers.0");
   add_parameters(writer, parameters(model.layers[1], "model.layers.1."));
   add_optimiser(writer, optimiser);
+  add_optimiser(writer, AdamW(), "unused");
   writer.write(folder / "a.safetensors");
   const Checkpoint saved(folder / "a.safetensors");
   EXPECT_TRUE(equal(saved.read<std::int64_t, 1>("optimiser.head.bias.step"), {50}));
+  EXPECT_NO_THROW((void)load_adamw(saved, options, "unused"));
   LanguageModel resumed(saved);
   AdamW loaded = load_adamw(saved, options);
   for (int i = 0; i < 3; ++i) EXPECT_EQ(resumed.step(loaded), model.step(optimiser));

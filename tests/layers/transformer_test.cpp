@@ -4,7 +4,7 @@
 namespace heed::test {
 namespace {
 
-using Stream = Tensor<float, 3>;
+using Sequences = Tensor<float, 3>;
 
 template <class T = float>
 TransformerLayer<T> fresh_layer(bool norm_first, bool cross = false) {
@@ -23,10 +23,10 @@ void check_against_parts(bool norm_first) {
   const auto x = randn<float>({2, 9, 32}, 1);
   const AttentionOptions options{.causal = true, .key_lengths = {9, 4}};
   const FeedForward<T>& last = layer.feed_forward();
-  Stream y = x + layer.attention()(norm_first ? layer.attention_norm()(x) : x, options);
+  Sequences y = x + layer.attention()(norm_first ? layer.attention_norm()(x) : x, options);
   y = norm_first ? y : layer.attention_norm()(y);
-  const Stream in = norm_first ? layer.feed_forward_norm()(y) : y;
-  const Stream change = last.down()(norm_first ? silu((*last.gate())(in)) * last.up()(in) : silu(last.up()(in)));
+  const Sequences in = norm_first ? layer.feed_forward_norm()(y) : y;
+  const Sequences change = last.down()(norm_first ? silu((*last.gate())(in)) * last.up()(in) : silu(last.up()(in)));
   EXPECT_TRUE(equal(last(in), change));
   // A quantised product rounds its input, so there one rounding of the stream can move a result by 1/254.
   EXPECT_TRUE(close(layer(x, options), norm_first ? y + change : layer.feed_forward_norm()(y + change),
@@ -47,7 +47,7 @@ TEST(TransformerLayer, ASequenceHasTheSameBitsPaddedPackedOrAloneOnAnyThreads) {
     const auto grad_out = randn<float>({2, 150, 32}, 2);
     x[0].slice(0, 40, 150) = nan;
     const Dropout drop{.rate = 0.2, .seed = 5};
-    const auto pack = [](const Stream& all) { return concat(all[0].slice(0, 0, 40), all[1], 0); };
+    const auto pack = [](const Sequences& all) { return concat(all[0].slice(0, 0, 40), all[1], 0); };
     const auto padded = forward(layer, x, {.query_lengths = {40, 150}, .dropout = drop}, context);
     const auto packed = forward(layer, pack(x), {.query_lengths = Lengths::packed({0, 40, 190}), .dropout = drop});
     EXPECT_TRUE(equal(pack(padded.output), packed.output));
@@ -97,7 +97,7 @@ TEST(TransformerLayer, GradientsFollowDropoutAndKeyLengths) {
       set_parameters(moved, values);
       return sum(moved(x + step * tanh(x), memory * (1 + step), options, memory_options) * grad_out);
     };
-    double slope = sum(found.x * tanh(x)) + sum(found.memory * memory);
+    double slope = sum(found.x * tanh(x)) + sum(found.key * memory);
     for (const auto& [name, parameter] : direction)
       slope += (found.parameters.at(name).values * parameter.values.cos()).sum();
     EXPECT_NEAR((loss(1e-6) - loss(-1e-6)) / 2e-6, slope, 1e-6 * std::abs(slope));
@@ -108,10 +108,10 @@ TEST(TransformerLayer, DecodesBeamsOverOneProjectedMemory) {
   const auto layer = fresh_layer(true, true);
   const auto x = randn<float>({4, 6, 32}, 1);
   const auto memory = randn<float>({2, 70, 32}, 2);
-  const Stream repeated = take(memory, {0, 0, 1, 1}, 0);
+  const Sequences repeated = take(memory, {0, 0, 1, 1}, 0);
   const AttentionOptions for_each_beam{.key_lengths = {70, 70, 9, 9}};
   const AttentionOptions shared{.key_lengths = {70, 9}};
-  const Stream whole = layer(x, repeated, {.causal = true}, for_each_beam);
+  const Sequences whole = layer(x, repeated, {.causal = true}, for_each_beam);
   const auto projected = layer.project_kv(memory);
   EXPECT_TRUE(equal(layer(x, projected, {.causal = true}, shared), whole));
   EXPECT_TRUE(close(layer(x, layer.project_kv<Half>(memory), {.causal = true}, shared), whole, rounding<Half>));
@@ -123,11 +123,11 @@ TEST(TransformerLayer, DecodesBeamsOverOneProjectedMemory) {
   EXPECT_TRUE(close(layer(x.slice(1, 5, 6), cache, projected, {}, shared), whole.slice(1, 5, 6), rounding<float>));
   EXPECT_REFUSED(layer(x.slice(0, 0, 3), projected), "must serve equally many");
 
-  const Stream normed = layer.attention_norm()(x);
+  const Sequences normed = layer.attention_norm()(x);
   const Heads own = layer.weights(x, {.causal = true});
   EXPECT_TRUE(close(layer.attention().weights(normed.slice(1, 4, 6), cache, {.causal = true}), own.slice(2, 4, 6),
                     rounding<float>));
-  const Stream queries = layer.cross_attention_norm()(x + layer.attention()(normed, {.causal = true}));
+  const Sequences queries = layer.cross_attention_norm()(x + layer.attention()(normed, {.causal = true}));
   EXPECT_TRUE(close(layer.cross_weights(x, projected, {.causal = true}, shared),
                     layer.cross_attention().weights(queries, repeated, for_each_beam), rounding<float>));
 }
@@ -163,9 +163,9 @@ TEST(ForwardPass, GivesTheGradientsOfThePassThatRecomputes) {
   EXPECT_TRUE(equal(backward(attention, x, forward(attention, x)).x, backward(attention, x, x).x));
   const auto& last = layer.feed_forward();
   EXPECT_TRUE(equal(backward(last, x, forward(last, x)).x, backward(last, x, x).x));
-  const Stream up = last.up()(x);
-  const Stream gate = (*last.gate())(x);
-  const Stream hidden = backward(last.down(), x, silu(gate) * up).x;
+  const Sequences up = last.up()(x);
+  const Sequences gate = (*last.gate())(x);
+  const Sequences hidden = backward(last.down(), x, silu(gate) * up).x;
   EXPECT_TRUE(close(
       backward(last, x, x).x,
       backward(last.up(), hidden * silu(gate), x).x + backward(*last.gate(), silu_backward(hidden * up, gate), x).x,
@@ -173,10 +173,10 @@ TEST(ForwardPass, GivesTheGradientsOfThePassThatRecomputes) {
 }
 
 TEST(Conv1d, CausalPaddingComesFirst) {
-  const Conv1d convolution(Stream({1, 1, 2}, {1, 10}), {.causal = true});
+  const Conv1d convolution(Sequences({1, 1, 2}, {1, 10}), {.causal = true});
   EXPECT_TRUE(equal(convolution(Tensor<float, 2>({3, 1}, {1, 2, 3})), {10, 21, 32}));
-  EXPECT_REFUSED(Conv1d(Stream({1, 1, 2}), {.padding = 1, .causal = true}), "not both");
-  EXPECT_REFUSED(Conv1d(Stream({3, 1, 2}), {.groups = 2}), "3 outputs do not divide into 2 groups");
+  EXPECT_REFUSED(Conv1d(Sequences({1, 1, 2}), {.padding = 1, .causal = true}), "not both");
+  EXPECT_REFUSED(Conv1d(Sequences({3, 1, 2}), {.groups = 2}), "3 outputs do not divide into 2 groups");
 }
 
 TEST(Conv1d, EachSequenceOfABatchIsConvolvedAlone) {
@@ -185,7 +185,7 @@ TEST(Conv1d, EachSequenceOfABatchIsConvolvedAlone) {
     const auto convolution = Conv1d<float>::random(64, 64, 120, {.stride = 2, .padding = 59, .groups = groups}, 1);
     auto x = randn<float>({2, 200, 64}, 1);
     x[0].slice(0, 111, 200) = nan;
-    const Stream padded = convolution(x, {111, 200}, context);
+    const Sequences padded = convolution(x, {111, 200}, context);
     const auto first = convolution(x[0].slice(0, 0, 111));
     ASSERT_EQ(first.extent(0), 55);
     EXPECT_TRUE(equal(padded[0], concat(first, Tensor<float, 2>({45, 64}), 0)));

@@ -74,9 +74,7 @@ class ModuleLoader {
 
   TransformerLayer<T> transformer(const TransformerOptions& options) {
     const TransformerLayout& layout = best_layout();
-    if (layout.feed_forward == &whisper_feed_forward && !options.norm_first &&
-        reader_.has_around("layernorm_embedding.weight"))
-      reader_.refuse("", {"has Whisper's names, but is of BART's family; give .norm_first and .activation"});
+    refuse_look_alikes(layout, options);
     MultiHeadAttention<T> self = attention(layout.attention, options.attention);
     const Index width = self.query().inputs();
     const auto norm = [&](const char* name) -> Normalisation<ComputeType<T>> {
@@ -113,6 +111,17 @@ class ModuleLoader {
       if (each.starts_with(name + '.')) reader_.ignore(each);
     }
     return {reader_.function(), checkpoint_, reader_.prefix() + name + '.'};
+  }
+
+  /// Where a tensor shows that a family's usual values do not apply, the caller must give them.
+  void refuse_look_alikes(const TransformerLayout& layout, const TransformerOptions& options) const {
+    const bool told = options.activation && options.norm_first;
+    if (layout.feed_forward == &whisper_feed_forward && !told && reader_.has("self_attn.k_proj.bias"))
+      reader_.refuse("self_attn.k_proj.bias",
+                     {"is not Whisper's, but like BART's, OPT's or Marian's; give .activation and .norm_first"});
+    if (layout.feed_forward == &torch_feed_forward && !(told && options.rms_norm) && has("gate"))
+      reader_.refuse("gate.weight",
+                     {"is not PyTorch's, so its defaults do not apply; give .activation, .norm_first and .rms_norm"});
   }
 
   /// The first with the most modules here, so that a missing one is reported by its name.

@@ -1,5 +1,5 @@
 // An optimiser's state in a checkpoint. A parameter's name is followed by PyTorch's for each part of its state:
-// .exp_avg and .exp_avg_sq have its shape, and .step is one int64.
+// .exp_avg and .exp_avg_sq have its shape, and .step is one int64. So is `count`, the number of parameters.
 #pragma once
 
 #include <cstdint>
@@ -39,6 +39,8 @@ void add_optimiser(SafetensorsWriter& writer, const AdamW& optimiser, const std:
   };
   const auto& states = detail::PrivateAccess::of(optimiser);
   states.guard.check("AdamW");
+  writer.add(detail::with_dot(prefix) + "count",
+             Tensor<std::int64_t, 1>({1}, {std::ssize(states.floats) + std::ssize(states.doubles)}));
   add(states.floats);
   add(states.doubles);
 }
@@ -65,8 +67,12 @@ template <class = void>
     const std::string name = tensor.substr(0, tensor.size() - ending.size());
     checkpoint.dtype(reader.prefix() + tensor) == "F64" ? read(states.doubles, name) : read(states.floats, name);
   }
-  if (states.floats.empty() && states.doubles.empty())
-    reader.refuse("", {"is not the prefix of an optimiser's state", reader.hint("")});
+  if (!reader.has("count")) reader.refuse("", {"is not the prefix of an optimiser's state", reader.hint("")});
+  const auto count = checkpoint.read<std::int64_t, 1>(reader.prefix() + "count");
+  const Index found = std::ssize(states.floats) + std::ssize(states.doubles);
+  if (count.size() != 1 || count(0) != found)
+    reader.refuse("count", {"does not match the ", found, " parameters that are there"});
+  reader.ignore("count");
   reader.check_all_used();
   return optimiser;
 }

@@ -14,11 +14,10 @@ template <class X>
 struct LayerGradients {
   X x;  // of the input; in cross-attention, of the query's
   Parameters<typename X::Scalar> parameters{};
-  X key{};  // in cross-attention
+  X key{};  // in cross-attention; for a TransformerLayer, the whole gradient of its memory
   X value{};
   Tensor<typename X::Scalar, 4> bias{};  // of a call's own, on request
   Tensor<typename X::Scalar, 1> sinks{};
-  X memory{};  // of a TransformerLayer's
 };
 
 namespace detail {

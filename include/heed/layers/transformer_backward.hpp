@@ -184,8 +184,8 @@ template <class T, Dense G, class Output>
                               detail::feed_forward_backward(pass.feed_forward, g, x, dx, gradients);
                             });
   if (sources.cross) {
-    result.memory = detail::zeros_of<decltype(Result::x)>(kept.inputs[0].extents);
-    const GemmOperand memory{view(result.memory), sources.cross->pass.keys()};
+    result.key = detail::zeros_of<decltype(Result::x)>(kept.inputs[0].extents);
+    const GemmOperand memory{view(result.key), sources.cross->pass.keys()};
     const detail::LayerBackward<T> cross(detail::PrivateAccess::of(*parts.cross_attention), *sources.cross, {},
                                          *context);
     detail::sublayer_backward(pass, pass.cross, gradients,
@@ -211,7 +211,7 @@ template <class T, Dense G, Dense X>
                   context);
 }
 
-/// Of `layer(x, memory, options, memory_options)`. It also gives `.memory`.
+/// Of `layer(x, memory, options, memory_options)`. The memory's gradient is in `.key`.
 template <class T, Dense G, Dense X, Dense Memory>
 [[nodiscard]] auto backward(const TransformerLayer<T>& layer, const G& grad_out, const X& x, const Memory& memory,
                             const AttentionOptions& options = {}, const AttentionOptions& memory_options = {},

@@ -286,7 +286,8 @@ class TransformerLayer {
     };
     const detail::LayerCall call{name, context};
     // The stream, a branch's result and three norms' results, and four rows for each thread in a norm.
-    const detail::TokenRows<Compute> streams(call, 5 * rows + 4 * context.threads(), width() + detail::cache_line);
+    const detail::TokenRows<Compute> streams(call, 5 * rows + Index{4} * context.threads(),
+                                             width() + detail::cache_line);
     const detail::FeedForwardPass<T> hidden(call, detail::PrivateAccess::of(feed_forward()), rows);
     const detail::Intermediate heads(
         call, bytes_of(attention(), tokens) + (has_cross_attention() ? bytes_of(cross_attention(), memory_tokens) : 0));
