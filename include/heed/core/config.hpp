@@ -48,9 +48,10 @@
 #define HEED_UNROLL
 #endif
 
-// No pass of the next loop reads what another writes. At -O2, GCC vectorises no loop for which it would have to check.
+// No pass of the next loop reads what another writes. At -O2, GCC vectorises no loop for which it would have to check,
+// and unrolls none.
 #if defined(__GNUC__) && !defined(__clang__)
-#define HEED_INDEPENDENT _Pragma("GCC ivdep")
+#define HEED_INDEPENDENT _Pragma("GCC ivdep") _Pragma("GCC unroll 4")
 #else
 #define HEED_INDEPENDENT
 #endif

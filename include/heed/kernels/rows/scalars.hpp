@@ -27,10 +27,14 @@ class ChunkReader {
     if (stride_ == 0) fill(*data_);
   }
 
+  HEED_INLINE bool is_strided() const { return stride_ != 0 && stride_ != 1; }
+
+  /// A whole chunk of a row that is not strided.
+  HEED_INLINE const T* read(Index column) const { return (stride_ == 0 ? copy_ : data_) + (column & -stride_); }
+
   /// The elements past `count` are copies of the first.
   HEED_INLINE const T* read(Index column, Index count) {
-    if (stride_ == 1 && count == chunk_size) [[likely]]
-      return data_ + column;
+    if (stride_ == 1 && count == chunk_size) return data_ + column;
     if (stride_ != 0) gather(data_ + column * stride_, count);
     return copy_;
   }
@@ -96,8 +100,8 @@ struct IntegerMap {
   template <class... In>
   HEED_INLINE static void row(Out* out, Index stride, Index columns, ChunkReader<In>&&... inputs) {
     Index j = 0;
-    for (; stride == 1 && j + chunk_size <= columns; j += chunk_size)
-      map_chunk<F>(out + j, inputs.read(j, chunk_size)...);
+    const Index whole = stride != 1 || (inputs.is_strided() || ...) ? 0 : columns & -chunk_size;
+    for (; j < whole; j += chunk_size) map_chunk<F>(out + j, inputs.read(j)...);
     for (; j < columns; j += chunk_size) {
       const Index count = min(chunk_size, columns - j);
       Out results[chunk_size];
