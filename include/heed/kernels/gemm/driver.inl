@@ -21,7 +21,9 @@ class Gemm {
     for (const GemmProblem* product = &problem; product != nullptr; product = product->next)
       panels += panels_of(*product);
     if (rows == 0 || panels == 0 || batches == 0) return;
-    const Index bytes = bytes_for<Gemm>(rows, depth);
+    // Each block of rows packs B again, unless it is prepacked, so the blocks are then twice as tall.
+    const Index tallest = min(rows, problem.packed_b != nullptr ? max_rows : 2 * max_rows);
+    const Index bytes = bytes_for<Gemm>(tallest, depth);
     const ScratchFrame scratch = take_scratch(problem.function, context, context.threads() * bytes);
     const int workers = workers_for(
         context, static_cast<double>(batches * max(rows, 4)) * static_cast<double>(depth * panels * task_columns));
@@ -29,7 +31,7 @@ class Gemm {
     // With many rows, split those: tasks that split columns each pack the same rows again. With few, give each thread
     // one share of B, which may then stay in its own cache from call to call.
     const Index row_splits =
-        round_up(ceil_div(rows, max_rows), batches == 1 && rows >= Index{96} * workers ? workers : 1);
+        round_up(ceil_div(rows, tallest), batches == 1 && rows >= Index{96} * workers ? workers : 1);
     const Index block_rows = round_up(ceil_div(rows, row_splits), Kernel::rows);
     const Index blocks = ceil_div(rows, block_rows);
     const Index column_splits =
@@ -40,7 +42,7 @@ class Gemm {
       Index begin = panels * (task % column_splits) / column_splits;
       Index end = panels * (task % column_splits + 1) / column_splits;
       Arena arena(scratch.data() + worker * bytes);
-      Gemm gemm(arena, rows, depth);
+      Gemm gemm(arena, tallest, depth);
       for (const GemmProblem* product = &problem; end > 0; product = product->next) {
         GemmProblem one = *product;
         for (GemmOperand* matrix : {&one.a, &one.b, &one.c})
@@ -55,16 +57,16 @@ class Gemm {
   }
 
   static void reserve(const char* function, Index rows, Index depth, Context& context) {
-    take_scratch(function, context, context.threads() * bytes_for<Gemm>(rows, depth)).prefault();
+    take_scratch(function, context, context.threads() * bytes_for<Gemm>(min(rows, max_rows), depth)).prefault();
   }
 
   /// Each row of A is padded to an odd number of cache lines, so that rows do not collide in L1.
   Gemm(Arena& arena, Index rows, Index depth)
       : depth_(depth),
         a_stride_((ceil_div(min(depth, max_depth), Layout::terms * a_line) | 1) * a_line),
-        a_(arena.take<A>(min(rows, max_rows) * a_stride_)),
+        a_(arena.take<A>(rows * a_stride_)),
         b_(arena.take<B>(packs_b ? panel_depth * widest_panel : 0)),
-        c_(arena.take<C>(min(rows, max_rows) * c_stride)) {
+        c_(arena.take<C>(rows * c_stride)) {
     if constexpr (widens_b) widened_ = arena.take<std::byte>(Kernel::widened_bytes());
   }
 
