@@ -40,12 +40,15 @@
 #endif
 
 // An array of vectors lives in registers only if every loop over it is unrolled, which -O2 does not promise.
+// A build that does not need the speed may define this as nothing, and compile sooner.
+#ifndef HEED_UNROLL
 #if defined(__clang__)
 #define HEED_UNROLL _Pragma("unroll")
 #elif defined(__GNUC__)
 #define HEED_UNROLL _Pragma("GCC unroll 16")
 #else
 #define HEED_UNROLL
+#endif
 #endif
 
 // No pass of the next loop reads what another writes. At -O2, GCC vectorises no loop for which it would have to check,
