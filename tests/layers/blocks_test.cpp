@@ -113,6 +113,21 @@ TEST(Blocks, LoadersNameWhatIsWrong) {
   EXPECT_REFUSED(load(values), "'norm3.weight' is missing");
 }
 
+TEST(Blocks, WhispersNamesWithAKeyBiasAreOfAnotherFamily) {
+  const Folder folder;
+  SafetensorsWriter writer;
+  for (const char* name :
+       {"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj", "self_attn.out_proj", "fc1", "fc2"})
+    add_parameters(writer, parameters(Linear<float>::random(8, 8, 1), std::string(name) + "."));
+  for (const char* name : {"self_attn_layer_norm.", "final_layer_norm."})
+    add_parameters(writer, parameters(LayerNorm<float>(8), name));
+  writer.write(folder / "opt.safetensors");
+  const Checkpoint file(folder / "opt.safetensors");
+  EXPECT_REFUSED(load_transformer_layer<float>(file, "", {.attention = {.heads = 2}}), "OPT's or Marian's");
+  const auto layer = load_transformer_layer<float>(file, "", {{.heads = 2}, Activation::relu, true});
+  EXPECT_EQ(layer.feed_forward().activation(), Activation::relu);
+}
+
 TEST(Blocks, AreSavedUnderPyTorchsNames) {
   const Folder folder;
   SafetensorsWriter writer;

@@ -277,7 +277,7 @@ TEST(RealTime, AWholeLayerAllocatesNothingAfterReserve) {
   const auto memory = randn<float>({2, 90, 32}, 2);
   const auto projected = layer.project_kv(memory);
   auto cache = layer.make_cache({.batch = 2, .capacity = 80});
-  Context context(2);
+  Context context;  // A pool would take a lock, whenever it had to wake a worker.
   layer.reserve(context, 2, 40, 90);
   EXPECT_EQ(allocations_in([&] { layer.apply_into(x, x, memory, {.dropout = {.rate = 0.1}}, {}, context); }), 0);
   layer.reserve(context, cache, 40, 90);
@@ -329,6 +329,21 @@ TEST(RealTime, ALayerRunsInsideAnotherCallsScratchToAnyDepth) {
   EXPECT_EQ(allocations_in([&] { nest(1); }), 0);
   EXPECT_EQ(damaged, 0);
   EXPECT_TRUE(equal(out, layer(x)));
+}
+
+TEST(RealTime, AForwardPassLeavesItsMemoryToTheNext) {
+  const auto layer = FeedForward<float>::random(2, 500, Activation::relu, 1);
+  const Tensor<float, 2> x({100, 2});
+  Context context;
+  const auto growth = [&](Index tokens) {
+    const long before = heap::bytes_in_use;
+    const auto pass = forward(layer, x.slice(0, 0, tokens), context);
+    return heap::bytes_in_use - before;
+  };
+  constexpr long hidden = 100 * 500 * sizeof(float);
+  EXPECT_GE(growth(100), 2 * hidden);
+  EXPECT_LT(growth(100), hidden / 10);
+  EXPECT_LT(growth(90), hidden / 10);  // The spares of another size make way.
 }
 
 TEST(RealTime, AFailedAllocationLeavesTheScratchAsItWas) {

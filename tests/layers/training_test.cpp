@@ -65,6 +65,20 @@ TEST(AdamW, UpdatesPackedWeightsAndRefusesBeforeItChangesAny) {
   EXPECT_TRUE(equal(linear.bias(), bias));
 }
 
+TEST(AdamW, APrefixMayPassToACopyButTwoLayersCannotShareIt) {
+  auto first = Linear<float>::random(3, 2, 1);
+  const Parameters<float> gradients = parameters(first);
+  AdamW optimiser;
+  for (int step = 0; step < 5; ++step) {
+    first = Linear<float>(first);
+    optimiser.step(first, gradients, "a.");
+  }
+  auto second = first;
+  optimiser.step(first, gradients, "b.");
+  optimiser.step(second, gradients, "b.");
+  EXPECT_REFUSED(optimiser.step(first, gradients, "b."), "two layers take turns as 'b.'");
+}
+
 TEST(ClipByNorm, ScalesAllAlike) {
   Row own({9}, {3, 0, 0, 0, 0, 0, 0, 0, 4});
   std::vector<Parameters<float>> layers{{{"weight", Parameter<float>(Row({1}, {12}))}}};

@@ -152,6 +152,48 @@ TEST(TransformerLayer, RefusesWhatCannotBeRight) {
   EXPECT_REFUSED(layer(x), "moved from");  // NOLINT(bugprone-use-after-move)
 }
 
+TEST(TransformerLayer, SaysHowBeamsShareAMemory) {
+  EXPECT_REFUSED(fresh_layer(false, true)(Sequences({4, 1, 32}), Sequences({2, 3, 32})), "pass what project_kv gives");
+}
+
+TEST(ForwardPass, IsRefusedOnceAParameterHasChanged) {
+  using Block = TransformerLayer<float>;
+  const auto x = randn<float>({2, 3, 32}, 1);
+  const std::function<void(Block&)> changes[] = {
+      [&](Block& layer) { AdamW().step(layer, backward(layer, x, x).parameters, ""); },
+      [&](Block& layer) {
+        AdamW().step(layer, {{"norm2.bias", Parameter<float>(full<float>({32}, 1))}}, "");
+      },
+      [](Block& layer) { set_parameters(layer, parameters(layer)); },
+      [](Block& layer) { layer.attention().key().set_bias(full<float>({16}, 1)); },
+      [](Block& layer) {
+        layer.feed_forward().up().set_weight(full<float>({70, 32}, 1));
+      },
+      [](Block& layer) { layer.attention().query() = Linear<float>::random(32, 32, 9); }};
+  for (const auto& change : changes) {
+    Block first = fresh_layer(false);
+    const auto pass = forward(first, x);
+    Block layer = std::move(first);
+    EXPECT_TRUE(equal(backward(layer, x, pass).x, backward(layer, x, x).x));
+    change(layer);
+    EXPECT_REFUSED(backward(layer, x, pass), "parameters have changed since the forward pass");
+  }
+}
+
+TEST(ForwardPass, MayOutliveItsContextAndReuseAnothersMemory) {
+  const auto layer = fresh_layer(true);
+  const auto x = randn<float>({2, 3, 32}, 1);
+  const auto expected = backward(layer, x, x).x;
+  auto pass = forward(layer, x, {}, Context(2));
+  EXPECT_TRUE(equal(backward(layer, x, pass).x, expected));
+  Context context;
+  for (const Index tokens : {3, 2, 3, 3}) {
+    pass = forward(layer, x, {}, context);
+    const auto other = forward(layer, randn<float>({2, tokens, 32}, 2), {}, context);
+    EXPECT_TRUE(equal(backward(layer, x, pass, context).x, expected));
+  }
+}
+
 TEST(ForwardPass, GivesTheGradientsOfThePassThatRecomputes) {
   const auto layer = fresh_layer(true, true);
   const auto x = randn<float>({2, 5, 32}, 1);
@@ -177,6 +219,9 @@ TEST(Conv1d, CausalPaddingComesFirst) {
   EXPECT_TRUE(equal(convolution(Tensor<float, 2>({3, 1}, {1, 2, 3})), {10, 21, 32}));
   EXPECT_REFUSED(Conv1d(Sequences({1, 1, 2}), {.padding = 1, .causal = true}), "not both");
   EXPECT_REFUSED(Conv1d(Sequences({3, 1, 2}), {.groups = 2}), "3 outputs do not divide into 2 groups");
+  auto first = convolution;
+  const auto second = std::move(first);
+  EXPECT_REFUSED(first(Sequences({1, 1, 1})), "Conv1d: it was moved from");  // NOLINT(bugprone-use-after-move)
 }
 
 TEST(Conv1d, EachSequenceOfABatchIsConvolvedAlone) {

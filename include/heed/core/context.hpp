@@ -17,6 +17,7 @@ namespace heed {
 namespace detail {
 
 struct ContextAccess;
+class SpareBuffers;
 
 /// The back end that the environment asks for, or "".
 inline std::string requested_isa() {
@@ -74,6 +75,7 @@ class Context {
   Context& operator=(Context&& other) noexcept {
     threads_ = std::exchange(other.threads_, {});
     scratch_ = std::move(other.scratch_);
+    spares_ = std::move(other.spares_);
     isa_ = other.isa_;
     return *this;
   }
@@ -111,6 +113,7 @@ class Context {
 
   Threads threads_;
   detail::ScratchStack scratch_;
+  std::shared_ptr<detail::SpareBuffers> spares_;  // made on first use
   std::string isa_ = detail::requested_isa();
 };
 
@@ -118,6 +121,7 @@ namespace detail {
 
 struct ContextAccess {
   static ScratchStack& scratch(Context& context) { return context.scratch_; }
+  static std::shared_ptr<SpareBuffers>& spares(Context& context) { return context.spares_; }
   static std::string_view isa(const Context& context) { return context.isa_; }
   static void run(Context& context, int workers, FunctionRef<void(Index)> work) {
     ExecutorTask task;

@@ -23,11 +23,23 @@ struct AdamWOptions {
 
 namespace detail {
 
+/// A parameter's memory, and how often its layer had been written.
+using ParameterMark = std::pair<const void*, std::uint64_t>;
+
+template <class Stored>
+ParameterMark mark_of(const Stored& stored) {
+  return stored.revision == nullptr ? ParameterMark() : ParameterMark(stored.memory(), *stored.revision);
+}
+
 template <class S>
 struct AdamMoments {
   Parameter<S> mean;
   Parameter<S> mean_square;
   std::int64_t steps = 0;
+
+  // A name may pass to another layer, such as a copy. But if the first comes back just as it was left, two share it.
+  ParameterMark last{};
+  ParameterMark left{};
 };
 
 template <class S>
@@ -36,15 +48,12 @@ using AdamState = std::map<std::string, AdamMoments<S>>;
 /// Presents a Tensor as a layer with one parameter, whose name is the prefix.
 template <class S, int Rank>
 struct TensorAsLayer {
-  struct Stored : StoredParameter<S> {
-    Extents<Rank> shape;
-  };
-
   template <class Visit>
   void for_each_parameter(const std::string& prefix, const Visit& visit) const {
-    const Index rows = Rank < 2 ? 1 : tensor.extents()[0];
-    visit(prefix,
-          Stored{{&tensor, tensor.reshape(1, rows, tensor.size() / max(rows, 1)), rows, Rank < 2}, tensor.extents()});
+    const Index rows = Rank < 2 ? 1 : tensor.extent(0);
+    StoredParameter<S> stored{&tensor, tensor.reshape(1, rows, tensor.size() / max(rows, 1)), rows, Rank < 2};
+    if constexpr (Rank == 3) stored.row_shape = Extents<2>(tensor.extent(1), tensor.extent(2));
+    visit(prefix, stored);
   }
 
   const Tensor<S, Rank>& tensor;
@@ -169,6 +178,9 @@ class AdamW {
       if (old != state.end() && old->second.mean.shape != shape)
         detail::fail("AdamW", {"'", prefix, name, "' is ", shape, ", but was ", old->second.mean.shape,
                                "; give each layer a prefix of its own"});
+      if (old != state.end() && old->second.left.first != nullptr && old->second.left == detail::mark_of(stored) &&
+          old->second.last.first != stored.memory())
+        detail::fail("AdamW", {"two layers take turns as '", prefix, "'; give each layer a prefix of its own"});
       if (old != state.end()) return;
       detail::AdamMoments<S>& moments = fresh[prefix + name];
       moments.mean.shape = shape;
@@ -190,6 +202,12 @@ class AdamW {
                            options_.rate * root / (1 - std::pow(options_.beta1, steps)), options_.epsilon * root},
                           context);
       ++moments.steps;
+      if (stored.revision != nullptr) ++*stored.revision;
+    });
+    for_each_with_gradient([&](const std::string& name, const auto& stored, const Parameter<S>& /*gradient*/) {
+      detail::AdamMoments<S>& moments = state.at(prefix + name);
+      if (moments.left.first == nullptr && moments.last.first != stored.memory()) moments.left = moments.last;
+      moments.last = detail::mark_of(stored);
     });
   }
 

@@ -82,7 +82,7 @@ Result attention_layer_backward(const LayerCall& call, const LayerParts<T>& part
                                 const std::array<AnyView, 3>& inputs, const AttentionOptions& options,
                                 const AlsoGradients& also) {
   const OverInputs<T> source(call, parts, in_full_precision(options), inputs[0], inputs[1], inputs[2]);
-  check_grad_out(grad_out, inputs[0], parts.output.outputs());
+  check_grad_out(grad_out, output_extents(inputs[0], parts.output.outputs()));
   const LayerBackward<T> backward(parts, source, also, call.context);
   const TokenSet queries = source.pass.queries();
   if (call.tape != nullptr) source.attend({inputs[0], queries});
@@ -105,7 +105,7 @@ template <class T, class X, class... Others>
 auto attention_layer_forward(const MultiHeadAttention<T>& layer, const AttentionOptions& options, Context& context,
                              const X& x, const Others&... others) {
   const Input input(x);
-  auto pass = start_pass<X>(layer.output(), *input, layer.output().outputs());
+  auto pass = start_pass<X>(layer, layer.output(), *input, layer.output().outputs());
   auto& kept = PrivateAccess::of(pass);
   kept.options = in_full_precision(options);
   std::size_t slot = 0;
@@ -141,7 +141,7 @@ template <class T, Dense G, class Output>
   detail::check_linear_input<ComputeType<T>, G, Output>();
   const detail::Input grads(grad_out);
   const auto& kept = detail::PrivateAccess::of(pass);
-  kept.check(detail::identity_of(layer.output()), *grads);
+  kept.check(layer, layer.output(), *grads);
   detail::TapeReader reader(kept.tape);
   return detail::attention_layer_backward<detail::GradientsFor<Output>>({"backward", *context, nullptr, &reader},
                                                                         detail::PrivateAccess::of(layer), *grads,

@@ -28,7 +28,7 @@ void convolution_backward(const ConvolutionPass<T>& pass, const AnyView& grad_ou
     const Index rows = min(pass.step(), pass.count - first);
     const TokenRows<S> grads(pass.call, rows, pass.output[3]);
     const TokenRows<S> patches(pass.call, rows, parts.inputs() * parts.taps);
-    pass.copy_tokens(grad_out, first, grads.view, true);
+    copy_tokens(pass.call, {grad_out, pass.tokens()}, Towards::rows, grads.view, first);
     if (dw.size() > 0) {
       pass.gather(patches.view, first);
       run_gemm<S>({.function = "backward",
@@ -66,7 +66,7 @@ template <class T, Dense G, Dense X>
   const detail::Input grads(grad_out);
   const detail::Input input(x);
   detail::check_width("backward", *input, linear.inputs());
-  detail::check_grad_out(*grads, *input, linear.outputs());
+  detail::check_grad_out(*grads, detail::output_extents(*input, linear.outputs()));
   detail::GradientsFor<X> result{detail::uninitialized<decltype(result.x)>(input->extents)};
   const detail::GradientTable<ComputeType<T>> gradients(detail::PrivateAccess::of(linear), result.parameters);
   detail::linear_backward(linear, {*grads}, {*input}, {{view(result.x)}}, gradients, *context);
@@ -109,10 +109,7 @@ template <class T, Dense G, Dense X, std::same_as<Lengths> L = Lengths>
   const detail::Input input(x);
   const auto& parts = detail::PrivateAccess::of(convolution);
   const detail::ConvolutionPass<T> pass({"backward", *context}, parts, *input, lengths);
-  if (grads->extents != pass.output) {
-    detail::fail("backward", {"grad_out must be ", std::span(pass.output.end() - rank_of<X>, pass.output.end()),
-                              ", but is ", grads->shape()});
-  }
+  detail::check_grad_out(*grads, pass.output);
   detail::GradientsFor<X> result{detail::zeros_of<decltype(result.x)>(input->extents)};
   detail::convolution_backward(pass, *grads, view(result.x),
                                detail::GradientTable<ComputeType<T>>(parts, result.parameters));

@@ -38,7 +38,7 @@ class Conv1d {
   }
 
   Index inputs() const { return private_.inputs(); }
-  Index outputs() const { return private_.linear.outputs(); }
+  Index outputs() const { return private_.outputs(); }
   Index taps() const { return private_.taps; }
   bool has_bias() const { return private_.linear.has_bias(); }
   const ConvolutionOptions& options() const { return private_.options; }
@@ -56,9 +56,9 @@ class Conv1d {
   template <Dense X, std::same_as<Lengths> L = Lengths>
   [[nodiscard]] auto operator()(const X& x, const L& lengths, const OptionalContext& context = {}) const {
     const detail::Input input(x);
-    auto out = detail::uninitialized<detail::ResultLike<X>>(
-        detail::ConvolutionPass<T>({name, *context}, private_, *input, lengths).output);
-    apply_into(out, input.typed(), lengths, context);
+    const detail::ConvolutionPass<T> pass({name, *context}, private_, *input, lengths);
+    auto out = detail::uninitialized<detail::ResultLike<X>>(pass.output);
+    pass.run(detail::layer_output<Compute, X>(out));
     return out;
   }
 

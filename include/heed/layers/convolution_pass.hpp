@@ -18,12 +18,6 @@ struct ConvolutionOptions {
 
 namespace detail {
 
-/// A stored matrix that stands for [rows, columns / taps, taps].
-template <class Stored>
-struct StoredTaps : Stored {
-  Index taps;
-};
-
 template <class T>
 struct ConvolutionParts {
   using S = ComputeType<T>;
@@ -50,6 +44,10 @@ struct ConvolutionParts {
   bool is_grouped() const { return options.groups > 1; }
   bool is_depthwise() const { return is_grouped() && group_inputs == 1 && linear.outputs() == options.groups; }
   Index inputs() const { return group_inputs * options.groups; }
+  Index outputs() const {
+    guard.check("Conv1d");
+    return linear.outputs();
+  }
   Index patch() const { return group_inputs * taps; }  // the terms of one sum
   Index zeros_before() const { return options.causal ? taps - 1 : options.padding; }
 
@@ -61,14 +59,15 @@ struct ConvolutionParts {
   template <class Visit>
   void for_each_parameter(const std::string& prefix, const Visit& visit) const {
     const LinearParts<T>& parts = PrivateAccess::of(linear);
-    const Index outputs = linear.outputs();
-    if (is_grouped()) {
-      visit(prefix + "weight",
-            StoredTaps<StoredParameter<S>>{{&grouped, with_rank<3>(grouped.transpose(0, 1)), outputs}, taps});
-    } else {
-      visit(prefix + "weight", StoredTaps<StoredWeight<T>>{parts.stored_weight(), taps});
-    }
-    if (parts.has_bias) visit(prefix + "bias", StoredParameter<S>::vector(parts.bias, outputs));
+    const Index outputs = this->outputs();
+    const auto visit_weight = [&](auto stored) {
+      stored.row_shape = Extents<2>(group_inputs, taps);
+      stored.revision = &parts.revision;
+      visit(prefix + "weight", stored);
+    };
+    if (is_grouped()) visit_weight(StoredParameter<S>{&grouped, with_rank<3>(grouped.transpose(0, 1)), outputs});
+    if (!is_grouped()) visit_weight(parts.stored_weight());
+    if (parts.has_bias) visit(prefix + "bias", StoredParameter<S>::vector(parts.bias, outputs, &parts.revision));
   }
 
   ConvolutionOptions options;
@@ -76,6 +75,7 @@ struct ConvolutionParts {
   Index group_inputs;
   Linear<T> linear;      // With several groups it has no inputs, and holds only the bias.
   Tensor<S, 2> grouped;  // With several groups, the weights as [patch, outputs].
+  MoveGuard guard;
 };
 
 /// One call. Its sequences' queries are the output tokens, and their keys the input tokens.
@@ -91,7 +91,7 @@ class ConvolutionPass {
         converter(converter_for<S>(of.function, of.context)),
         layout_(of.function, "lengths", lengths, x.extents[1], x.extents[2]),
         memory_(of, CheckedProblem::scratch_bytes(layout_.sequences())) {
-    output = {1, x.extents[1], parts.output_length(x.extents[2]), parts.linear.outputs()};
+    output = {1, x.extents[1], parts.output_length(x.extents[2]), parts.outputs()};
     check_width(of.function, x, parts.inputs());
     const bool packed = PrivateAccess::of(lengths).packed;
     Sequence* placed = Arena(memory_.data()).take<Sequence>(layout_.sequences());
@@ -143,15 +143,6 @@ class ConvolutionPass {
     return {matrix.reshape(matrix.extent(0), 1, groups, matrix.extent(1) / groups).permute(2, 1, 0, 3)};
   }
 
-  /// Copies between rows and the output tokens from `first` on.
-  void copy_tokens(const AnyView& array, Index first, const View<S, 2>& rows, bool to_rows) const {
-    GemmOperand{array, tokens()}.for_each_block(
-        {first, rows.extent(0), 0, output[3]}, [&](const MatrixRef& block, const Region& part) {
-          const MatrixRef own = rows_of(rows.data() + part.row * output[3], output[3]);
-          converter.copy(to_rows ? block : own, to_rows ? own : block, part.rows, output[3]);
-        });
-  }
-
   void run(const AnyView& out) const {
     for (Index first = 0; first < count; first += step()) {
       const TokenRows<S> sums(call, min(step(), count - first), output[3]);
@@ -159,7 +150,7 @@ class ConvolutionPass {
         converter.copy(rows_of(PrivateAccess::of(parts.linear).bias.data(), 0), rows_of(sums.view.data(), output[3]),
                        sums.view.extent(0), output[3]);
       parts.is_depthwise() ? add_taps(sums.view, first) : multiply_patches(sums.view, first);
-      copy_tokens(out, first, sums.view, false);
+      copy_tokens(call, {out, tokens()}, Towards::array, sums.view, first);
     }
     zero_padding(out, sequences);
   }

@@ -3,8 +3,7 @@
 
 #include <array>
 
-#include "heed/layers/linear.hpp"
-#include "heed/layers/tape.hpp"
+#include "heed/layers/gradients.hpp"
 
 namespace heed {
 namespace detail {
@@ -15,9 +14,27 @@ inline AttentionOptions in_full_precision(AttentionOptions options) {
   return options;
 }
 
+/// Memory that stays where it is when the layer moves.
+template <class T>
+const void* identity_of(const Linear<T>& linear) {
+  return PrivateAccess::of(linear).bias.data();
+}
+
+/// A number that changes when a parameter is written, or a part is replaced.
+template <class Layer>
+std::uint64_t revision_of(const Layer& layer) {
+  std::uint64_t all = 0;
+  PrivateAccess::of(layer).for_each_parameter("", [&](const std::string& /*name*/, const auto& stored) {
+    const std::uint64_t own = stored.revision == nullptr ? 0 : *stored.revision;
+    all = split_mix(all + own, 0) ^ reinterpret_cast<std::uintptr_t>(stored.memory());
+  });
+  return all;
+}
+
 template <class S>
 struct KeptCall {
-  const void* layer = nullptr;  // the memory of one of its biases, which stays where it is when the layer moves
+  const void* identity = nullptr;
+  std::uint64_t revision = 0;
   Extents<4> output;
   Tape tape;
   std::array<Tensor<S, 4>, 3> copies;  // of the inputs
@@ -41,21 +58,16 @@ struct KeptCall {
     return inputs[slot];
   }
 
-  /// `identity` is what the layer in hand would have put in `layer`.
-  void check(const void* identity, const AnyView& grad_out) const {
+  /// The arguments are those that `start_pass` would get for the layer in hand.
+  template <class Layer, class T>
+  void check(const Layer& layer, const Linear<T>& last, const AnyView& grad_out) const {
     guard.check("ForwardPass");
-    if (identity != layer) fail("backward", {"the forward pass was made by another layer"});
-    if (grad_out.extents != output)
-      fail("backward", {"grad_out must be ",
-                        std::span(output.end() - min(max(grad_out.rank, 2 + (output[1] != 1)), 4), output.end()),
-                        ", but is ", grad_out.shape()});
+    if (identity_of(last) != identity) fail("backward", {"the forward pass was made by another layer"});
+    if (revision_of(layer) != revision)
+      fail("backward", {"the layer's parameters have changed since the forward pass; call backward before the step"});
+    check_grad_out(grad_out, output);
   }
 };
-
-template <class T>
-const void* identity_of(const Linear<T>& linear) {
-  return PrivateAccess::of(linear).bias.data();
-}
 
 }  // namespace detail
 
@@ -74,13 +86,14 @@ class ForwardPass {
 
 namespace detail {
 
-/// A pass of the layer that owns `linear`, with room for a result like x but of this width.
-template <class X, class T>
-ForwardPass<ResultLike<X>> start_pass(const Linear<T>& linear, const AnyView& x, Index width) {
+/// A pass with room for a result like x but of this width. `last` is the layer's last projection.
+template <class X, class Layer, class T>
+ForwardPass<ResultLike<X>> start_pass(const Layer& layer, const Linear<T>& last, const AnyView& x, Index width) {
   check_linear_input<ComputeType<T>, X>();
   ForwardPass<ResultLike<X>> pass;
   auto& kept = PrivateAccess::of(pass);
-  kept.layer = identity_of(linear);
+  kept.identity = identity_of(last);
+  kept.revision = revision_of(layer);
   kept.output = output_extents(x, width);
   pass.output = uninitialized<ResultLike<X>>(kept.output);
   return pass;

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "heed/layers/parameters.hpp"
+#include "heed/layers/tape.hpp"
 
 namespace heed {
 
@@ -53,10 +54,7 @@ template <class S>
 Tensor<S, 2> without_masked_tokens(const GemmOperand& x, const GemmOperand& grads, Context& context) {
   const auto rows_in = [&](const GemmOperand& operand) {
     Tensor<S, 2> rows({operand.rows(), operand.columns()});
-    operand.for_each_block({0, operand.rows(), 0, operand.columns()}, [&](const MatrixRef& block, const Region& part) {
-      converter_for<S>("backward", context)
-          .copy(block, rows_of(rows.data() + part.row * part.columns, part.columns), part.rows, part.columns);
-    });
+    copy_tokens({"backward", context}, operand, Towards::rows, rows.view());
     return rows;
   };
   Tensor<S, 2> clean = rows_in(x);
@@ -121,11 +119,10 @@ void linear_backward(const Linear<T>& linear, const GemmOperand& grads, const Ge
   if (parts.has_bias) bias_gradient(grads, gradients[&parts.bias], context);
 }
 
-inline void check_grad_out(const AnyView& grad_out, const AnyView& x, Index outputs) {
-  if (grad_out.extents != output_extents(x, outputs)) {
-    fail("backward",
-         {"grad_out must have ", outputs, " features for each token of ", x.shape(), ", but is ", grad_out.shape()});
-  }
+inline void check_grad_out(const AnyView& grad_out, const Extents<4>& output) {
+  if (grad_out.extents == output) return;
+  const int rank = output[1] != 1 || grad_out.rank > 2 ? 3 : 2;
+  fail("backward", {"grad_out must be ", std::span(output.end() - rank, output.end()), ", but is ", grad_out.shape()});
 }
 
 }  // namespace detail

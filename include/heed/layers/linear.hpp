@@ -56,13 +56,18 @@ struct LinearParts {
   typename StoredWeight<T>::Packed packed;
   Tensor<ComputeType<T>, 1> bias;
   MoveGuard guard;
+  mutable std::uint64_t revision = 0;  // counts the writes, some of which come through `for_each_parameter`
 
   static LinearParts zeros(const Extents<2>& shape) {
     const Index padded = round_up(shape[0], packed_multiple<ComputeType<T>>);
     return {shape, false, StoredWeight<T>::allocate(shape), Tensor<ComputeType<T>, 1>({padded}), {}};
   }
 
-  StoredWeight<T> stored_weight() const { return StoredWeight<T>::weight(packed, shape); }
+  StoredWeight<T> stored_weight() const {
+    StoredWeight<T> stored = StoredWeight<T>::weight(packed, shape);
+    stored.revision = &revision;
+    return stored;
+  }
 
   /// Replaces the weight's rows from `first` on, a multiple of 32, or else refuses them and changes nothing.
   template <class From>
@@ -70,13 +75,14 @@ struct LinearParts {
                   Context& context) {
     stored_weight().check(function, name, rows, first, context);
     stored_weight().write(function, rows, first, context);
+    ++revision;
   }
 
   template <class Visit>
   void for_each_parameter(const std::string& prefix, const Visit& visit) const {
     guard.check("Linear");
     visit(prefix + "weight", stored_weight());
-    if (has_bias) visit(prefix + "bias", StoredParameter<ComputeType<T>>::vector(bias, shape[0]));
+    if (has_bias) visit(prefix + "bias", StoredParameter<ComputeType<T>>::vector(bias, shape[0], &revision));
   }
 
   /// The product that projects the operands' tokens, and neither reads nor writes any others.
@@ -155,6 +161,7 @@ class Linear {
     const detail::AnyView row = detail::feature_row("Linear", "the bias", values, outputs());
     for (Index i = 0; i < outputs(); ++i) private_.bias(i) = row.read<Compute>(0, 0, 0, i);
     private_.has_bias = true;
+    ++private_.revision;
   }
 
   /// `x` is [tokens, inputs] or [batch, tokens, inputs]. The result has its type.

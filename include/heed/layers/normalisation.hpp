@@ -16,6 +16,7 @@ struct NormParts {
   Tensor<S, 1> bias;  // zeros, if it has none
   bool has_bias = false;
   MoveGuard guard{};
+  mutable std::uint64_t revision = 0;  // as a Linear's
 
   Index width() const {
     guard.check(norm.centred ? "LayerNorm" : "RmsNorm");
@@ -24,8 +25,8 @@ struct NormParts {
 
   template <class Visit>
   void for_each_parameter(const std::string& prefix, const Visit& visit) const {
-    visit(prefix + "weight", StoredParameter<S>::vector(weight, width()));
-    if (has_bias) visit(prefix + "bias", StoredParameter<S>::vector(bias, width()));
+    visit(prefix + "weight", StoredParameter<S>::vector(weight, width(), &revision));
+    if (has_bias) visit(prefix + "bias", StoredParameter<S>::vector(bias, width(), &revision));
   }
 
   /// With no checks. `out` may be `x`.

@@ -52,8 +52,7 @@ namespace detail {
 
 template <class Stored>
 std::vector<Index> shape_of(const Stored& stored) {
-  if constexpr (requires { stored.shape; }) return {stored.shape.begin(), stored.shape.end()};
-  if constexpr (requires { stored.taps; }) return {stored.rows, stored.columns() / stored.taps, stored.taps};
+  if (stored.row_shape) return {stored.rows, (*stored.row_shape)[0], (*stored.row_shape)[1]};
   if (stored.is_vector) return {stored.columns()};
   return {stored.rows, stored.columns()};
 }
@@ -94,6 +93,7 @@ void assign_parameters(Layer& layer, const Parameters<T>& given, const std::stri
       if (std::equal(old.begin(), old.end(), given.at(name).values.data())) return;
     }
     stored.write("set_parameters", matrix_for(name, stored), 0, context);
+    if (stored.revision != nullptr) ++*stored.revision;
   });
 }
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "heed/core/tensor.hpp"
@@ -21,6 +23,8 @@ struct StoredBlocks {
   Block* blocks;
   Index rows;
   Index inputs;
+  std::uint64_t* revision = nullptr;
+  std::optional<Extents<2>> row_shape{};
 
   static Packed allocate(const Extents<2>& shape) {
     Packed packed(
@@ -34,6 +38,7 @@ struct StoredBlocks {
   }
 
   Index columns() const { return inputs; }
+  const void* memory() const { return blocks; }
 
   /// The block that holds a weight.
   Block& block_at(Index row, Index column) const {

@@ -1,31 +1,58 @@
 // The memory of a layer's intermediate results: scratch, or a tape that keeps them for the backward pass.
 #pragma once
 
-#include <vector>
+#include <memory>
 
 #include "heed/core/context.hpp"
-#include "heed/problem/gemm_problem.hpp"
+#include "heed/core/spare_buffers.hpp"
+#include "heed/engine/engine.hpp"
 
 namespace heed::detail {
 
 /// A forward pass appends to it. The backward pass asks for the same entries in the same order.
-using Tape = std::vector<Buffer<std::byte>>;
+class Tape {
+ public:
+  Tape() = default;
+  Tape(Tape&&) noexcept = default;
+  Tape& operator=(Tape&& other) noexcept {
+    const Tape old(std::move(*this));
+    entries_.swap(other.entries_);
+    home_.swap(other.home_);
+    return *this;
+  }
+  ~Tape() {
+    if (const auto spares = home_.lock()) spares->take_back(entries_);
+  }
+
+  std::byte* append(Index bytes, Context& context) {
+    std::shared_ptr<SpareBuffers>& spares = ContextAccess::spares(context);
+    if (spares == nullptr) spares = std::make_shared<SpareBuffers>();
+    home_ = spares;
+    spares->lend(bytes, entries_);
+    return entries_.back().data();
+  }
+
+  const SpareBuffers::List& entries() const { return entries_; }
+
+ private:
+  SpareBuffers::List entries_;
+  std::weak_ptr<SpareBuffers> home_;
+};
 
 class TapeReader {
  public:
-  explicit TapeReader(const Tape& tape) : tape_(tape) {}
+  explicit TapeReader(const Tape& tape) : next_(tape.entries().begin()), end_(tape.entries().end()) {}
 
   /// The caller only reads it.
   std::byte* next(Index bytes) {
-    if (read_ == tape_.size() || tape_[read_].size() != bytes)
-      fail("backward",
-           {"the layer's sizes, or the lengths that the options borrow, have changed since the forward pass"});
-    return const_cast<std::byte*>(tape_[read_++].data());
+    if (next_ == end_ || next_->size() != bytes)
+      fail("backward", {"the lengths that the options borrow have changed since the forward pass"});
+    return const_cast<std::byte*>(next_++->data());
   }
 
  private:
-  const Tape& tape_;
-  std::size_t read_ = 0;
+  SpareBuffers::List::const_iterator next_;
+  SpareBuffers::List::const_iterator end_;
 };
 
 /// What every step of a layer's call needs. It has a tape to write, or one to read, or neither.
@@ -44,7 +71,7 @@ class Intermediate {
  public:
   Intermediate(const LayerCall& call, Index bytes)
       : scratch_(take_scratch(call.function, call.context, call.has_tape() ? 0 : bytes)),
-        data_(call.tape != nullptr     ? call.tape->emplace_back(bytes).data()
+        data_(call.tape != nullptr     ? call.tape->append(bytes, call.context)
               : call.reader != nullptr ? call.reader->next(bytes)
                                        : scratch_.data()) {}
 
@@ -67,5 +94,26 @@ struct TokenRows {
   Intermediate memory;
   View<S, 2> view;
 };
+
+enum class Towards : std::uint8_t { rows, array };
+
+/// Copies between the tokens of a caller's array, from `first` on, and rows that hold them end to end.
+template <class S>
+void copy_tokens(const LayerCall& call, const GemmOperand& array, Towards towards, const View<S, 2>& rows,
+                 Index first = 0) {
+  constexpr Index step = 64;
+  const auto& converter = converter_for<S>(call.function, call.context);
+  const Index width = rows.extent(1);
+  const bool to_rows = towards == Towards::rows;
+  const auto copy = [&](Index task, Index /*worker*/) {
+    const Region region{first + task * step, min(step, rows.extent(0) - task * step), 0, width};
+    array.for_each_block(region, [&](const MatrixRef& block, const Region& part) {
+      const MatrixRef own = rows_of(rows.data() + (task * step + part.row) * width, width);
+      converter.copy(to_rows ? block : own, to_rows ? own : block, part.rows, width);
+    });
+  };
+  parallel_for(call.function, call.context, ceil_div(rows.extent(0), step),
+               workers_for(call.context, 2 * static_cast<double>(rows.size())), copy);
+}
 
 }  // namespace heed::detail

@@ -39,7 +39,7 @@ template <class Result, class T>
 Result feed_forward_layer_backward(const LayerCall& call, const FeedForwardParts<T>& parts, const AnyView& grad_out,
                                    const AnyView& x) {
   check_width(call.function, x, parts.up.inputs());
-  check_grad_out(grad_out, x, parts.down.outputs());
+  check_grad_out(grad_out, output_extents(x, parts.down.outputs()));
   const FeedForwardPass<T> pass(call, parts, x.extents[1] * x.extents[2]);
   if (call.tape != nullptr) pass.raise({x});
   Result result{uninitialized<decltype(Result::x)>(x.extents)};
@@ -91,7 +91,7 @@ auto transformer_forward(const char* function, const TransformerLayer<T>& layer,
   const TransformerParts<T>& parts = PrivateAccess::of(layer);
   parts.check(function, sizeof...(Memory) > 0);
   const Input input(x);
-  auto pass = start_pass<X>(layer.feed_forward().down(), *input, input->extents[3]);
+  auto pass = start_pass<X>(layer, layer.feed_forward().down(), *input, input->extents[3]);
   auto& kept = PrivateAccess::of(pass);
   kept.options = in_full_precision(options);
   kept.memory_options = in_full_precision(parts.cross_options(function, options, memory_options));
@@ -110,7 +110,7 @@ template <class T, Dense X>
 [[nodiscard]] auto forward(const FeedForward<T>& layer, const X& x, const OptionalContext& context = {}) {
   const detail::Input input(x);
   detail::check_width("forward", *input, layer.up().inputs());
-  auto pass = detail::start_pass<X>(layer.down(), *input, layer.down().outputs());
+  auto pass = detail::start_pass<X>(layer, layer.down(), *input, layer.down().outputs());
   auto& kept = detail::PrivateAccess::of(pass);
   const detail::GemmOperand rows{kept.keep(0, input.typed())};
   const detail::FeedForwardPass<T> steps({"forward", *context, &kept.tape}, detail::PrivateAccess::of(layer),
@@ -126,7 +126,7 @@ template <class T, Dense G, class Output>
   detail::check_linear_input<ComputeType<T>, G, Output>();
   const detail::Input grads(grad_out);
   const auto& kept = detail::PrivateAccess::of(pass);
-  kept.check(detail::identity_of(layer.down()), *grads);
+  kept.check(layer, layer.down(), *grads);
   detail::TapeReader reader(kept.tape);
   return detail::feed_forward_layer_backward<detail::GradientsFor<Output>>(
       {"backward", *context, nullptr, &reader}, detail::PrivateAccess::of(layer), *grads, kept.inputs[0]);
@@ -167,7 +167,7 @@ template <class T, Dense G, class Output>
   const detail::Input grads(grad_out);
   const auto& parts = detail::PrivateAccess::of(layer);
   const auto& kept = detail::PrivateAccess::of(kept_pass);
-  kept.check(detail::identity_of(layer.feed_forward().down()), *grads);
+  kept.check(layer, layer.feed_forward().down(), *grads);
   parts.check("backward", kept.inputs[0].given());
   detail::TapeReader reader(kept.tape);
   const detail::LayerCall call{"backward", *context, nullptr, &reader};

@@ -267,6 +267,10 @@ class TransformerLayer {
     if constexpr (Dense<Memory>) {
       detail::check_linear_input<Compute, Memory>();
       const detail::Input input(memory);
+      const bool padded = !detail::PrivateAccess::of(all.query_lengths).packed && !all.key_lengths.given();
+      if (padded && input->extents[1] != x.extents[1])
+        detail::fail(name, {"the memory is ", input->shape(), ", but x is ", x.shape(),
+                            "; for beams to share a memory, pass what project_kv gives"});
       use(detail::OverInputs<T>({name, context}, parts, all, x, *input, *input));
     } else {
       use(detail::OverMemory<T>({name, context}, parts, all, x, memory));

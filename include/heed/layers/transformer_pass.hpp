@@ -78,23 +78,6 @@ struct TransformerParts {
   }
 };
 
-/// Copies between the tokens of a caller's array and rows that hold them end to end.
-template <class S>
-void copy_tokens(const LayerCall& call, const GemmOperand& array, const View<S, 2>& rows, bool to_rows) {
-  constexpr Index step = 64;
-  const auto& converter = converter_for<S>(call.function, call.context);
-  const Index width = rows.extent(1);
-  const auto copy = [&](Index task, Index /*worker*/) {
-    const Region region{task * step, min(step, rows.extent(0) - task * step), 0, width};
-    array.for_each_block(region, [&](const MatrixRef& block, const Region& part) {
-      const MatrixRef own = rows_of(rows.data() + (region.row + part.row) * width, width);
-      converter.copy(to_rows ? block : own, to_rows ? own : block, part.rows, width);
-    });
-  };
-  parallel_for(call.function, call.context, ceil_div(rows.extent(0), step),
-               workers_for(call.context, 2 * static_cast<double>(rows.size())), copy);
-}
-
 /// With `key_lengths`, a sequence's keys may be only the first of its queries. This says where they lie in the stream.
 class KeysInStream {
  public:
@@ -155,11 +138,11 @@ class TransformerPass {
 
   Index count() const { return stream.view.extent(0); }
 
-  void read(const AnyView& x) const { copy_tokens(call, {x, dropout.tokens}, stream.view, true); }
+  void read(const AnyView& x) const { copy_tokens(call, {x, dropout.tokens}, Towards::rows, stream.view); }
 
   /// Padding gives zeros.
   void write(const AnyView& out) const {
-    copy_tokens(call, {out, dropout.tokens}, stream.view, false);
+    copy_tokens(call, {out, dropout.tokens}, Towards::array, stream.view);
     zero_padding(out, sequences);
   }
 
@@ -199,7 +182,7 @@ class TransformerPass {
   void add_branch(const Sublayer<S>& sublayer,
                   FunctionRef<void(const GemmOperand&, const GemmOperand&, bool)> branch) const {
     const auto keep_stream = [&](const TokenRows<S>& to) {
-      if (call.has_tape()) copy_tokens(call, stream, to.view, true);
+      if (call.has_tape()) copy_tokens(call, stream, Towards::rows, to.view);
     };
     keep_stream(norm_first ? sublayer.norm_input : sublayer.branch_input);
     if (norm_first) sublayer.norm.run(call.function, sublayer.branch_input.view, stream.view, call.context);

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "heed/kernels/rows/normal.hpp"
-#include "heed/ops/tensor_arguments.hpp"
+#include "heed/ops/map.hpp"
 
 namespace heed {
 namespace detail {
@@ -39,9 +39,8 @@ template <class Out, class ValueAt>
 void generate_into(const char* function, Context& context, Out& out, double cost, const ValueAt& value_at) {
   const AnyTensor result = erased(output_view(out));
   check_output(function, result, result.extents, {});
-  AnyTensor numbering;  // It has no data, and only its offsets are used.
-  numbering.strides = row_major_strides(result.extents);
-  run_plain_loops({function, {result, numbering}}, Generator<ScalarOf<Out>, ValueAt>{value_at}, context, cost);
+  run_plain_loops({function, {result, numbering_of(result)}}, Generator<ScalarOf<Out>, ValueAt>{value_at}, context,
+                  cost);
 }
 
 }  // namespace detail

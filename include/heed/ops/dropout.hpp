@@ -10,11 +10,8 @@ namespace detail {
 template <class T>
 void drop_elements(const char* function, const AnyTensor& out, AnyTensor x, const DropoutRule& rule, Context& context) {
   check_output(function, out, x.extents, {});
-  Buffer<std::byte> copy;
-  if ((x.data != out.data || x.strides != out.strides) && share_elements(out, x)) copy = detach(function, x, context);
-  AnyTensor numbering;
-  numbering.strides = row_major_strides(out.extents);
-  run_plain_loops({function, {out, x, numbering}}, DropElements<T>{rule}, context, 8);
+  const Buffer<std::byte> copy = detach_if_overlapped(function, out, x, context);
+  run_plain_loops({function, {out, x, numbering_of(out)}}, DropElements<T>{rule}, context, 8);
 }
 
 }  // namespace detail

@@ -54,16 +54,28 @@ HEED_NOINLINE inline Buffer<std::byte> detach(const char* function, AnyTensor& i
   return elements;
 }
 
-/// An input that the output overlaps in any way but element for element is copied first.
+/// Detaches an input that the output overlaps in any way but element for element.
+inline Buffer<std::byte> detach_if_overlapped(const char* function, const AnyTensor& out, AnyTensor& input,
+                                              Context& context) {
+  const bool same_elements = input.data == out.data && input.strides == out.strides && input.type == out.type;
+  return !same_elements && share_elements(out, input) ? detach(function, input, context) : Buffer<std::byte>();
+}
+
+/// An array with no data, whose offsets number the elements in row-major order.
+inline AnyTensor numbering_of(const AnyTensor& array) {
+  AnyTensor numbering;
+  numbering.strides = row_major_strides(array.extents);
+  return numbering;
+}
+
 HEED_NOINLINE inline void checked_map(const char* function, RunMap run, const AnyTensor& out, MapInputs inputs,
                                       Context& context) {
   check_output(function, out, broadcast_extents(function, inputs), {});
   TensorProblem problem{function, {out}};
   std::array<Buffer<std::byte>, max_tensors> copies;
   for (std::size_t i = 1; i <= inputs.size(); ++i) {
-    AnyTensor& input = problem.arrays[i] = inputs.begin()[i - 1];
-    const bool same_elements = input.data == out.data && input.strides == out.strides && input.type == out.type;
-    if (!same_elements && share_elements(out, input)) copies[i] = detach(function, input, context);
+    problem.arrays[i] = inputs.begin()[i - 1];
+    copies[i] = detach_if_overlapped(function, out, problem.arrays[i], context);
   }
   run(problem, context);
 }
