@@ -45,10 +45,10 @@ with tempfile.TemporaryDirectory() as scratch:
         np.save(path, features[0].numpy())
         for threads in 1, 2:
             torch.set_num_threads(threads)
-            expected, peer = min((theirs(features, language) for _ in range(3)), key=lambda turn: turn[1])
-            for form in FORMS:
-                turns = (ours(path, "--language", language, "--threads", threads, *form) for _ in range(3))
-                found, own = min(turns, key=lambda turn: turn[1])
+            flags = "--language", language, "--threads", threads
+            rounds = [[theirs(features, language), *(ours(path, *flags, *form) for form in FORMS)] for _ in range(5)]
+            (expected, peer), *best = (min(turns, key=lambda turn: turn[1]) for turns in zip(*rounds, strict=True))
+            for form, (found, own) in zip(FORMS, best, strict=True):
                 label = f"Whisper, {len(expected)} tokens, {threads} threads {' '.join(form)}"
                 figure = f"{1e3 * own:.0f} ms, {peer / own:.2f} times transformers' speed"
                 if "q8" in form:  # Rounded weights may choose otherwise.
