@@ -14,8 +14,11 @@ inline std::atomic<long> allocations = 0;
 inline std::atomic<long> bytes_in_use = 0;
 inline std::atomic<long> peak_bytes = 0;
 
+inline std::atomic<long> failing = 0;  // The allocation that brings `allocations` to this number fails.
+
+inline bool fails() { return ++allocations == failing; }
+
 inline void* count_allocation(void* memory) {
-  ++allocations;
   const long now = bytes_in_use += static_cast<long>(malloc_usable_size(memory));
   if (now > peak_bytes) peak_bytes = now;
   return memory;
@@ -44,15 +47,17 @@ void* __libc_realloc(void*, std::size_t);
 void* __libc_memalign(std::size_t, std::size_t);
 void __libc_free(void*);
 
-void* malloc(std::size_t size) noexcept { return heap::count_allocation(__libc_malloc(size)); }
+void* malloc(std::size_t size) noexcept {
+  return heap::fails() ? nullptr : heap::count_allocation(__libc_malloc(size));
+}
 void* calloc(std::size_t items, std::size_t size) noexcept {
-  return heap::count_allocation(__libc_calloc(items, size));
+  return heap::fails() ? nullptr : heap::count_allocation(__libc_calloc(items, size));
 }
 void* realloc(void* old, std::size_t size) noexcept {
-  return heap::count_allocation(__libc_realloc(heap::count_release(old), size));
+  return heap::fails() ? nullptr : heap::count_allocation(__libc_realloc(heap::count_release(old), size));
 }
 void* aligned_alloc(std::size_t alignment, std::size_t size) noexcept {
-  return heap::count_allocation(__libc_memalign(alignment, size));
+  return heap::fails() ? nullptr : heap::count_allocation(__libc_memalign(alignment, size));
 }
 void free(void* memory) noexcept { __libc_free(heap::count_release(memory)); }
 }

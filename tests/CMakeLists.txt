@@ -42,14 +42,17 @@ set_source_files_properties(kernels/gemm_test.cpp PROPERTIES SKIP_UNITY_BUILD_IN
 heed_suite(ops kernels/rows_test.cpp ops/matmul_test.cpp ops/operations_test.cpp ops/row_gradients_test.cpp
   reference/reference_test.cpp attention/attention_test.cpp attention/state_test.cpp)
 heed_suite(tensors core/foreign_views_test.cpp ops/numpy_test.cpp ops/tensor_property_test.cpp ops/tensors_test.cpp)
-heed_suite(layers attention/classic_test.cpp attention/rope_test.cpp cache/kv_cache_test.cpp layers/backward_test.cpp
+heed_suite(layers attention/classic_test.cpp attention/rope_test.cpp layers/backward_test.cpp
   layers/linear_test.cpp layers/multi_head_attention_test.cpp layers/quantised_test.cpp core/move_guard_test.cpp)
+heed_suite(cache cache/cache_model_test.cpp cache/failure_test.cpp cache/kv_cache_test.cpp cache/positions_test.cpp
+  cache/saved_cache_test.cpp)
 heed_suite(blocks layers/blocks_test.cpp layers/training_test.cpp layers/transformer_test.cpp)
 heed_suite(io io/checkpoint_test.cpp io/gguf_test.cpp io/load_layer_test.cpp io/npy_test.cpp
   io/output_file_test.cpp io/save_layer_test.cpp)
 
 if(CMAKE_CXX_FLAGS_RELEASE MATCHES "-fsanitize")
-  heed_compile_unoptimised(heed_test_support test-core test-ops test-tensors test-blocks test-io)
+  heed_compile_unoptimised(heed_test_support test-core test-ops test-tensors test-layers test-cache test-blocks test-io)
+  target_compile_definitions(test-cache PRIVATE HEED_SANITIZED)
 else() # Sanitizers bring their own allocator.
   heed_suite(real-time layers/real_time_test.cpp)
   target_link_options(test-real-time PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--wrap=pthread_mutex_lock>)

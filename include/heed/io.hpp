@@ -12,5 +12,6 @@
 #include "heed/io/optimiser_state.hpp"
 #include "heed/io/safetensors.hpp"
 #include "heed/io/save_layer.hpp"
+#include "heed/io/saved_cache.hpp"
 
 #include "heed/core/leave.inl"

@@ -75,19 +75,19 @@ TEST(KvCache, Int8HidesANanOnlyWhereItIsHidden) {
 }
 
 /// The simple model: every token that each sequence holds, as [kv_heads x features] numbers, in the cache's precision.
-class CacheModel {
+class RoundedTokens {
  public:
   static constexpr Index batch = 3;
   static constexpr Index kv_heads = 2;
   using Tokens = std::vector<std::vector<double>>;
 
-  explicit CacheModel(Index width) : features(width) {}
+  explicit RoundedTokens(Index width) : features(width) {}
 
   template <class Storage>
   void append(Index b, const Heads& k, const Heads& v, Index count) {
     for (Index i = 0; i < count; ++i) {
-      keys[detail::to_size(b)].push_back(rounded<Storage>(k, b, i));
-      values[detail::to_size(b)].push_back(rounded<Storage>(v, b, i));
+      keys[detail::to_size(b)].push_back(rounded<Storage>(k, b, i, 4));
+      values[detail::to_size(b)].push_back(rounded<Storage>(v, b, i, 0));
     }
   }
 
@@ -105,15 +105,26 @@ class CacheModel {
 
  private:
   template <class Storage>
-  std::vector<double> rounded(const Heads& x, Index b, Index i) const {
+  std::vector<double> rounded(const Heads& x, Index b, Index i, int outliers) const {
     std::vector<double> token;
     for (Index head = 0; head < kv_heads; ++head) {
-      const auto row = x[b][head].matrix().row(i).cast<double>().eval();
-      const double step = row.cwiseAbs().maxCoeff() / 127;
-      for (const double value : row) {
+      Eigen::ArrayXd row = x[b][head].matrix().row(i).cast<double>();
+      Eigen::ArrayXd apart =
+          Eigen::ArrayXd::Zero(features);  // An int8 key's largest, cut to bfloat16; the last of equals.
+      for (int n = 0; std::is_integral_v<Storage> && n < outliers; ++n) {
+        const auto cut = [&](Index f) -> double {
+          return apart[f] != 0 ? 0 : std::bit_cast<float>(std::bit_cast<unsigned>(x(b, head, i, f)) & 0xFFFF0000);
+        };
+        Index best = 0;
+        for (Index f = 1; f < features; ++f) best = std::abs(cut(f)) >= std::abs(cut(best)) ? f : best;
+        apart[best] = cut(best);
+      }
+      row -= apart;
+      const double step = row.abs().maxCoeff() / 127;
+      for (Index f = 0; f < features; ++f) {
         token.push_back(std::is_integral_v<Storage>
-                            ? std::round(value / step) * step
-                            : static_cast<double>(static_cast<Storage>(static_cast<float>(value))));
+                            ? std::round(row[f] / step) * step + apart[f]
+                            : static_cast<double>(static_cast<Storage>(static_cast<float>(row[f]))));
       }
     }
     return token;
@@ -123,9 +134,9 @@ class CacheModel {
 template <class Storage>
 void check_against_model(Index seed, CacheOptions shape) {
   Random random(seed);
-  CacheModel model(random.one_of({5, 16}));
-  shape.batch = CacheModel::batch;
-  shape.heads = CacheModel::kv_heads;
+  RoundedTokens model(random.one_of({5, 16}));
+  shape.batch = RoundedTokens::batch;
+  shape.heads = RoundedTokens::kv_heads;
   shape.features = model.features;
   KvCache<Storage> cache(shape);
   Context context(2);
@@ -141,7 +152,7 @@ void check_against_model(Index seed, CacheOptions shape) {
     if (random.one_in(8)) {
       const auto sources = random.list(3, 0, 2);
       cache.reorder(sources);
-      const CacheModel old = model;
+      const RoundedTokens old = model;
       for (std::size_t i = 0; i < 3; ++i) {
         model.keys[i] = old.keys[detail::to_size(sources[i])];
         model.values[i] = old.values[detail::to_size(sources[i])];
@@ -164,7 +175,7 @@ void check_against_model(Index seed, CacheOptions shape) {
   }
   cache.clear();
   EXPECT_EQ(cache.free_tokens() * 2 * shape.heads *
-                (shape.features * detail::size_of<Storage> + (std::is_integral_v<Storage> ? 4 : 0)),
+                (shape.features * detail::size_of<Storage> + (std::is_integral_v<Storage> ? 12 : 0)),
             cache.bytes());
 }
 
@@ -182,6 +193,66 @@ TEST(KvCache, FloatMatchesAFullPassUnderAnyChunkingAndRollback) { check_every_ki
 TEST(KvCache, HalfMatchesAFullPassUnderAnyChunkingAndRollback) { check_every_kind<Half>(20); }
 TEST(KvCache, BfloatMatchesAFullPassUnderAnyChunkingAndRollback) { check_every_kind<Bfloat>(30); }
 TEST(KvCache, Int8MatchesAFullPassUnderAnyChunkingAndRollback) { check_every_kind<std::int8_t>(40); }
+
+TEST(KvCache, RefusesWhatItsStorageWouldMakeInfinite) {
+  KvCache<Half> half({.heads = 1, .features = 1, .capacity = 9});
+  EXPECT_REFUSED(half.append(column<float>({70000, 0}), counting(2)), "k has a number beyond 65504");
+  EXPECT_REFUSED(half.append(zeros(2), column<float>({inf, -70000})), "v has a number beyond 65504");
+  half.append(column<float>({65504, -inf, 70000}), counting(3), {2});
+  EXPECT_TRUE(equal(half.keys(), {65504, -inf}));
+  const auto huge = column<double>({1e39});
+  EXPECT_REFUSED(KvCache<float>({.heads = 1, .features = 1, .capacity = 1}).append(huge, huge),
+                 "k has a number beyond");
+  EXPECT_REFUSED(KvCache<std::int8_t>({.heads = 1, .features = 1, .capacity = 1}).append(huge, huge), "k has a number");
+  const auto layer = MultiHeadAttention<float>::random(4, {.heads = 1}, 1);
+  EXPECT_REFUSED(layer.project_kv<Half>(full<float>({1, 4}, 1e9)), "a key has a number beyond 65504");
+}
+
+TEST(KvCache, AnOutlierDoesNotCoarsenAnInt8Key) {
+  for (const Index width : {2, 64, 600}) {
+    KvCache<std::int8_t> cache({.heads = 1, .features = width, .capacity = 2, .value_features = 1});
+    Heads k({1, 1, 2, width});
+    k.slice(3, width - 2, width) = Heads({1, 1, 2, 2}, {1000, 1, 1000, -1});
+    cache.append(k, column<float>({1, 0}));
+    for (const Index heads : {1, 3, 40}) {  // Decode, and then prefill.
+      Heads q({1, heads, 1, width});
+      q.slice(3, width - 1, width) = 2;
+      EXPECT_TRUE(close(attention(q, cache, {.scale = 1}), full<double>({1, heads, 1, 1}, 1 / (1 + std::exp(-4.0))),
+                        rounding<float>));
+    }
+  }
+}
+
+TEST(KvCache, ALongPromptGrowsARollingCacheByItsOwnSize) {
+  KvCache<float> cache({.batch = 64, .heads = 1, .features = 1, .window = Window::last(64)});
+  const Index bytes = cache.bytes();
+  for (Index b = 0; b < 64; ++b) {
+    std::vector<Index> offsets(65, 2048);
+    std::fill_n(offsets.begin(), b + 1, 0);
+    cache.append(zeros(2048), zeros(2048), Lengths::packed(offsets));
+    cache.append(Heads({64, 1, 1, 1}), Heads({64, 1, 1, 1}));
+  }
+  EXPECT_EQ(cache.bytes() - bytes, 2048 * 8);
+}
+
+TEST(KvCache, ForksGiveTheBitsOfSeparateCopies) {
+  constexpr Index batch = 40;  // more than one wave of the schedule
+  Random random(3);
+  const Heads prompt = random.normal({1, 2, 1500, 16});
+  const Heads own = random.normal({batch, 2, 200, 16});
+  const std::vector<Index> counts = random.list(batch, 0, 200);
+  KvCache<float> copies({.batch = batch, .heads = 2, .features = 16, .capacity = 1700});
+  copies.append(prompt.broadcast({batch, 2, 1500, 16}), prompt.broadcast({batch, 2, 1500, 16}));
+  KvCache<float> forks = copies;
+  for (Index b = 3; b < batch; ++b) forks.fork(b % 3, b);
+  for (KvCache<float>* cache : {&copies, &forks}) cache->append(own, own, counts);
+  const Heads q = random.normal({batch, 4, 9, 16});
+  const AttentionOptions options{.causal = true, .query_lengths = random.list(batch, 0, 9)};
+  EXPECT_TRUE(equal(attention(q, forks, options, Context(3)), attention(q, copies, options)));
+  const Heads all = concat(prompt, own.slice(0, 39, 40).slice(2, 0, counts[39]), 2);
+  const Heads first = attention(q.slice(2, 0, 1), forks);
+  EXPECT_TRUE(equal(first.slice(0, 39, 40), attention(q.slice(0, 39, 40).slice(2, 0, 1), all, all)));
+}
 
 TEST(KvCache, SaysWhichSizeIsMissing) {
   EXPECT_REFUSED(KvCache<float>({.features = 8, .capacity = 16}), "heads must be at least 1, but is 0");

@@ -331,6 +331,42 @@ TEST(RealTime, ALayerRunsInsideAnotherCallsScratchToAnyDepth) {
   EXPECT_TRUE(equal(out, layer(x)));
 }
 
+TEST(RealTime, ReserveCoversTreesForksAndPositionsInACache) {
+  const auto layer = TransformerLayer<float>::random(
+      {.width = 16, .hidden = 8}, {.attention = {.heads = 2, .rope = Rope(8, Pairing::half_split)}}, 1);
+  auto x = randn<float>({3, 40, 16}, 1);
+  const std::vector<Index> parents(40, -1);
+  for (const CacheOptions& options :
+       {CacheOptions{.batch = 3, .pool_tokens = 9000},
+        CacheOptions{.batch = 3, .window = Window::last(64).and_first(4), .positions_in_cache = true}}) {
+    auto cache = layer.make_cache(options);
+    Context context;
+    layer.reserve(context, cache, 40);
+    const auto steps = [&] {
+      for (Index i = 0; i < 60; ++i) {
+        layer.apply_into(x, x, cache, {.causal = true}, context);
+        layer.apply_into(x, x, cache, {.parents = parents}, context);
+        for (Index b = 0; b < 3; ++b) cache.keep_path(b, cache.length(b) - 40, {7});
+        i % 2 == 0 ? cache.fork(i % 3, 1) : cache.reorder({2, 0, 0});
+      }
+    };
+    EXPECT_EQ(allocations_in(steps), 0);
+  }
+}
+
+TEST(Cost, OfAPagedCacheFollowsItsPoolAndNotItsSequencesTimesThat) {
+  const auto overhead = [](Index batch) {
+    KvCache<float> cache({.batch = batch, .heads = 1, .features = 64, .pool_tokens = 64 * batch});
+    const long before = heap::bytes_in_use;
+    const KvCache<float> copy = cache;
+    Context context;
+    reserve<float>(context, cache, 4, 1);
+    EXPECT_LT(heap::bytes_in_use - before, 2 * cache.bytes());
+    return heap::bytes_in_use - before - cache.bytes();
+  };
+  EXPECT_LE(overhead(2000), 10 * overhead(200));
+}
+
 TEST(RealTime, AForwardPassLeavesItsMemoryToTheNext) {
   const auto layer = FeedForward<float>::random(2, 500, Activation::relu, 1);
   const Tensor<float, 2> x({100, 2});

@@ -13,25 +13,22 @@ namespace detail {
 template <class Q, class Storage>
 struct CacheCall {
   Input<Q> q;
-  KvArray k;
-  KvArray v;
   Paging paging;
   CheckedProblem problem;
 
   CacheCall(const char* function, const Q& queries, const KvCache<Storage>& cache, const AttentionOptions& options,
             Context& context)
       : q(queries),
-        k(PrivateAccess::of(cache).keys.array()),
-        v(PrivateAccess::of(cache).values.array()),
         paging(PrivateAccess::of(cache).paging(false)),
-        problem(function, {q->extents, k.array.extents, v.array.extents, &paging}, options, context) {
+        problem(function, {q->extents, paging.keys.array.extents, paging.values.array.extents, &paging}, options,
+                context) {
     check_types<Q>();
     static_assert(sizeof(Storage) <= sizeof(ComputeOf<Q>), "heed: a cache of double needs queries of double");
   }
 
   void run(const AnyView& out, Context& context) const {
     check_output(problem, {"out", out}, output_extents(*q, problem.value_features), {{"q", *q}});
-    run_forward<ComputeOf<Q>>(problem, {*q, k, v, out, {}, {}}, context);
+    run_forward<ComputeOf<Q>>(problem, {*q, paging.keys, paging.values, out, {}, {}}, context);
   }
 };
 
@@ -59,7 +56,7 @@ void attention_forward_into(AttentionState<T, Output>& state, const Q& q, const 
                             const AttentionOptions& options = {}, const OptionalContext& context = {}) {
   detail::check_state_type<T, Output, Q>();
   const detail::CacheCall<Q, Storage> call("attention_forward", q, cache, options, *context);
-  detail::attend_to_state(state, call.problem, *call.q, call.k, call.v, *context);
+  detail::attend_to_state(state, call.problem, *call.q, call.paging.keys, call.paging.values, *context);
 }
 
 template <Dense Q, class Storage>
@@ -75,7 +72,7 @@ template <Dense Q, class Storage>
 [[nodiscard]] auto attention_weights(const Q& q, const KvCache<Storage>& cache, const AttentionOptions& options,
                                      const Selection& selection, const OptionalContext& context = {}) {
   const detail::CacheCall<Q, Storage> call("attention_weights", q, cache, options, *context);
-  return detail::ChosenWeights(call.problem, *call.q, call.k, selection)
+  return detail::ChosenWeights(call.problem, *call.q, call.paging.keys, selection)
       .template compute<detail::ResultLike<Q>>(call.problem, *context);
 }
 
@@ -88,6 +85,8 @@ template <Dense Q, class Storage>
 /// Readies a context and a cache for steps of up to `tokens` queries of type T in each of `heads` query heads.
 template <class T, class Storage>
 void reserve(Context& context, KvCache<Storage>& cache, Index heads, Index tokens, Precision precision = {}) {
+  const Index drafts = std::clamp<Index>(tokens, 0, detail::page_tokens);
+  const auto tree = detail::take_scratch("reserve", context, detail::CheckedProblem::scratch_bytes(0, drafts));
   reserve<T>(context,
              {cache.batch(), heads, cache.heads(), tokens, detail::PrivateAccess::of(cache).paging(false).max_keys,
               cache.features(), cache.value_features()},

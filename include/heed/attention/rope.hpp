@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "heed/attention/rope_scaling.hpp"
+#include "heed/core/all_or_nothing.hpp"
 #include "heed/core/move_guard.hpp"
 #include "heed/ops/row_arguments.hpp"
 
@@ -24,30 +25,6 @@ struct RopeOptions {
 };
 
 namespace detail {
-
-struct PositionParts {
-  NumberList starts{};
-  bool shared = false;  // One start serves all sequences.
-  ArrayArgument table{};
-
-  /// The table as [batch, tokens], or else the starts as [batch, 1].
-  AnyView checked(Index batch, Index tokens) const {
-    const bool counted = !table.given();
-    AnyView at = counted ? read_list("Rope", "positions", starts, shared ? 1 : batch, "sequences") : table.view();
-    if (counted || (at.extents[3] == 1 && at.extents[2] == tokens && batch == 1)) at = at.transposed();
-    if (!at.given() || at.rank > 2 ||
-        (!counted && (at.extents[3] != tokens || (at.extents[2] != 1 && at.extents[2] != batch)))) {
-      fail("Rope", {"positions must be [batch, tokens] = ", Extents<2>(batch, tokens), ", but are ", at.shape()});
-    }
-    for (Index b = 0; b < at.extents[2]; ++b) {
-      AnyView row = at;
-      row.data = at.at(0, 0, b, 0);
-      for (Index i = 0; i < at.extents[3]; ++i)
-        whole_number("Rope", "positions", row, i, -largest_position, largest_position);
-    }
-    return at;
-  }
-};
 
 struct RopeParts {
   Index features;
@@ -75,7 +52,7 @@ struct RopeParts {
       fail("Rope", {"x must have ", features, " features per head, but is ", input->shape()});
     const bool in_place = result.data == input->data && result.strides == input->strides;
     check_output("Rope", {"out", result}, input->extents, {{"x", in_place ? AnyView() : *input}});
-    const AnyView at = positions.checked(result.extents[0], result.extents[2]);
+    const AnyView at = positions.checked("Rope", result.extents[0], result.extents[2]);
     check_disjoint("Rope", {"out", result}, {{"the positions", at}});
     const auto position = [&](Index b, Index token) {
       return direction * (at.read(0, 0, b, token) + (positions.table.given() ? 0 : static_cast<double>(token)));
@@ -86,35 +63,13 @@ struct RopeParts {
 
 }  // namespace detail
 
-/// Where each token stands.
-class Positions {
- public:
-  /// Every sequence counts up from `first`.
-  Positions(Index first = 0) : private_{NumberList{first}, true} {}
-
-  /// Each sequence counts up from its own start.
-  static Positions starts(NumberList per_sequence) {
-    return detail::PrivateAccess::make<Positions>(detail::PositionParts{std::move(per_sequence)});
-  }
-
-  /// A position for every token: [batch, tokens], or [tokens] for all sequences.
-  template <NumberArray A>
-  static Positions per_token(A&& table) {
-    return detail::PrivateAccess::make<Positions>(
-        detail::PositionParts{.table = detail::ArrayArgument(std::forward<A>(table))});
-  }
-
- private:
-  friend detail::PrivateAccess;
-  detail::PositionParts private_;
-};
-
 /// Rotary position embedding (Su and others, 2021): rotates each pair of features by position x its frequency, so that
 /// a dot product depends on two positions only through their difference. It has no state, and works its angles out in
 /// double on each call.
 class Rope {
  public:
-  Rope(Index features, Pairing pairing, const RopeOptions& options = {}) : private_{features, pairing} {
+  Rope(Index features, Pairing pairing, const RopeOptions& options = {})
+      : private_(detail::RopeParts{features, pairing}) {
     const Index width = options.width.value_or(features);
     if (width < 0 || width > features || width % 2 != 0) {
       detail::fail("Rope", {"the rotated width must be even and at most the ", features, " features, but is ", width});
@@ -158,7 +113,7 @@ class Rope {
 
  private:
   friend detail::PrivateAccess;
-  detail::RopeParts private_;
+  detail::AssignedWhole<detail::RopeParts> private_;
 };
 
 /// The gradient of `rope(x, positions)` with respect to x: the same rotation, the other way.

@@ -23,6 +23,11 @@ struct CacheOptions {
 
   /// Makes it a paged cache: the sequences draw on one pool of this many tokens, in pages of 64.
   std::optional<Index> pool_tokens{};
+
+  /// In a rolling cache, positions count among the tokens that a query sees, as in StreamingLLM (Xiao and others,
+  /// 2023). The first tokens then stay just before the window, so a stream may be longer than any that the model has
+  /// met.
+  bool positions_in_cache = false;
 };
 
 /// The keys and values of the tokens so far, for a batch of sequences that each have their own length.
@@ -35,30 +40,32 @@ class KvCache {
                 "heed::KvCache: the storage must be float, double, Eigen::half, Eigen::bfloat16 or std::int8_t");
 
  public:
-  explicit KvCache(const CacheOptions& options)
-      : private_{{options.batch, checked_capacity(options), detail::PrivateAccess::of(options.window)},
-                 {0, options.heads, options.features},
-                 {0, options.heads, options.value_features.value_or(options.features)},
-                 detail::ceil_div(options.pool_tokens.value_or(0), detail::page_tokens)} {
-    private_.make_room(1);
+  explicit KvCache(const CacheOptions& options) : private_(make_pool(options, checked_capacity(options))) {
+    private_.reserve(1);
   }
 
   Index batch() const { return private_.batch(); }
-  Index heads() const { return private_.keys.extents()[1]; }
-  Index features() const { return private_.keys.extents()[3]; }
-  Index value_features() const { return private_.values.extents()[3]; }
-  Index capacity() const { return private_.allocator.capacity(); }
+  Index heads() const { return key_extents()[1]; }
+  Index features() const { return key_extents()[3]; }
+  Index value_features() const { return private_.allocator.memory.extents(detail::PageMemory::values)[3]; }
+  Index capacity() const { return private_.allocator.capacity; }
 
   /// All the tokens that a sequence has been given, dropped ones too: the position of its next.
   Index length(Index sequence = 0) const {
-    return private_.allocator.tables()[detail::to_size(checked("KvCache::length", sequence))].length;
+    return private_.allocator.tables[checked("KvCache::length", sequence)].length;
   }
 
   /// The room in pages that no sequence holds.
   Index free_tokens() const { return std::ssize(private_.allocator.free_pages()) * detail::page_tokens; }
 
   /// The size of the pool.
-  Index bytes() const { return private_.keys.bytes() + private_.values.bytes(); }
+  Index bytes() const { return private_.allocator.memory.bytes(); }
+
+  /// A copy of the tokens that a sequence holds, [heads, tokens, features]. Those that were dropped are left out.
+  Tensor<float, 3> keys(Index sequence = 0) const { return read("KvCache::keys", sequence, &detail::Paging::keys); }
+  Tensor<float, 3> values(Index sequence = 0) const {
+    return read("KvCache::values", sequence, &detail::Paging::values);
+  }
 
   /// Adds [batch, heads, tokens, features], or a matrix for one sequence of one head. With `counts`, each sequence
   /// takes only its first so many tokens, or its stretch of a packed batch.
@@ -72,17 +79,19 @@ class KvCache {
     const detail::Input new_values(v);
     const Index tokens = new_keys->extents[2];
     const Index rows = detail::PrivateAccess::of(counts).packed ? 1 : batch();
-    const Extents<4> key_extents(rows, heads(), tokens, features());
-    const Extents<4> value_extents(rows, heads(), tokens, value_features());
-    if (new_keys->extents != key_extents)
-      detail::fail(function, {"k must be ", key_extents, ", but is ", new_keys->shape()});
-    if (new_values->extents != value_extents)
-      detail::fail(function, {"v must be ", value_extents, ", but is ", new_values->shape()});
+    const Extents<4> expected_k(rows, heads(), tokens, features());
+    const Extents<4> expected_v(rows, heads(), tokens, value_features());
+    if (new_keys->extents != expected_k)
+      detail::fail(function, {"k must be ", expected_k, ", but is ", new_keys->shape()});
+    if (new_values->extents != expected_v)
+      detail::fail(function, {"v must be ", expected_v, ", but is ", new_values->shape()});
     const detail::SequenceLayout layout(function, "counts", counts, rows, tokens);
     if (layout.sequences() != batch())
       detail::fail(function, {"counts has ", layout.sequences(), " sequences, but the cache has ", batch()});
-    private_.template append<detail::WidestOf<K, V, Tensor<Storage, 4>>>(function, *new_keys, *new_values, layout,
-                                                                         *context);
+    detail::PendingAppend pending(private_);
+    pending.write<detail::WidestOf<K, V, Tensor<Storage, 4>>>(
+        function, *new_keys, *new_values, [&](Index b) { return layout.place(b); }, {}, *context);
+    pending.commit();
   }
 
   /// Keeps only the first `length` tokens of each sequence. A shorter sequence is left alone, but one must be that
@@ -94,19 +103,29 @@ class KvCache {
       detail::fail("KvCache::truncate",
                    {"the longest sequence holds ", longest, " tokens, so none can be cut to ", length});
     for (Index b = 0; b < batch(); ++b)
-      private_.allocator.check_truncation("KvCache::truncate", b, detail::min(length, this->length(b)));
-    for (Index b = 0; b < batch(); ++b) private_.allocator.truncate(b, detail::min(length, this->length(b)));
+      private_.check_cut("KvCache::truncate", b, detail::min(length, this->length(b)));
+    for (Index b = 0; b < batch(); ++b) cut(b, detail::min(length, this->length(b)));
   }
 
   /// Keeps only the first `length` tokens of one sequence.
   void truncate_sequence(Index sequence, Index length) {
-    private_.allocator.check_truncation("KvCache::truncate_sequence", checked("KvCache::truncate_sequence", sequence),
-                                        length);
-    private_.allocator.truncate(sequence, length);
+    private_.check_cut("KvCache::truncate_sequence", checked("KvCache::truncate_sequence", sequence), length);
+    cut(sequence, length);
+  }
+
+  /// Keeps the first `length` tokens of a sequence, and then token `length + i` for each i in `path`. After a tree of
+  /// drafts, each token that is kept must follow its parent.
+  void keep_path(Index sequence, Index length, const NumberList& path) {
+    const char* function = "KvCache::keep_path";
+    const Index after = this->length(checked(function, sequence)) - detail::max(length, 0);
+    const detail::AnyView list = detail::read_list(function, "path", path);
+    const auto entry = [&](Index i) { return detail::whole_number(function, "path", list, i, 0, after - 1); };
+    private_.check_cut(function, sequence, length, list.size(), entry);
+    private_.keep_path(function, sequence, length, list.size(), entry);
   }
 
   void clear() { truncate(0); }
-  void clear_sequence(Index sequence) { private_.allocator.truncate(checked("KvCache::clear_sequence", sequence), 0); }
+  void clear_sequence(Index sequence) { cut(checked("KvCache::clear_sequence", sequence), 0); }
 
   /// Sequence b becomes what sequence `sources[b]` was, as after a step of beam search. Pages are shared, not copied.
   void reorder(const NumberList& sources) {
@@ -116,30 +135,40 @@ class KvCache {
     const auto source = [&](Index b) {
       return detail::whole_number("KvCache::reorder", "sources", list, b, 0, batch() - 1);
     };
-    for (Index b = 0; b < batch(); ++b) source(b);
+    for (Index b = 0; b < batch(); ++b) {
+      source(b);
+      private_.check_settled("KvCache::reorder", b);
+    }
     private_.allocator.reorder(source);
   }
 
   /// Replaces sequence `to` with a sequence that shares all the tokens of `from`.
   void fork(Index from, Index to) {
-    checked("KvCache::fork", from);
-    checked("KvCache::fork", to);
-    private_.allocator.reorder([&](Index b) { return b == to ? from : b; });
+    for (const Index sequence : {from, to}) private_.check_settled("KvCache::fork", checked("KvCache::fork", sequence));
+    private_.allocator.fork(from, to);
   }
 
-  /// Makes room for appends of up to `tokens` at a time, and has the system map all the memory now. Without it, a
-  /// rolling cache grows once, on meeting a chunk that is longer than its capacity allows for.
+  /// Makes room for appends of up to `tokens` at a time, and for trees of up to 64 of them, and has the system map all
+  /// the memory now. Without it, a rolling cache grows by what a long chunk needs.
   void reserve(Index tokens) {
     detail::checked_size("KvCache::reserve", Extents<2>(tokens, detail::max(batch(), 1)));
-    private_.make_room(tokens);
-    for (const Index page : private_.allocator.free_pages()) {
-      private_.keys.clear_page(page);
-      private_.values.clear_page(page);
-    }
+    const Index drafts = detail::min(tokens, detail::page_tokens);
+    private_.parents.reserve(detail::to_size(drafts));
+    private_.reserve(tokens + drafts);  // A tree drops nothing, so the chunk before it may linger.
+    private_.allocator.tables.prefault();
+    for (const Index page : private_.allocator.free_pages()) private_.allocator.memory.clear(page);
   }
 
  private:
   friend detail::PrivateAccess;
+
+  static detail::PagePool make_pool(const CacheOptions& options, Index capacity) {
+    detail::PageMemory memory(detail::element_of<Storage>, options.heads, options.features,
+                              options.value_features.value_or(options.features));
+    return {{options.batch, capacity, detail::PrivateAccess::of(options.window), std::move(memory)},
+            detail::ceil_div(options.pool_tokens.value_or(0), detail::page_tokens),
+            options.positions_in_cache};
+  }
 
   static Index checked_capacity(const CacheOptions& options) {
     const detail::Band& window = detail::PrivateAccess::of(options.window);
@@ -160,8 +189,11 @@ class KvCache {
     if (window.given && capacity <= window.before) {
       detail::fail("KvCache", {"a capacity of ", capacity, " cannot hold a window of ", window.before + 1});
     }
-    detail::checked_size(
-        "KvCache", Extents<2>(options.batch, detail::max(capacity + window.prefix, options.pool_tokens.value_or(0))));
+    if (options.positions_in_cache && !window.given) detail::fail("KvCache", {"positions_in_cache needs a window"});
+    if (options.positions_in_cache && options.features > 4096)
+      detail::fail("KvCache", {"positions_in_cache takes up to 4096 features, but there are ", options.features});
+    detail::checked_size("KvCache", Extents<2>(detail::max(options.batch, 1),
+                                               detail::max(capacity + window.prefix, options.pool_tokens.value_or(0))));
     return capacity;
   }
 
@@ -171,7 +203,15 @@ class KvCache {
     return sequence;
   }
 
-  detail::PagePool<Storage> private_;
+  Extents<4> key_extents() const { return private_.allocator.memory.extents(detail::PageMemory::keys); }
+  void cut(Index sequence, Index length) { private_.allocator.settle(private_.allocator.tables[sequence], length); }
+
+  Tensor<float, 3> read(const char* function, Index sequence, detail::KvArray detail::Paging::*plane) const {
+    const detail::Paging paging = private_.paging(false);
+    return detail::read_tokens<Storage>(paging.*plane, paging.place(checked(function, sequence)));
+  }
+
+  detail::AssignedWhole<detail::PagePool> private_;
 };
 
 }  // namespace heed

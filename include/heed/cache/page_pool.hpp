@@ -1,134 +1,218 @@
-// The memory of a cache, and how tokens get into it. KvCache checks a user's calls, and layers call this directly.
+// Everything that a KvCache owns, and its operations, each of which checks and allocates before it changes anything.
 #pragma once
 
-#include <algorithm>
-#include <cstdint>
-#include <limits>
+#include <vector>
 
 #include "heed/cache/page_allocator.hpp"
+#include "heed/cache/storable.hpp"
 #include "heed/core/move_guard.hpp"
-#include "heed/core/tensor.hpp"
-#include "heed/engine/engine.hpp"
 
 namespace heed::detail {
 
-/// K or V of a cache, as [page, heads, tokens, features]. int8 has a scale for each token of each head.
-template <class Storage>
-class Pages {
- public:
-  Pages(Index pages, Index heads, Index features)
-      : values_(uninitialized<Tensor<Storage, 4>>({pages, heads, page_tokens, features})),
-        scales_(uninitialized<Tensor<float, 4>>({quantised ? pages : 0, heads, page_tokens, 1})) {}
-
-  const Extents<4>& extents() const { return values_.extents(); }
-  KvArray array() const { return {values_.view(), quantised ? AnyView(scales_.view()) : AnyView()}; }
-  Index bytes() const { return values_.size() * size_of<Storage> + scales_.size() * size_of<float>; }
-
-  void copy_page(const Pages& source, Index from, Index to) {
-    std::copy_n(source.values_[from].data(), values_[to].size(), values_[to].data());
-    if (quantised) std::copy_n(source.scales_[from].data(), scales_[to].size(), scales_[to].data());
-  }
-
-  void clear_page(Index page) {
-    std::fill_n(values_[page].data(), values_[page].size(), Storage(0));
-    if (quantised) std::fill_n(scales_[page].data(), scales_[page].size(), 0.0F);
-  }
-
-  /// Stores one head of one sequence of `source` as the last tokens of a table.
-  template <class T>
-  void write(const Converter<T>& converter, const AnyView& source, const Placement& place, Index head,
-             const PageTable& table) {
-    const Index features = extents()[3];
-    for (Index done = 0, count = 0; done < place.valid; done += count) {
-      const Index token = table.length - place.valid + done;
-      const Index slot = (table.pages[table.entry(token)] * extents()[1] + head) * page_tokens + token % page_tokens;
-      const MatrixRef from = place.block(source, head, done);
-      Storage* to = values_.data() + slot * features;
-      count = quantised ? 1 : min(place.valid - done, page_tokens - token % page_tokens);
-      if constexpr (quantised) scales_.data()[slot] = converter.quantise(from, features, to);
-      if constexpr (!quantised) converter.copy(from, rows_of(to, features), count, features);
-    }
-  }
-
- private:
-  static constexpr bool quantised = std::is_same_v<Storage, std::int8_t>;
-
-  Tensor<Storage, 4> values_;
-  Tensor<float, 4> scales_;
-};
-
-/// Takes appended tokens back out of a cache, unless `allocator` is set to null first. A hook or the host's executor
-/// may throw in between.
-template <class Tokens>
-struct AppendRollback {
-  PageAllocator* allocator;
-  Tokens tokens;
-
-  ~AppendRollback() {
-    for (Index b = 0; allocator != nullptr && b < std::ssize(allocator->tables()); ++b)
-      allocator->truncate(b, allocator->tables()[to_size(b)].length - tokens.place(b).valid);
-  }
-};
-
-template <class Storage>
 struct PagePool {
   PageAllocator allocator;
-  Pages<Storage> keys;
-  Pages<Storage> values;
   Index fixed_pages;  // of a paged cache; 0 for a pool that is as large as its sequences can need
+  bool positions_in_cache;
+  std::vector<Index> parents{};  // of the last tree of drafts
   MoveGuard guard{};
 
   Index batch() const {
     guard.check("KvCache");
-    return std::ssize(allocator.tables());
-  }
-
-  /// For appends of up to `chunk` tokens at a time.
-  void make_room(Index chunk) {
-    const Index pool = fixed_pages > 0 ? fixed_pages : batch() * allocator.pages_per_sequence(chunk);
-    if (pool > (std::numeric_limits<std::int32_t>::max)()) fail("KvCache", {"a pool of ", pool, " pages is too large"});
-    if (pool > allocator.pages()) {
-      for (Pages<Storage>* pages : {&keys, &values}) {
-        Pages<Storage> grown(pool, pages->extents()[1], pages->extents()[3]);
-        for (Index page = 0; page < allocator.pages(); ++page) grown.copy_page(*pages, page, page);
-        *pages = std::move(grown);
-      }
-    }
-    allocator.reserve(pool, chunk);
-  }
-
-  /// `tokens.place(b)` says where the new tokens of sequence b lie in `k` and `v`. They are converted by way of T.
-  template <class T, class Tokens>
-  void append(const char* function, const AnyView& k, const AnyView& v, const Tokens& tokens, Context& context) {
-    // These two can refuse a context, so they come before any change.
-    const Converter<T>& converter = converter_for<T>(function, context);
-    const ScratchFrame claim = take_scratch(function, context, 0);
-    const auto count = [&](Index b) { return tokens.place(b).valid; };
-    Index chunk = 0;
-    for (Index b = 0; b < batch(); ++b) chunk = max(chunk, count(b));
-    make_room(chunk);
-    allocator.check_room(function, count);
-    allocator.extend(count, [&](Index from, Index to) {
-      keys.copy_page(keys, from, to);
-      values.copy_page(values, from, to);
-    });
-    AppendRollback<Tokens> rollback{&allocator, tokens};
-    const Index heads = keys.extents()[1];
-    const int workers = workers_for(context, 2 * static_cast<double>(k.size() + v.size()));
-    parallel_for(function, context, batch() * heads, workers, [&](Index task, Index /*worker*/) {
-      const PageTable& table = allocator.tables()[to_size(task / heads)];
-      keys.write(converter, k, tokens.place(task / heads), task % heads, table);
-      values.write(converter, v, tokens.place(task / heads), task % heads, table);
-    });
-    rollback.allocator = nullptr;
+    return allocator.tables.batch();
   }
 
   Paging paging(bool appending) const {
     guard.check("KvCache");
-    const Band& window = allocator.window();
-    return {allocator.tables(), window.given ? window.before + max_tile_queries : allocator.capacity(), window,
+    const Band& window = allocator.window;
+    return {allocator.tables.all(),
+            &allocator.tables.entries(),
+            &allocator.memory.addresses(),
+            allocator.memory.key_array(),
+            allocator.memory.value_array(),
+            window.given ? window.before + max_tile_queries : allocator.capacity,
+            window,
+            positions_in_cache,
             appending};
   }
+
+  /// For appends of up to `chunk` tokens to every sequence. The tables get room for each page to be shared 32 times.
+  void reserve(Index chunk) {
+    const Index each = allocator.pages_per_sequence(chunk);
+    const Index pool = fixed_pages > 0 ? fixed_pages : checked_size("KvCache", Extents<2>(batch(), each));
+    const Index old = allocator.memory.pages();
+    allocator.grow(pool);
+    const OnFailure shrink([&] { allocator.shrink(old); });
+    allocator.tables.reserve(max(min(batch() * min(each, pool), 32 * pool + batch()), allocator.memory.pages()));
+  }
+
+  /// Grows the pool and the tables for an append, and returns whether there are enough pages only after a `drop`.
+  bool make_room(const char* function, PageAllocator::Counts count, bool is_tree) {
+    for (Index b = 0; b < batch(); ++b) {
+      const PageTable& table = allocator.tables[b];
+      if (count(b) > 0 || is_tree) check_settled(function, b);
+      if (!allocator.window.given && table.length + count(b) > allocator.capacity) {
+        fail(function, {"sequence ", b, " holds ", table.length, " tokens and cannot take ", count(b),
+                        " more: the capacity is ", allocator.capacity});
+      }
+    }
+    if (fixed_pages == 0 && allocator.window.given) allocator.grow(rolling_pool(count));
+    Index missing = allocator.missing_pages(count, false);
+    const bool drops = missing > 0 && !is_tree;
+    if (drops) missing = allocator.missing_pages(count, true);
+    if (missing > 0 && fixed_pages > 0) {
+      fail(function, {"the pool is exhausted: this needs ", missing, " more pages of ", page_tokens,
+                      " tokens than are free, out of ", fixed_pages});
+    }
+    if (missing > 0) allocator.grow(allocator.memory.pages() + missing);
+    allocator.tables.reserve(allocator.memory.pages());
+    allocator.tables.make_room(0, batch(), [&](Index b) {
+      const PageTable& table = allocator.tables[b];
+      const Index stale =
+          drops ? allocator.pages_before(table, allocator.oldest_after(table, table.length, count(b))) : 0;
+      return table.size - stale + allocator.new_pages(table, count(b));
+    });
+    return drops;
+  }
+
+  void check_settled(const char* function, Index b) const {
+    if (allocator.tables[b].unsettled > 0)
+      fail(function, {"sequence ", b, " ends in a tree of drafts; call keep_path, or truncate it, first"});
+  }
+
+  /// Refuses to keep the first `length` tokens, and then those at `length + path(i)` for i below `count`.
+  void check_cut(const char* function, Index b, Index length, Index count = 0,
+                 FunctionRef<Index(Index)> path = {}) const {
+    const PageTable& table = allocator.tables[b];
+    const Band& window = allocator.window;
+    if (length < 0 || length > table.length)
+      fail(function, {"sequence ", b, " holds ", table.length, " tokens, so it cannot be cut to ", length});
+    // A rolling sequence can go back only to where the next token's whole window is still there.
+    if ((length > window.prefix || count > 0) && table.oldest > window.prefix &&
+        length - window.before < table.oldest) {
+      fail(function, {"sequence ", b, " has dropped the tokens before ", table.oldest, ", so it can go back to ",
+                      table.oldest + window.before, " but not to ", length, "; a larger capacity keeps more"});
+    }
+    const Index root = table.length - table.unsettled;  // where a tree's first token is
+    for (Index i = min(root - length, 0), previous = length + i - 1; i < count; ++i) {
+      const Index token = length + (i < 0 ? i : path(i));
+      if (token <= previous) fail(function, {"the path must rise, but has ", path(i), " after ", path(i - 1)});
+      const Index parent = token < root ? token - 1 : root + parents[to_size(token - root)];
+      if (table.unsettled > 0 && parent != previous) {
+        fail(function, {"that is no path through the tree of drafts: token ", token, " of sequence ", b,
+                        " follows token ", parent, ", and not ", previous});
+      }
+      previous = token;
+    }
+  }
+
+  /// After `check_cut`.
+  void keep_path(const char* function, Index b, Index length, Index count, FunctionRef<Index(Index)> path) {
+    PageTable& table = allocator.tables[b];
+    Index first = 0;  // the first that must move
+    while (first < count && path(first) == first) ++first;
+    const auto for_each_shared_page = [&](const auto& visit) {
+      for (Index token = length + first; token < length + count; token = round_up(token + 1, page_tokens)) {
+        if (std::int32_t& page = allocator.page_of(table, token); allocator.is_shared(page)) visit(page);
+      }
+    };
+    Index missing = -std::ssize(allocator.free_pages());
+    for_each_shared_page([&](std::int32_t /*page*/) { ++missing; });
+    if (missing > 0 && fixed_pages > 0)
+      fail(function, {"the pool is exhausted: the path lies in shared pages, and ", missing, " cannot be copied"});
+    if (missing > 0) allocator.grow(allocator.memory.pages() + missing);
+    for_each_shared_page([&](std::int32_t& page) { allocator.unshare(page, page_tokens); });
+    for (Index i = first; i < count; ++i) {
+      const Index from = length + path(i);
+      allocator.memory.copy_tokens(allocator.page_of(table, from), from % page_tokens,
+                                   allocator.page_of(table, length + i), (length + i) % page_tokens, 1);
+    }
+    allocator.settle(table, length + count);
+  }
+
+ private:
+  /// Enough for any number of appends with these counts. A sequence that gets none may still hold a long chunk.
+  Index rolling_pool(PageAllocator::Counts count) const {
+    Index pool = 0;
+    Index lingering = 0;
+    for (Index b = 0; b < batch(); ++b) {
+      const Index each = allocator.pages_per_sequence(count(b));
+      pool += each;
+      if (count(b) == 0) lingering += max(allocator.tables[b].size - each, 0);
+    }
+    return pool + min(lingering, allocator.memory.pages() - std::ssize(allocator.free_pages()));
+  }
+};
+
+/// An append that is undone at the end of its scope, unless `commit` is called. A hook, an allocation or the host's
+/// executor may throw in between.
+class PendingAppend {
+ public:
+  explicit PendingAppend(PagePool& pool) : pool_(pool), pages_(pool.allocator.memory.pages()) {}
+  PendingAppend(const PendingAppend&) = delete;
+  PendingAppend& operator=(const PendingAppend&) = delete;
+  ~PendingAppend() {
+    if (committed_) return;
+    for (Index b = 0; extended_ && b < pool_.allocator.tables.batch(); ++b) {
+      if (is_new(b)) pool_.allocator.retract(pool_.allocator.tables[b]);
+    }
+    pool_.allocator.shrink(pages_);
+  }
+
+  /// `place(b)` says where the new tokens of sequence b lie in `k` and `v`. They are converted by way of T.
+  template <class T>
+  void write(const char* function, const AnyView& k, const AnyView& v, FunctionRef<Placement(Index)> place,
+             std::span<const TreeNode> tree, Context& context) {
+    // These two can refuse a context, so they come before any change.
+    const Converter<T>& converter = converter_for<T>(function, context);
+    const ScratchFrame claim = take_scratch(function, context, 0);
+    PageAllocator& allocator = pool_.allocator;
+    const Index batch = pool_.batch();
+    check_storable<T>(function, "k", k, batch, place, allocator.memory.type(), context);
+    check_storable<T>(function, "v", v, batch, place, allocator.memory.type(), context);
+    extend(
+        function, [&](Index b) { return place(b).valid; }, tree);
+    const Paging paging = pool_.paging(false);
+    const Index heads = k.extents[1];
+    const int workers = workers_for(context, 2 * static_cast<double>(k.size() + v.size()));
+    parallel_for(function, context, batch * heads, workers, [&](Index task, Index /*worker*/) {
+      const Placement to = paging.place(task / heads);
+      write_tokens(converter, k, place(task / heads), task % heads, paging.keys, to);
+      write_tokens(converter, v, place(task / heads), task % heads, paging.values, to);
+    });
+  }
+
+  /// The tokens of a tree stay unsettled, until the user chooses among them.
+  void commit() noexcept {
+    committed_ = true;
+    for (Index b = 0; b < pool_.allocator.tables.batch(); ++b) {
+      PageTable& table = pool_.allocator.tables[b];
+      if (is_new(b) && !is_tree_) pool_.allocator.settle(table, table.length);
+    }
+  }
+
+ private:
+  bool is_new(Index b) const { return pool_.allocator.tables[b].in_last_append; }
+
+  void extend(const char* function, PageAllocator::Counts count, std::span<const TreeNode> tree) {
+    PageAllocator& allocator = pool_.allocator;
+    is_tree_ = !tree.empty();
+    const bool drops = pool_.make_room(function, count, is_tree_);
+    if (is_tree_) pool_.parents.resize(tree.size());
+    for (std::size_t i = 0; i < tree.size(); ++i) pool_.parents[i] = tree[i].parent;
+    for (Index b = 0; drops && b < pool_.batch(); ++b)
+      allocator.drop(allocator.tables[b], allocator.tables[b].length, count(b));
+    for (Index b = 0; b < pool_.batch(); ++b) {
+      allocator.tables[b].in_last_append = count(b) > 0;
+      allocator.extend(allocator.tables[b], count(b));
+    }
+    extended_ = true;
+  }
+
+  PagePool& pool_;
+  Index pages_;
+  bool is_tree_ = false;
+  bool extended_ = false;
+  bool committed_ = false;
 };
 
 }  // namespace heed::detail

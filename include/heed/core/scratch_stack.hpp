@@ -58,9 +58,8 @@ class ScratchStack {
   bool in_tasks = false;     // While tasks run, only a user's hook could ask for a frame, and that is a second call.
 
  private:
-  /// If this fails, the next call tries again, and can report it.
+  /// If this fails, the block stays as it was. The next call of that size tries again, and can report it.
   HEED_COLD void grow() noexcept {
-    block_ = {};
 #if HEED_EXCEPTIONS
     try {
       block_ = Buffer<std::byte>(peak_);

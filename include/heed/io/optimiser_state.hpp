@@ -13,10 +13,6 @@
 namespace heed {
 namespace detail {
 
-inline std::string with_dot(const std::string& prefix) {
-  return prefix.empty() || prefix.ends_with('.') ? prefix : prefix + '.';
-}
-
 template <class S>
 Parameter<S> read_parameter(PrefixReader& reader, const std::string& name, const std::vector<Index>& shape) {
   if (shape.size() == 1) return Parameter<S>(reader.read<S, 1>(name, {shape[0]}));
@@ -39,6 +35,7 @@ void add_optimiser(SafetensorsWriter& writer, const AdamW& optimiser, const std:
   };
   const auto& states = detail::PrivateAccess::of(optimiser);
   states.guard.check("AdamW");
+  const auto undo = detail::all_or_none_added(writer);
   writer.add(detail::with_dot(prefix) + "count",
              Tensor<std::int64_t, 1>({1}, {std::ssize(states.floats) + std::ssize(states.doubles)}));
   add(states.floats);

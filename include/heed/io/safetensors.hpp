@@ -8,6 +8,7 @@
 #include <tuple>
 #include <vector>
 
+#include "heed/core/all_or_nothing.hpp"
 #include "heed/core/move_guard.hpp"
 #include "heed/io/json.hpp"
 #include "heed/io/output_file.hpp"
@@ -112,36 +113,36 @@ class SafetensorsWriter {
   template <Dense A>
   SafetensorsWriter& add(const std::string& name, const A& array) {
     check_text(name);
-    if (name == "__metadata__" || entries_.contains(name))
+    if (name == "__metadata__" || private_.entries.contains(name))
       detail::fail("SafetensorsWriter", {"the name ", detail::quote(name), " is taken"});
     const auto& values = detail::evaluated(array);
     const detail::ConstViewOf<A> x = view(values);
-    entries_.emplace(name, Entry{std::ssize(entries_),
-                                 &detail::stored_type_of<detail::ScalarOf<A>>(),
-                                 {x.extents().begin(), x.extents().end()},
-                                 detail::stored_bytes(x)});
+    private_.entries.emplace(name, Entry{std::ssize(private_.entries),
+                                         &detail::stored_type_of<detail::ScalarOf<A>>(),
+                                         {x.extents().begin(), x.extents().end()},
+                                         detail::stored_bytes(x)});
     return *this;
   }
 
   SafetensorsWriter& add_metadata(const std::string& key, const std::string& value) {
     check_text(key);
     check_text(value);
-    metadata_[key] = value;
+    private_.metadata.insert_or_assign(key, std::string(value));
     return *this;
   }
 
   /// A failure leaves the old file whole.
   void write(const std::filesystem::path& path) const {
-    guard_.check("SafetensorsWriter");
+    private_.guard.check("SafetensorsWriter");
     // Widest type first, so that each tensor is aligned with no gap before it; then in the order added.
     std::map<std::pair<Index, Index>, const std::string*> order;
-    for (const auto& [name, entry] : entries_)
+    for (const auto& [name, entry] : private_.entries)
       order[{-detail::element_size(entry.type->element), entry.number}] = &name;
-    detail::Json header = {{"__metadata__", metadata_}};
+    detail::Json header = {{"__metadata__", private_.metadata}};
     std::vector<std::string_view> parts(2);
     std::size_t offset = 0;
     for (const auto& [place, name] : order) {
-      const Entry& entry = entries_.at(*name);
+      const Entry& entry = private_.entries.at(*name);
       header[*name] = {{"dtype", std::string(entry.type->safetensors)},
                        {"shape", entry.shape},
                        {"data_offsets", {offset, offset + entry.bytes.size()}}};
@@ -161,6 +162,8 @@ class SafetensorsWriter {
   }
 
  private:
+  friend detail::PrivateAccess;
+
   struct Entry {
     Index number;  // how many were added before it
     const detail::StoredType* type;
@@ -169,7 +172,7 @@ class SafetensorsWriter {
   };
 
   void check_text(const std::string& text) const {
-    guard_.check("SafetensorsWriter");
+    private_.guard.check("SafetensorsWriter");
     const detail::Json json = text;
     using Handler = detail::Json::error_handler_t;
     if (json.dump(-1, ' ', false, Handler::ignore) != json.dump(-1, ' ', false, Handler::replace)) {
@@ -177,9 +180,27 @@ class SafetensorsWriter {
     }
   }
 
-  detail::MoveGuard guard_;
-  std::map<std::string, Entry> entries_;
-  std::map<std::string, std::string> metadata_{{"format", "pt"}};  // transformers asks for this
+  struct Contents {
+    detail::MoveGuard guard;
+    std::map<std::string, Entry> entries;
+    std::map<std::string, std::string> metadata{{"format", "pt"}};  // transformers asks for this
+  };
+  detail::AssignedWhole<Contents> private_{Contents()};
 };
 
+namespace detail {
+
+inline std::string with_dot(const std::string& prefix) {
+  return prefix.empty() || prefix.ends_with('.') ? prefix : prefix + '.';
+}
+
+/// If an exception ends the result's scope, the arrays that were added in it are taken out again.
+inline auto all_or_none_added(SafetensorsWriter& writer) {
+  auto& entries = PrivateAccess::of(writer).entries;
+  return OnFailure([&entries, count = std::ssize(entries)] {
+    std::erase_if(entries, [count](const auto& entry) { return entry.second.number >= count; });
+  });
+}
+
+}  // namespace detail
 }  // namespace heed

@@ -14,6 +14,7 @@ namespace heed {
 /// v_proj and out_proj, and `load_multi_head_attention` reads them back.
 template <class T>
 void add_parameters(SafetensorsWriter& writer, const Parameters<T>& values) {
+  const auto undo = detail::all_or_none_added(writer);
   for (const auto& [name, parameter] : values) {
     parameter.shape.size() == 1   ? writer.add(name, parameter.template view<1>())
     : parameter.shape.size() == 3 ? writer.add(name, parameter.template view<3>())
@@ -45,6 +46,7 @@ void add_as_torch_attention(SafetensorsWriter& writer, const MultiHeadAttention<
   const bool fused = layer.key().inputs() == width && layer.value().inputs() == width;
   Tensor<detail::WeightOf<T>, 3> weights({3, width, width});
   Tensor<S, 2> biases({3, width});
+  const auto undo = detail::all_or_none_added(writer);
   for (Index i = 0; i < 3; ++i) {
     const Linear<T>& linear = *projections[detail::to_size(i)];
     const auto weight = linear.weight();
@@ -67,6 +69,7 @@ void add_as_torch_layer(SafetensorsWriter& writer, const TransformerLayer<T>& la
   if (layer.feed_forward().gate() || layer.attention_norm().is_rms() || layer.feed_forward_norm().is_rms() ||
       (cross && layer.cross_attention_norm().is_rms()))
     detail::fail("add_as_torch_layer", {"PyTorch's layers cannot have a gate or an RMS norm; use add_parameters"});
+  const auto undo = detail::all_or_none_added(writer);
   add_as_torch_attention(writer, layer.attention(), prefix + "self_attn.");
   if (cross) add_as_torch_attention(writer, layer.cross_attention(), prefix + "multihead_attn.");
   add_parameters(writer, parameters(layer.attention_norm(), prefix + "norm1."));

@@ -6,6 +6,7 @@
 #include <map>
 #include <set>
 #include <string>
+#include <vector>
 
 #include "heed/layers/parameters.hpp"
 
@@ -26,11 +27,6 @@ namespace detail {
 /// A parameter's memory, and how often its layer had been written.
 using ParameterMark = std::pair<const void*, std::uint64_t>;
 
-template <class Stored>
-ParameterMark mark_of(const Stored& stored) {
-  return stored.revision == nullptr ? ParameterMark() : ParameterMark(stored.memory(), *stored.revision);
-}
-
 template <class S>
 struct AdamMoments {
   Parameter<S> mean;
@@ -44,6 +40,19 @@ struct AdamMoments {
 
 template <class S>
 using AdamState = std::map<std::string, AdamMoments<S>>;
+
+/// One parameter's part in a step.
+template <class S>
+struct AdamTask {
+  AnyView weights;  // a StoredParameter's strips
+  Index rows;
+  bool is_vector;
+  std::uint64_t* revision;
+  const S* gradient;
+  AdamMoments<S>* moments;
+
+  ParameterMark mark() const { return revision == nullptr ? ParameterMark() : ParameterMark(weights.data, *revision); }
+};
 
 /// Presents a Tensor as a layer with one parameter, whose name is the prefix.
 template <class S, int Rank>
@@ -112,11 +121,11 @@ double clip_by_norm(double max_norm, Gradients&... gradients) {
 /// parameter, under its name.
 class AdamW {
  public:
-  explicit AdamW(const AdamWOptions& options = {}) : options_(options) { check(); }
+  explicit AdamW(const AdamWOptions& options = {}) : private_(States{options, {}, {}, {}}) { check(); }
 
   /// They may be changed between steps, which is how a schedule sets the rate.
-  AdamWOptions& options() { return options_; }
-  const AdamWOptions& options() const { return options_; }
+  AdamWOptions& options() { return private_.options; }
+  const AdamWOptions& options() const { return private_.options; }
 
   /// Updates a layer where it lies. `prefix` comes before its parameters' names, and must differ from every other
   /// layer's. A parameter that has no gradient in `gradients` is left as it is.
@@ -146,12 +155,12 @@ class AdamW {
       if (!(value >= 0 && value < limit))
         detail::fail("AdamW", {name, " must be at least 0 and below ", limit, ", but is ", value});
     };
-    expect("rate", options_.rate, detail::infinity<double>);
-    expect("beta1", options_.beta1, 1);
-    expect("beta2", options_.beta2, 1);
-    expect("weight_decay", options_.weight_decay, detail::infinity<double>);
-    if (!(options_.epsilon >= 1e-30 && options_.epsilon < 1))
-      detail::fail("AdamW", {"epsilon must be from 1e-30 to 1, but is ", options_.epsilon});
+    expect("rate", options().rate, detail::infinity<double>);
+    expect("beta1", options().beta1, 1);
+    expect("beta2", options().beta2, 1);
+    expect("weight_decay", options().weight_decay, detail::infinity<double>);
+    if (!(options().epsilon >= 1e-30 && options().epsilon < 1))
+      detail::fail("AdamW", {"epsilon must be from 1e-30 to 1, but is ", options().epsilon});
   }
 
   /// Everything is checked and allocated before any weight changes.
@@ -169,51 +178,57 @@ class AdamW {
     };
     std::set<std::string> known;
     detail::AdamState<S> fresh;
+    std::vector<detail::AdamTask<S>> tasks;
     for_each_with_gradient([&](const std::string& name, const auto& stored, const Parameter<S>& gradient) {
       const std::vector<Index> shape = detail::shape_of(stored);
-      const auto old = state.find(prefix + *known.insert(name).first);
       if (gradient.shape != shape || gradient.values.size() != stored.rows * stored.columns())
         detail::fail("AdamW", {"'", prefix, name, "' is ", shape, ", but its gradient is ", gradient.shape, " with ",
                                gradient.values.size(), " values"});
-      if (old != state.end() && old->second.mean.shape != shape)
-        detail::fail("AdamW", {"'", prefix, name, "' is ", shape, ", but was ", old->second.mean.shape,
+      const auto old = state.find(prefix + *known.insert(name).first);
+      detail::AdamMoments<S>& moments = old != state.end() ? old->second : fresh[prefix + name];
+      if (old == state.end()) {
+        moments.mean.shape = shape;
+        moments.mean.values.setZero(gradient.values.size());
+        moments.mean_square = moments.mean;
+      }
+      if (moments.mean.shape != shape)
+        detail::fail("AdamW", {"'", prefix, name, "' is ", shape, ", but was ", moments.mean.shape,
                                "; give each layer a prefix of its own"});
-      if (old != state.end() && old->second.left.first != nullptr && old->second.left == detail::mark_of(stored) &&
-          old->second.last.first != stored.memory())
+      tasks.push_back(
+          {stored.strips, stored.rows, stored.is_vector, stored.revision, gradient.values.data(), &moments});
+      if (moments.left.first != nullptr && moments.left == tasks.back().mark() && moments.last.first != stored.memory())
         detail::fail("AdamW", {"two layers take turns as '", prefix, "'; give each layer a prefix of its own"});
-      if (old != state.end()) return;
-      detail::AdamMoments<S>& moments = fresh[prefix + name];
-      moments.mean.shape = shape;
-      moments.mean.values.setZero(gradient.values.size());
-      moments.mean_square = moments.mean;
     });
     for (const auto& [name, gradient] : gradients) {
       if (!known.contains(name))
         detail::fail("AdamW", {"there is a gradient for '", name, "', but the layer has no such parameter to train"});
     }
     state.merge(fresh);
-    for_each_with_gradient([&](const std::string& name, const auto& stored, const Parameter<S>& gradient) {
-      detail::AdamMoments<S>& moments = state.at(prefix + name);
-      const auto steps = static_cast<double>(moments.steps + 1);
-      const double root = std::sqrt(1 - std::pow(options_.beta2, steps));  // of the mean square's bias correction
-      const double decay = options_.decays_vectors || !stored.is_vector ? options_.weight_decay : 0;
-      detail::run_adam<S>({"AdamW", stored.strips, stored.rows, gradient.values.data(), moments.mean.values.data(),
-                           moments.mean_square.values.data(), options_.beta1, options_.beta2, 1 - options_.rate * decay,
-                           options_.rate * root / (1 - std::pow(options_.beta1, steps)), options_.epsilon * root},
-                          context);
-      ++moments.steps;
-      if (stored.revision != nullptr) ++*stored.revision;
-    });
-    for_each_with_gradient([&](const std::string& name, const auto& stored, const Parameter<S>& /*gradient*/) {
-      detail::AdamMoments<S>& moments = state.at(prefix + name);
-      if (moments.left.first == nullptr && moments.last.first != stored.memory()) moments.left = moments.last;
-      moments.last = detail::mark_of(stored);
-    });
+    for (const detail::AdamTask<S>& task : tasks) run(task, context);
+    for (const detail::AdamTask<S>& task : tasks) {
+      detail::AdamMoments<S>& moments = *task.moments;
+      if (moments.left.first == nullptr && moments.last.first != task.weights.data) moments.left = moments.last;
+      moments.last = task.mark();
+    }
   }
 
-  AdamWOptions options_;
+  template <class S>
+  void run(const detail::AdamTask<S>& task, Context& context) const {
+    const AdamWOptions& own = options();
+    detail::AdamMoments<S>& moments = *task.moments;
+    const auto steps = static_cast<double>(moments.steps + 1);
+    const double root = std::sqrt(1 - std::pow(own.beta2, steps));  // of the mean square's bias correction
+    const double decay = own.decays_vectors || !task.is_vector ? own.weight_decay : 0;
+    detail::run_adam<S>({"AdamW", task.weights, task.rows, task.gradient, moments.mean.values.data(),
+                         moments.mean_square.values.data(), own.beta1, own.beta2, 1 - own.rate * decay,
+                         own.rate * root / (1 - std::pow(own.beta1, steps)), own.epsilon * root},
+                        context);
+    ++moments.steps;
+    if (task.revision != nullptr) ++*task.revision;
+  }
 
   struct States {
+    AdamWOptions options;
     detail::AdamState<float> floats;
     detail::AdamState<double> doubles;
     detail::MoveGuard guard;
@@ -226,7 +241,8 @@ class AdamW {
         return doubles;
       }
     }
-  } private_;
+  };
+  detail::AssignedWhole<States> private_;
 };
 
 }  // namespace heed

@@ -27,7 +27,7 @@ class OverInputs {
              const AnyView& key = {}, const AnyView& value = {})
       : key_(key),
         value_(value),
-        options_(parts.with_own_options(call.function, options, !key.given())),
+        options_(parts.with_own_options(call.function, options, key.given() ? KeySource::memory : KeySource::queries)),
         extents(parts.extents_for(call.function, x, key.given() ? &key : &x, key.given() ? &value : &x)),
         pass(call, parts, options_, extents, extents) {}
 
@@ -68,7 +68,7 @@ class OverMemory {
              const ProjectedKv<Storage>& memory)
       : k{memory.k.view(), {}},
         v{memory.v.view(), {}},
-        options_(parts.with_own_options(call.function, options, false)),
+        options_(parts.with_own_options(call.function, options, KeySource::memory)),
         fresh_(parts.extents_for(call.function, x, nullptr, nullptr)),
         pass(call, parts, options_, fresh_, checked_extents(call.function, parts)) {
     static_assert(readable_for<Storage, ComputeType<T>>, "heed: a memory of double needs a layer of double");
@@ -106,54 +106,58 @@ class OverMemory {
 template <class T>
 AttentionOptions options_over_cache(const char* function, const LayerParts<T>& parts, const AttentionOptions& options,
                                     const Paging& paging) {
-  AttentionOptions all = parts.with_own_options(function, options, false);
+  AttentionOptions all = parts.with_own_options(function, options, KeySource::cache);
   if (!PrivateAccess::of(options.window).given && paging.window.prefix > PrivateAccess::of(all.window).prefix)
     all.window = all.window.and_first(paging.window.prefix);
   return all;
 }
 
 template <class T, class Storage>
-QkvExtents extents_over_cache(const char* function, const LayerParts<T>& parts, const QkvExtents& fresh,
-                              const PagePool<Storage>& pool, const Paging& paging) {
+Paging paging_for(const KvCache<Storage>& cache, bool appending) {
   static_assert(sizeof(Storage) <= sizeof(ComputeType<T>), "heed: a cache of double needs a layer of double");
-  parts.check_source(function, "the cache", pool.keys.extents(), pool.values.extents());
-  return {fresh.q, pool.keys.extents(), pool.values.extents(), &paging};
+  return PrivateAccess::of(cache).paging(appending);
+}
+
+template <class T>
+QkvExtents extents_over_cache(const char* function, const LayerParts<T>& parts, const QkvExtents& fresh,
+                              const Paging& paging) {
+  parts.check_source(function, "the cache", paging.keys.array.extents, paging.values.array.extents);
+  return {fresh.q, paging.keys.array.extents, paging.values.array.extents, &paging, fresh.rotary};
 }
 
 /// A cache, to which `attend` appends. Unless `commit` follows, the tokens are taken out again.
-template <class T, class Storage>
+template <class T>
 class OverCache {
  public:
+  template <class Storage>
   OverCache(const LayerCall& call, const LayerParts<T>& parts, const AttentionOptions& options, const AnyView& x,
             KvCache<Storage>& cache)
       : context_(call.context),
-        pool_(PrivateAccess::of(cache)),
-        paging_(pool_.paging(true)),
+        paging_(paging_for<T>(cache, true)),
         options_(options_over_cache(call.function, parts, options, paging_)),
         fresh_(parts.extents_for(call.function, x, &x, &x)),
-        pass(call, parts, options_, fresh_, extents_over_cache(call.function, parts, fresh_, pool_, paging_)) {}
+        append_(PrivateAccess::of(cache)),
+        pass(call, parts, options_, fresh_, extents_over_cache(call.function, parts, fresh_, paging_)) {}
 
   void attend(const GemmOperand& x) {
     pass.make_qkv(x, x, x, true);
-    pool_.template append<ComputeType<T>>(pass.problem.function, pass.k.heads, pass.v.heads, pass.queries(), context_);
-    rollback_.allocator = &pool_.allocator;
-    pass.attend(pool_.keys.array(), pool_.values.array());
+    append_.write<ComputeType<T>>(
+        pass.problem.function, pass.k.heads, pass.v.heads, [&](Index b) { return pass.problem.sequence(b).queries; },
+        pass.problem.tree, context_);
+    pass.attend(paging_.keys, paging_.values);
   }
 
-  void commit() { rollback_.allocator = nullptr; }
+  void commit() { append_.commit(); }
 
  private:
   Context& context_;
-  PagePool<Storage>& pool_;
   Paging paging_;
   AttentionOptions options_;
   QkvExtents fresh_;
+  PendingAppend append_;
 
  public:
   const LayerPass<T> pass;
-
- private:
-  AppendRollback<TokenSet> rollback_{nullptr, pass.queries()};
 };
 
 }  // namespace detail

@@ -18,7 +18,7 @@ class Conv1d {
   /// `weight` is [outputs, inputs / groups, taps], as PyTorch stores it.
   template <Dense W>
   explicit Conv1d(const W& weight, const ConvolutionOptions& options = {}, const OptionalContext& context = {})
-      : private_(Tensor<Compute, 3>(weight), options, *context) {}
+      : private_(detail::ConvolutionParts<T>(Tensor<Compute, 3>(weight), options, *context)) {}
 
   template <Dense W, Dense B>
   Conv1d(const W& weight, const B& bias, const ConvolutionOptions& options = {}, const OptionalContext& context = {})
@@ -80,7 +80,7 @@ class Conv1d {
   friend detail::PrivateAccess;
   static constexpr const char* name = "Conv1d";
 
-  detail::ConvolutionParts<T> private_;
+  detail::AssignedWhole<detail::ConvolutionParts<T>> private_;
 };
 
 template <Dense W>

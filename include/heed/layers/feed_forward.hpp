@@ -121,12 +121,12 @@ class FeedForward {
   using Compute = ComputeType<T>;
 
   FeedForward(Linear<T> up, Linear<T> down, Activation activation)
-      : private_{std::nullopt, std::move(up), std::move(down), activation} {
+      : private_(Parts{std::nullopt, std::move(up), std::move(down), activation}) {
     private_.checked(name);
   }
 
   FeedForward(Linear<T> gate, Linear<T> up, Linear<T> down, Activation activation)
-      : private_{std::move(gate), std::move(up), std::move(down), activation} {
+      : private_(Parts{std::move(gate), std::move(up), std::move(down), activation}) {
     private_.checked(name);
   }
 
@@ -177,9 +177,10 @@ class FeedForward {
 
  private:
   friend detail::PrivateAccess;
+  using Parts = detail::FeedForwardParts<T>;
   static constexpr const char* name = "FeedForward";
 
-  detail::FeedForwardParts<T> private_;
+  detail::AssignedWhole<Parts> private_;
 };
 
 }  // namespace heed

@@ -11,6 +11,9 @@ namespace heed::detail {
 
 inline constexpr const char* bias_table_name = "relative_attention_bias.weight";
 
+/// Which tokens a call attends over: its queries' own, those of another input, or those of a cache.
+enum class KeySource : std::uint8_t { queries, memory, cache };
+
 /// Everything that a MultiHeadAttention owns.
 template <class T>
 struct LayerParts {
@@ -114,8 +117,11 @@ struct LayerParts {
   }
 
   /// A call's options with the layer's own added. In self-attention, a query that is padding is no key either.
-  AttentionOptions with_own_options(const char* function, AttentionOptions call, bool self_attention) const {
+  AttentionOptions with_own_options(const char* function, AttentionOptions call, KeySource source) const {
     check(function);
+    const bool self_attention = source == KeySource::queries;
+    if (call.positions && source == KeySource::memory)
+      fail(function, {"positions are for self-attention; in cross-attention, align places the queries"});
     const auto add = [&](const char* name, std::optional<double>& given, const std::optional<double>& own) {
       if (given && own && *given != *own)
         fail(function, {"the call gives ", name, " as ", *given, ", but the layer was built with ", *own});

@@ -68,9 +68,10 @@ class LayerPass {
       : parts_(parts),
         context_(call.context),
         problem(call.function, all, options, call.context),
-        memory_(call, bytes_for<Activations<S>>(fresh, call.has_tape())) {
+        memory_(call, bytes_for<Activations<S>>(fresh, call.has_tape()) + first_queries_bytes(fresh)) {
     Arena arena(memory_.data());
     const Activations<S> memory(arena, fresh, call.has_tape());
+    if (first_queries_bytes(fresh) > 0) problem.first_queries = Projected(arena.take<S>(0), fresh.q).heads;
     q = {memory.q, fresh.q};
     k = {memory.k, fresh.k};
     v = {memory.v, fresh.v};
@@ -105,6 +106,11 @@ class LayerPass {
     }
     if (query.array.given()) {
       normalise(q, parts_.query_norm, queries());
+      if (problem.first_queries.given()) {
+        rotate(problem.first_queries, q.heads, queries(), [&](Index b, Index token) {
+          return static_cast<double>(min(problem.query_position(b, token), problem.last_position()));
+        });
+      }
       rotate(q.heads, true, 1);
     }
     if (key.array.given()) {
@@ -115,11 +121,8 @@ class LayerPass {
 
   void rotate(const AnyView& heads, bool of_queries, double direction) const {
     if (!parts_.options.rope || parts_.options.rope->frequencies().empty()) return;
-    const auto position = [&](Index b, Index token) {
-      return direction * static_cast<double>(token + (of_queries ? problem.sequence(b).offset : 0));
-    };
-    PrivateAccess::of(*parts_.options.rope)
-        .template rotate<S>(heads, heads, of_queries ? queries() : keys(), position, context_);
+    rotate(heads, heads, of_queries ? queries() : keys(),
+           [&](Index b, Index token) { return direction * position(b, token, of_queries); });
   }
 
   Norm head_norm() const { return {false, parts_.options.qk_norm->epsilon, parts_.options.qk_norm->weight_offset}; }
@@ -144,11 +147,33 @@ class LayerPass {
   }
 
  private:
+  Index first_queries_bytes(const QkvExtents& fresh) const {
+    const bool needed = problem.positions_in_cache && problem.band.prefix > 0 && fresh.rotary;
+    return needed ? checked_size(problem.function, fresh.q) * size_of<S> : 0;
+  }
+
+  double position(Index b, Index token, bool of_queries) const {
+    const Sequence& sequence = problem.sequence(b);
+    const Index own = of_queries ? problem.query_position(b, token) : token;
+    const AnyView& given = problem.rotary_positions;
+    if (!given.given()) return static_cast<double>(own);
+    if (!problem.has_rotary_starts) {
+      const Placement& place = of_queries ? sequence.queries : sequence.keys;
+      return given.read(0, 0, place.batch, place.start + token);
+    }
+    return given.read(0, 0, b, 0) + static_cast<double>(own - (of_queries ? sequence.offset : 0));
+  }
+
+  void rotate(const AnyView& out, const AnyView& heads, const TokenSet& tokens,
+              FunctionRef<double(Index, Index)> at) const {
+    PrivateAccess::of(*parts_.options.rope).template rotate<S>(out, heads, tokens, at, context_);
+  }
+
   const LayerParts<T>& parts_;
   Context& context_;
 
  public:
-  const CheckedProblem problem;
+  CheckedProblem problem;
   Projected q;
   Projected k;
   Projected v;

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <string>
 
+#include "heed/core/all_or_nothing.hpp"
 #include "heed/core/move_guard.hpp"
 #include "heed/layers/stored_blocks.hpp"
 #include "heed/layers/stored_parameter.hpp"
@@ -195,7 +196,7 @@ class Linear {
     return private_;
   }
 
-  detail::LinearParts<T> private_;
+  detail::AssignedWhole<detail::LinearParts<T>> private_;
 };
 
 template <Dense W>

@@ -18,7 +18,8 @@ class MultiHeadAttention {
   using Compute = ComputeType<T>;
 
   MultiHeadAttention(Linear<T> query, Linear<T> key, Linear<T> value, Linear<T> output, LayerOptions options)
-      : private_{std::move(query), std::move(key), std::move(value), std::move(output), std::move(options)} {
+      : private_(detail::LayerParts<T>{std::move(query), std::move(key), std::move(value), std::move(output),
+                                       std::move(options)}) {
     const LayerOptions& own = private_.options;
     if (own.qk_norm && own.heads > 0) {
       detail::check_epsilon(name, own.qk_norm->epsilon);
@@ -30,8 +31,8 @@ class MultiHeadAttention {
     private_.check(name);
     if (own.t5_buckets) set_relative_bias(Tensor<Compute, 2>({4, own.heads}));
     Context context;  // An empty call checks the scale and the softcap now, and not at the first real one.
-    const detail::CheckedProblem checked(name, private_.extents(0, 0, 0, 0), private_.with_own_options(name, {}, false),
-                                         context);
+    const detail::CheckedProblem checked(name, private_.extents(0, 0, 0, 0),
+                                         private_.with_own_options(name, {}, detail::KeySource::memory), context);
   }
 
   /// From four matrices, each [outputs, inputs], with no biases.
@@ -147,7 +148,7 @@ class MultiHeadAttention {
                   const OptionalContext& context = {}) const {
     const detail::AnyView result = detail::layer_output<Compute, X>(out);
     const detail::Input input(x);
-    detail::OverCache<T, Storage> source({name, *context}, private_, options, *input, cache);
+    detail::OverCache<T> source({name, *context}, private_, options, *input, cache);
     run(source, result, *input, {{"x", *input}});
     source.commit();
   }
@@ -168,7 +169,8 @@ class MultiHeadAttention {
     const AttentionOptions options{.align = Align::top_left()};
     const Pass pass({name, *context}, private_, options, extents, extents);
     pass.make_qkv({}, {*input}, {*input});
-    const auto stored = [&](const detail::AnyView& heads) {
+    const auto stored = [&](const char* part, const detail::AnyView& heads) {
+      detail::check_storable<Compute>(name, part, heads, detail::element_of<Storage>, *context);
       auto copy = detail::uninitialized<Tensor<Storage, 4>>(heads.extents);
       const detail::AnyView to = copy.view();
       const auto& converter = detail::converter_for<Compute>(name, *context);
@@ -181,7 +183,7 @@ class MultiHeadAttention {
                            });
       return copy;
     };
-    return {stored(pass.k.heads), stored(pass.v.heads)};
+    return {stored("a key", pass.k.heads), stored("a value", pass.v.heads)};
   }
 
   /// Each head's attention weights, [batch, heads, queries, keys]; a matrix is a batch of one.
@@ -190,15 +192,16 @@ class MultiHeadAttention {
                                            const Selection& selection = {}, const OptionalContext& context = {}) const {
     detail::check_linear_input<Compute, X>();
     const detail::Input input(x);
-    return weights_of(*input, *input, private_.with_own_options(name, options, true), selection, *context);
+    return weights_of(*input, *input, private_.with_own_options(name, options, detail::KeySource::queries), selection,
+                      *context);
   }
 
   template <Dense Q, Dense K>
   [[nodiscard]] Tensor<Compute, 4> weights(const Q& query, const K& key, const AttentionOptions& options = {},
                                            const Selection& selection = {}, const OptionalContext& context = {}) const {
     detail::check_linear_input<Compute, Q, K>();
-    return weights_of(*detail::Input(query), *detail::Input(key), private_.with_own_options(name, options, false),
-                      selection, *context);
+    return weights_of(*detail::Input(query), *detail::Input(key),
+                      private_.with_own_options(name, options, detail::KeySource::memory), selection, *context);
   }
 
   template <Dense X, class Storage>
@@ -218,13 +221,12 @@ class MultiHeadAttention {
                                            const OptionalContext& context = {}) const {
     detail::check_linear_input<Compute, X>();
     const detail::Input input(x);
-    const detail::PagePool<Storage>& pool = detail::PrivateAccess::of(cache);
-    const detail::Paging paging = pool.paging(false);
+    const detail::Paging paging = detail::paging_for<T>(cache, false);
     const AttentionOptions all_options = detail::options_over_cache(name, private_, options, paging);
     const detail::QkvExtents fresh = private_.extents_for(name, *input, nullptr, nullptr);
     const Pass pass({name, *context}, private_, all_options, fresh,
-                    detail::extents_over_cache(name, private_, fresh, pool, paging));
-    return weights_of(pass, *input, {}, pool.keys.array(), selection, *context);
+                    detail::extents_over_cache(name, private_, fresh, paging));
+    return weights_of(pass, *input, {}, paging.keys, selection, *context);
   }
 
   template <Dense X>
@@ -267,6 +269,9 @@ class MultiHeadAttention {
   /// Readies a context and a cache for steps of up to `tokens` for each sequence.
   template <class Storage>
   void reserve(Context& context, KvCache<Storage>& cache, Index tokens, Precision precision = {}) const {
+    const Index queries = detail::checked_size(name, Extents<3>(cache.batch(), tokens, query().outputs()));
+    const bool twice = detail::PrivateAccess::of(cache).positions_in_cache;
+    const auto first_queries = detail::take_scratch(name, context, twice ? queries * detail::size_of<Compute> : 0);
     reserve_around(context, cache.batch(), tokens, tokens,
                    [&] { heed::reserve<Compute>(context, cache, heads(), tokens, precision); });
   }
@@ -323,7 +328,7 @@ class MultiHeadAttention {
       linear->reserve(context, batch * keys);
   }
 
-  detail::LayerParts<T> private_;
+  detail::AssignedWhole<detail::LayerParts<T>> private_;
 };
 
 template <Dense Wq, Dense Wk, Dense Wv, Dense Wo>

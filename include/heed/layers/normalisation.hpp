@@ -71,7 +71,7 @@ class Normalisation {
  protected:
   /// The identity: a weight of ones, and a bias of zeros.
   Normalisation(const detail::Norm& norm, Index width, bool with_bias)
-      : private_{norm, Tensor<S, 1>({width}), Tensor<S, 1>({width}), with_bias} {
+      : private_(detail::NormParts<S>{norm, Tensor<S, 1>({width}), Tensor<S, 1>({width}), with_bias}) {
     detail::check_epsilon(name(), norm.epsilon);
     std::fill(private_.weight.begin(), private_.weight.end(), S(1));
   }
@@ -94,7 +94,7 @@ class Normalisation {
     for (Index i = 0; i < to.size(); ++i) to(i) = row.read<S>(0, 0, 0, i);
   }
 
-  detail::NormParts<S> private_;
+  detail::AssignedWhole<detail::NormParts<S>> private_;
 };
 
 /// (x - mean) / sqrt(variance + epsilon) x weight + bias. Its parameters have T's compute type.

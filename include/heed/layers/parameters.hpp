@@ -1,6 +1,7 @@
 // A layer's parameters by name, for an optimiser or a file. Layers keep theirs packed, so these are copies.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <set>
 #include <string>
@@ -69,11 +70,9 @@ Parameters<T> copy_parameters(const Layer& layer, const std::string& prefix) {
 template <class T, class Layer>
 void assign_parameters(Layer& layer, const Parameters<T>& given, const std::string& prefix) {
   Context context;
-  const auto matrix_for = [&](const std::string& name, const auto& stored) {
-    return View<const T, 2>(given.at(name).values.data(), {stored.rows, stored.columns()});
-  };
   std::set<std::string> own;
-  PrivateAccess::of(layer).for_each_parameter(prefix, [&](const std::string& name, const auto& stored) {
+  std::vector<std::function<void()>> writes;  // None of them allocates.
+  PrivateAccess::of(layer).for_each_parameter(prefix, [&]<class Stored>(const std::string& name, const Stored& stored) {
     const auto found = given.find(*own.insert(name).first);
     if (found == given.end()) fail("set_parameters", {"'", name, "' is missing"});
     const Parameter<T>& value = found->second;
@@ -81,20 +80,22 @@ void assign_parameters(Layer& layer, const Parameters<T>& given, const std::stri
       fail("set_parameters", {"'", name, "' must be ", shape_of(stored), ", but is ", value.shape, " with ",
                               value.values.size(), " values"});
     }
-    stored.check("set_parameters", join({"'", name, "'"}), matrix_for(name, stored), 0, context);
+    const View<const T, 2> matrix(value.values.data(), {stored.rows, stored.columns()});
+    stored.check("set_parameters", join({"'", name, "'"}), matrix, 0, context);
+    // An optimiser hands quantised weights back unchanged, and quantising them again could move them.
+    if constexpr (!Stored::has_gradient) {
+      const auto old = stored.read();
+      if (std::equal(old.begin(), old.end(), matrix.data())) return;
+    }
+    writes.emplace_back([stored, matrix, &context] {
+      stored.write("set_parameters", matrix, 0, context);
+      if (stored.revision != nullptr) ++*stored.revision;
+    });
   });
   for (auto at = given.lower_bound(prefix); at != given.end() && at->first.starts_with(prefix); ++at) {
     if (!own.contains(at->first)) fail("set_parameters", {"the layer has no '", at->first, "'"});
   }
-  PrivateAccess::of(layer).for_each_parameter(prefix, [&]<class Stored>(const std::string& name, const Stored& stored) {
-    // An optimiser hands quantised weights back unchanged, and quantising them again could move them.
-    if constexpr (!Stored::has_gradient) {
-      const auto old = stored.read();
-      if (std::equal(old.begin(), old.end(), given.at(name).values.data())) return;
-    }
-    stored.write("set_parameters", matrix_for(name, stored), 0, context);
-    if (stored.revision != nullptr) ++*stored.revision;
-  });
+  for (const auto& write : writes) write();
 }
 
 }  // namespace detail

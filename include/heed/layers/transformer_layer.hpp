@@ -52,8 +52,8 @@ class TransformerLayer {
 
   TransformerLayer(MultiHeadAttention<T> attention, Normalisation<Compute> attention_norm, FeedForward<T> feed_forward,
                    Normalisation<Compute> feed_forward_norm, const ResidualOptions& options)
-      : private_{std::move(attention),    std::move(attention_norm),    std::nullopt, std::nullopt,
-                 std::move(feed_forward), std::move(feed_forward_norm), options} {
+      : private_(Parts{std::move(attention), std::move(attention_norm), std::nullopt, std::nullopt,
+                       std::move(feed_forward), std::move(feed_forward_norm), options}) {
     private_.check(name, false);
   }
 
@@ -61,13 +61,9 @@ class TransformerLayer {
                    MultiHeadAttention<T> cross_attention, Normalisation<Compute> cross_attention_norm,
                    FeedForward<T> feed_forward, Normalisation<Compute> feed_forward_norm,
                    const ResidualOptions& options)
-      : private_{std::move(attention),
-                 std::move(attention_norm),
-                 std::move(cross_attention),
-                 std::move(cross_attention_norm),
-                 std::move(feed_forward),
-                 std::move(feed_forward_norm),
-                 options} {
+      : private_(Parts{std::move(attention), std::move(attention_norm), std::move(cross_attention),
+                       std::move(cross_attention_norm), std::move(feed_forward), std::move(feed_forward_norm),
+                       options}) {
     private_.check(name, true);
   }
 
@@ -162,8 +158,7 @@ class TransformerLayer {
     const detail::AnyView result = detail::layer_output<Compute, X>(out);
     const detail::Input input(x);
     private_.check(name, false);
-    detail::OverCache<T, Storage> self({name, *context}, detail::PrivateAccess::of(attention()), options, *input,
-                                       cache);
+    detail::OverCache<T> self({name, *context}, detail::PrivateAccess::of(attention()), options, *input, cache);
     detail::run_transformer({name, *context}, private_, result, *input, self);
   }
 
@@ -186,8 +181,7 @@ class TransformerLayer {
     const detail::AnyView result = detail::layer_output<Compute, X>(out);
     const detail::Input input(x);
     private_.check(name, true);
-    detail::OverCache<T, Storage> self({name, *context}, detail::PrivateAccess::of(attention()), options, *input,
-                                       cache);
+    detail::OverCache<T> self({name, *context}, detail::PrivateAccess::of(attention()), options, *input, cache);
     with_memory(memory, *input, options, memory_options, *context, [&](const auto& cross) {
       detail::run_transformer({name, *context}, private_, result, *input, self, cross);
     });
@@ -250,6 +244,7 @@ class TransformerLayer {
 
  private:
   friend detail::PrivateAccess;
+  using Parts = detail::TransformerParts<T>;
   static constexpr const char* name = "TransformerLayer";
 
   template <class Optional>
@@ -301,7 +296,7 @@ class TransformerLayer {
     feed_forward().down().reserve(context, rows);
   }
 
-  detail::TransformerParts<T> private_;
+  detail::AssignedWhole<Parts> private_;
 };
 
 }  // namespace heed

@@ -5,6 +5,8 @@
 #include <optional>
 #include <vector>
 
+#include "heed/cache/storable.hpp"
+#include "heed/core/all_or_nothing.hpp"
 #include "heed/core/move_guard.hpp"
 #include "heed/mpi/piecewise.hpp"
 
@@ -76,6 +78,7 @@ class ShardedCache {
     }
     store(keys, values, 0, share.size());
     const Index start = length();
+    const detail::OnFailure undo([&] { cut(start); });
     for (std::size_t rank = 0; rank < shares.size(); ++rank) {
       for (const Stretch& stretch : shares[rank].stretches())
         record(rank, {start + stretch.begin, start + stretch.end});
@@ -96,6 +99,8 @@ class ShardedCache {
     for (std::size_t rank = 0; rank < held_.size(); ++rank) free += room(rank);
     if (tokens > free)
       detail::fail(collective.function(), {"the ranks have room for ", free, " more tokens, but k has ", tokens});
+    const Index before = length();
+    const detail::OnFailure undo([&] { cut(before); });
     for (Index done = 0; done < tokens;) {
       const std::size_t rank = next_owner();
       const Index count = detail::min(detail::min(tokens - done, room(rank)), stripe - length() % stripe);
@@ -113,11 +118,7 @@ class ShardedCache {
     collective.settle();
     if (tokens < 0 || tokens > length())
       detail::fail(collective.function(), {"the cache holds ", length(), " tokens, so it cannot be cut to ", tokens});
-    for (std::vector<Stretch>& stretches : held_) {
-      std::erase_if(stretches, [&](const Stretch& stretch) { return stretch.begin >= tokens; });
-      if (!stretches.empty()) stretches.back().end = detail::min(stretches.back().end, tokens);
-    }
-    private_.length = tokens;
+    cut(tokens);
   }
 
  private:
@@ -126,6 +127,14 @@ class ShardedCache {
 
   /// New tokens go to one rank for this long, since each stretch costs a call of the kernel at every step.
   static constexpr Index stripe = 1024;
+
+  void cut(Index tokens) {
+    for (std::vector<Stretch>& stretches : held_) {
+      std::erase_if(stretches, [&](const Stretch& stretch) { return stretch.begin >= tokens; });
+      if (!stretches.empty()) stretches.back().end = detail::min(stretches.back().end, tokens);
+    }
+    private_.length = tokens;
+  }
 
   Index room(std::size_t rank) const {
     Index left = capacities_[rank];
@@ -160,6 +169,9 @@ class ShardedCache {
       expected[2] = k->extents[2];
       if (given.extents != expected)
         detail::fail(collective.function(), {name, " must be ", expected, ", but is ", given.shape()});
+      Context context;
+      detail::check_storable<detail::WidestOf<K, V>>(collective.function(), name, given, detail::element_of<Storage>,
+                                                     context);
     };
     check("k", *k, private_.k.extents());
     check("v", *v, private_.v.extents());

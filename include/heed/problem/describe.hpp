@@ -23,12 +23,16 @@ class CheckedProblem : public Problem {
  public:
   CheckedProblem(const char* name, const QkvExtents& arguments, const AttentionOptions& options, Context& context);
 
-  static Index scratch_bytes(Index batch_size) { return round_up(batch_size * size_of<Sequence>, cache_line); }
+  static Index scratch_bytes(Index batch_size, Index drafts = 0) {
+    return round_up(batch_size * size_of<Sequence>, cache_line) + round_up(drafts * size_of<TreeNode>, cache_line);
+  }
 
  private:
   void check_heads(const QkvExtents& arguments);
   Index place(const SequenceLayout& layout, Placement Sequence::*side);
   void place_sequences(const QkvExtents& arguments, const AttentionOptions& options, Context& context);
+  void describe_tree(const Paging* cache, const AnyView& parents, Arena& arena);
+  void describe_positions(const QkvExtents& arguments, const AttentionOptions& options);
   void describe_scores(const AttentionOptions& options);
   void check_broadcast(const char* name, const AnyView& mask, bool cached) const;
   void describe_band(const AttentionOptions& options, const Paging* cache);

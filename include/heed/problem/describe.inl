@@ -17,6 +17,7 @@ HEED_SEPARABLE CheckedProblem::CheckedProblem(const char* name, const QkvExtents
   describe_band(options, arguments.cache);
   describe_masks(options, arguments.cache != nullptr);
   describe_bias(options, arguments.cache != nullptr);
+  describe_positions(arguments, options);
   align(arguments, options);
 }
 
@@ -61,8 +62,11 @@ inline void CheckedProblem::place_sequences(const QkvExtents& arguments, const A
                     packed && cache == nullptr ? "; if both are packed, give both their offsets" : "",
                     arguments.has_beams ? "; each sequence of a memory must serve equally many" : ""});
   }
-  scratch_.emplace(function, ContextAccess::scratch(context), scratch_bytes(batch));
-  placed_ = Arena(scratch_->data()).take<Sequence>(batch);
+  const AnyView parents = read_list(function, "parents", options.parents, query_layout.longest(), "new tokens");
+  if (parents.given() && cache == nullptr) fail(function, {"parents needs a cache, whose last tokens are the tree"});
+  scratch_.emplace(function, ContextAccess::scratch(context), scratch_bytes(batch, parents.size()));
+  Arena arena(scratch_->data());
+  placed_ = arena.take<Sequence>(batch);
   std::uninitialized_default_construct_n(placed_, batch);
   sequences = {placed_, to_size(batch)};
   queries = place(query_layout, &Sequence::queries);
@@ -71,16 +75,39 @@ inline void CheckedProblem::place_sequences(const QkvExtents& arguments, const A
     return;
   }
   for (Index b = 0; b < batch; ++b) {
-    const PageTable& table = cache->tables[to_size(b)];
-    const Index length = table.length + (cache->appending ? placed_[b].queries.valid : 0);
-    if (placed_[b].queries.valid > length) {
-      fail(function, {"sequence ", b, " has ", placed_[b].queries.valid, " queries, but only ", length,
+    const Index count = placed_[b].queries.valid;
+    const Index length = (placed_[b].keys = cache->place(b, cache->appending ? count : 0)).valid;
+    if (count > length) {
+      fail(function, {"sequence ", b, " has ", count, " queries, but only ", length,
                       " tokens in the cache; append their keys and values first"});
     }
-    placed_[b].keys = {0, 0, length, length, &table};
     keys = max(keys, length);
   }
   max_keys = cache->max_keys;
+  describe_tree(cache, parents, arena);
+}
+
+inline void CheckedProblem::describe_tree(const Paging* cache, const AnyView& parents, Arena& arena) {
+  const std::span<TreeNode> nodes(arena.take<TreeNode>(parents.size()), to_size(parents.size()));
+  build_tree(function, parents, nodes);
+  tree = nodes;
+  for (Index b = 0; !cache->appending && b < batch; ++b) {
+    const Index drafts = placed_[b].keys.table->unsettled;
+    const Index count = placed_[b].queries.valid;
+    if (drafts > 0 && count > 0 && (tree.empty() || count != drafts))
+      fail(function,
+           {"sequence ", b, " ends in a tree of ", drafts, " drafts; give those as queries, with their parents"});
+  }
+}
+
+inline void CheckedProblem::describe_positions(const QkvExtents& arguments, const AttentionOptions& options) {
+  positions_in_cache = arguments.cache != nullptr && arguments.cache->positions_in_cache;
+  if (!options.positions) return;
+  if (!arguments.rotary) fail(function, {"positions are for a layer's Rope, and here there is none"});
+  if (positions_in_cache) fail(function, {"positions cannot be given with a cache that has positions_in_cache"});
+  const PositionParts& given = PrivateAccess::of(*options.positions);
+  has_rotary_starts = !given.table.given();
+  rotary_positions = given.checked(function, has_rotary_starts ? batch : arguments.q[0], arguments.q[2]);
 }
 
 inline void CheckedProblem::describe_scores(const AttentionOptions& options) {
@@ -124,7 +151,7 @@ inline void CheckedProblem::check_broadcast(const char* name, const AnyView& mas
 inline void CheckedProblem::describe_band(const AttentionOptions& options, const Paging* cache) {
   band = PrivateAccess::of(options.window);
   if (cache != nullptr && cache->window.given) apply_cache_window(cache->window);
-  if (options.causal) band = {band.before, 0, band.prefix, true};
+  if (options.causal || !tree.empty()) band = {band.before, 0, band.prefix, true};
 }
 
 inline void CheckedProblem::apply_cache_window(const Band& kept) {

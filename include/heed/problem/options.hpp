@@ -10,6 +10,7 @@
 #include "heed/problem/hooks.hpp"
 #include "heed/problem/number_list.hpp"
 #include "heed/problem/pattern.hpp"
+#include "heed/problem/positions.hpp"
 #include "heed/problem/precision.hpp"
 
 namespace heed {
@@ -182,7 +183,9 @@ struct AttentionOptions {
   MaskMod mask_mod{};               // bool(Site)
   ScoreMod score_mod{};             // f(score, Site), or {f, derivative}
   Dropout dropout{};
-  Precision precision{};  // Precision::fast() trades a little accuracy for speed on long rows
+  Precision precision{};                 // Precision::fast() trades a little accuracy for speed on long rows
+  NumberList parents{};                  // makes a cache's new tokens a tree of drafts; -1 follows its last token
+  std::optional<Positions> positions{};  // for a layer's Rope, in place of the tokens' own
 };
 
 }  // namespace heed

@@ -7,6 +7,7 @@
 #include "heed/problem/dropout.hpp"
 #include "heed/problem/options.hpp"
 #include "heed/problem/tokens.hpp"
+#include "heed/problem/tree.hpp"
 
 namespace heed::detail {
 
@@ -72,8 +73,38 @@ struct Problem : Shape {
   const ScoreHook* score_mod_derivative = nullptr;
   DropoutRule dropout;
   Precision precision;
+  std::span<const TreeNode> tree;  // If not empty, the queries and the last keys are its nodes.
+  AnyView rotary_positions;        // a call's own: [batch, tokens], or each sequence's start
+  bool has_rotary_starts = false;
+
+  /// Positions count within a rolling cache, so a query stands no further than `last_position` from its first keys.
+  /// A layer with a Rope gives `first_queries`, which are rotated to stand there.
+  bool positions_in_cache = false;
+  AnyView first_queries;
 
   const Sequence& sequence(Index b) const { return sequences[to_size(b)]; }
+
+  Index last_position() const { return band.prefix + band.before; }
+
+  /// Where a key stands. That is its index, unless it is in a tree.
+  Index key_position(Index b, Index key) const {
+    const Index root = sequence(b).offset;
+    return tree.empty() || key < root ? key : root + tree[to_size(key - root)].depth;
+  }
+  Index query_position(Index b, Index query) const { return key_position(b, query + sequence(b).offset); }
+
+  /// Whether a tile may hold first keys that the queries stand nearer to than their positions say.
+  bool has_near_keys(const ScoreTile& tile) const {
+    const Index root = tree.empty() ? band.prefix : sequence(tile.corner.batch).offset;
+    return positions_in_cache && min(tile.corner.key, root) < band.prefix;
+  }
+
+  /// The key's position less the query's.
+  Index distance(Index b, Index query, Index key) const {
+    const Index from = query_position(b, query);
+    const Index to = key_position(b, key);
+    return to - (positions_in_cache && to < band.prefix ? min(from, last_position()) : from);
+  }
 
   ScoreTile tile(Index b, Index head, Index query, Index count) const {
     return {{b, head, query, 0, query + sequence(b).offset}, count, 0};
@@ -85,7 +116,7 @@ struct Problem : Shape {
   bool has_distance_bias() const { return relative.table.given() || alibi_slopes.given(); }
   bool has_bias() const { return has_distance_bias() || bias.given(); }
 
-  bool changes_scores() const { return softcap != 0 || has_bias() || score_mod != nullptr; }
+  bool changes_scores() const { return softcap != 0 || has_bias() || score_mod != nullptr || first_queries.given(); }
 
   /// Whether a score may be -inf, and so its key hidden, where the masks show it.
   bool scores_may_hide() const { return bias.given() || relative.table.given() || score_mod != nullptr; }

@@ -5,6 +5,8 @@
 #include <vector>
 
 #include "heed/core/any_view.hpp"
+#include "heed/core/buffer.hpp"
+#include "heed/problem/key_outliers.hpp"
 #include "heed/problem/options.hpp"
 
 namespace heed::detail {
@@ -13,17 +15,47 @@ inline constexpr Index page_tokens = 64;
 
 /// One sequence of a cache. A rolling cache drops the pages that follow its first `kept_pages`.
 struct PageTable {
-  std::vector<std::int32_t> pages;
+  Index first = 0;  // where its entries start, in the array that all tables share
+  Index size = 0;   // how many it has
+  Index room = 0;
   Index kept_pages = 0;
   Index dropped_pages = 0;
   Index length = 0;
-  Index oldest = 0;  // The tokens before this one are gone, but for those that the window keeps first.
+  Index oldest = 0;            // The tokens before this one are gone, but for those that the window keeps first.
+  Index unsettled = 0;         // its last tokens, if they are a tree of drafts or their append may yet be undone
+  std::int32_t replaced = -1;  // the shared page that its last append copied
+  bool in_last_append = false;
 
-  /// The entry of `pages` that holds a token.
+  /// The entry that holds a token.
   std::size_t entry(Index token) const {
     const Index page = token / page_tokens;
     return to_size(page < kept_pages ? page : page - dropped_pages);
   }
+};
+
+/// K or V, as [batch or page, heads, tokens, features]. A cache's arrays point into its page 0.
+struct KvArray {
+  AnyView array;
+  AnyView scales{};    // for int8, a float for each token, as [page, heads, tokens, 1]
+  AnyView outliers{};  // for int8 keys, the KeyOutliers of each token
+};
+
+struct Placement;
+
+/// What a cache tells a call about itself. It stays valid when the cache grows.
+struct Paging {
+  std::span<const PageTable> tables;
+  const Buffer<std::int32_t>* entries;       // of all the tables: the numbers of pages
+  const std::vector<std::byte*>* addresses;  // of each page
+  KvArray keys;
+  KvArray values;
+  Index max_keys;  // that a query can ever see
+  Band window;     // of a rolling cache
+  bool positions_in_cache;
+  bool appending;  // The queries' own keys are yet to be added.
+
+  /// A sequence, once it has so many more tokens.
+  Placement place(Index b, Index more = 0) const;
 };
 
 /// One sequence within an array of [batch or page, heads, tokens, features].
@@ -33,20 +65,38 @@ struct Placement {
   Index valid = 0;   // its real tokens
   Index padded = 0;  // those and the padding after them
   const PageTable* table = nullptr;
+  const Paging* cache = nullptr;
 
   bool operator==(const Placement&) const = default;
+
+  /// In a cache, the number of the page that holds a token.
+  std::int32_t page(Index token) const { return cache->entries->data()[to_size(table->first) + table->entry(token)]; }
 
   /// One head of this sequence, from `token` on. In a cache, the strides hold only to the end of the page.
   HEED_NOINLINE MatrixRef block(const AnyView& array, Index head, Index token) const {
     if (table == nullptr) return array.block(batch, head, start + token);
-    return array.block(table->pages[table->entry(token)], head, token % page_tokens);
+    const std::vector<std::byte*>& addresses = *cache->addresses;
+    MatrixRef rows = array.block(0, head, token % page_tokens);
+    rows.data = addresses[to_size(page(token))] + (rows.data - addresses[0]);
+    return rows;
   }
 
   /// For how many rows from `token` on they hold.
   Index evenly_spaced(Index token) const {
     return table == nullptr ? valid - token : page_tokens - token % page_tokens;
   }
+
+  /// How many rows from `token` on may be read. A full page is followed by its next head, or by a cache line of zeros.
+  Index readable(Index token) const {
+    const Index rows = evenly_spaced(token);
+    return table != nullptr && token + rows <= valid ? rows + page_tokens : valid - token;
+  }
 };
+
+inline Placement Paging::place(Index b, Index more) const {
+  const PageTable& table = tables[to_size(b)];
+  return {0, 0, table.length + more, table.length + more, &table, this};
+}
 
 /// Where `lengths` puts the sequences in an array with this batch and this many tokens. Making one checks them.
 class SequenceLayout {
@@ -88,20 +138,6 @@ class SequenceLayout {
   AnyView list_;
   Index sequences_;
   Index longest_;
-};
-
-/// K or V, as [batch or page, heads, tokens, features].
-struct KvArray {
-  AnyView array;
-  AnyView scales;  // for int8, a float for each token, as [page, heads, tokens, 1]
-};
-
-/// What a cache tells a CheckedProblem about itself.
-struct Paging {
-  std::span<const PageTable> tables;
-  Index max_keys = 0;      // that a query can ever see
-  Band window;             // of a rolling cache
-  bool appending = false;  // The queries' own keys are yet to be added.
 };
 
 }  // namespace heed::detail

@@ -19,7 +19,8 @@ struct KeyRange {
     const Sequence& sequence = problem.sequence(batch);
     const Index position = query + sequence.offset;
     end = queries == 0 ? 0 : max(0, min(sequence.keys.valid, position + queries + problem.band.after));
-    begin = min(max(0, position - problem.band.before), end);
+    // Any token of a tree may stand as early as its first.
+    begin = min(max(0, (problem.tree.empty() ? position : sequence.offset) - problem.band.before), end);
     prefix = min(problem.band.prefix, begin);
   }
   KeyRange(const Problem& problem, const ScoreTile& tile)
@@ -113,7 +114,7 @@ class TileMask {
     begin_ = tile.keys > 0 ? tile.corner.key : origin_;
     end_ = begin_ + max(tile.keys, 0);
     if (begin_ == end_) return;
-    apply_band(problem.band, tile);
+    problem.tree.empty() ? apply_band(problem.band, tile) : apply_tree(problem, tile);
     if (problem.has_masks()) apply_masks(problem, tile);
   }
 
@@ -160,6 +161,25 @@ class TileMask {
     QueryBits* bits = explicit_bits(tile);
     for (Index key = late; key < end_; ++key) bits[key - begin_] &= ~bits_below(key - band.after - position);
     for (Index key = unkept; key < early; ++key) bits[key - begin_] &= bits_below(key + band.before - position + 1);
+  }
+
+  /// The band, by the tokens' positions in a tree, in which a query sees only its ancestors and itself.
+  HEED_NOINLINE void apply_tree(const Problem& problem, const ScoreTile& tile) {
+    const Index b = tile.corner.batch;
+    const Index root = problem.sequence(b).offset;
+    const Index early = tile.corner.position + tile.queries - 1 - problem.band.before;  // Every window reaches here.
+    if (end_ <= root && (begin_ >= early || end_ <= problem.band.prefix)) return;
+    const TreeNode* nodes = problem.tree.data() + tile.corner.query;
+    QueryBits* bits = explicit_bits(tile);
+    for (Index key = begin_; key < end_; ++key) {
+      const Index position = problem.key_position(b, key);
+      for (Index i = 0; i < tile.queries && (key >= root || key < early); ++i) {
+        const bool in_window =
+            position < problem.band.prefix || position >= root + nodes[i].depth - problem.band.before;
+        if (!in_window || (key >= root && !problem.tree[to_size(key - root)].is_seen_by(nodes[i])))
+          bits[key - begin_] &= ~(QueryBits{1} << i);
+      }
+    }
   }
 
   void apply_masks(const Problem& problem, const ScoreTile& tile) {

@@ -83,7 +83,7 @@ class Decode {
     const Placement& place = problem.sequence(run.corner.batch).keys;
     const MatrixRef keys = place.block(operands.k.array, kv_head, run.corner.key);
     const MatrixRef values = place.block(operands.v.array, kv_head, run.corner.key);
-    const Index spare = min(place.evenly_spaced(run.corner.key), place.valid - run.corner.key) - run.keys;
+    const Index spare = place.readable(run.corner.key) - run.keys;
     // What a key's last vector takes from the next key is multiplied by 0, which is harmless unless it is not finite.
     const bool ran_on = score(problem, head, keys, values, run.keys, spare);
     if (ran_on && !are_finite(buffers_.scores, decode_keys, buffers_.rows, run.keys))
@@ -91,6 +91,8 @@ class Decode {
     pad_scores(run.keys, 0);
     if (operands.k.scales.given())
       scale_columns(buffers_.scores, place.block(operands.k.scales, kv_head, run.corner.key), run.keys);
+    if (operands.k.outliers.given())
+      add_outliers(head.q_columns, place.block(operands.k.outliers, kv_head, run.corner.key), run.keys);
     bool hides = problem.scores_may_hide();
     const bool plain = !problem.changes_scores() && !problem.masks_differ_by_head() && buffers_.masks[0].shows_all(run);
     for (Index g = 0; g < buffers_.group && !plain; ++g) {
@@ -178,6 +180,28 @@ class Decode {
     copy_in(rows_of(scales.as<const float>(), 0), 1, count, buffers_.tile_scratch, 0);
     for (Index r = 0; r < buffers_.rows; ++r, lines += decode_keys) {
       for (Index j = 0; j < count; j += lanes<T>) store(lines + j, load(lines + j) * load(buffers_.tile_scratch + j));
+    }
+  }
+
+  /// Adds the products of int8 keys' outliers to the scores, for four rows at a time.
+  HEED_NOINLINE void add_outliers(const T* q_columns, const MatrixRef& block, Index count) const {
+    const auto* outliers = block.as<const KeyOutliers>();
+    T* sums = buffers_.tile_scratch;  // [key][row]
+    for (Index first = 0; first < buffers_.rows; first += 4, q_columns += 4 * buffers_.width) {
+      for (Index j = 0; j < count; ++j) {
+        T sum[4] = {};
+        HEED_UNROLL
+        for (Index i = 0; i < outliers_per_key; ++i) {
+          const T* q = q_columns + 4 * outliers[j].feature(i);
+          const T value = outliers[j].value(i);
+          for (int r = 0; r < 4; ++r) sum[r] += q[r] * value;
+        }
+        std::memcpy(sums + 4 * j, sum, sizeof sum);
+      }
+      for (Index r = first; r < min(first + 4, buffers_.rows); ++r) {
+        T* scores = buffers_.scores + r * decode_keys;
+        for (Index j = 0; j < count; ++j) scores[j] += sums[4 * j + r - first];
+      }
     }
   }
 

@@ -14,6 +14,7 @@ struct DecodeHead {
   KeySplit<T> task;
   T* q_rows;     // [row][feature], scaled
   T* q_packed;   // the same, with the vectors of each tile of rows interleaved
+  T* q_columns;  // the same as [row / 4][feature][row % 4], for the outliers of int8 keys
   T* lane_sums;  // [row][lane]: a row's sum of weights, before the sum across lanes
   T* own_state;  // for a task that has all the head's keys
 };
@@ -34,6 +35,7 @@ struct DecodeBuffers {
       const DecodeHead<T> head{{},
                                arena.take<T>(rows * width),
                                arena.take<T>(rows * width),
+                               arena.take<T>(round_up(rows, 4) * width),
                                arena.take<T>(rows * copier.lanes),
                                arena.take<T>(state_size())};
       if (heads != nullptr) std::construct_at(heads + i, head);
@@ -68,6 +70,10 @@ struct DecodeBuffers {
         copier.copy(problem.sequence(task.batch).queries.block(operands.q, head.task.kv_head * group + g, 0),
                     rows_of(head.q_rows + g * queries * width, width), queries, problem.features,
                     static_cast<T>(problem.query_factor()));
+      }
+      for (Index r = 0; operands.k.outliers.given() && r < round_up(rows, 4); ++r) {
+        T* column = head.q_columns + r / 4 * 4 * width + r % 4;
+        for (Index f = 0; f < width; ++f) column[4 * f] = head.q_rows[min(r, rows - 1) * width + f];
       }
     }
   }
@@ -106,12 +112,12 @@ struct DecodeBuffers {
     return prefetcher;
   }
 
-  /// The hardware would not foresee the few lines of an int8 page's scales.
+  /// The hardware would not foresee the few lines of an int8 page's scales and outliers.
   HEED_NOINLINE static void prefetch_scales(const Problem& problem, const Operands& operands, Index batch,
                                             Index kv_head, Index key) {
-    for (const KvArray* array : {&operands.k, &operands.v}) {
-      const std::byte* scales = problem.sequence(batch).keys.block(array->scales, kv_head, key).data;
-      for (Index at = 0; at < decode_keys * size_of<float>; at += cache_line) prefetch(scales, at);
+    for (const AnyView* plane : {&operands.k.scales, &operands.k.outliers, &operands.v.scales}) {
+      const std::byte* first = problem.sequence(batch).keys.block(*plane, kv_head, key).data;
+      for (Index at = 0; at < decode_keys * plane->extents[3] * 4; at += cache_line) prefetch(first, at);
     }
   }
 

@@ -1,8 +1,12 @@
 // Cuts a forward pass into tasks, and runs them. A sequence's kernel and the splits of its keys do not depend on
 // the rest of the batch. Only the grouping of panels into tasks, which cannot change a bit, looks at the thread count.
+//
+// Sequences that share a cache's pages take turns at each split of each head, so that the first brings it from memory
+// and the others find it in the processor's caches.
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <memory>
 #include <numeric>
 
@@ -21,25 +25,22 @@ class ForwardSchedule {
     if (problem.batch == 0 || problem.heads == 0 || problem.queries == 0) return;
     Index panels = 0;
     Index states = 0;
+    Index most_states = 0;
     for (const Sequence& sequence : problem.sequences) {
       panels += count_panels(problem, sequence.queries.valid) * problem.kv_heads *
                 count_splits(problem, sequence.queries.valid, sequence.keys.valid);
-      states += states_size(problem, sequence.queries.valid, problem.max_keys);
+      const Index own = states_size(problem, sequence.queries.valid, problem.max_keys);
+      states += own;
+      most_states = max(most_states, own);
     }
+    states = min(states, wave_sequences * most_states);
     const int threads = context.threads();
     worker_bytes_ = worker_bytes(problem);
     const ScratchFrame scratch = take_scratch(problem.function, context, lay_out(Arena(), problem, states, threads));
     lay_out(Arena(scratch.data()), problem, states, threads);
-    const Work work = plan(problem, panels, threads);
-
-    // Small tasks go out several in a row, so that a thread knows which is next and can prefetch for it.
-    const int workers = workers_for(
-        context, work.pairs * static_cast<double>(problem.group_size() * (problem.features + problem.value_features)));
-    const auto grain =
-        static_cast<Index>(work.pairs / work.largest_task / static_cast<double>(tasks_per_thread * workers)) + 1;
-    parallel_for(
-        problem.function, context, work.tasks, workers,
-        [&](Index task, Index worker) { run_task(problem, operands, task, worker); }, grain);
+    order_sequences(problem);
+    for (wave_end_ = 0; wave_end_ < problem.batch;)
+      run_wave(problem, operands, plan(problem, panels, states, threads), context);
   }
 
   /// Makes room for any call with no larger a shape.
@@ -47,7 +48,7 @@ class ForwardSchedule {
     if (shape.heads == 0) return;
     Index states = 0;
     for (Index queries = 1; queries <= min(shape.queries, prefill_units * kernels_.panel_width); ++queries)
-      states = max(states, shape.batch * states_size(shape, queries, shape.keys));
+      states = max(states, min(shape.batch, wave_sequences) * states_size(shape, queries, shape.keys));
     worker_bytes_ = worker_bytes(shape);
     take_scratch(function, context, lay_out(Arena(), shape, states, context.threads())).prefault();
   }
@@ -60,6 +61,10 @@ class ForwardSchedule {
   static constexpr Index decode_units = 64;
   static constexpr Index prefill_units = 16;
 
+  /// There is scratch for the states of so many sequences of the greatest length. A batch that needs more runs in
+  /// waves.
+  static constexpr Index wave_sequences = 16;
+
   /// The tasks of each `task_heads` of one sequence's K/V heads: each group of panels meets each split of the keys.
   struct Plan {
     Index first_task;
@@ -71,6 +76,7 @@ class ForwardSchedule {
     T* states;
     bool decodes;
     Index task_heads = 1;
+    Index sharers = 1;  // It and the plans just before it, whose tasks take turns from the same `first_task` on.
 
     Index tasks() const { return groups * splits; }
   };
@@ -82,8 +88,41 @@ class ForwardSchedule {
     double largest_task = 1;
   };
 
+  /// A sequence, and a page that stands for its early keys. Forks of a long enough prompt have the same page.
+  struct Turn {
+    Index page;  // negative outside a cache
+    Index batch;
+
+    bool operator<(const Turn& other) const { return page != other.page ? page < other.page : batch < other.batch; }
+  };
+
+  void order_sequences(const Problem& problem) const {
+    for (Index b = 0; b < problem.batch; ++b) {
+      const Placement& keys = problem.sequence(b).keys;
+      turns_[b] = {b - problem.batch, b};
+      if (keys.table == nullptr || problem.sequence(b).queries.valid == 0) continue;
+      const KeyRange range(problem, b, 0, problem.sequence(b).queries.valid);
+      turns_[b].page = keys.page(max(range.begin, static_cast<Index>(std::bit_floor(to_size(range.end)) / 4)));
+    }
+    if (problem.sequence(0).keys.table == nullptr) return;
+    std::make_heap(turns_, turns_ + problem.batch);  // std::sort takes longer to compile.
+    std::sort_heap(turns_, turns_ + problem.batch);
+  }
+
+  void run_wave(const Problem& problem, const Operands& operands, const Work& work, Context& context) const {
+    // Small tasks go out several in a row, so that a thread knows which is next and can prefetch for it.
+    const int workers = workers_for(
+        context, work.pairs * static_cast<double>(problem.group_size() * (problem.features + problem.value_features)));
+    const auto grain =
+        static_cast<Index>(work.pairs / work.largest_task / static_cast<double>(tasks_per_thread * workers)) + 1;
+    parallel_for(
+        problem.function, context, work.tasks, workers,
+        [&](Index task, Index worker) { run_task(problem, operands, task, worker); }, grain);
+  }
+
   /// Returns the bytes that it takes.
   Index lay_out(Arena arena, const Shape& shape, Index states, int threads) {
+    turns_ = arena.take<Turn>(shape.batch);
     plans_ = arena.take<Plan>(shape.batch);
     splits_pending_ = arena.take<std::atomic<Index>>(shape.batch * shape.kv_heads);
     states_ = arena.take<T>(states);
@@ -132,19 +171,24 @@ class ForwardSchedule {
     return small >= worthwhile ? groups : min(panels, round_up(groups, threads / std::gcd(threads, heads)));
   }
 
-  Work plan(const Problem& problem, Index all_panels, Index threads) const {
+  /// Plans the next wave: as many sequences as there is `room` for the states of.
+  Work plan(const Problem& problem, Index all_panels, Index room, Index threads) {
     Work work;
     T* states = states_;
-    for (Index b = 0; b < problem.batch; ++b) {
+    for (wave_begin_ = wave_end_; wave_end_ < problem.batch; ++wave_end_) {
+      const Index turn = wave_end_;
+      const Index b = turns_[turn].batch;
+      const bool follows_sharer = turn > 0 && turns_[turn - 1].page == turns_[turn].page;
+      const bool shares = follows_sharer || (turn + 1 < problem.batch && turns_[turn + 1].page == turns_[turn].page);
       const Index queries = problem.sequence(b).queries.valid;
       const KeyRange range(problem, b, 0, queries);
-      Plan& plan = plans_[b] = {work.tasks, 1, 0, 1, range.end, 0, states, decodes(problem, queries)};
+      Plan& plan = plans_[turn] = {work.tasks, 1, 0, 1, range.end, 0, states, decodes(problem, queries)};
       if (!plan.decodes) {
         const Index panels = count_panels(problem, queries);
         plan.group_panels =
             ceil_div(panels, count_groups(panels, all_panels, problem.batch * problem.kv_heads, threads));
         plan.groups = ceil_div(panels, plan.group_panels);
-      } else if (problem.sequence(b).keys.table != nullptr) {
+      } else if (problem.sequence(b).keys.table != nullptr && !shares) {
         const Index most =
             threads == 1 ? max_decode_heads : std::clamp<Index>(all_panels / (4 * threads), 1, max_decode_heads);
         plan.task_heads = ceil_div(problem.kv_heads, ceil_div(problem.kv_heads, most));
@@ -155,9 +199,15 @@ class ForwardSchedule {
         plan.first_key = range.begin - range.begin % block;
         plan.split_keys = round_up(ceil_div(range.end - plan.first_key, splits), block);
         plan.splits = ceil_div(range.end - plan.first_key, plan.split_keys);
-        states += states_size(problem, queries, problem.max_keys);
+        const Index size = problem.kv_heads * plan.splits * state_size(problem, queries);
+        if (size > states_ + room - states) break;
+        states += size;
         for (Index head = 0; head < problem.kv_heads; ++head)
           std::construct_at(splits_pending_ + b * problem.kv_heads + head, plan.tasks());
+      }
+      if (follows_sharer && turn > wave_begin_ && plans_[turn - 1].tasks() == plan.tasks()) {
+        plan.first_task = plans_[turn - 1].first_task;
+        plan.sharers += plans_[turn - 1].sharers;
       }
       // A lone query costs as much as four, in waiting for memory. Packing and writing a query cost as much as 8 keys.
       const Band& band = problem.band;
@@ -174,11 +224,13 @@ class ForwardSchedule {
   /// Its `count` is 0 if it decodes, or is past the last. Late queries see most keys, so they go first.
   HEED_NOINLINE PrefillTask<T> find_task(const Problem& problem, Index index) const {
     const auto starts_later = [](Index wanted, const Plan& plan) { return wanted < plan.first_task; };
-    const Index batch = std::upper_bound(plans_, plans_ + problem.batch, index, starts_later) - plans_ - 1;
-    const Plan& plan = plans_[batch];
+    const Plan* last = std::upper_bound(plans_ + wave_begin_, plans_ + wave_end_, index, starts_later) - 1;
+    const Index own = (index - last->first_task) / last->sharers;  // among its sequence's tasks
+    const Plan& plan = *(last + 1 - last->sharers + (index - last->first_task) % last->sharers);
+    const Index batch = turns_[&plan - plans_].batch;
     const Index queries = problem.sequence(batch).queries.valid;
-    const Index kv_head = (index - plan.first_task) / plan.tasks() * plan.task_heads;
-    const Index within = (index - plan.first_task) % plan.tasks();
+    const Index kv_head = own / plan.tasks() * plan.task_heads;
+    const Index within = own % plan.tasks();
     if (kv_head >= problem.kv_heads) return {};
     const Index split = within / plan.groups;
     const Index begin = plan.first_key + split * plan.split_keys;
@@ -220,7 +272,10 @@ class ForwardSchedule {
   const ForwardKernels<T>& kernels_;
   const PrefillKernel<T>* fast_;
   Index worker_bytes_ = 0;
-  Plan* plans_ = nullptr;                         // [batch]
+  Index wave_begin_ = 0;  // among the turns
+  Index wave_end_ = 0;
+  Turn* turns_ = nullptr;
+  Plan* plans_ = nullptr;                         // for each turn
   std::atomic<Index>* splits_pending_ = nullptr;  // [batch][K/V head]
   T* states_ = nullptr;
   std::byte* workers_ = nullptr;

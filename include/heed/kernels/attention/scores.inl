@@ -93,6 +93,44 @@ void add_distance_bias(const Problem& problem, const Scores<T>& scores, T* by_di
   add_terms(scores, by_distance + last_row, -1);
 }
 
+/// The same a site at a time, where positions do not count up one by one.
+template <class T>
+HEED_COLD void add_irregular_distance_bias(const Problem& problem, const Scores<T>& scores, T* tile_scratch) {
+  const Site& at = scores.tile.corner;
+  const T slope = problem.alibi_slopes.given() ? problem.alibi_slopes.template read<T>(0, 0, 0, at.head) : 0;
+  const Scores<T> terms{tile_scratch, scores.width(), scores.keys_in_lanes, scores.tile};
+  fill_vectors(tile_scratch, scores.rows() * scores.width(), T(0));
+  for (Index i = 0; i < scores.tile.queries; ++i) {
+    for (Index j = 0; j < scores.tile.keys; ++j) {
+      const Index distance = problem.distance(at.batch, at.query + i, at.key + j);
+      T& term = terms.data[i * terms.query_stride() + j * terms.key_stride()];
+      if (problem.relative.table.given()) problem.relative.read(at.head, distance, 0, 1, &term);
+      term -= slope * static_cast<T>(std::abs(distance));
+    }
+  }
+  add_terms(scores, tile_scratch, scores.width());
+}
+
+/// Scores a rolling cache's first keys again, for the queries that stand nearer to them than their positions say.
+template <class T>
+HEED_COLD void score_near_keys(const Problem& problem, const Scores<T>& scores, T* key) {
+  const Site& at = scores.tile.corner;
+  const Sequence& sequence = problem.sequence(at.batch);
+  for (Index j = 0; j < scores.tile.keys; ++j) {
+    if (problem.key_position(at.batch, at.key + j) >= problem.band.prefix) continue;
+    const ScoreTile one = scores.tile.with_keys(at.key + j, at.key + j + 1);
+    const T* k = stage_kv(copier<T>, problem, sequence.keys.cache->keys, one, false, key).data;
+    for (Index i = 0; i < scores.tile.queries; ++i) {
+      if (problem.query_position(at.batch, at.query + i) <= problem.last_position()) continue;
+      const T* q = sequence.queries.block(problem.first_queries, at.head, at.query + i).template as<const T>();
+      Vec<T> sum = zero<T>();
+      for (Cursor<T> f(problem.features); f; ++f) sum = mul_add(f.read(q), f.read(k), sum);
+      scores.data[i * scores.query_stride() + j * scores.key_stride()] =
+          sum_of_lanes(sum) * static_cast<T>(problem.scale);
+    }
+  }
+}
+
 template <class T>
 HEED_NOINLINE void hide(const TileMask& mask, const Scores<T> scores) {
   const QueryBits everyone = bits_below(scores.tile.queries);
@@ -115,7 +153,10 @@ HEED_NOINLINE void hide(const TileMask& mask, const Scores<T> scores) {
 template <class T>
 void bias_and_hide(const Problem& problem, const TileMask& mask, const Scores<T>& scores, T* tile_scratch) {
   for (HeadPart part(scores.tile); problem.has_bias() && part.exists(); part.next()) {
-    if (problem.has_distance_bias()) add_distance_bias(problem, scores.of(part), tile_scratch);
+    if (problem.has_distance_bias()) {
+      const bool regular = problem.tree.empty() && !problem.has_near_keys(part.tile);
+      (regular ? add_distance_bias<T> : add_irregular_distance_bias<T>)(problem, scores.of(part), tile_scratch);
+    }
     if (problem.bias.given()) add_dense_bias(problem.bias, scores.of(part), tile_scratch);
   }
   if (!mask.shows_all(scores.tile)) hide(mask, scores);
@@ -131,6 +172,10 @@ void apply_hook(const ScoreHook& hook, const Scores<T>& scores) {
 template <class T>
 HEED_INLINE void finish_scores(const Problem& problem, const TileMask& mask, const Scores<T>& scores, T* tile_scratch) {
   if (!problem.changes_scores() && mask.shows_all(scores.tile)) return;
+  if (problem.first_queries.given() && problem.has_near_keys(scores.tile)) {
+    for (HeadPart part(scores.tile); part.exists(); part.next())
+      score_near_keys(problem, scores.of(part), tile_scratch);
+  }
   if (problem.softcap != 0) cap_scores(scores, static_cast<T>(problem.softcap));
   bias_and_hide(problem, mask, scores, tile_scratch);
   if (problem.score_mod != nullptr) apply_hook(*problem.score_mod, scores);

@@ -41,6 +41,8 @@ HEED_NOINLINE Rows<T> stage_kv(const Copier<T>& copier, const Problem& problem, 
       return {from.as<const T>(), from.row_stride};
     const T scale = source.scales.given() ? *place.block(source.scales, head, key).template as<const float>() : 1;
     copier.copy(from, rows_of(buffer + done * stride, stride), count, width, scale);
+    if (source.outliers.given())
+      place.block(source.outliers, head, key).template as<const KeyOutliers>()->add_to(buffer + done * stride);
   }
   return {buffer, stride};
 }

@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "heed/kernels/gemm/copier.hpp"
+#include "heed/problem/key_outliers.hpp"
 
 namespace heed::detail {
 
@@ -10,8 +11,11 @@ namespace heed::detail {
 template <class T>
 struct Converter : Copier<T> {
   /// Writes a row as int8, with its largest magnitude at 127, and returns the scale. A row that is not finite gets a
-  /// scale of NaN.
-  float (*quantise)(const MatrixRef& row, Index size, std::int8_t* to);
+  /// scale of NaN. If there is room for `outliers`, those are taken out first.
+  float (*quantise)(const MatrixRef& row, Index size, std::int8_t* to, KeyOutliers* outliers);
+
+  /// The largest magnitude that is finite.
+  double (*largest_finite)(const MatrixRef& x, Index rows, Index columns);
 };
 
 }  // namespace heed::detail

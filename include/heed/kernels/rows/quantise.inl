@@ -1,14 +1,63 @@
-// A token of an int8 cache.
+// What a cache needs on the way in: a token as int8, and the range of some tokens.
+
+inline constexpr Index token_chunk = 256;  // features that are staged at a time
+
+/// Adds a chunk's largest features to those found so far, in `ranks`. A rank is an outlier's word with its sign moved
+/// to the lowest bit, so that ranks sort by magnitude. `values` is padded with zeros to a multiple of 16.
+template <class T>
+void rank_outliers(const T* values, Index first, Index count, std::uint32_t* ranks) {
+  std::uint32_t all[token_chunk + 16] = {};
+  std::copy_n(ranks, outliers_per_key, all);
+  for (Index j = 0; j < count; j += 16) {
+    for (std::uint32_t i = 0; i < 16; ++i) {  // The compiler vectorises a loop of fixed length.
+      const auto value = static_cast<float>(values[j + i]);
+      std::uint32_t bits = 0;
+      std::memcpy(&bits, &value, sizeof bits);
+      bits &= ~KeyOutliers::feature_bits;
+      all[16 + j + i] = bits == 0 ? 0 : bits << 1 | (static_cast<std::uint32_t>(first + j) + i) << 1 | bits >> 31;
+    }
+  }
+  std::uint32_t below = ~std::uint32_t{0};
+  for (Index n = 0; n < outliers_per_key; ++n) {
+    std::uint32_t best[16] = {};
+    for (Index j = 0; j < count + 16; j += 16) {
+      for (int i = 0; i < 16; ++i) {
+        const std::uint32_t rank = all[j + i] < below ? all[j + i] : 0;
+        best[i] = best[i] < rank ? rank : best[i];
+      }
+    }
+    below = 0;
+    for (const std::uint32_t rank : best) below = below < rank ? rank : below;
+    ranks[n] = below;
+  }
+}
+
+/// Stages the features from `first` on, less any outliers, and pads them with zeros. Returns how many there are.
+template <class T>
+Index stage_features(const MatrixRef& row, Index size, Index first, const KeyOutliers* outliers, T* values) {
+  const Index count = min(token_chunk, size - first);
+  copy_in(row.from(0, first), 1, count, values, 0);
+  std::fill(values + count, values + round_up(count, 16), T(0));
+  for (Index i = 0; outliers != nullptr && i < outliers_per_key; ++i) {
+    const Index at = outliers->feature(i) - first;
+    if (at >= 0 && at < count) values[at] -= outliers->value(i);
+  }
+  return count;
+}
 
 template <class T>
-float quantise(const MatrixRef& row, Index size, std::int8_t* to) {
-  constexpr Index chunk = 256;
-  T values[chunk];
+float quantise(const MatrixRef& row, Index size, std::int8_t* to, KeyOutliers* outliers) {
+  T values[token_chunk];
+  if (outliers != nullptr) {
+    *outliers = {};
+    for (Index first = 0; first < min(size, KeyOutliers::feature_bits); first += token_chunk)
+      rank_outliers(values, first, stage_features(row, size, first, nullptr, values), outliers->words);
+    for (std::uint32_t& word : outliers->words) word = word >> 1 | word << 31;
+  }
   Vec<T> top = zero<T>();
   Vec<T> check = zero<T>();  // x - x is 0 for a finite x, and else NaN.
-  for (Index first = 0; first < size; first += chunk) {
-    copy_in(row.from(0, first), 1, min(chunk, size - first), values, 0);
-    for (Cursor<T> at(min(chunk, size - first)); at; ++at) {
+  for (Index first = 0; first < size; first += token_chunk) {
+    for (Cursor<T> at(stage_features(row, size, first, outliers, values)); at; ++at) {
       const Vec<T> x = at.read(values);
       top = maximum(top, magnitude(x));
       check = check + (x - x);
@@ -17,16 +66,15 @@ float quantise(const MatrixRef& row, Index size, std::int8_t* to) {
   const auto largest = static_cast<double>(largest_lane(top));
   if (sum_of_lanes(check) != 0) {
     std::fill_n(to, size, std::int8_t{0});
+    if (outliers != nullptr) *outliers = {};
     return std::numeric_limits<float>::quiet_NaN();
   }
   const double steps = largest > 1e-300 ? 127 / largest : 0;
-  for (Index first = 0; first < size; first += chunk) {
-    const Index count = min(chunk, size - first);
-    if (size > chunk) copy_in(row.from(0, first), 1, count, values, 0);
-    std::fill(values + count, values + round_up(count, 16), T(0));
-    std::int8_t rounded[chunk];
+  for (Index first = 0; first < size; first += token_chunk) {
+    const Index count = size > token_chunk ? stage_features(row, size, first, outliers, values) : size;
+    std::int8_t rounded[token_chunk];
     for (Index j = 0; j < count; j += 16) {
-      for (int i = 0; i < 16; ++i) {  // The compiler vectorises a loop of fixed length.
+      for (int i = 0; i < 16; ++i) {
         const double value = static_cast<double>(values[j + i]) * steps;
         rounded[j + i] = static_cast<std::int8_t>(value + std::copysign(0.5, value));
       }
@@ -37,4 +85,24 @@ float quantise(const MatrixRef& row, Index size, std::int8_t* to) {
 }
 
 template <class T>
-inline constexpr Converter<T> converter{copier<T>, &quantise<T>};
+double largest_finite(const MatrixRef& x, Index rows, Index columns) {
+  const bool in_place = x.type == element_of<T> && x.column_stride == 1;
+  T staged[token_chunk];
+  Vec<T> top = zero<T>();
+  for (Index r = 0; r < rows; ++r) {
+    Vec<T> own = zero<T>();
+    for (Index first = 0; first < columns; first += token_chunk) {
+      const T* values = in_place ? x.as<const T>() + r * x.row_stride + first : staged;
+      if (!in_place) stage_features(x.from(r, 0), columns, first, nullptr, staged);
+      for (Cursor<T> at(min(token_chunk, columns - first)); at; ++at) {
+        const Vec<T> size = magnitude(at.read(values));
+        own = maximum(own, where_less(size, splat(infinity<T>), size, zero<T>()));
+      }
+    }
+    top = maximum(top, own);
+  }
+  return static_cast<double>(largest_lane(top));
+}
+
+template <class T>
+inline constexpr Converter<T> converter{copier<T>, &quantise<T>, &largest_finite<T>};
