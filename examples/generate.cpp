@@ -4,9 +4,11 @@
 #include <map>
 #include <set>
 
+#include "models/drafts.hpp"
 #include "models/generation.hpp"
 #include "models/model.hpp"
 #include "models/perplexity.hpp"
+#include "models/prompt_cache.hpp"
 #include "models/sampler.hpp"
 #include "program/stopwatch.hpp"
 #include "text/file.hpp"
@@ -26,6 +28,9 @@ struct Flags {
   std::uint64_t seed = 0;
   int threads = 1;
   std::string cache = "float";
+  std::string prompt_cache;
+  Index drafts = 0;
+  std::optional<Index> stream;
   models::Arithmetic arithmetic;
   bool raw = false;
   bool stats = false;
@@ -35,6 +40,22 @@ const std::map<std::string, models::CacheType> cache_types{{"float", models::Cac
                                                            {"half", models::CacheType::half},
                                                            {"bfloat16", models::CacheType::bfloat16},
                                                            {"int8", models::CacheType::int8}};
+
+constexpr Index most_drafts = 63;
+constexpr Index sink_tokens = 4;  // the first of a stream, which StreamingLLM keeps
+
+/// With room for so many tokens, unless it is for a stream.
+models::Memory make_memory(const Flags& flags, const models::Folder& folder, Index capacity) {
+  heed::CacheOptions options{.capacity = capacity};
+  if (flags.stream) {
+    if (folder.config.type != "llama") throw std::runtime_error("--stream needs a model with rotary positions");
+    if (*flags.stream > folder.config.positions)
+      throw std::runtime_error("--stream is above this model's limit of " + std::to_string(folder.config.positions));
+    options = {.window = heed::Window::last(*flags.stream - sink_tokens).and_first(sink_tokens),
+               .positions_in_cache = true};
+  }
+  return {options, cache_types.at(flags.cache), flags.arithmetic.of_attention()};
+}
 
 /// Writes bytes as they come, holding back the start of a character until its end arrives.
 class Printer {
@@ -61,35 +82,69 @@ void print_speed(const char* part, Index tokens, double seconds) {
 void generate(const Flags& flags, const std::string& prompt) {
   const models::Folder folder(flags.folder, {"gpt2", "llama"});
   const models::Generation settings(folder.path, folder.settings);
-  const Index limit = folder.config.positions;
+  const Index limit = flags.stream ? std::numeric_limits<int>::max() : folder.config.positions;
   text::Ids ids = settings.checked_prompt(folder.tokenizer.framed(folder.tokenizer.encode(prompt)));
   models::check_length("the prompt", ids, limit);
+  const Index prompt_tokens = std::ssize(ids);
+  const Index most = std::min(flags.max_tokens, limit - prompt_tokens);
+
+  // A saved cache keeps its capacity, so it gets room for any later run.
+  const bool saves = !flags.prompt_cache.empty();
+  models::Memory memory = make_memory(flags, folder, (saves ? limit : prompt_tokens + most) + most_drafts);
+  std::optional<models::PromptCache> saved;
+  if (saves) {
+    const std::string made_with = "--cache " + flags.cache + " --quantize " + flags.arithmetic.quantize +
+                                  " --precision " + flags.arithmetic.precision;
+    saved.emplace(flags.prompt_cache, folder, made_with).restore(ids, memory);
+  }
+  const Index reused = memory.length();
 
   heed::Context context(flags.threads);
   const auto model = models::load_decoder(folder, flags.arithmetic, context);
   const models::Table head = models::load_head(folder, *model, flags.arithmetic, context);
   models::Sampler sample(flags.temperature, flags.top_p, flags.seed);
+  std::set<int> seen(ids.begin(), ids.end());
   Printer printer(flags.raw);
-
-  const example::Stopwatch watch;
-  const Index prompt_tokens = std::ssize(ids);
-  const Index most = std::min(flags.max_tokens, limit - prompt_tokens);
-  models::Memory memory(prompt_tokens + most, cache_types.at(flags.cache), flags.arithmetic.of_attention());
-  std::set<int> seen;
   printer.write(prompt);
 
+  const auto logits_after = [&](const models::Step& step, Index wanted) {
+    const models::Rows rows = model->next(step, wanted, memory, context);
+    return head.logits(rows, context);
+  };
   Index made = 0;
-  double until_first = 0;
-  for (; made < most; ++made) {
-    const models::Rows last = model->next(ids, 1, memory, context);
-    models::Rows logits = head.logits(last, context);
-    seen.insert(ids.begin(), ids.end());
-    models::penalise_repeats({logits.begin(), logits.end()}, seen, settings.repetition_penalty);
-    if (!settings.may_end(prompt_tokens, made)) models::suppress({logits.begin(), logits.end()}, settings.ends);
-    ids = {sample({logits.begin(), logits.end()})};
-    if (made == 0) until_first = watch.seconds();
-    if (settings.ends.contains(ids[0])) break;
-    printer.write(folder.tokenizer.bytes(ids[0]));
+  bool ended = most == 0;
+  const auto add_token = [&](const heed::View<float, 1>& row) {
+    const std::span logits(row.data(), static_cast<std::size_t>(row.size()));
+    models::penalise_repeats(logits, seen, settings.repetition_penalty);
+    if (!settings.may_end(prompt_tokens, made)) models::suppress(logits, settings.ends);
+    seen.insert(ids.emplace_back(sample(logits)));
+    ended = settings.ends.contains(ids.back());
+    if (ended) return;
+    printer.write(folder.tokenizer.bytes(ids.back()));
+    ended = ++made == most;
+  };
+
+  const example::Stopwatch watch;
+  if (saves || !ended) {
+    models::Rows logits = logits_after({{ids.begin() + reused, ids.end()}}, 1);
+    if (saves) {
+      models::check_finite(logits);
+      saved->save(ids, memory);
+    }
+    if (!ended) add_token(logits[0]);
+  }
+  const double until_first = watch.seconds();
+  while (!ended) {
+    // Each token is drawn as it would be alone. Where a draft guessed it, the logits for the next are there already.
+    const models::Step step = models::draft(ids, flags.drafts, most - made - 1);
+    const Index before = memory.length();
+    models::Rows logits = logits_after(step, std::ssize(step.ids));
+    std::vector<Index> path;
+    for (Index node = 0; node >= 0 && !ended; node = models::child_of(step, node, ids.back())) {
+      path.push_back(node);
+      add_token(logits[node]);
+    }
+    memory.keep(before, path);
   }
   printer.write("\n", true);
 
@@ -98,7 +153,7 @@ void generate(const Flags& flags, const std::string& prompt) {
   const double total = watch.seconds();
   std::cerr << std::fixed << std::setprecision(1) << made << " tokens in " << 1e3 * total << " ms, "
             << static_cast<double>(made) / total << " tokens/s; the prompt's " << prompt_tokens << " took "
-            << 1e3 * until_first << " ms\n";
+            << 1e3 * until_first << (saves ? " ms, with " + std::to_string(reused) + " reused\n" : " ms\n");
   if (!flags.stats) return;
   // Reading the prompt gives the first new token, and each step after it reads one more.
   const Index steps = std::max<Index>(memory.length() - prompt_tokens, 0);
@@ -116,15 +171,17 @@ void score(const Flags& flags) {
   const Index window = std::min({flags.window, folder.config.positions, std::ssize(start) + std::ssize(ids)});
   if (window <= std::ssize(start))
     throw std::runtime_error("--window has no room for text after the model's start token");
+  const models::Memory memory = make_memory(flags, folder, window);
 
   heed::Context context(flags.threads);
   const auto model = models::load_decoder(folder, flags.arithmetic, context);
   const models::Table head = models::load_head(folder, *model, flags.arithmetic, context);
-  const models::Memory memory(window, cache_types.at(flags.cache), flags.arithmetic.of_attention());
   const example::Stopwatch watch;
-  const double perplexity = models::perplexity(*model, head, start, ids, window, memory, context);
+  const double perplexity =
+      models::perplexity(*model, head, start, ids, window, memory, flags.stream.has_value(), context);
   std::cout << std::fixed << std::setprecision(4) << "perplexity " << perplexity << " over " << ids.size() - 1
-            << " tokens, in windows of " << window << '\n';
+            << (flags.stream ? " tokens, as a stream with a cache of " : " tokens, in windows of ")
+            << flags.stream.value_or(window) << '\n';
   if (flags.stats) print_speed("text", std::ssize(ids) - 1, watch.seconds());
 }
 
@@ -144,6 +201,17 @@ int main(int argc, char** argv) {
   program.number("--top-p", flags.top_p, "Draw only from the likeliest tokens that reach this share").excludes(scored);
   program.seed("--seed", flags.seed, "For the draws").excludes(scored);
   program.choice("--cache", flags.cache, {"float", "half", "bfloat16", "int8"}, "How keys and values are stored");
+  program
+      .number("--draft", flags.drafts, "Check up to so many guesses in each step, from the text's own n-grams",
+              {0, most_drafts})
+      .excludes(scored);
+  const example::Flag stream =
+      program.number("--stream", flags.stream, "Keep only so many tokens, and go on past the model's limit",
+                     {sink_tokens + 1, 1 << 30});
+  program
+      .output("--prompt-cache", flags.prompt_cache, "Reuse what this file has of the prompt, and save the rest to it")
+      .excludes(scored)
+      .excludes(stream);
   flags.arithmetic.add_flags(program);
   program.toggle("--stats", flags.stats, "Print tokens a second, for the prompt and for the continuation");
   program.toggle("--raw", flags.raw, "Write control characters and stray bytes as they are, and not as \\x1b");

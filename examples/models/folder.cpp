@@ -63,4 +63,12 @@ Folder::Folder(const std::filesystem::path& where, std::initializer_list<std::st
   settings.warn_of_unknown();
 }
 
+example::Paths Folder::model_files() const {
+  example::Paths files = example::model_files(path);
+  std::erase_if(
+      files, [](const auto& file) { return file.filename() != "config.json" && file.extension() != ".safetensors"; });
+  std::sort(files.begin(), files.end());
+  return files;
+}
+
 }  // namespace models

@@ -18,6 +18,9 @@ struct Folder {
   /// `types` are the values of `model_type` that the program can run.
   Folder(const std::filesystem::path& where, std::initializer_list<std::string_view> types);
 
+  /// config.json and the weights, in the order of their names.
+  example::Paths model_files() const;
+
   std::filesystem::path path;
   text::Settings settings;  // config.json
   heed::Checkpoint checkpoint;

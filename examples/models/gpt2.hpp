@@ -15,9 +15,9 @@ class Gpt2 : public Decoder {
         layers_((body / "h").layers<T>(config.layers, config.layer())),
         final_norm_((body / "ln_f").layer_norm(config.epsilon)) {}
 
-  Rows next(const text::Ids& ids, Index wanted, Memory& memory, heed::Context& c) const override {
-    Rows x = tokens.embed(ids, c) + positions_.slice(0, memory.length(), memory.length() + std::ssize(ids));
-    memory.run(layers_, x, c);
+  Rows next(const Step& step, Index wanted, Memory& memory, heed::Context& c) const override {
+    Rows x = tokens.embed(step.ids, c) + heed::embedding(positions_, memory.positions(step), c);
+    memory.run(layers_, step, x, c);
     return final_norm_(last_rows(x, wanted), c);
   }
 

@@ -22,9 +22,9 @@ class Llama : public Decoder {
     }
   }
 
-  Rows next(const text::Ids& ids, Index wanted, Memory& memory, heed::Context& c) const override {
-    Rows x = tokens.embed(ids, c);
-    memory.run(layers_, x, c);
+  Rows next(const Step& step, Index wanted, Memory& memory, heed::Context& c) const override {
+    Rows x = tokens.embed(step.ids, c);
+    memory.run(layers_, step, x, c);
     return final_norm_(last_rows(x, wanted), c);
   }
 

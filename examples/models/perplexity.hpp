@@ -26,18 +26,19 @@ inline double surprise(const Table& head, const RowsView& rows, std::span<const 
 }
 
 /// exp of the mean of -log p, over every token but the first. The text is read in windows of so many tokens, each with
-/// no memory of the one before, and each after the tokens of `start`.
+/// no memory of the one before, and each after the tokens of `start`; or, in a `stream`, all with one memory.
 inline double perplexity(const Decoder& model, const Table& head, const text::Ids& start, const text::Ids& ids,
-                         Index window, const Memory& empty, heed::Context& context) {
+                         Index window, const Memory& empty, bool stream, heed::Context& context) {
   const Index scored = std::ssize(ids) - 1;
   const Index step = window - std::ssize(start);
+  Memory memory = empty.anew();
   double total = 0;
   for (Index first = 0; first < scored; first += step) {
     const Index count = std::min(step, scored - first);
-    text::Ids inputs = start;
+    if (!stream) memory = empty.anew();
+    text::Ids inputs = memory.length() == 0 ? start : text::Ids();
     inputs.insert(inputs.end(), ids.begin() + first, ids.begin() + first + count);
-    Memory memory = empty.anew();
-    const Rows rows = model.next(inputs, count, memory, context);
+    const Rows rows = model.next({inputs}, count, memory, context);
     total += surprise(head, rows, {ids.begin() + first + 1, ids.end()}, context);
   }
   return std::exp(total / static_cast<double>(scored));

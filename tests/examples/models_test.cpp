@@ -34,6 +34,49 @@ TEST(Generate, FollowsItsSeedWithEachCache) {
   }
 }
 
+TEST(Generate, DraftsChangeNoText) {
+  for (const char* name : {"gpt2", "llama"}) {
+    for (const char* temperature : {"0", "0.3"}) {
+      const auto text = [&](const char* drafts) {
+        return generate(tiny_model(name), {"--max-tokens", "999", "--temperature", temperature, "--draft", drafts}).out;
+      };
+      EXPECT_GT(text("0").size(), prompt.size() + 20);
+      EXPECT_EQ(text("7"), text("0")) << name;
+    }
+  }
+}
+
+TEST(Generate, APromptCacheServesItsOwnModelAlone) {
+  const Folder folder;
+  const auto run = [&](const std::string& model, const std::string& text, const char* cache = "float") {
+    return run_program("heed-generate", {model, "--prompt", text, "--temperature", "0", "--max-tokens", "9", "--cache",
+                                         cache, "--prompt-cache", folder / "saved"});
+  };
+  const ModelCopy model("llama");
+  EXPECT_TRUE(has(run(model.path(), prompt + "s flood").errors, "with 0 reused"));
+  const Outcome again = run(tiny_model("llama"), prompt);
+  EXPECT_FALSE(has(again.errors, "with 0 reused"));
+  EXPECT_EQ(again.out, generate(model.path(), {"--temperature", "0", "--max-tokens", "9"}).out);
+  const std::string saved = contents(folder / "saved");
+  EXPECT_TRUE(refused(run(model.path(), prompt, "half"), "was made with '--cache float"));
+  std::string weights = contents(model / "model.safetensors");
+  weights[weights.size() - 4] ^= 1;
+  model.write("model.safetensors", weights);
+  EXPECT_TRUE(refused(run(model.path(), prompt), "was made by another model"));
+  EXPECT_EQ(contents(folder / "saved"), saved);
+}
+
+TEST(Generate, AStreamGoesOnPastTheModelsLimit) {
+  const ModelCopy model("llama");
+  model.write("generation_config.json", R"({"min_new_tokens": 300})");
+  const auto text = [&](const char* drafts) {
+    return generate(model.path(), {"--max-tokens", "300", "--temperature", "0", "--stream", "16", "--draft", drafts});
+  };
+  EXPECT_TRUE(has(text("0").errors, "300 tokens in"));
+  EXPECT_EQ(text("5").out, text("0").out);
+  EXPECT_TRUE(refused(generate(tiny_model("gpt2"), {"--stream", "16"}), "rotary positions"));
+}
+
 double perplexity_of(const std::string& model, std::string_view text, std::vector<std::string> flags = {}) {
   const Folder folder;
   flags.insert(flags.begin(), {tiny_model(model), "--perplexity", folder.write("t.txt", text)});

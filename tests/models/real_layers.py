@@ -39,12 +39,12 @@ def measure_caches(name):
     exact = torch.nn.functional.scaled_dot_product_attention(
         q.double(), k.double(), v.double(), is_causal=True, enable_gqa=True
     )
-    for storage, limit in {"float": 1e-5, "half": 5e-3, "bfloat16": 5e-2, "int8": 1e-1}.items():
+    for storage, limit in {"float": 1e-5, "half": 5e-3, "bfloat16": 5e-2, "int8": 2e-2}.items():
         out = attend("--causal", "--cache", storage, q=q.numpy(), k=k.numpy(), v=v.numpy())
         errors = sorted(relative_error(found, expected) for found, expected in zip(out, exact.numpy(), strict=True))
         check(
             f"{name}, a cache of {storage}",
-            errors[-1] < limit,
+            errors[-1] < limit and errors[len(errors) // 2] <= 1.2e-2,
             f"median layer {errors[len(errors) // 2]:.1e}, worst {errors[-1]:.1e}",
         )
 
