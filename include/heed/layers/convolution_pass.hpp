@@ -102,6 +102,7 @@ class ConvolutionPass {
       count += length;
     }
     if (packed) output[2] = count;
+    count_tokens({placed, to_size(layout_.sequences())}, &Sequence::queries);
     sequences = {placed, to_size(layout_.sequences())};
   }
 

@@ -94,6 +94,7 @@ class KeysInStream {
           fail(call.function, {"sequence ", b, " has keys that are not among its queries; give query_lengths alone"});
         std::construct_at(placed + b, Sequence{{}, {0, start, keys.valid, keys.valid}});
       }
+      count_tokens({placed, sequences.size()}, &Sequence::keys);
       self.key_tokens = TokenSet({placed, sequences.size()}, &Sequence::keys);
     }
   }

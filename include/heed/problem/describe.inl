@@ -41,6 +41,7 @@ inline void CheckedProblem::check_heads(const QkvExtents& arguments) {
 /// Fills one member of every sequence, and returns the extent of the masks on that axis.
 inline Index CheckedProblem::place(const SequenceLayout& layout, Placement Sequence::*side) {
   for (Index b = 0; b < batch; ++b) placed_[b].*side = layout.place(b / (batch / layout.sequences()));
+  count_tokens({placed_, to_size(batch)}, side);
   return layout.longest();
 }
 
@@ -83,6 +84,7 @@ inline void CheckedProblem::place_sequences(const QkvExtents& arguments, const A
     }
     keys = max(keys, length);
   }
+  count_tokens({placed_, to_size(batch)}, &Sequence::keys);
   max_keys = cache->max_keys;
   describe_tree(cache, parents, arena);
 }

@@ -31,6 +31,12 @@ struct Sequence {
   Index offset = 0;  // Query i stands at position i + offset among the keys.
 };
 
+/// Sets `before` on one side of each sequence, as a TokenSet needs.
+inline void count_tokens(std::span<Sequence> sequences, Placement Sequence::*side) {
+  Index total = 0;
+  for (Sequence& sequence : sequences) (sequence.*side).before = std::exchange(total, total + (sequence.*side).valid);
+}
+
 /// A bias by `key - position`.
 struct RelativeBias {
   AnyView table;                   // [heads, columns]

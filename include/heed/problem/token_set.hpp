@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <span>
 
 #include "heed/problem/problem.hpp"
@@ -23,27 +24,34 @@ class TokenSet {
 
   Index size() const {
     if (side_ == nullptr) return count_ * tokens_;
-    Index total = 0;
-    for (Index b = 0; b < count_; ++b) total += place(b).valid;
-    return total;
+    return count_ == 0 ? 0 : place(count_ - 1).before + place(count_ - 1).valid;
   }
 
   /// Cuts tokens [first, first + count) of the set at the ends of sequences. Each span is `length` tokens of sequence
   /// `b` from `token` on, and has `done` tokens of the cut before it: `visit(b, token, done, length)`.
   template <class Visit>
   void for_each_span(Index first, Index count, const Visit& visit) const {
-    Index b = side_ == nullptr && count > 0 ? first / tokens_ : 0;
-    Index token = first - b * tokens_;
+    if (count <= 0) return;
+    Index b = sequence_of(first);
+    Index token = first - (side_ == nullptr ? b * tokens_ : place(b).before);
     for (Index done = 0; done < count; ++b) {
       const Index valid = place(b).valid;
       const Index length = min(count - done, valid - token);
       if (length > 0) visit(b, token, done, length);
       done += max(length, 0);
-      token = max(token - valid, 0);
+      token = 0;
     }
   }
 
  private:
+  Index sequence_of(Index token) const {
+    if (side_ == nullptr) return token / tokens_;
+    const auto starts_later = [this](Index wanted, const Sequence& sequence) {
+      return wanted < (sequence.*side_).before;
+    };
+    return std::upper_bound(sequences_, sequences_ + count_, token, starts_later) - sequences_ - 1;
+  }
+
   Index count_;
   Index tokens_ = 0;
   const Sequence* sequences_ = nullptr;

@@ -66,6 +66,7 @@ struct Placement {
   Index padded = 0;  // those and the padding after them
   const PageTable* table = nullptr;
   const Paging* cache = nullptr;
+  Index before = 0;  // the real tokens of the sequences before it
 
   bool operator==(const Placement&) const = default;
 

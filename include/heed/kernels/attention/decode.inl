@@ -175,32 +175,51 @@ class Decode {
   }
 
   /// An int8 token's scale multiplies its one score or weight, and not its many features.
-  HEED_NOINLINE void scale_columns(T* lines, const MatrixRef& scales, Index count) const {
-    fill_vectors(buffers_.tile_scratch, decode_keys, T(0));
-    copy_in(rows_of(scales.as<const float>(), 0), 1, count, buffers_.tile_scratch, 0);
-    for (Index r = 0; r < buffers_.rows; ++r, lines += decode_keys) {
-      for (Index j = 0; j < count; j += lanes<T>) store(lines + j, load(lines + j) * load(buffers_.tile_scratch + j));
+  HEED_NOINLINE void scale_columns(T* lines, const MatrixRef& block, Index count) const {
+    const T* scales = buffers_.tile_scratch;
+    if constexpr (std::is_same_v<T, float>) {
+      scales = block.as<const float>();
+    } else {
+      copy_in(rows_of(block.as<const float>(), 0), 1, count, buffers_.tile_scratch, 0);
+    }
+    for (Cursor<T> at(count); at; ++at) {
+      const Vec<T> scale = at.read(scales);
+      for (T* line = lines + at.index; line < lines + buffers_.rows * decode_keys; line += decode_keys)
+        store(line, load(line) * scale);
     }
   }
 
-  /// Adds the products of int8 keys' outliers to the scores, for four rows at a time.
+  /// Adds the products of int8 keys' outliers to the scores, for four rows at a time. The compiler vectorises the loops
+  /// of fixed length.
   HEED_NOINLINE void add_outliers(const T* q_columns, const MatrixRef& block, Index count) const {
+    constexpr Index width = lanes<T>;
     const auto* outliers = block.as<const KeyOutliers>();
-    T* sums = buffers_.tile_scratch;  // [key][row]
+    T values[decode_keys][outliers_per_key];
+    T sums[decode_keys][4];
+    for (Index j = 0; j < count; ++j) {
+      for (Index i = 0; i < outliers_per_key; ++i) values[j][i] = outliers[j].value(i);
+    }
+    std::fill_n(sums[0] + 4 * count, 4 * (round_up(count, width) - count), T(0));
     for (Index first = 0; first < buffers_.rows; first += 4, q_columns += 4 * buffers_.width) {
       for (Index j = 0; j < count; ++j) {
         T sum[4] = {};
         HEED_UNROLL
         for (Index i = 0; i < outliers_per_key; ++i) {
           const T* q = q_columns + 4 * outliers[j].feature(i);
-          const T value = outliers[j].value(i);
-          for (int r = 0; r < 4; ++r) sum[r] += q[r] * value;
+          for (int r = 0; r < 4; ++r) sum[r] += q[r] * values[j][i];
         }
-        std::memcpy(sums + 4 * j, sum, sizeof sum);
+        std::memcpy(sums[j], sum, sizeof sum);
       }
-      for (Index r = first; r < min(first + 4, buffers_.rows); ++r) {
-        T* scores = buffers_.scores + r * decode_keys;
-        for (Index j = 0; j < count; ++j) scores[j] += sums[4 * j + r - first];
+      for (Index j = 0; j < count; j += width) {
+        T lines[4][to_size(width)];
+        for (Index n = 0; n < width; ++n) {
+          HEED_UNROLL
+          for (int r = 0; r < 4; ++r) lines[r][n] = sums[j + n][r];
+        }
+        for (Index r = 0; r < min(4, buffers_.rows - first); ++r) {
+          T* scores = buffers_.scores + (first + r) * decode_keys + j;
+          store(scores, load(scores) + load(lines[r]));
+        }
       }
     }
   }

@@ -1,16 +1,22 @@
 // Decode's two products, for K or V stored as S. With so few queries, the lanes hold features: the second product is
 // the usual micro-kernel with V as its B, and the first is a dot product that ends in a sum across lanes.
 
-/// Four rows of a low-precision type are bound by arithmetic, and cannot spare as many instructions to prefetch.
+/// int8, and four rows of a 16-bit type, are bound by arithmetic, and cannot spare as many instructions to prefetch.
 template <class S, int Rows>
-using StreamOf = Prefetcher::Stream<sizeof(S) < 4 && Rows == 4 ? 2 : 4>;
+using StreamOf = Prefetcher::Stream<sizeof(S) == 1                ? max(lanes<float> / 8, 1)
+                                    : sizeof(S) == 2 && Rows == 4 ? 2
+                                                                  : 4>;
+
+/// Widening int8 takes two instructions, whose latency 16 sums can hide, where there are registers for them.
+template <class S>
+inline constexpr bool has_wide_tiles = sizeof(S) == 1 && lanes<float> == 16;
 
 /// scores[row][key] = queries[row] . keys[key], for a tile of rows whose vectors are interleaved. It may write up to 3
 /// scores too many in each row.
 template <int Rows, class T, class S>
 HEED_INLINE void dot_rows(const T* queries, Index width, const MatrixRef& keys, Index count, T* scores,
                           StreamOf<S, Rows>& stream) {
-  constexpr Index together = Rows == 4 ? 2 : 4;
+  constexpr Index together = Rows == 4 && !has_wide_tiles<S> ? 2 : 4;
   // A lone row outruns the prefetcher, and then does best to wait for four parts of the block at once.
   constexpr bool spread = Rows == 1 && sizeof(S) >= 4;
   const Index apart = spread ? ceil_div(count, together) : 1;
@@ -69,7 +75,7 @@ void decode_outputs(const T* weights, Index rows, Index width, const MatrixRef v
   FloatArgs<S> args{weights, decode_keys, 1, values.as<const S>(), values.row_stride, outputs, width, count};
   const Index vectors = width / lanes<T>;
   for (StreamOf<S, 4> stream(prefetcher); rows >= 4; rows -= 4, args.skip_rows(4))
-    multiply_column_tiles<4, tile_vectors, Epilogue::add>(args, vectors, stream);
+    multiply_column_tiles<4, has_wide_tiles<S> ? 4 : tile_vectors, Epilogue::add>(args, vectors, stream);
   StreamOf<S, 1> stream(prefetcher);
   for (; has_edge_kernels && rows >= 2; rows -= 2, args.skip_rows(2))
     multiply_column_tiles<2, 4, Epilogue::add>(args, vectors, stream);

@@ -6,7 +6,8 @@ inline constexpr Index token_chunk = 256;  // features that are staged at a time
 /// to the lowest bit, so that ranks sort by magnitude. `values` is padded with zeros to a multiple of 16.
 template <class T>
 void rank_outliers(const T* values, Index first, Index count, std::uint32_t* ranks) {
-  std::uint32_t all[token_chunk + 16] = {};
+  std::uint32_t all[token_chunk + 16];
+  std::fill_n(all, 16, 0);
   std::copy_n(ranks, outliers_per_key, all);
   for (Index j = 0; j < count; j += 16) {
     for (std::uint32_t i = 0; i < 16; ++i) {  // The compiler vectorises a loop of fixed length.
@@ -19,16 +20,17 @@ void rank_outliers(const T* values, Index first, Index count, std::uint32_t* ran
   }
   std::uint32_t below = ~std::uint32_t{0};
   for (Index n = 0; n < outliers_per_key; ++n) {
-    std::uint32_t best[16] = {};
+    std::uint32_t gaps[16];
+    for (std::uint32_t& gap : gaps) gap = below - 1;
     for (Index j = 0; j < count + 16; j += 16) {
       for (int i = 0; i < 16; ++i) {
-        const std::uint32_t rank = all[j + i] < below ? all[j + i] : 0;
-        best[i] = best[i] < rank ? rank : best[i];
+        const std::uint32_t gap = below - 1 - all[j + i];  // It wraps around for a rank that has been taken.
+        gaps[i] = gap < gaps[i] ? gap : gaps[i];
       }
     }
-    below = 0;
-    for (const std::uint32_t rank : best) below = below < rank ? rank : below;
-    ranks[n] = below;
+    std::uint32_t least = below - 1;
+    for (const std::uint32_t gap : gaps) least = gap < least ? gap : least;
+    ranks[n] = below = below == 0 ? 0 : below - 1 - least;
   }
 }
 
