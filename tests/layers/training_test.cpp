@@ -69,8 +69,10 @@ TEST(AdamW, APrefixMayPassToACopyButTwoLayersCannotShareIt) {
   auto first = Linear<float>::random(3, 2, 1);
   const Parameters<float> gradients = parameters(first);
   AdamW optimiser;
-  for (int step = 0; step < 5; ++step) {
-    first = Linear<float>(first);
+  optimiser.step(first, gradients, "a.");
+  const auto best = first;
+  for (int step = 0; step < 30; ++step) {  // Sooner or later a copy lies where the first layer did.
+    first = best;
     optimiser.step(first, gradients, "a.");
   }
   auto second = first;

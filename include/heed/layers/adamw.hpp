@@ -24,18 +24,15 @@ struct AdamWOptions {
 
 namespace detail {
 
-/// A parameter's memory, and how often its layer had been written.
-using ParameterMark = std::pair<const void*, std::uint64_t>;
-
 template <class S>
 struct AdamMoments {
   Parameter<S> mean;
   Parameter<S> mean_square;
   std::int64_t steps = 0;
 
-  // A name may pass to another layer, such as a copy. But if the first comes back just as it was left, two share it.
-  ParameterMark last{};
-  ParameterMark left{};
+  // A name may pass to another layer, such as a copy. But if the one that it left comes back, two share it.
+  Revision::Mark last{};
+  Revision::Mark left{};
 };
 
 template <class S>
@@ -47,11 +44,9 @@ struct AdamTask {
   AnyView weights;  // a StoredParameter's strips
   Index rows;
   bool is_vector;
-  std::uint64_t* revision;
+  const Revision* revision;
   const S* gradient;
   AdamMoments<S>* moments;
-
-  ParameterMark mark() const { return revision == nullptr ? ParameterMark() : ParameterMark(weights.data, *revision); }
 };
 
 /// Presents a Tensor as a layer with one parameter, whose name is the prefix.
@@ -196,7 +191,7 @@ class AdamW {
                                "; give each layer a prefix of its own"});
       tasks.push_back(
           {stored.strips, stored.rows, stored.is_vector, stored.revision, gradient.values.data(), &moments});
-      if (moments.left.first != nullptr && moments.left == tasks.back().mark() && moments.last.first != stored.memory())
+      if (stored.revision != nullptr && moments.left.is_of_same_layer(stored.revision->mark()))
         detail::fail("AdamW", {"two layers take turns as '", prefix, "'; give each layer a prefix of its own"});
     });
     for (const auto& [name, gradient] : gradients) {
@@ -205,11 +200,6 @@ class AdamW {
     }
     state.merge(fresh);
     for (const detail::AdamTask<S>& task : tasks) run(task, context);
-    for (const detail::AdamTask<S>& task : tasks) {
-      detail::AdamMoments<S>& moments = *task.moments;
-      if (moments.left.first == nullptr && moments.last.first != task.weights.data) moments.left = moments.last;
-      moments.last = task.mark();
-    }
   }
 
   template <class S>
@@ -224,7 +214,11 @@ class AdamW {
                          own.rate * root / (1 - std::pow(own.beta1, steps)), own.epsilon * root},
                         context);
     ++moments.steps;
-    if (task.revision != nullptr) ++*task.revision;
+    if (task.revision == nullptr) return;
+    task.revision->count_write();
+    const detail::Revision::Mark now = task.revision->mark();
+    if (moments.left.layer.expired() && !moments.last.is_of_same_layer(now)) moments.left = moments.last;
+    moments.last = now;
   }
 
   struct States {

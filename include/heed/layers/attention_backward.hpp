@@ -105,7 +105,7 @@ template <class T, class X, class... Others>
 auto attention_layer_forward(const MultiHeadAttention<T>& layer, const AttentionOptions& options, Context& context,
                              const X& x, const Others&... others) {
   const Input input(x);
-  auto pass = start_pass<X>(layer, layer.output(), *input, layer.output().outputs());
+  auto pass = start_pass<X>(layer, *input, layer.output().outputs());
   auto& kept = PrivateAccess::of(pass);
   kept.options = in_full_precision(options);
   std::size_t slot = 0;
@@ -141,7 +141,7 @@ template <class T, Dense G, class Output>
   detail::check_linear_input<ComputeType<T>, G, Output>();
   const detail::Input grads(grad_out);
   const auto& kept = detail::PrivateAccess::of(pass);
-  kept.check(layer, layer.output(), *grads);
+  kept.check(layer, *grads);
   detail::TapeReader reader(kept.tape);
   return detail::attention_layer_backward<detail::GradientsFor<Output>>({"backward", *context, nullptr, &reader},
                                                                         detail::PrivateAccess::of(layer), *grads,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <vector>
 
 #include "heed/layers/gradients.hpp"
 
@@ -14,27 +15,18 @@ inline AttentionOptions in_full_precision(AttentionOptions options) {
   return options;
 }
 
-/// Memory that stays where it is when the layer moves.
-template <class T>
-const void* identity_of(const Linear<T>& linear) {
-  return PrivateAccess::of(linear).bias.data();
-}
-
-/// A number that changes when a parameter is written, or a part is replaced.
 template <class Layer>
-std::uint64_t revision_of(const Layer& layer) {
-  std::uint64_t all = 0;
+std::vector<Revision::Mark> marks_of(const Layer& layer) {
+  std::vector<Revision::Mark> marks;
   PrivateAccess::of(layer).for_each_parameter("", [&](const std::string& /*name*/, const auto& stored) {
-    const std::uint64_t own = stored.revision == nullptr ? 0 : *stored.revision;
-    all = split_mix(all + own, 0) ^ reinterpret_cast<std::uintptr_t>(stored.memory());
+    if (stored.revision != nullptr) marks.push_back(stored.revision->mark());
   });
-  return all;
+  return marks;
 }
 
 template <class S>
 struct KeptCall {
-  const void* identity = nullptr;
-  std::uint64_t revision = 0;
+  std::vector<Revision::Mark> marks;
   Extents<4> output;
   Tape tape;
   std::array<Tensor<S, 4>, 3> copies;  // of the inputs
@@ -58,13 +50,14 @@ struct KeptCall {
     return inputs[slot];
   }
 
-  /// The arguments are those that `start_pass` would get for the layer in hand.
-  template <class Layer, class T>
-  void check(const Layer& layer, const Linear<T>& last, const AnyView& grad_out) const {
+  template <class Layer>
+  void check(const Layer& layer, const AnyView& grad_out) const {
     guard.check("ForwardPass");
-    if (identity_of(last) != identity) fail("backward", {"the forward pass was made by another layer"});
-    if (revision_of(layer) != revision)
+    if (const std::vector<Revision::Mark> now = marks_of(layer); now != marks) {
+      if (!now.front().is_of_same_layer(marks.front()) && !now.back().is_of_same_layer(marks.back()))
+        fail("backward", {"the forward pass was made by another layer"});
       fail("backward", {"the layer's parameters have changed since the forward pass; call backward before the step"});
+    }
     check_grad_out(grad_out, output);
   }
 };
@@ -86,14 +79,13 @@ class ForwardPass {
 
 namespace detail {
 
-/// A pass with room for a result like x but of this width. `last` is the layer's last projection.
-template <class X, class Layer, class T>
-ForwardPass<ResultLike<X>> start_pass(const Layer& layer, const Linear<T>& last, const AnyView& x, Index width) {
-  check_linear_input<ComputeType<T>, X>();
+/// A pass with room for a result like x but of this width.
+template <class X, class Layer>
+ForwardPass<ResultLike<X>> start_pass(const Layer& layer, const AnyView& x, Index width) {
+  check_linear_input<typename Layer::Compute, X>();
   ForwardPass<ResultLike<X>> pass;
   auto& kept = PrivateAccess::of(pass);
-  kept.identity = identity_of(last);
-  kept.revision = revision_of(layer);
+  kept.marks = marks_of(layer);
   kept.output = output_extents(x, width);
   pass.output = uninitialized<ResultLike<X>>(kept.output);
   return pass;

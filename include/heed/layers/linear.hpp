@@ -57,7 +57,7 @@ struct LinearParts {
   typename StoredWeight<T>::Packed packed;
   Tensor<ComputeType<T>, 1> bias;
   MoveGuard guard;
-  mutable std::uint64_t revision = 0;  // counts the writes, some of which come through `for_each_parameter`
+  Revision revision{};
 
   static LinearParts zeros(const Extents<2>& shape) {
     const Index padded = round_up(shape[0], packed_multiple<ComputeType<T>>);
@@ -76,7 +76,7 @@ struct LinearParts {
                   Context& context) {
     stored_weight().check(function, name, rows, first, context);
     stored_weight().write(function, rows, first, context);
-    ++revision;
+    revision.count_write();
   }
 
   template <class Visit>
@@ -162,7 +162,7 @@ class Linear {
     const detail::AnyView row = detail::feature_row("Linear", "the bias", values, outputs());
     for (Index i = 0; i < outputs(); ++i) private_.bias(i) = row.read<Compute>(0, 0, 0, i);
     private_.has_bias = true;
-    ++private_.revision;
+    private_.revision.count_write();
   }
 
   /// `x` is [tokens, inputs] or [batch, tokens, inputs]. The result has its type.

@@ -16,7 +16,7 @@ struct NormParts {
   Tensor<S, 1> bias;  // zeros, if it has none
   bool has_bias = false;
   MoveGuard guard{};
-  mutable std::uint64_t revision = 0;  // as a Linear's
+  Revision revision{};
 
   Index width() const {
     guard.check(norm.centred ? "LayerNorm" : "RmsNorm");

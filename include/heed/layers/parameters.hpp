@@ -89,7 +89,7 @@ void assign_parameters(Layer& layer, const Parameters<T>& given, const std::stri
     }
     writes.emplace_back([stored, matrix, &context] {
       stored.write("set_parameters", matrix, 0, context);
-      if (stored.revision != nullptr) ++*stored.revision;
+      if (stored.revision != nullptr) stored.revision->count_write();
     });
   });
   for (auto at = given.lower_bound(prefix); at != given.end() && at->first.starts_with(prefix); ++at) {

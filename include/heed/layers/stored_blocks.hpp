@@ -8,6 +8,7 @@
 
 #include "heed/core/tensor.hpp"
 #include "heed/engine/engine.hpp"
+#include "heed/layers/revision.hpp"
 
 namespace heed::detail {
 
@@ -23,7 +24,7 @@ struct StoredBlocks {
   Block* blocks;
   Index rows;
   Index inputs;
-  std::uint64_t* revision = nullptr;
+  const Revision* revision = nullptr;
   std::optional<Extents<2>> row_shape{};
 
   static Packed allocate(const Extents<2>& shape) {
@@ -38,7 +39,6 @@ struct StoredBlocks {
   }
 
   Index columns() const { return inputs; }
-  const void* memory() const { return blocks; }
 
   /// The block that holds a weight.
   Block& block_at(Index row, Index column) const {

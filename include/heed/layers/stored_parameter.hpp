@@ -5,6 +5,7 @@
 
 #include "heed/core/tensor.hpp"
 #include "heed/engine/engine.hpp"
+#include "heed/layers/revision.hpp"
 
 namespace heed::detail {
 
@@ -16,14 +17,14 @@ struct StoredParameter {
   using Packed = Tensor<S, 3>;  // a transposed weight, as the prepacked B of a GemmProblem
   static constexpr bool has_gradient = true;
 
-  const void* owner;                  // the Tensor that holds it, which identifies it even when it is empty
-  View<const S, 3> strips;            // [strip, row within the strip, column]. Only a packed weight has several strips.
-  Index rows;                         // without the padding of the last strip
-  bool is_vector = false;             // of one row
-  std::uint64_t* revision = nullptr;  // its layer's count of writes, if it keeps one
+  const void* owner;        // the Tensor that holds it, which identifies it even when it is empty
+  View<const S, 3> strips;  // [strip, row within the strip, column]. Only a packed weight has several strips.
+  Index rows;               // without the padding of the last strip
+  bool is_vector = false;   // of one row
+  const Revision* revision = nullptr;     // its layer's, unless the user can write it directly
   std::optional<Extents<2>> row_shape{};  // in a parameter of three axes
 
-  static StoredParameter vector(const Tensor<S, 1>& x, Index size, std::uint64_t* revision = nullptr) {
+  static StoredParameter vector(const Tensor<S, 1>& x, Index size, const Revision* revision = nullptr) {
     return {&x, with_rank<3>(x.slice(0, 0, size)), 1, true, revision};
   }
 
@@ -36,7 +37,6 @@ struct StoredParameter {
   static StoredParameter weight(const Packed& x, const Extents<2>& shape) { return {&x, x.permute(0, 2, 1), shape[0]}; }
 
   Index columns() const { return strips.extent(2); }
-  const void* memory() const { return strips.data(); }
 
   /// A copy, as [rows, columns].
   Tensor<S, 2> read() const {

@@ -91,7 +91,7 @@ auto transformer_forward(const char* function, const TransformerLayer<T>& layer,
   const TransformerParts<T>& parts = PrivateAccess::of(layer);
   parts.check(function, sizeof...(Memory) > 0);
   const Input input(x);
-  auto pass = start_pass<X>(layer, layer.feed_forward().down(), *input, input->extents[3]);
+  auto pass = start_pass<X>(layer, *input, input->extents[3]);
   auto& kept = PrivateAccess::of(pass);
   kept.options = in_full_precision(options);
   kept.memory_options = in_full_precision(parts.cross_options(function, options, memory_options));
@@ -110,7 +110,7 @@ template <class T, Dense X>
 [[nodiscard]] auto forward(const FeedForward<T>& layer, const X& x, const OptionalContext& context = {}) {
   const detail::Input input(x);
   detail::check_width("forward", *input, layer.up().inputs());
-  auto pass = detail::start_pass<X>(layer, layer.down(), *input, layer.down().outputs());
+  auto pass = detail::start_pass<X>(layer, *input, layer.down().outputs());
   auto& kept = detail::PrivateAccess::of(pass);
   const detail::GemmOperand rows{kept.keep(0, input.typed())};
   const detail::FeedForwardPass<T> steps({"forward", *context, &kept.tape}, detail::PrivateAccess::of(layer),
@@ -126,7 +126,7 @@ template <class T, Dense G, class Output>
   detail::check_linear_input<ComputeType<T>, G, Output>();
   const detail::Input grads(grad_out);
   const auto& kept = detail::PrivateAccess::of(pass);
-  kept.check(layer, layer.down(), *grads);
+  kept.check(layer, *grads);
   detail::TapeReader reader(kept.tape);
   return detail::feed_forward_layer_backward<detail::GradientsFor<Output>>(
       {"backward", *context, nullptr, &reader}, detail::PrivateAccess::of(layer), *grads, kept.inputs[0]);
@@ -167,7 +167,7 @@ template <class T, Dense G, class Output>
   const detail::Input grads(grad_out);
   const auto& parts = detail::PrivateAccess::of(layer);
   const auto& kept = detail::PrivateAccess::of(kept_pass);
-  kept.check(layer, layer.feed_forward().down(), *grads);
+  kept.check(layer, *grads);
   parts.check("backward", kept.inputs[0].given());
   detail::TapeReader reader(kept.tape);
   const detail::LayerCall call{"backward", *context, nullptr, &reader};
