@@ -157,7 +157,7 @@ void generate(const Flags& flags, const std::string& prompt) {
   if (!flags.stats) return;
   // Reading the prompt gives the first new token, and each step after it reads one more.
   const Index steps = std::max<Index>(memory.length() - prompt_tokens, 0);
-  print_speed("prompt", most > 0 ? prompt_tokens : 0, until_first);
+  print_speed("prompt", most > 0 || saves ? prompt_tokens - reused : 0, until_first);
   print_speed("continuation", steps, total - until_first);
 }
 

@@ -49,19 +49,11 @@ class PromptCache {
   /// Fills an empty memory with as much of the prompt as the file has, but never its last token, whose row is needed.
   void restore(const text::Ids& prompt, Memory& memory) {
     if (!std::filesystem::exists(path_)) return;
-    const heed::Checkpoint file(path_);
-    if (!file.has_metadata("prompt_cache_model")) refuse("is not a prompt cache");
-    if (file.metadata<std::string>("prompt_cache_model") != model_.text()) refuse("was made by another model");
-    if (const auto flags = file.metadata<std::string>("prompt_cache_flags"); flags != flags_)
-      refuse("was made with " + text::quote(flags) + ", and not " + text::quote(flags_));
-    const auto tokens = file.read<int, 1>("tokens");
-    const text::Ids ids(tokens.begin(), tokens.end());
-    memory.load(file, layers_);
-    if (file.metadata<std::string>("prompt_cache_tokens") != fingerprint_of(ids) || memory.length() != tokens.size())
-      refuse("is damaged: its tokens do not match its caches");
-    const Index common = std::mismatch(prompt.begin(), prompt.end(), ids.begin(), ids.end()).first - prompt.begin();
-    has_prompt_ = common == std::ssize(prompt);
-    memory.keep(std::min(common, std::ssize(prompt) - 1));
+    try {
+      load(prompt, memory);
+    } catch (const heed::Error& error) {
+      refuse(std::string("cannot be read (") + error.what() + ")");
+    }
   }
 
   /// `memory` has read just the prompt. A file that starts with the prompt already is left as it is.
@@ -77,6 +69,22 @@ class PromptCache {
   }
 
  private:
+  void load(const text::Ids& prompt, Memory& memory) {
+    const heed::Checkpoint file(path_);
+    if (!file.has_metadata("prompt_cache_model")) refuse("is not a prompt cache");
+    if (file.metadata<std::string>("prompt_cache_model") != model_.text()) refuse("was made by another model");
+    if (const auto flags = file.metadata<std::string>("prompt_cache_flags"); flags != flags_)
+      refuse("was made with " + text::quote(flags) + ", and not " + text::quote(flags_));
+    const auto tokens = file.read<int, 1>("tokens");
+    const text::Ids ids(tokens.begin(), tokens.end());
+    memory.load(file, layers_);
+    if (file.metadata<std::string>("prompt_cache_tokens") != fingerprint_of(ids) || memory.length() != tokens.size())
+      refuse("is damaged: its tokens do not match its caches");
+    const Index common = std::mismatch(prompt.begin(), prompt.end(), ids.begin(), ids.end()).first - prompt.begin();
+    has_prompt_ = common == std::ssize(prompt);
+    memory.keep(std::min(common, std::ssize(prompt) - 1));
+  }
+
   static std::string fingerprint_of(const text::Ids& ids) {
     Fingerprint all;
     for (const int id : ids) all.add(std::to_string(id));

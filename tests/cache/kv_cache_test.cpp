@@ -196,16 +196,18 @@ TEST(KvCache, Int8MatchesAFullPassUnderAnyChunkingAndRollback) { check_every_kin
 
 TEST(KvCache, RefusesWhatItsStorageWouldMakeInfinite) {
   KvCache<Half> half({.heads = 1, .features = 1, .capacity = 9});
-  EXPECT_REFUSED(half.append(column<float>({70000, 0}), counting(2)), "k has a number beyond 65504");
-  EXPECT_REFUSED(half.append(zeros(2), column<float>({inf, -70000})), "v has a number beyond 65504");
-  half.append(column<float>({65504, -inf, 70000}), counting(3), {2});
+  EXPECT_REFUSED(half.append(column<float>({70000, 0}), counting(2)), "k has a magnitude of 65520");
+  EXPECT_REFUSED(half.append(zeros(2), column<float>({inf, -70000})), "v has a magnitude of 65520");
+  half.append(column<float>({65519, -inf, 70000}), counting(3), {2});
   EXPECT_TRUE(equal(half.keys(), {65504, -inf}));
+  const auto largest = column<float>({std::numeric_limits<float>::max()});
+  EXPECT_REFUSED(KvCache<std::int8_t>({.heads = 1, .features = 1, .capacity = 1}).append(zeros(1), largest), "v has a");
   const auto huge = column<double>({1e39});
-  EXPECT_REFUSED(KvCache<float>({.heads = 1, .features = 1, .capacity = 1}).append(huge, huge),
-                 "k has a number beyond");
-  EXPECT_REFUSED(KvCache<std::int8_t>({.heads = 1, .features = 1, .capacity = 1}).append(huge, huge), "k has a number");
+  EXPECT_REFUSED(KvCache<float>({.heads = 1, .features = 1, .capacity = 1}).append(huge, huge), "k has a magnitude");
+  EXPECT_REFUSED(KvCache<std::int8_t>({.heads = 1, .features = 1, .capacity = 1}).append(huge, huge),
+                 "k has a magnitude");
   const auto layer = MultiHeadAttention<float>::random(4, {.heads = 1}, 1);
-  EXPECT_REFUSED(layer.project_kv<Half>(full<float>({1, 4}, 1e9)), "a key has a number beyond 65504");
+  EXPECT_REFUSED(layer.project_kv<Half>(full<float>({1, 4}, 1e9)), "a key has a magnitude of 65520");
 }
 
 TEST(KvCache, AnOutlierDoesNotCoarsenAnInt8Key) {
@@ -233,6 +235,19 @@ TEST(KvCache, ALongPromptGrowsARollingCacheByItsOwnSize) {
     cache.append(Heads({64, 1, 1, 1}), Heads({64, 1, 1, 1}));
   }
   EXPECT_EQ(cache.bytes() - bytes, 2048 * 8);
+}
+
+TEST(KvCache, AFullPoolTakesBackWhatALongChunkLeftOutsideItsWindow) {
+  const auto layer = MultiHeadAttention<float>::random(2, {.heads = 1}, 1);
+  const auto x = randn<float>({2, 256, 2}, 1);
+  auto full = layer.make_cache({.batch = 2, .window = Window::last(16), .pool_tokens = 256});
+  (void)layer(x, full, {.query_lengths = {256, 0}});
+  auto cache = full;
+  (void)layer(x, cache, {.query_lengths = {0, 1}});
+  EXPECT_EQ(cache.keys(0).extent(1), 16);
+  const auto drafts = x.slice(1, 0, 2);
+  EXPECT_TRUE(equal(layer(drafts, full, {.query_lengths = {2, 0}, .parents = {-1, 0}}),
+                    layer(drafts, cache, {.query_lengths = {2, 0}})));
 }
 
 TEST(KvCache, ForksGiveTheBitsOfSeparateCopies) {

@@ -70,6 +70,7 @@ TEST(Tree, MustBeSettledAlongAPathBeforeAnythingElse) {
   EXPECT_EQ(cache.keys(1).extent(1), 8);
   EXPECT_REFUSED(layer(x, cache), "ends in a tree of drafts");
   EXPECT_REFUSED(layer.weights(x, cache), "give those as queries, with their parents");
+  EXPECT_REFUSED(layer.weights(x, cache, {.parents = {-1, 0, 1, 2}}), "with their parents");
   EXPECT_REFUSED(cache.fork(0, 1), "ends in a tree of drafts");
   EXPECT_REFUSED(cache.reorder({1, 0}), "ends in a tree of drafts");
   EXPECT_REFUSED(save_cache("unused", cache), "ends in a tree of drafts");
@@ -110,6 +111,8 @@ TEST(Positions, ALayerRotatesEachTokenToItsOwn) {
   (void)layer(some.slice(1, 0, 2), cache, {.causal = true});
   (void)layer(some.slice(1, 2, 3), cache, {.positions = Positions::starts({5, 5})});
   EXPECT_TRUE(close(layer(some.slice(1, 3, 4), cache, {.positions = 8}), expected.slice(1, 3, 4), rounding<float>));
+  const auto unrotated = MultiHeadAttention<float>::random(128, {.heads = 4, .rope = Rope::none(32)}, 1);
+  EXPECT_TRUE(equal(unrotated(some, spread), unrotated(some, {.causal = true})));
   EXPECT_REFUSED(layer(x, spread), "positions must be [batch, tokens] = [2, 9]");
   EXPECT_REFUSED(layer(x, x, x, {.positions = 1}), "positions are for self-attention");
   EXPECT_REFUSED(attention(zeros(1), zeros(1), zeros(1), {.positions = 1}), "positions are for a layer's Rope");

@@ -18,7 +18,7 @@
 namespace given {
 
 inline heed::Tensor<float, 4> q, k, v, grad_out, next_q, next_k, next_v;
-inline heed::Tensor<float, 2> x, out, prompt, token;
+inline heed::Tensor<float, 2> x, out, prompt, token, drafts;
 inline heed::Tensor<bool, 2> key_padding_mask;
 inline heed::Tensor<float, 3> rows;
 inline heed::Tensor<int, 2> targets;

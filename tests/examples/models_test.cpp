@@ -64,6 +64,8 @@ TEST(Generate, APromptCacheServesItsOwnModelAlone) {
   model.write("model.safetensors", weights);
   EXPECT_TRUE(refused(run(model.path(), prompt), "was made by another model"));
   EXPECT_EQ(contents(folder / "saved"), saved);
+  folder.write("saved", "");
+  EXPECT_TRUE(refused(run(model.path(), prompt), "remove it, or name another file"));
 }
 
 TEST(Generate, AStreamGoesOnPastTheModelsLimit) {

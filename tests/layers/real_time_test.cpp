@@ -354,6 +354,21 @@ TEST(RealTime, ReserveCoversTreesForksAndPositionsInACache) {
   }
 }
 
+TEST(RealTime, ReserveCoversATreeWhereAProjectionNeedsMostScratch) {
+  const auto block = TransformerLayer<float>::random({.width = 32, .hidden = 900}, {.attention = {.heads = 2}}, 1);
+  const auto x = randn<float>({16, 32}, 1);
+  auto out = x;
+  const std::vector<Index> parents(16, -1);
+  const auto check = [&](const auto& layer) {
+    auto cache = layer.make_cache({.capacity = 99});
+    Context context;
+    layer.reserve(context, cache, 16);
+    EXPECT_EQ(allocations_in([&] { layer.apply_into(out, x, cache, {.parents = parents}, context); }), 0);
+  };
+  check(block);
+  check(block.attention());
+}
+
 TEST(Cost, OfAPagedCacheFollowsItsPoolAndNotItsSequencesTimesThat) {
   const auto overhead = [](Index batch) {
     KvCache<float> cache({.batch = batch, .heads = 1, .features = 64, .pool_tokens = 64 * batch});

@@ -85,7 +85,7 @@ template <Dense Q, class Storage>
 /// Readies a context and a cache for steps of up to `tokens` queries of type T in each of `heads` query heads.
 template <class T, class Storage>
 void reserve(Context& context, KvCache<Storage>& cache, Index heads, Index tokens, Precision precision = {}) {
-  const Index drafts = std::clamp<Index>(tokens, 0, detail::page_tokens);
+  const Index drafts = std::clamp<Index>(tokens, 0, detail::reserved_drafts);
   const auto tree = detail::take_scratch("reserve", context, detail::CheckedProblem::scratch_bytes(0, drafts));
   reserve<T>(context,
              {cache.batch(), heads, cache.heads(), tokens, detail::PrivateAccess::of(cache).paging(false).max_keys,

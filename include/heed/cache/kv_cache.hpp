@@ -152,9 +152,9 @@ class KvCache {
   /// the memory now. Without it, a rolling cache grows by what a long chunk needs.
   void reserve(Index tokens) {
     detail::checked_size("KvCache::reserve", Extents<2>(tokens, detail::max(batch(), 1)));
-    const Index drafts = detail::min(tokens, detail::page_tokens);
+    const Index drafts = detail::min(tokens, detail::reserved_drafts);
     private_.parents.reserve(detail::to_size(drafts));
-    private_.reserve(tokens + drafts);  // A tree drops nothing, so the chunk before it may linger.
+    private_.reserve(tokens + drafts - 1);  // A tree drops nothing, so the chunk before it may linger.
     private_.allocator.tables.prefault();
     for (const Index page : private_.allocator.free_pages()) private_.allocator.memory.clear(page);
   }

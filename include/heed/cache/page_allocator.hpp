@@ -69,12 +69,13 @@ class PageAllocator {
     return max(0, oldest / page_tokens - table.kept_pages - table.dropped_pages);
   }
 
-  /// How many more pages than are free `extend` would take, with or without a `drop` before it.
-  Index missing_pages(Counts count, bool drops) {
+  /// How many more pages than are free `extend` would take, once each sequence b has dropped what is before
+  /// `oldest(b)`.
+  Index missing_pages(Counts count, FunctionRef<Index(Index)> oldest) {
     const auto for_each_let_go = [&](const auto& visit) {
-      for (Index b = 0; drops && b < tables.batch(); ++b) {
+      for (Index b = 0; b < tables.batch(); ++b) {
         const PageTable& table = tables[b];
-        for (Index i = pages_before(table, oldest_after(table, table.length, count(b))); i-- > 0;)
+        for (Index i = pages_before(table, oldest(b)); i-- > 0;)
           visit(references(tables.pages(table)[to_size(table.kept_pages + i)]), false);
       }
       for (Index b = 0; b < tables.batch(); ++b) {
@@ -89,9 +90,9 @@ class PageAllocator {
     return missing;
   }
 
-  /// Lets go of what is too old, once `count` tokens follow the first `length`.
-  void drop(PageTable& table, Index length, Index count) noexcept {
-    table.oldest = oldest_after(table, length, count);
+  /// Lets go of the tokens before `oldest`, but for the window's first.
+  void drop(PageTable& table, Index oldest) noexcept {
+    table.oldest = oldest;
     const Index stale = pages_before(table, table.oldest);
     if (stale > 0) release(table, table.kept_pages, table.kept_pages + stale);
     table.dropped_pages += stale;
@@ -116,7 +117,7 @@ class PageAllocator {
     if (length <= window.prefix) table.oldest = table.dropped_pages = 0;
     release(table, ceil_div(length, page_tokens) - table.dropped_pages, table.size);
     table.length = length;
-    if (length > before) drop(table, before, length - before);
+    if (length > before) drop(table, oldest_after(table, before, length - before));
   }
 
   /// Undoes `extend`. The last to hold a shared page may have written over this sequence's tokens in it.

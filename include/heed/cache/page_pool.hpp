@@ -31,6 +31,7 @@ struct PagePool {
             allocator.memory.value_array(),
             window.given ? window.before + max_tile_queries : allocator.capacity,
             window,
+            parents,
             positions_in_cache,
             appending};
   }
@@ -45,8 +46,19 @@ struct PagePool {
     allocator.tables.reserve(max(min(batch() * min(each, pool), 32 * pool + batch()), allocator.memory.pages()));
   }
 
-  /// Grows the pool and the tables for an append, and returns whether there are enough pages only after a `drop`.
-  bool make_room(const char* function, PageAllocator::Counts count, bool is_tree) {
+  /// Which sequences of a rolling cache drop old tokens before an append, because there are too few pages to wait until
+  /// it has succeeded. With `all`, the others lose what a long chunk left beyond their capacity.
+  enum class EarlyDrop : std::uint8_t { none, appending, all };
+
+  Index oldest_before_append(EarlyDrop early, Index b, Index count, bool is_tree) const {
+    const PageTable& table = allocator.tables[b];
+    if (early == EarlyDrop::none || !allocator.window.given || table.unsettled > 0) return table.oldest;
+    if (count > 0 && !is_tree) return allocator.oldest_after(table, table.length, count);
+    return early == EarlyDrop::all ? max(table.oldest, table.length - allocator.capacity) : table.oldest;
+  }
+
+  /// Grows the pool and the tables for an append.
+  EarlyDrop make_room(const char* function, PageAllocator::Counts count, bool is_tree) {
     for (Index b = 0; b < batch(); ++b) {
       const PageTable& table = allocator.tables[b];
       if (count(b) > 0 || is_tree) check_settled(function, b);
@@ -56,9 +68,14 @@ struct PagePool {
       }
     }
     if (fixed_pages == 0 && allocator.window.given) allocator.grow(rolling_pool(count));
-    Index missing = allocator.missing_pages(count, false);
-    const bool drops = missing > 0 && !is_tree;
-    if (drops) missing = allocator.missing_pages(count, true);
+    EarlyDrop early = EarlyDrop::none;
+    const auto oldest = [&](Index b) { return oldest_before_append(early, b, count(b), is_tree); };
+    Index missing = allocator.missing_pages(count, oldest);
+    for (const EarlyDrop next : {EarlyDrop::appending, EarlyDrop::all}) {
+      if (missing <= 0 || (next == EarlyDrop::all && fixed_pages == 0)) break;
+      early = next;
+      missing = allocator.missing_pages(count, oldest);
+    }
     if (missing > 0 && fixed_pages > 0) {
       fail(function, {"the pool is exhausted: this needs ", missing, " more pages of ", page_tokens,
                       " tokens than are free, out of ", fixed_pages});
@@ -67,11 +84,9 @@ struct PagePool {
     allocator.tables.reserve(allocator.memory.pages());
     allocator.tables.make_room(0, batch(), [&](Index b) {
       const PageTable& table = allocator.tables[b];
-      const Index stale =
-          drops ? allocator.pages_before(table, allocator.oldest_after(table, table.length, count(b))) : 0;
-      return table.size - stale + allocator.new_pages(table, count(b));
+      return table.size - PageAllocator::pages_before(table, oldest(b)) + PageAllocator::new_pages(table, count(b));
     });
-    return drops;
+    return early;
   }
 
   void check_settled(const char* function, Index b) const {
@@ -196,11 +211,11 @@ class PendingAppend {
   void extend(const char* function, PageAllocator::Counts count, std::span<const TreeNode> tree) {
     PageAllocator& allocator = pool_.allocator;
     is_tree_ = !tree.empty();
-    const bool drops = pool_.make_room(function, count, is_tree_);
+    const PagePool::EarlyDrop early = pool_.make_room(function, count, is_tree_);
     if (is_tree_) pool_.parents.resize(tree.size());
     for (std::size_t i = 0; i < tree.size(); ++i) pool_.parents[i] = tree[i].parent;
-    for (Index b = 0; drops && b < pool_.batch(); ++b)
-      allocator.drop(allocator.tables[b], allocator.tables[b].length, count(b));
+    for (Index b = 0; b < pool_.batch(); ++b)
+      allocator.drop(allocator.tables[b], pool_.oldest_before_append(early, b, count(b), is_tree_));
     for (Index b = 0; b < pool_.batch(); ++b) {
       allocator.tables[b].in_last_append = count(b) > 0;
       allocator.extend(allocator.tables[b], count(b));

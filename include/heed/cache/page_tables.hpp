@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "heed/core/buffer.hpp"
+#include "heed/core/function_ref.hpp"
 #include "heed/problem/tokens.hpp"
 
 namespace heed::detail {

@@ -125,6 +125,16 @@ QkvExtents extents_over_cache(const char* function, const LayerParts<T>& parts, 
   return {fresh.q, paging.keys.array.extents, paging.values.array.extents, &paging, fresh.rotary};
 }
 
+/// For `reserve`: what a step over a cache holds throughout, beyond what any other call does.
+template <class T, class Storage>
+ScratchFrame hold_step_scratch(const LayerCall& call, const LayerParts<T>& parts, const KvCache<Storage>& cache,
+                               Index tokens) {
+  const Index queries = checked_size(call.function, Extents<3>(cache.batch(), tokens, parts.query.outputs()));
+  const Index first_queries = PrivateAccess::of(cache).positions_in_cache ? queries * size_of<ComputeType<T>> : 0;
+  return take_scratch(call.function, call.context,
+                      CheckedProblem::scratch_bytes(0, min(tokens, reserved_drafts)) + first_queries);
+}
+
 /// A cache, to which `attend` appends. Unless `commit` follows, the tokens are taken out again.
 template <class T>
 class OverCache {

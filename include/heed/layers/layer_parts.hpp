@@ -122,6 +122,7 @@ struct LayerParts {
     const bool self_attention = source == KeySource::queries;
     if (call.positions && source == KeySource::memory)
       fail(function, {"positions are for self-attention; in cross-attention, align places the queries"});
+    if (options.rope && options.rope->frequencies().empty()) call.positions.reset();  // Rope::none rotates by none.
     const auto add = [&](const char* name, std::optional<double>& given, const std::optional<double>& own) {
       if (given && own && *given != *own)
         fail(function, {"the call gives ", name, " as ", *given, ", but the layer was built with ", *own});

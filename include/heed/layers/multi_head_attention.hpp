@@ -269,9 +269,7 @@ class MultiHeadAttention {
   /// Readies a context and a cache for steps of up to `tokens` for each sequence.
   template <class Storage>
   void reserve(Context& context, KvCache<Storage>& cache, Index tokens, Precision precision = {}) const {
-    const Index queries = detail::checked_size(name, Extents<3>(cache.batch(), tokens, query().outputs()));
-    const bool twice = detail::PrivateAccess::of(cache).positions_in_cache;
-    const auto first_queries = detail::take_scratch(name, context, twice ? queries * detail::size_of<Compute> : 0);
+    const auto step = detail::hold_step_scratch({name, context}, private_, cache, tokens);
     reserve_around(context, cache.batch(), tokens, tokens,
                    [&] { heed::reserve<Compute>(context, cache, heads(), tokens, precision); });
   }

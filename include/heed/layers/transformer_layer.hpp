@@ -238,6 +238,7 @@ class TransformerLayer {
   template <class Storage>
   void reserve(Context& context, KvCache<Storage>& cache, Index tokens, Index memory_tokens = 0,
                Precision precision = {}) const {
+    const auto step = detail::hold_step_scratch({name, context}, detail::PrivateAccess::of(attention()), cache, tokens);
     reserve_around(context, cache.batch(), tokens, memory_tokens, precision,
                    [&] { attention().reserve(context, cache, tokens, precision); });
   }

@@ -1,6 +1,7 @@
 // The checks of an attention call. They are compiled wherever the kernels are.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <memory>
 
@@ -96,7 +97,10 @@ inline void CheckedProblem::describe_tree(const Paging* cache, const AnyView& pa
   for (Index b = 0; !cache->appending && b < batch; ++b) {
     const Index drafts = placed_[b].keys.table->unsettled;
     const Index count = placed_[b].queries.valid;
-    if (drafts > 0 && count > 0 && (tree.empty() || count != drafts))
+    const auto is_parent = [](const TreeNode& node, Index parent) { return node.parent == parent; };
+    if (drafts == 0 || count == 0) continue;
+    if (tree.empty() || count != drafts ||
+        !std::equal(tree.begin(), tree.begin() + count, cache->parents.begin(), is_parent))
       fail(function,
            {"sequence ", b, " ends in a tree of ", drafts, " drafts; give those as queries, with their parents"});
   }

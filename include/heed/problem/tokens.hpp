@@ -49,8 +49,9 @@ struct Paging {
   const std::vector<std::byte*>* addresses;  // of each page
   KvArray keys;
   KvArray values;
-  Index max_keys;  // that a query can ever see
-  Band window;     // of a rolling cache
+  Index max_keys;                  // that a query can ever see
+  Band window;                     // of a rolling cache
+  std::span<const Index> parents;  // of the tree that sequences with unsettled tokens end in
   bool positions_in_cache;
   bool appending;  // The queries' own keys are yet to be added.
 

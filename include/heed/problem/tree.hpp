@@ -8,6 +8,9 @@
 
 namespace heed::detail {
 
+/// The largest tree that `reserve` covers.
+inline constexpr Index reserved_drafts = 64;
+
 /// In depth-first order a node's descendants follow it, so ancestry is a test of one range.
 struct TreeNode {
   Index parent;  // -1 for a token that follows the cache's last
