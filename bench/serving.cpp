@@ -1,4 +1,5 @@
 // What a server asks of a cache: trees of drafts, forks of one prompt, and thousands of sequences.
+#include <list>
 #include <numeric>
 
 #include "harness.hpp"
@@ -84,15 +85,18 @@ struct Server {
   double scratch = 0;
 };
 
-/// Each ratio is that of 4,000 sequences over ten times that of 400.
+/// One cache of 4,000 sequences against ten of 400, which hold as many tokens, and so fit the processor's caches alike.
 void add_growth(const std::string& name, void (Server::*operation)()) {
   add_pair("serving/4000_over_400/" + name, [operation](benchmark::State& state) {
-    Server few(400);
+    std::list<Server> few;
+    while (few.size() < 10) few.emplace_back(400);
     Server many(4000);
-    measure_against(
-        state, [&] { (few.*operation)(); }, [&] { (many.*operation)(); }, 10);
-    state.counters["bookkeeping"] = many.bookkeeping / few.bookkeeping / 10;
-    state.counters["scratch"] = many.scratch / few.scratch / 10;
+    const auto on_each = [&] {
+      for (Server& server : few) (server.*operation)();
+    };
+    measure_against(state, on_each, [&] { (many.*operation)(); });
+    state.counters["bookkeeping"] = many.bookkeeping / few.front().bookkeeping / 10;
+    state.counters["scratch"] = many.scratch / few.front().scratch / 10;
   });
 }
 

@@ -391,7 +391,7 @@ TEST(RealTime, AForwardPassLeavesItsMemoryToTheNext) {
     const auto pass = forward(layer, x.slice(0, 0, tokens), context);
     return heap::bytes_in_use - before;
   };
-  constexpr long hidden = 100 * 500 * sizeof(float);
+  constexpr long hidden = 100L * 500 * 4;
   EXPECT_GE(growth(100), 2 * hidden);
   EXPECT_LT(growth(100), hidden / 10);
   EXPECT_LT(growth(90), hidden / 10);  // The spares of another size make way.
