@@ -199,7 +199,7 @@ class Decode {
     for (Index j = 0; j < count; ++j) {
       for (Index i = 0; i < outliers_per_key; ++i) values[j][i] = outliers[j].value(i);
     }
-    std::fill_n(sums[0] + 4 * count, 4 * (round_up(count, width) - count), T(0));
+    for (Index j = count; j < round_up(count, width); ++j) std::fill_n(sums[j], 4, T(0));
     for (Index first = 0; first < buffers_.rows; first += 4, q_columns += 4 * buffers_.width) {
       for (Index j = 0; j < count; ++j) {
         T sum[4] = {};
