@@ -46,7 +46,8 @@ heed_suite(layers attention/classic_test.cpp attention/rope_test.cpp layers/back
   layers/linear_test.cpp layers/multi_head_attention_test.cpp layers/quantised_test.cpp core/move_guard_test.cpp)
 heed_suite(cache cache/cache_model_test.cpp cache/failure_test.cpp cache/kv_cache_test.cpp cache/positions_test.cpp
   cache/saved_cache_test.cpp)
-heed_suite(blocks layers/blocks_test.cpp layers/training_test.cpp layers/transformer_test.cpp)
+heed_suite(blocks attention/linear_attention_test.cpp layers/blocks_test.cpp layers/delta_net_test.cpp
+  layers/training_test.cpp layers/transformer_test.cpp)
 heed_suite(io io/checkpoint_test.cpp io/gguf_test.cpp io/load_layer_test.cpp io/npy_test.cpp
   io/output_file_test.cpp io/save_layer_test.cpp)
 

@@ -7,6 +7,7 @@
 #include "heed/attention/backward.hpp"
 #include "heed/attention/cached_attention.hpp"
 #include "heed/attention/classic.hpp"
+#include "heed/attention/linear_attention.hpp"
 #include "heed/attention/rope.hpp"
 #include "heed/attention/state.hpp"
 #include "heed/attention/weights.hpp"
@@ -18,6 +19,7 @@
 #include "heed/core/tensor.hpp"
 #include "heed/layers/adamw.hpp"
 #include "heed/layers/backward.hpp"
+#include "heed/layers/gated_delta_net.hpp"
 #include "heed/layers/linear.hpp"
 #include "heed/layers/multi_head_attention.hpp"
 #include "heed/layers/parameters.hpp"
@@ -38,5 +40,6 @@
 #include "heed/ops/row_gradients.hpp"
 #include "heed/ops/softmax.hpp"
 #include "heed/reference/attention.hpp"
+#include "heed/reference/linear_attention.hpp"
 
 #include "heed/core/leave.inl"

@@ -21,6 +21,7 @@ inline namespace HEED_ABI_NAMESPACE {
   template void reserve_forward<T>(const char*, const Shape&, Precision, Context&); \
   template void run_weights<T>(const Problem&, const WeightOperands&, Context&);    \
   template void run_backward<T>(const Problem&, const BackwardOperands&, Context&); \
+  template void run_linear<T>(const LinearProblem&, const AnyView&, Context&);      \
   template void run_adam<T>(const AdamProblem&, Context&);                          \
   template void run_sums<T>(const SumProblem&, Context&);                           \
   template const Converter<T>& converter_for<T>(const char*, const Context&);       \

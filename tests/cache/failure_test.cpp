@@ -48,6 +48,12 @@ Snapshot state_of(const AdamW& optimiser) {
 Snapshot state_of(const Tensor<float, 2>& tensor) { return Values(tensor).elements; }
 Snapshot state_of(const Rope& rope) { return Values(rope(full<float>({2, rope.features()}, 1))).elements; }
 
+Snapshot state_of(const DeltaNetCache<float>& cache) {
+  Snapshot all = Values(cache.state).elements;
+  append_to(all, cache.recent);
+  return all;
+}
+
 template <class A, class B>
 Snapshot state_of(const std::pair<A, B>& both) {
   Snapshot all = state_of(both.first);
@@ -100,6 +106,12 @@ TEST(FailedAllocation, LeavesACacheAsItWas) {
     expect_all_or_nothing("append", cache, [&](auto& own) { own.append(k, k); });
     expect_all_or_nothing("reserve", cache, [&](auto& own) { own.reserve(1000); });
   }
+}
+
+TEST(FailedAllocation, LeavesARecurrentStateAsItWas) {
+  const auto layer = load_gated_delta_net<float>(fixture("modern"), "qwen3_next", {.key_heads = 2});
+  const auto x = randn<float>({300, 8}, 1);
+  expect_all_or_nothing("a step", layer.make_cache(), [&](auto& own) { (void)layer(x, own); });
 }
 
 TEST(FailedAllocation, LeavesSharedTablesAsTheyWere) {

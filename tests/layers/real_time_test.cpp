@@ -369,6 +369,16 @@ TEST(RealTime, ReserveCoversATreeWhereAProjectionNeedsMostScratch) {
   check(block.attention());
 }
 
+TEST(RealTime, ARecurrentLayerAllocatesNothingAfterOneCall) {
+  const auto layer = load_gated_delta_net<float>(fixture("modern"), "qwen3_next", {.key_heads = 2});
+  const auto x = randn<float>({2, 20, 8}, 1);
+  auto out = x;
+  auto cache = layer.make_cache(2);
+  Context context;
+  layer.apply_into(out, x, cache, {}, context);
+  EXPECT_EQ(allocations_in([&] { layer.apply_into(out, x, cache, {20, 3}, context); }), 0);
+}
+
 TEST(Cost, OfAPagedCacheFollowsItsPoolAndNotItsSequencesTimesThat) {
   const auto overhead = [](Index batch) {
     KvCache<float> cache({.batch = batch, .heads = 1, .features = 64, .pool_tokens = 64 * batch});

@@ -46,6 +46,7 @@ class ScratchStack {
   void leave(bool failed) noexcept {
     failed_ = failed_ || failed;
     if (--depth_ > 0) return;
+    spare = {};
     if (peak_ > block_.size() && keeps_memory && !failed_) grow();
     if (std::exchange(prefault, false) && block_.size() > 0) std::memset(block_.data(), 0, to_size(block_.size()));
     peak_ = 0;
@@ -53,6 +54,9 @@ class ScratchStack {
     owner_.store(std::thread::id(), std::memory_order_release);
   }
 
+  /// The largest memory that a frame of this call had to allocate, for later frames. So a call that has once opened a
+  /// frame can open one as large again without failing.
+  Buffer<std::byte> spare;
   bool keeps_memory = true;  // False for a context that ends with its one call.
   bool prefault = false;     // Set to have the block's pages mapped when this call ends.
   bool in_tasks = false;     // While tasks run, only a user's hook could ask for a frame, and that is a second call.
@@ -85,7 +89,7 @@ class ScratchFrame {
     bytes_ = round_up(bytes, cache_line);
     data_ = stack.push(bytes_);
     if (data_ == nullptr) {
-      overflow_ = Buffer<std::byte>(bytes_);
+      overflow_ = stack.spare.size() >= bytes_ ? std::move(stack.spare) : Buffer<std::byte>(bytes_);
       data_ = overflow_.data();
     }
     complete_ = true;
@@ -93,6 +97,7 @@ class ScratchFrame {
   ScratchFrame(const ScratchFrame&) = delete;
   ScratchFrame& operator=(const ScratchFrame&) = delete;
   HEED_NOINLINE ~ScratchFrame() {
+    if (overflow_.size() > stack_.spare.size()) std::swap(overflow_, stack_.spare);
     overflow_ = {};
     stack_.pop(bytes_);
     stack_.leave(!complete_);

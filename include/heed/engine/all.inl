@@ -33,6 +33,7 @@
 #include "heed/kernels/attention/weights.inl"
 #include "heed/kernels/attention/backward.inl"
 #include "heed/kernels/attention/backward_schedule.inl"
+#include "heed/kernels/attention/recurrence.inl"
 #if HEED_HAS_PAIRS
 #include "heed/kernels/gemm/int16_kernel.inl"
 #include "heed/kernels/attention/int16_packing.inl"
@@ -61,6 +62,7 @@ struct BackEnd {
   template <class T> static const Copier<T>* copies() { return &copier<T>; }
   template <class T> using AttentionWeights = Weights<T>;
   template <class T> using AttentionBackward = BackwardSchedule<T>;
+  template <class T> using LinearAttention = Recurrence<T>;
   template <class Storage> using FloatGemm = Gemm<FloatKernel<Storage, true>>;
   template <class Format, bool Fused> using BlockGemm = Gemm<BlockKernel<WeightBlock<Format>, BlockDot<Format, Fused>>>;
   template <class Format> using Quantiser = WeightQuantiser<Format>;

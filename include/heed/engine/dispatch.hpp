@@ -89,6 +89,11 @@ void run_backward(const Problem& problem, const BackwardOperands& operands, Cont
            [&]<class B>(B) { B::template AttentionBackward<T>::run(problem, operands, context); });
 }
 
+template <class T>
+void run_linear(const LinearProblem& problem, const AnyView& out, Context& context) {
+  dispatch(problem.function, context, [&]<class B>(B) { B::template LinearAttention<T>::run(problem, out, context); });
+}
+
 /// Calls `run` with the type of the Gemm for a kind of storage, as a std::type_identity.
 template <class Storage, class Run>
 void with_gemm(const char* function, const Context& context, const Run& run) {

@@ -7,6 +7,7 @@
 #include "heed/core/parallel_for.hpp"
 #include "heed/kernels/rows/converter.hpp"
 #include "heed/problem/gemm_problem.hpp"
+#include "heed/problem/linear_problem.hpp"
 #include "heed/problem/row_problem.hpp"
 #include "heed/problem/tensor_problem.hpp"
 #include "heed/simd/isa.hpp"
@@ -30,6 +31,9 @@ void run_weights(const Problem& problem, const WeightOperands& operands, Context
 
 template <class T>
 void run_backward(const Problem& problem, const BackwardOperands& operands, Context& context);
+
+template <class T>
+void run_linear(const LinearProblem& problem, const AnyView& out, Context& context);
 
 /// `Storage` is the type or the format of a prepacked B, and else the compute type.
 template <class Storage>

@@ -1,0 +1,65 @@
+// Attention with a state of fixed size in place of a cache: the plain, gated, delta and gated delta rules.
+#pragma once
+
+#include "heed/engine/engine.hpp"
+#include "heed/problem/arguments.hpp"
+#include "heed/problem/linear_problem.hpp"
+
+namespace heed {
+namespace detail {
+
+template <class Q, class K, class V, class State>
+struct LinearCall {
+  Input<Q> q;
+  Input<K> k;
+  Input<V> v;
+  LinearProblem problem;
+
+  LinearCall(const char* function, const Q& queries, const K& keys, const V& values, State& state,
+             const LinearAttentionOptions& options)
+      : q(queries),
+        k(keys),
+        v(values),
+        problem(checked_linear_problem(function, *q, *k, *v, output_view(state), options)) {
+    check_types<Q, K, V>();
+    static_assert(
+        std::is_same_v<ScalarOf<State>, ComputeOf<Q>> && (rank_of<State> == 4 || rank_of<State> == 2),
+        "heed: the state must be [batch, heads, features, value features] or a matrix, of float, or of double "
+        "for queries of double");
+  }
+
+  void run(const AnyView& out, Context& context) const {
+    problem.check_written({"out", out}, problem.output(), problem.state);
+    run_linear<ComputeOf<Q>>(problem, out, context);
+  }
+};
+
+}  // namespace detail
+
+/// For each token in turn, as ONNX's LinearAttention defines it:
+///
+///   S = exp(log_decay) S;   S += k (beta (v - S'k))', or k v' without beta;   out = scale S'q
+///
+///   q       [batch, query heads, tokens, features]       or a matrix, with a row for each token
+///   k       [batch, key heads,   tokens, features]
+///   v       [batch, value heads, tokens, value_features]
+///   state   [batch, value heads, features, value_features]: S, which is updated. A sequence starts from zeros.
+///   result  [batch, the larger of the query and the value heads, tokens, value_features], of q's type
+template <Dense Q, Dense K, Dense V, Dense State>
+[[nodiscard]] auto linear_attention(const Q& q, const K& k, const V& v, State&& state,
+                                    const LinearAttentionOptions& options = {}, const OptionalContext& context = {}) {
+  const detail::LinearCall call("linear_attention", q, k, v, state, options);
+  auto out = detail::uninitialized<detail::ResultLike<Q>>(call.problem.output());
+  call.run(view(out), *context);
+  return out;
+}
+
+template <Dense Out, Dense Q, Dense K, Dense V, Dense State>
+void linear_attention_into(Out&& out, const Q& q, const K& k, const V& v, State&& state,
+                           const LinearAttentionOptions& options = {}, const OptionalContext& context = {}) {
+  detail::check_ranks<Q, Out>();
+  detail::check_output_type<Out, Q>();
+  detail::LinearCall("linear_attention_into", q, k, v, state, options).run(detail::output_view(out), *context);
+}
+
+}  // namespace heed

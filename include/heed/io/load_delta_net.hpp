@@ -1,0 +1,73 @@
+// Builds a GatedDeltaNet from a checkpoint of Qwen3-Next or of Qwen3.5.
+#pragma once
+
+#include <array>
+#include <numeric>
+#include <string>
+
+#include "heed/io/load_parts.hpp"
+#include "heed/layers/gated_delta_net.hpp"
+
+namespace heed {
+
+/// `epsilon` is that of the norm. A tensor that is missing, misshapen or left unused is an error.
+template <class T>
+[[nodiscard]] GatedDeltaNet<T> load_gated_delta_net(const Checkpoint& checkpoint, const std::string& prefix,
+                                                    const DeltaNetOptions& options, double epsilon = 1e-6,
+                                                    const OptionalContext& context = {}) {
+  using S = ComputeType<T>;
+  constexpr Index any = detail::PrefixReader::any;
+  detail::PrefixReader reader("load_gated_delta_net", checkpoint, prefix);
+  const auto log_rate = reader.read<S, 1>("A_log", {any});
+  const Index heads = log_rate.size();
+  const RmsNorm<T> norm(reader.read<S, 1>("norm.weight", {any}), epsilon);
+  const auto taps = reader.read<S, 3>("conv1d.weight", {any, 1, any});
+  const Index values = heads * norm.width();
+  const Index keys = (taps.extent(0) - values) / 2;
+  if (options.key_heads < 1 || keys < 1 || values < 1 || keys % options.key_heads != 0 ||
+      heads % options.key_heads != 0) {
+    reader.refuse("conv1d.weight", {"leaves ", keys, " key features for ", heads, " value heads, and key_heads is ",
+                                    options.key_heads, "; give .key_heads = linear_num_key_heads"});
+  }
+  Linear<T> output = detail::read_linear<T>(reader, "out_proj.weight", {any, values}, *context);
+  const Index width = output.outputs();
+  const auto separate = [&](const char* name, Index outputs) {
+    return detail::read_linear<T>(reader, name, {outputs, width}, *context);
+  };
+  // Qwen3-Next fuses its projections, and lays out each key head's share of all of them in turn.
+  const auto fused = [&](const char* name, std::initializer_list<Index> parts) {
+    const auto stored =
+        reader.read<detail::WeightOf<T>, 2>(name, {std::accumulate(parts.begin(), parts.end(), Index{0}), width});
+    auto sorted = detail::uninitialized<Tensor<detail::WeightOf<T>, 2>>(stored.extents());
+    const auto by_head = stored.reshape(options.key_heads, stored.extent(0) / options.key_heads, width);
+    Index row = 0;
+    for (const Index rows : parts) {
+      sorted.slice(0, row, row + rows).reshape(options.key_heads, rows / options.key_heads, width) =
+          by_head.slice(1, row / options.key_heads, (row + rows) / options.key_heads);
+      row += rows;
+    }
+    return sorted;
+  };
+  const auto projections = [&]() -> std::array<Linear<T>, 4> {
+    if (!reader.has("in_proj_qkvz.weight")) {
+      return {separate("in_proj_qkv.weight", 2 * keys + values), separate("in_proj_z.weight", values),
+              separate("in_proj_b.weight", heads), separate("in_proj_a.weight", heads)};
+    }
+    const auto qkvz = fused("in_proj_qkvz.weight", {keys, keys, values, values});
+    const auto ba = fused("in_proj_ba.weight", {heads, heads});
+    const auto part = [&](const auto& all, Index first, Index count) {
+      return Linear<T>(all.slice(0, first, first + count), *context);
+    };
+    return {part(qkvz, 0, 2 * keys + values), part(qkvz, 2 * keys + values, values), part(ba, 0, heads),
+            part(ba, heads, heads)};
+  };
+  auto [qkv, gate, beta, decay] = projections();
+  GatedDeltaNet<T> layer(
+      {std::move(qkv), std::move(gate), std::move(beta), std::move(decay), log_rate,
+       reader.read<S, 1>("dt_bias", {heads}), Conv1d<S>(taps, {.groups = taps.extent(0)}), norm, std::move(output)},
+      options);
+  reader.check_all_used();
+  return layer;
+}
+
+}  // namespace heed

@@ -1,0 +1,220 @@
+// Linear attention, a chunk of tokens at a time (Yang and others, 2024). Each token adds k u' to the state S, where u
+// is its value, or under the delta rule beta (v - S'k). Within a chunk that is three products with the old state:
+//
+//   u[t]   = beta[t] (v[t] - S' k[t] - the sum over s < t  of (k[t] . k[s]) u[s])
+//   out[t] =                 S' q[t] + the sum over s <= t of (q[t] . k[s]) u[s]
+//   S     += the sum over s of k[s] u[s]'
+//
+// Each term also decays from where it was written to where it is read. That factor is a running product, and never a
+// quotient of two, so no decay can overflow. A single token is a chunk of one, and brings the state from memory once.
+
+template <class T>
+class Recurrence {
+ public:
+  static void run(const LinearProblem& problem, const AnyView& out, Context& context) {
+    const Index heads = problem.v.extents[1];
+    const Index bytes = bytes_for<Recurrence>(problem);
+    const ScratchFrame scratch = take_scratch(problem.function, context, context.threads() * bytes);
+    const int workers =
+        workers_for(context, 8 * static_cast<double>(out.size()) * static_cast<double>(problem.features()));
+    parallel_for(problem.function, context, problem.layout.sequences() * heads, workers, [&](Index task, Index worker) {
+      Arena arena(scratch.data() + worker * bytes);
+      Recurrence(arena, problem).run_head(out, task / heads, task % heads);
+    });
+  }
+
+  Recurrence(Arena& arena, const LinearProblem& problem)
+      : problem_(problem),
+        features_(problem.features()),
+        stride_(round_up(features_, lanes<T>)),
+        width_(round_up(problem.v.extents[3], lanes<T>)),
+        group_(problem.heads() / problem.v.extents[1]),
+        readers_(arena.take<T>((1 + group_) * chunk * stride_)),
+        pairs_(arena.take<T>((1 + group_) * chunk * chunk)),
+        sums_(arena.take<T>((1 + group_) * chunk * width_)),
+        updates_(arena.take<T>(chunk * width_)),
+        columns_(arena.take<T>(features_ * chunk)),
+        decays_(arena.take<T>(chunk * stride_)),
+        since_key_(arena.take<T>(features_ * chunk)),
+        since_start_(arena.take<T>(stride_)),
+        staged_state_(arena.take<T>(features_ * width_)) {}
+
+ private:
+  static constexpr Index chunk = 16;
+  static constexpr int chunk_vectors = chunk / lanes<T>;
+
+  /// A product of decays below this is 0, which keeps subnormals out.
+  static constexpr T negligible = static_cast<T>(sizeof(T) == 4 ? 0x1p-60 : 0x1p-120);
+
+  HEED_INLINE static Vec<T> flushed(Vec<T> x) { return where_less(x, splat(negligible), zero<T>(), x); }
+
+  HEED_NOINLINE void run_head(const AnyView& out, Index sequence, Index head) {
+    const Placement place = problem_.layout.place(sequence);
+    const Index value_features = out.extents[3];
+    for (Index g = 0; g < group_ && place.valid < place.padded; ++g)
+      copier<T>.fill(place.block(out, head * group_ + g, place.valid), place.padded - place.valid, value_features,
+                     T(0));
+    if (place.valid == 0 || value_features == 0) return;
+
+    const MatrixRef given = problem_.state.block(sequence, head, 0);
+    const bool in_place = given.column_stride == 1 && value_features == width_;
+    state_ = in_place ? given : rows_of(staged_state_, width_);
+    if (value_features < width_) {
+      fill_vectors(staged_state_, features_ * width_, T(0));
+      fill_vectors(updates_, chunk * width_, T(0));
+    }
+    if (features_ < stride_) fill_vectors(readers_, (1 + group_) * chunk * stride_, T(0));
+    if (!in_place) copy_in(given, features_, value_features, staged_state_, width_);
+    for (Index first = 0; first < place.valid; first += chunk) {
+      tokens_ = min(chunk, place.valid - first);
+      read_chunk(place, head, first);
+      problem_.log_decay.extents[3] > 1 ? decay_by_feature(place, head, first) : decay_by_head(place, head, first);
+      advance(place, head, first);
+      for (Index g = 0; g < group_; ++g)
+        copy_out(sums_ + (1 + g) * tokens_ * width_, width_, tokens_, value_features,
+                 place.block(out, head * group_ + g, first));
+    }
+    if (!in_place) copy_out(staged_state_, width_, features_, value_features, given);
+  }
+
+  /// The rows that read the state are the chunk's keys, which only the delta rule needs, and then each head's queries.
+  Index first_reader() const { return problem_.beta.given() ? 0 : tokens_; }
+  Index end_of_readers() const { return (1 + group_) * tokens_; }
+
+  void read_chunk(const Placement& place, Index head, Index first) {
+    const auto rows = [&](const AnyView& array, Index g) {
+      return place.block(array, problem_.head_of(array, head * group_ + g), first);
+    };
+    copy_in(rows(problem_.k, 0), tokens_, features_, readers_, stride_);
+    for (Index g = 0; g < group_; ++g)
+      copy_in(rows(problem_.q, g), tokens_, features_, readers_ + (1 + g) * tokens_ * stride_, stride_,
+              static_cast<T>(problem_.scale));
+    copy_in(rows(problem_.v, 0), tokens_, problem_.v.extents[3], updates_, width_);
+    if (tokens_ < chunk) fill_vectors(columns_, features_ * chunk, T(0));
+    copy_in(rows_of(readers_, stride_).transposed(), features_, tokens_, columns_, chunk);
+  }
+
+  /// Fills `pairs_`, and applies the decay to the readers, to `columns_` and to `since_start_`.
+  HEED_NOINLINE void decay_by_head(const Placement& place, Index head, Index first) {
+    const Index reader = first_reader();
+    multiply({readers_ + reader * stride_, stride_, 1, columns_, chunk, pairs_ + reader * chunk, chunk, features_},
+             end_of_readers() - reader, chunk_vectors);
+    fill_vectors(decays_, chunk, T(0));
+    if (problem_.log_decay.given())
+      copy_in(place.block(problem_.log_decay, head, first).transposed(), 1, tokens_, decays_, 0);
+    for (Index t = 0; t < chunk; t += lanes<T>) store(decays_ + t, exponential(load(decays_ + t)));
+    Vec<T> since_start = splat(T(1));
+    Vec<T> since_key[to_size(chunk_vectors)];
+    for (Vec<T>& each : since_key) each = splat(T(1));
+    for (Index t = 0; t < tokens_; ++t) {
+      const Vec<T> decay = splat(decays_[t]);
+      since_start = flushed(since_start * decay);
+      for (int v = 0; v < chunk_vectors; ++v)
+        since_key[v] = where_bits(bits_below(t) >> v * lanes<T>, flushed(since_key[v] * decay), since_key[v]);
+      for (Index row = reader + t; row < end_of_readers(); row += tokens_) {
+        scale_row(pairs_ + row * chunk, since_key);
+        for (T* at = readers_ + row * stride_; at < readers_ + (row + 1) * stride_; at += lanes<T>)
+          store(at, load(at) * since_start);
+      }
+    }
+    for (Index f = 0; f < features_; ++f) scale_row(columns_ + f * chunk, since_key);
+    for (Index f = 0; f < stride_; f += lanes<T>) store(since_start_ + f, since_start);
+  }
+
+  HEED_INLINE static void scale_row(T* row, const Vec<T>* factors) {
+    HEED_UNROLL
+    for (Index v = 0; v < chunk_vectors; ++v) store(row + v * lanes<T>, load(row + v * lanes<T>) * factors[v]);
+  }
+
+  /// The same. Here the decay is inside each pair's dot product, so the keys are decayed afresh for each token.
+  HEED_NOINLINE void decay_by_feature(const Placement& place, Index head, Index first) {
+    if (features_ < stride_) fill_vectors(decays_, tokens_ * stride_, T(0));
+    copy_in(place.block(problem_.log_decay, head, first), tokens_, features_, decays_, stride_);
+    fill_vectors(since_start_, stride_, T(1));
+    fill_vectors(since_key_, features_ * chunk, T(1));
+    for (Index t = 0; t < tokens_; ++t) {
+      T* decay = decays_ + t * stride_;
+      for (Index f = 0; f < stride_; f += lanes<T>) {
+        store(decay + f, exponential(load(decay + f)));
+        store(since_start_ + f, flushed(load(since_start_ + f) * load(decay + f)));
+      }
+      for (Index f = 0; f < features_; ++f) {
+        for (Index s = 0; s < t; s += lanes<T>) {
+          T* at = since_key_ + f * chunk + s;
+          store(at, where_bits(bits_below(t - s), flushed(load(at) * splat(decay[f])), splat(T(1))));
+        }
+      }
+      for (Index row = first_reader() + t; row < end_of_readers(); row += tokens_) {
+        T* reader = readers_ + row * stride_;
+        for (Index s = 0; s <= t; s += lanes<T>) store(pairs_ + row * chunk + s, decayed_dots(reader, s));
+        for (Index f = 0; f < stride_; f += lanes<T>) store(reader + f, load(reader + f) * load(since_start_ + f));
+      }
+    }
+    for (Index i = 0; i < features_ * chunk; i += lanes<T>)
+      store(columns_ + i, load(columns_ + i) * load(since_key_ + i));
+  }
+
+  /// A reader's dot products with a vector of the keys, from key s on.
+  HEED_INLINE Vec<T> decayed_dots(const T* reader, Index s) const {
+    Vec<T> sums[4] = {zero<T>(), zero<T>(), zero<T>(), zero<T>()};
+    for (Index first = 0; first < features_; first += 4) {
+      HEED_UNROLL
+      for (Index i = 0; i < 4; ++i) {
+        const Index at = (first + i) * chunk + s;
+        if (first + i < features_)
+          sums[i] = mul_add(splat(reader[first + i]), load(columns_ + at) * load(since_key_ + at), sums[i]);
+      }
+    }
+    return (sums[0] + sums[1]) + (sums[2] + sums[3]);
+  }
+
+  /// The three equations above. The outputs are left in `sums_`.
+  HEED_NOINLINE void advance(const Placement& place, Index head, Index first) {
+    const Index reader = first_reader();
+    const Index vectors = width_ / lanes<T>;
+    multiply({readers_ + reader * stride_, stride_, 1, state_.as<const T>(), state_.row_stride, sums_ + reader * width_,
+              width_, features_},
+             end_of_readers() - reader, vectors);
+    T betas[chunk];
+    if (reader == 0) copy_in(place.block(problem_.beta, head, first).transposed(), 1, tokens_, betas, 0);
+    for (Index t = 0; reader == 0 && t < tokens_; ++t) {
+      if (t > 0) add_earlier_updates(t, t);
+      for (Index at = t * width_; at < (t + 1) * width_; at += lanes<T>)
+        store(updates_ + at, (load(updates_ + at) - load(sums_ + at)) * splat(betas[t]));
+    }
+    for (Index row = tokens_; row < end_of_readers(); ++row) add_earlier_updates(row, row % tokens_ + 1);
+    Prefetcher idle;
+    multiply_block<Epilogue::rescale_rows>(
+        FloatArgs<T>{columns_, chunk, 1, updates_, width_, state_.as<T>(), state_.row_stride, tokens_, since_start_},
+        features_, vectors, idle);
+  }
+
+  /// It reads no later token's, so a NaN there stays out.
+  HEED_NOINLINE void add_earlier_updates(Index row, Index count) const {
+    multiply_column_tiles<1, 8, Epilogue::add>(
+        FloatArgs<T>{pairs_ + row * chunk, 0, 1, updates_, width_, sums_ + row * width_, 0, count}, width_ / lanes<T>);
+  }
+
+  HEED_NOINLINE static void multiply(const FloatArgs<T>& args, Index rows, Index vectors) {
+    Prefetcher idle;
+    if (rows == 2) return multiply_column_tiles<2, 4, Epilogue::assign>(args, vectors);
+    multiply_block<Epilogue::assign>(args, rows, vectors, idle);
+  }
+
+  const LinearProblem& problem_;
+  Index features_;
+  Index stride_;      // features, rounded up to whole vectors
+  Index width_;       // value features, likewise
+  Index group_;       // the output's heads for each of V's
+  Index tokens_ = 0;  // in this chunk
+  MatrixRef state_;
+  T* readers_;      // [reader][feature]
+  T* pairs_;        // [reader][key]: dot products, decayed from the key to the reader
+  T* sums_;         // [reader][value feature]
+  T* updates_;      // [token][value feature]: v, and then u
+  T* columns_;      // [feature][key]: the keys, and then those decayed to the chunk's end
+  T* decays_;       // [token], or [token][feature]
+  T* since_key_;    // [feature][key]: the product of the decays after each key
+  T* since_start_;  // [feature]: that of all the chunk's so far
+  T* staged_state_;
+};
