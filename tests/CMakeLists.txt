@@ -53,7 +53,7 @@ heed_suite(io io/checkpoint_test.cpp io/gguf_test.cpp io/load_layer_test.cpp io/
 
 if(CMAKE_CXX_FLAGS_RELEASE MATCHES "-fsanitize")
   heed_compile_unoptimised(heed_test_support test-core test-ops test-tensors test-layers test-cache test-blocks test-io)
-  target_compile_definitions(test-cache PRIVATE HEED_SANITIZED)
+  target_compile_definitions(heed_test_support PUBLIC HEED_SANITIZED)
 else() # Sanitizers bring their own allocator.
   heed_suite(real-time layers/real_time_test.cpp)
   target_link_options(test-real-time PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--wrap=pthread_mutex_lock>)

@@ -43,7 +43,7 @@ TEST(Backward, EveryOptionMatchesPyTorchsAutograd) {
 double dot(const Doubles& a, const Doubles& b) { return std::inner_product(a.begin(), a.end(), b.begin(), 0.0); }
 
 TEST(Backward, MatchesFiniteDifferencesOfTheReference) {
-  for (Index seed = 0; seed < 120; ++seed) {
+  for (const Index seed : seeds_between(0, 120)) {
     RandomCall call(seed);
     const Doubles grad_out = call.random.normal<double>({call.batch, call.heads, call.queries, call.value_features});
     std::array<Doubles, 4> x{

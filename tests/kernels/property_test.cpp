@@ -8,7 +8,7 @@ using Exact = Tensor<double, 4>;
 template <class Q, class Kv>
 void check_against_reference(Index first_seed, Index seeds) {
   Context context(3);
-  for (Index seed = first_seed; seed < first_seed + seeds; ++seed) {
+  for (const Index seed : seeds_between(first_seed, first_seed + seeds)) {
     RandomCall call(seed);
     const auto q = call.random.normal<Q>(call.q_extents());
     const auto k = call.random.normal<Kv>(call.k_extents());
@@ -42,7 +42,7 @@ TEST(Property, NarrowKeysMatchTheReference) {
 }
 
 TEST(Property, KeysThatNoQuerySeesMayHoldAnything) {
-  for (Index seed = 7000; seed < 7100; ++seed) {
+  for (const Index seed : seeds_between(7000, 7100)) {
     RandomCall call(seed);
     call.options.dropout = {};
     const Heads q = call.random.normal(call.q_extents());

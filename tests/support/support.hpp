@@ -155,6 +155,18 @@ inline bool has_int16() {
   return isa == detail::Isa::avx2 || (isa == detail::Isa::avx512 && detail::uses_dot_product(isa, ""));
 }
 
+/// The seeds from `first` to `end`. Under the sanitizers, which are ten times slower, each back end takes a third of
+/// them.
+inline std::vector<Index> seeds_between(Index first, Index end) {
+  std::vector<Index> seeds(static_cast<std::size_t>(end - first));
+  std::iota(seeds.begin(), seeds.end(), first);
+#ifdef HEED_SANITIZED
+  const Index share = active_isa() == "portable" ? 0 : active_isa() == "avx512" ? 1 : 2;
+  std::erase_if(seeds, [share](Index seed) { return seed % 3 != share; });
+#endif
+  return seeds;
+}
+
 /// Sets HEED_ISA for the contexts that are made in its scope.
 class IsaScope {
  public:
