@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "heed/cache/kv_cache.hpp"
+#include "heed/core/foreign_views.hpp"
 #include "heed/io/checkpoint.hpp"
 #include "heed/io/safetensors.hpp"
 
