@@ -20,6 +20,7 @@
 #include "heed/layers/adamw.hpp"
 #include "heed/layers/backward.hpp"
 #include "heed/layers/gated_delta_net.hpp"
+#include "heed/layers/latent_attention.hpp"
 #include "heed/layers/linear.hpp"
 #include "heed/layers/multi_head_attention.hpp"
 #include "heed/layers/parameters.hpp"

@@ -6,6 +6,7 @@
 #include "heed/heed.hpp"
 #include "heed/io/checkpoint.hpp"
 #include "heed/io/load_delta_net.hpp"
+#include "heed/io/load_latent.hpp"
 #include "heed/io/load_layer.hpp"
 #include "heed/io/load_linear.hpp"
 #include "heed/io/load_transformer.hpp"

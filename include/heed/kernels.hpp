@@ -14,7 +14,7 @@ inline namespace HEED_ABI_NAMESPACE {
 
 #define HEED_COMPILE_GEMM(Storage)                               \
   template void run_gemm<Storage>(const GemmProblem&, Context&); \
-  template void reserve_gemm<Storage>(const char*, Index, Index, Context&)
+  template void reserve_gemm<Storage>(const char*, Index, Index, Context&, bool)
 #define HEED_COMPILE_FAMILIES(T)                                                    \
   template void run_forward<T, true>(const Problem&, const Operands&, Context&);    \
   template void run_forward<T, false>(const Problem&, const Operands&, Context&);   \
@@ -39,6 +39,7 @@ inline namespace HEED_ABI_NAMESPACE {
 HEED_COMPILE_FAMILIES(float);
 HEED_COMPILE_FAMILIES(double);
 template const PrefillKernel<float>* find_int16_prefill<void>(const char*, const Context&);
+template const SelectionKernels* selection_kernels<void>();
 HEED_COMPILE_GEMM(Eigen::half);
 HEED_COMPILE_GEMM(Eigen::bfloat16);
 HEED_COMPILE_GEMM(Q8);
@@ -55,6 +56,9 @@ HEED_COMPILE_MAP(UnlessZero<Derivative<Gelu>>);
 HEED_COMPILE_MAP(UnlessZero<Derivative<GeluTanh>>);
 HEED_COMPILE_MAP(UnlessZero<Derivative<Silu>>);
 HEED_COMPILE_MAP(UnlessZero<Multiply>);
+HEED_COMPILE_MAP(UnlessZero<Gate>);
+HEED_COMPILE_MAP(UnlessZero<Derivative<Sigmoid>>);
+HEED_COMPILE_MAP(Gate);
 HEED_COMPILE_MAP(Abs);
 HEED_COMPILE_MAP(Exp);
 HEED_COMPILE_MAP(Log);

@@ -1,6 +1,6 @@
 // Each allocation of each operation that changes an object is made to fail in turn, and the object must be as it was.
 #include "support/failures.hpp"
-#include "support/support.hpp"
+#include "support/modern.hpp"
 
 namespace heed::test {
 namespace {
@@ -112,6 +112,13 @@ TEST(FailedAllocation, LeavesARecurrentStateAsItWas) {
   const auto layer = load_gated_delta_net<float>(fixture("modern"), "qwen3_next", {.key_heads = 2});
   const auto x = randn<float>({300, 8}, 1);
   expect_all_or_nothing("a step", layer.make_cache(), [&](auto& own) { (void)layer(x, own); });
+}
+
+TEST(FailedAllocation, LeavesALatentCacheAsItWas) {
+  const auto layer = deepseek_v2();
+  const auto x = randn<float>({300, 8}, 1);
+  expect_all_or_nothing("a step", layer.make_cache({.window = Window::last(10)}),
+                        [&](auto& own) { (void)layer(x, own); });
 }
 
 TEST(FailedAllocation, LeavesSharedTablesAsTheyWere) {

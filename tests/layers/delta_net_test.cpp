@@ -1,10 +1,8 @@
 // GatedDeltaNet against transformers, from tests/fixtures/make_modern.py.
-#include "support/support.hpp"
+#include "support/modern.hpp"
 
 namespace heed::test {
 namespace {
-
-Tensor<float, 3> modern(const std::string& name) { return fixture("modern").read<float, 3>(name); }
 
 GatedDeltaNet<float> delta_net(const std::string& name = "qwen3_next") {
   return load_gated_delta_net<float>(fixture("modern"), name, {.key_heads = 2});

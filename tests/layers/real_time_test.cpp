@@ -5,7 +5,7 @@
 #include <cstdlib>
 
 #include "../../bench/count_allocations.hpp"
-#include "support/support.hpp"
+#include "support/modern.hpp"
 
 #if defined(__linux__) && defined(__GLIBC__)
 #include <linux/filter.h>
@@ -377,6 +377,36 @@ TEST(RealTime, ARecurrentLayerAllocatesNothingAfterOneCall) {
   Context context;
   layer.apply_into(out, x, cache, {}, context);
   EXPECT_EQ(allocations_in([&] { layer.apply_into(out, x, cache, {20, 3}, context); }), 0);
+}
+
+TEST(RealTime, ReserveCoversALatentLayerEitherWay) {
+  const auto layer = deepseek_v2();
+  const auto x = randn<float>({2, 300, 8}, 1);
+  auto out = x;
+  auto cache = layer.make_cache({.batch = 2, .capacity = 3000});
+  Context context;
+  layer.reserve(context, cache, 300);
+  EXPECT_EQ(allocations_in([&] {
+              for (Index step = 0; step < 10; ++step)
+                layer.apply_into(out, x, cache, {.causal = true, .query_lengths = {300, 1}}, context);
+              layer.apply_into(out, x, {}, context);
+            }),
+            0);
+}
+
+TEST(RealTime, AGateSinksAndASelectionAllocateNothing) {
+  auto layer = MultiHeadAttention<float>::random(8, {.heads = 2}, 1);
+  layer.set_gate(Linear<float>::random(8, 8, 2));
+  layer.set_sinks({1, 2});
+  const auto x = randn<float>({40, 8}, 1);
+  auto out = x;
+  Context context;
+  layer.reserve(context, 1, 40);
+  EXPECT_EQ(allocations_in([&] { layer.apply_into(out, x, {}, context); }), 0);
+  const Tensor<Index, 2> indices({1, 3}, {9, 2, 30});
+  const auto select = [&] { layer.apply_into(out, x, {.selected_keys = indices}, context); };
+  select();
+  EXPECT_EQ(allocations_in(select), 0);
 }
 
 TEST(Cost, OfAPagedCacheFollowsItsPoolAndNotItsSequencesTimesThat) {

@@ -173,6 +173,7 @@ TEST(Ranks, AllRaiseOneRanksErrorAndCanGoOn) {
                                                {"key_lengths", {.key_lengths = {1}}},
                                                {"keep", {.keep = mask}},
                                                {"keep_keys", {.keep_keys = mask}},
+                                               {"selected_keys", {.selected_keys = Tensor<Index, 2>({1, 1})}},
                                                {"bias", {.bias = x}},
                                                {"mask_mod", {.mask_mod = [](Site) { return true; }}},
                                                {"score_mod", {.score_mod = [](auto score, Site) { return score; }}},

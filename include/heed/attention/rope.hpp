@@ -4,6 +4,7 @@
 #include <optional>
 #include <span>
 #include <utility>
+#include <vector>
 
 #include "heed/attention/rope_scaling.hpp"
 #include "heed/core/all_or_nothing.hpp"
@@ -16,6 +17,12 @@ namespace heed {
 enum class Pairing {
   interleaved,  // 2i and 2i + 1: the paper, GPT-J, and Meta's own Llama checkpoints
   half_split,   // i and i + width / 2: GPT-NeoX, and Llama, Qwen and Gemma on Hugging Face
+};
+
+/// How a multi-axis Rope shares its pairs among the axes, from the fastest pair on.
+enum class AxisOrder {
+  sections,  // all of the first axis's, then the second's: Qwen2-VL
+  in_turn,   // one for each axis in turn, and the first axis takes the turns of any that has its count: Qwen3-VL
 };
 
 struct RopeOptions {
@@ -31,13 +38,18 @@ struct RopeParts {
   Pairing pairing;
   Frequencies frequencies{};
   MoveGuard guard{};
+  Index axes = 1;
+  std::vector<double> by_axis{};  // with several, the frequencies as Rotation takes them
 
-  /// Rotates the given tokens of [batch, heads, tokens, features]. `out` may be `x`.
+  /// Rotates the given tokens of [batch, heads, tokens, features]. `out` may be `x`. Unless the positions are
+  /// `per_axis`, a token has the same one on all.
   template <class T>
-  void rotate(const AnyView& out, const AnyView& x, const TokenSet& tokens, FunctionRef<double(Index, Index)> position,
-              Context& context) const {
+  void rotate(const AnyView& out, const AnyView& x, const TokenSet& tokens, bool per_axis,
+              FunctionRef<double(Index, Index, Index)> position, Context& context) const {
     run_rows<T>({"Rope", {out.permuted({0, 2, 1, 3})}, {x.permuted({0, 2, 1, 3})}, tokens},
-                Rotation{frequencies.values, frequencies.gain, pairing == Pairing::interleaved, position}, context);
+                Rotation{per_axis ? by_axis : frequencies.values, per_axis ? axes : 1, frequencies.gain,
+                         pairing == Pairing::interleaved, position},
+                context);
   }
 
   /// Checks a user's call, and rotates forward if `direction` is 1, or back if it is -1.
@@ -52,12 +64,12 @@ struct RopeParts {
       fail("Rope", {"x must have ", features, " features per head, but is ", input->shape()});
     const bool in_place = result.data == input->data && result.strides == input->strides;
     check_output("Rope", {"out", result}, input->extents, {{"x", in_place ? AnyView() : *input}});
-    const AnyView at = positions.checked("Rope", result.extents[0], result.extents[2]);
+    const AnyView at = positions.checked("Rope", result.extents[0], result.extents[2], axes);
     check_disjoint("Rope", {"out", result}, {{"the positions", at}});
-    const auto position = [&](Index b, Index token) {
-      return direction * (at.read(0, 0, b, token) + (positions.table.given() ? 0 : static_cast<double>(token)));
+    const auto position = [&](Index b, Index token, Index axis) {
+      return direction * (at.read(0, axis, b, token) + (positions.table.given() ? 0 : static_cast<double>(token)));
     };
-    rotate<ComputeOf<X>>(result, *input, {result.extents[0], result.extents[2]}, position, context);
+    rotate<ComputeOf<X>>(result, *input, {result.extents[0], result.extents[2]}, at.extents[1] > 1, position, context);
   }
 };
 
@@ -91,6 +103,34 @@ class Rope {
 
   /// Rotates nothing: tells a loader that a layer really has no rotary embedding.
   static Rope none(Index features) { return {features, Pairing::half_split, {.width = 0}}; }
+
+  /// A copy for tokens that have a position on each of several axes, as `Positions::per_axis` gives them. `pairs` says
+  /// how many pairs each axis turns: transformers' `mrope_section`. A plain position stands for the same on all axes.
+  [[nodiscard]] Rope multi_axis(const NumberList& pairs, AxisOrder order = AxisOrder::sections) const {
+    const detail::AnyView list = detail::read_list("Rope::multi_axis", "pairs", pairs);
+    const Index axes = list.given() ? list.size() : 0;
+    const Index all = std::ssize(frequencies());
+    if (axes < 1 || axes > detail::Rotation::max_axes)
+      detail::fail("Rope::multi_axis",
+                   {"there must be 1 to ", detail::Rotation::max_axes, " axes, but there are ", axes});
+    std::vector<Index> ends;
+    for (Index axis = 0; axis < axes; ++axis)
+      ends.push_back((axis == 0 ? 0 : ends.back()) +
+                     detail::whole_number("Rope::multi_axis", "pairs", list, axis, 0, all));
+    if (ends.back() != all)
+      detail::fail("Rope::multi_axis", {"the axes have ", ends.back(), " pairs, but the Rope turns ", all});
+    Rope rope = *this;
+    rope.private_.axes = axes;
+    rope.private_.by_axis.assign(detail::to_size(axes * all), 0);
+    for (Index pair = 0; pair < all; ++pair) {
+      const Index turns = pair / axes;
+      const Index axis = order == AxisOrder::sections ? std::upper_bound(ends.begin(), ends.end(), pair) - ends.begin()
+                         : static_cast<double>(turns) < list.read(0, 0, 0, pair % axes) ? pair % axes
+                                                                                        : 0;
+      rope.private_.by_axis[detail::to_size(axis * all + pair)] = frequencies()[detail::to_size(pair)];
+    }
+    return rope;
+  }
 
   Index features() const {
     private_.guard.check("Rope");

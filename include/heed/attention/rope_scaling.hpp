@@ -35,7 +35,21 @@ struct YarnScaling {
   bool truncate = true;                      // rounds the blend's ends outward to whole pairs
 };
 
-using RopeScaling = std::variant<std::monostate, LinearScaling, Llama3Scaling, YarnScaling>;
+/// LongRoPE (Ding and others, 2024), as Phi-3 has it: divides each pair's frequency by a factor of its own, and
+/// lengthens the vector.
+struct LongRopeScaling {
+  double factor = 0;  // the model's longest context over the original one
+  Index original_context = 0;
+  std::vector<double> short_factors{};
+  std::vector<double> long_factors{};
+
+  /// The longest sequence that the Rope will serve. Beyond the original context, it takes the long factors, and then
+  /// for every token: keys that were turned by the short ones would be of no use.
+  Index context = 0;
+  std::optional<double> attention_factor{};  // by default, sqrt(1 + ln(factor) / ln(original_context))
+};
+
+using RopeScaling = std::variant<std::monostate, LinearScaling, Llama3Scaling, YarnScaling, LongRopeScaling>;
 
 namespace detail {
 
@@ -60,6 +74,8 @@ struct Frequencies {
       apply(*llama);
     } else if (const auto* yarn = std::get_if<YarnScaling>(&scaling)) {
       apply(*yarn, base);
+    } else if (const auto* by_pair = std::get_if<LongRopeScaling>(&scaling)) {
+      apply(*by_pair);
     }
   }
 
@@ -82,6 +98,24 @@ struct Frequencies {
       const double turns = context * frequency / (2 * std::numbers::pi);
       return (s.high_frequency_factor - turns) / (s.high_frequency_factor - s.low_frequency_factor);
     });
+  }
+
+  void apply(const LongRopeScaling& s) {
+    const auto original = static_cast<double>(s.original_context);
+    check_positive("the scaling's factor", s.factor);
+    check_positive("original_context - 1", original - 1);
+    check_positive("context, the longest sequence that it will serve,", static_cast<double>(s.context));
+    const bool is_long = s.context > s.original_context;
+    const std::vector<double>& factors = is_long ? s.long_factors : s.short_factors;
+    if (factors.size() != values.size())
+      fail("Rope", {is_long ? "long" : "short", "_factors has ", std::ssize(factors), " entries, but there are ",
+                    std::ssize(values), " pairs"});
+    for (std::size_t pair = 0; pair < values.size(); ++pair) {
+      check_positive("each pair's factor", factors[pair]);
+      values[pair] /= factors[pair];
+    }
+    gain = s.attention_factor.value_or(std::sqrt(1 + std::log(std::fmax(s.factor, 1)) / std::log(original)));
+    check_positive("attention_factor", gain);
   }
 
   void apply(const YarnScaling& s, double base) {

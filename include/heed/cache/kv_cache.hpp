@@ -16,7 +16,7 @@ struct CacheOptions {
   /// The most tokens in a sequence. A rolling cache takes any number, and keeps at least this many of the last, by
   /// default its window; the surplus is how far it can be rolled back. A paged cache's default is its whole pool.
   Index capacity = 0;
-  std::optional<Index> value_features{};  // by default, `features`
+  std::optional<Index> value_features{};  // by default, `features`; 0 for keys alone
 
   /// Makes it a rolling cache: what no later query can see through this window is dropped.
   Window window{};
@@ -182,7 +182,7 @@ class KvCache {
     at_least(0, "batch", options.batch);
     at_least(1, "heads", options.heads);
     at_least(1, "features", options.features);
-    at_least(1, "value_features", value_features);
+    at_least(0, "value_features", value_features);
     at_least(1, "pool_tokens", options.pool_tokens.value_or(1));
     if (capacity == 0) detail::fail("KvCache", {"it has no size; give one of capacity, window and pool_tokens"});
     at_least(1, "capacity", capacity);

@@ -20,10 +20,12 @@ struct MatrixRef {
   T* as() const {
     return static_cast<T*>(static_cast<void*>(data));
   }
-  std::byte* at(Index row, Index column) const {
-    return data + (row * row_stride + column * column_stride) * element_size(type);
+  template <class T>
+  HEED_INLINE const T* row(Index i) const {
+    return as<const T>() + i * row_stride;
   }
-  MatrixRef from(Index row, Index column) const { return {at(row, column), type, row_stride, column_stride}; }
+  std::byte* at(Index i, Index j) const { return data + (i * row_stride + j * column_stride) * element_size(type); }
+  MatrixRef from(Index i, Index j) const { return {at(i, j), type, row_stride, column_stride}; }
   MatrixRef transposed() const { return {data, type, column_stride, row_stride}; }
 };
 

@@ -29,7 +29,9 @@
 #include "heed/kernels/attention/float_panels.inl"
 #include "heed/kernels/attention/prefill.inl"
 #include "heed/kernels/attention/decode_products.inl"
+#include "heed/kernels/attention/decode_steps.inl"
 #include "heed/kernels/attention/decode.inl"
+#include "heed/kernels/attention/selected_decode.inl"
 #include "heed/kernels/attention/weights.inl"
 #include "heed/kernels/attention/backward.inl"
 #include "heed/kernels/attention/backward_schedule.inl"
@@ -58,6 +60,7 @@ struct BackEnd {
 #else
   template <bool Vnni> static const PrefillKernel<float>* int16_prefill() { return nullptr; }
 #endif
+  template <class T> static const SelectionKernel<T>* selection() { return &selection_kernel<T>; }
   template <class T> static const Converter<T>* conversions() { return &converter<T>; }
   template <class T> static const Copier<T>* copies() { return &copier<T>; }
   template <class T> using AttentionWeights = Weights<T>;

@@ -14,6 +14,8 @@
 #include "heed/engine/engine.hpp"
 #include "heed/kernels/attention/decode_buffers.hpp"
 #include "heed/kernels/attention/forward_schedule.hpp"
+#include "heed/kernels/attention/gathered_rows.hpp"
+#include "heed/kernels/attention/selection_schedule.hpp"
 #include "heed/kernels/rows/bools.hpp"
 #include "heed/kernels/rows/driver.hpp"
 #include "heed/kernels/rows/staging.hpp"
@@ -65,10 +67,26 @@ const PrefillKernel<T>* fast_kernel(const char* function, Precision precision, c
 
 template <class T, bool LowPrecisionKv>
 void run_forward(const Problem& problem, const Operands& operands, Context& context) {
+  if (problem.selection != nullptr) return problem.selection->forward(problem, operands, element_of<T>, context);
   const auto* kernels =
       dispatch(problem.function, context, []<class B>(B) { return B::template forward<T, LowPrecisionKv>(); });
   ForwardSchedule<T>(*kernels, fast_kernel<T>(problem.function, problem.precision, context))
       .run(problem, operands, context);
+}
+
+template <class>
+const SelectionKernels* selection_kernels() {
+  static constexpr SelectionKernels kernels{
+      &check_selection, &intersect_selection,
+      [](const Problem& problem, const Operands& operands, Element compute_type, Context& context) {
+        const auto run = [&]<class T>(T) {
+          const auto* kernel =
+              dispatch(problem.function, context, []<class B>(B) { return B::template selection<T>(); });
+          SelectionSchedule<T>(*kernel, problem, operands).run(context);
+        };
+        compute_type == Element::f32 ? run(0.0F) : run(0.0);
+      }};
+  return &kernels;
 }
 
 template <class T>
@@ -115,9 +133,9 @@ void run_gemm(const GemmProblem& problem, Context& context) {
 }
 
 template <class Storage>
-void reserve_gemm(const char* function, Index rows, Index depth, Context& context) {
+void reserve_gemm(const char* function, Index rows, Index depth, Context& context, bool prepacked) {
   with_gemm<Storage>(function, context,
-                     [&]<class G>(std::type_identity<G>) { G::reserve(function, rows, depth, context); });
+                     [&]<class G>(std::type_identity<G>) { G::reserve(function, rows, depth, context, prepacked); });
 }
 
 template <class Format>

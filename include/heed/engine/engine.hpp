@@ -26,6 +26,9 @@ void reserve_forward(const char* function, const Shape& shape, Precision precisi
 template <class = void>
 const PrefillKernel<float>* find_int16_prefill(const char* function, const Context& context);
 
+template <class = void>
+const SelectionKernels* selection_kernels();
+
 template <class T>
 void run_weights(const Problem& problem, const WeightOperands& operands, Context& context);
 
@@ -40,7 +43,7 @@ template <class Storage>
 void run_gemm(const GemmProblem& problem, Context& context);
 
 template <class Storage>
-void reserve_gemm(const char* function, Index rows, Index depth, Context& context);
+void reserve_gemm(const char* function, Index rows, Index depth, Context& context, bool prepacked = true);
 
 template <class Format>
 void run_quantise(const QuantiseProblem<Format>& problem, Context& context);
@@ -71,6 +74,13 @@ const Converter<T>& converter_for(const char* function, const Context& context);
 template <class Unused>
 heed::Precision heed::Precision::fast() {
   return detail::PrivateAccess::make<Precision>(&detail::find_int16_prefill<Unused>);
+}
+
+template <heed::Dense A>
+heed::SelectedKeys::SelectedKeys(A&& indices)
+    : private_{detail::ArrayArgument(std::forward<A>(indices)), detail::selection_kernels<std::void_t<A>>()} {
+  static_assert(std::signed_integral<detail::ScalarOf<A>>,
+                "heed: selected_keys must be signed integers, such as Index");
 }
 
 #ifndef HEED_SEPARATE_KERNELS

@@ -2,9 +2,9 @@
 #pragma once
 
 #include <array>
-#include <numeric>
 #include <string>
 
+#include "heed/io/fused_linear.hpp"
 #include "heed/io/load_parts.hpp"
 #include "heed/layers/gated_delta_net.hpp"
 
@@ -13,7 +13,7 @@ namespace heed {
 /// `epsilon` is that of the norm. A tensor that is missing, misshapen or left unused is an error.
 template <class T>
 [[nodiscard]] GatedDeltaNet<T> load_gated_delta_net(const Checkpoint& checkpoint, const std::string& prefix,
-                                                    const DeltaNetOptions& options, double epsilon = 1e-6,
+                                                    const DeltaNetOptions& options, double epsilon,
                                                     const OptionalContext& context = {}) {
   using S = ComputeType<T>;
   constexpr Index any = detail::PrefixReader::any;
@@ -34,32 +34,16 @@ template <class T>
   const auto separate = [&](const char* name, Index outputs) {
     return detail::read_linear<T>(reader, name, {outputs, width}, *context);
   };
-  // Qwen3-Next fuses its projections, and lays out each key head's share of all of them in turn.
-  const auto fused = [&](const char* name, std::initializer_list<Index> parts) {
-    const auto stored =
-        reader.read<detail::WeightOf<T>, 2>(name, {std::accumulate(parts.begin(), parts.end(), Index{0}), width});
-    auto sorted = detail::uninitialized<Tensor<detail::WeightOf<T>, 2>>(stored.extents());
-    const auto by_head = stored.reshape(options.key_heads, stored.extent(0) / options.key_heads, width);
-    Index row = 0;
-    for (const Index rows : parts) {
-      sorted.slice(0, row, row + rows).reshape(options.key_heads, rows / options.key_heads, width) =
-          by_head.slice(1, row / options.key_heads, (row + rows) / options.key_heads);
-      row += rows;
-    }
-    return sorted;
-  };
   const auto projections = [&]() -> std::array<Linear<T>, 4> {
     if (!reader.has("in_proj_qkvz.weight")) {
       return {separate("in_proj_qkv.weight", 2 * keys + values), separate("in_proj_z.weight", values),
               separate("in_proj_b.weight", heads), separate("in_proj_a.weight", heads)};
     }
-    const auto qkvz = fused("in_proj_qkvz.weight", {keys, keys, values, values});
-    const auto ba = fused("in_proj_ba.weight", {heads, heads});
-    const auto part = [&](const auto& all, Index first, Index count) {
-      return Linear<T>(all.slice(0, first, first + count), *context);
-    };
-    return {part(qkvz, 0, 2 * keys + values), part(qkvz, 2 * keys + values, values), part(ba, 0, heads),
-            part(ba, heads, heads)};
+    // Qwen3-Next fuses its projections, and lays out each key head's share of all of them in turn.
+    detail::FusedLinear<T> qkvz(reader, "in_proj_qkvz.weight", "", {2 * keys + 2 * values, width}, options.key_heads);
+    detail::FusedLinear<T> ba(reader, "in_proj_ba.weight", "", {2 * heads, width}, options.key_heads);
+    return {qkvz.next({keys, keys, values}, *context), qkvz.next({values}, *context), ba.next({heads}, *context),
+            ba.next({heads}, *context)};
   };
   auto [qkv, gate, beta, decay] = projections();
   GatedDeltaNet<T> layer(
@@ -68,6 +52,14 @@ template <class T>
       options);
   reader.check_all_used();
   return layer;
+}
+
+/// With Qwen's epsilon.
+template <class T>
+[[nodiscard]] GatedDeltaNet<T> load_gated_delta_net(const Checkpoint& checkpoint, const std::string& prefix,
+                                                    const DeltaNetOptions& options,
+                                                    const OptionalContext& context = {}) {
+  return load_gated_delta_net<T>(checkpoint, prefix, options, 1e-6, context);
 }
 
 }  // namespace heed

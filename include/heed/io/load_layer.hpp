@@ -5,8 +5,8 @@
 #include <cmath>
 #include <string>
 
+#include "heed/io/fused_linear.hpp"
 #include "heed/io/gguf_attention.hpp"
-#include "heed/io/load_linear.hpp"
 #include "heed/layers/parameters.hpp"
 
 namespace heed {
@@ -30,6 +30,20 @@ inline constexpr std::array<SeparateLayout, 7> separate_layouts{{
     {Family::gguf, {"attn_q", "attn_k", "attn_v", "attn_output"}},
 }};
 
+/// A family with one module for the query, key and value projections.
+struct FusedLayout {
+  const char* qkv;
+  const char* output;
+  bool by_kv_head;  // Each K/V head's queries, key and value lie together. Else all the queries come first.
+  bool rotates;
+};
+
+inline constexpr std::array<FusedLayout, 3> fused_layouts{{
+    {"query_key_value", "dense", true, true},  // GPT-NeoX and Falcon
+    {"qkv_proj", "o_proj", false, true},       // Phi-3
+    {"c_attn", "c_proj", true, false},         // GPTBigCode
+}};
+
 template <class T>
 class LayerLoader {
   using S = ComputeType<T>;
@@ -43,15 +57,18 @@ class LayerLoader {
         reader_(function, checkpoint, prefix),
         options_(std::move(options)),
         context_(context) {
-    if (options_.heads < 1)
-      fail(function,
-           {"heads must be at least 1, but is ", options_.heads, "; shapes cannot tell it, so give {.heads = n}"});
+    detail::check_heads(function, options_.heads);
   }
 
   MultiHeadAttention<T> load() {
     const auto has_any = [&](auto... names) { return (reader_.has(names) || ...); };
     if (has_any("in_proj_weight", "in_proj_bias", "q_proj_weight", "k_proj_weight")) return finish(load_torch());
+    for (const FusedLayout& layout : fused_layouts) {
+      if (is_of(layout)) return finish(load_fused(layout));
+    }
     if (has_any("c_attn.weight", "c_attn.bias", "c_proj.weight")) return finish(load_gpt2());
+    if (has_any("kv_b_proj.weight"))
+      reader_.refuse("kv_b_proj.weight", {"is of latent attention; use load_latent_attention"});
     const SeparateLayout* best = nullptr;
     Index most = 0;
     for (const SeparateLayout& layout : separate_layouts) {
@@ -63,7 +80,7 @@ class LayerLoader {
     }
     if (best == nullptr) {
       reader_.refuse("", {"is not the prefix of an attention layer of nn.MultiheadAttention, GPT-2, BERT, ViT, T5, "
-                          "Whisper, Llama, Qwen or Gemma",
+                          "Whisper, Llama, Qwen, Gemma, GPT-NeoX, Falcon, Phi-3 or GPTBigCode",
                           reader_.hint("")});
     }
     return finish(load_separate(*best));
@@ -71,9 +88,7 @@ class LayerLoader {
 
  private:
   Linear<T> linear(const std::string& module, Index outputs, Index inputs, bool with_bias) {
-    Linear<T> result = read_linear<T>(reader_, module + ".weight", {outputs, inputs}, context_);
-    if (with_bias) result.set_bias(reader_.read<S, 1>(module + ".bias", {result.outputs()}));
-    return result;
+    return read_module<T>(reader_, module + ".", {outputs, inputs}, with_bias, context_);
   }
 
   void check_heads(const std::string& name, Index outputs) const {
@@ -81,20 +96,9 @@ class LayerLoader {
       reader_.refuse(name, {"makes ", outputs, " query features, which do not divide into ", options_.heads, " heads"});
   }
 
-  /// Thirds of a fused [3 x width, width] weight, and of its bias.
-  MultiHeadAttention<T> from_fused(std::array<Linear<T>, 3> qkv, const std::string& bias_name, Linear<T> output) {
-    const Index width = output.inputs();
-    if (output.has_bias()) {
-      const auto bias = reader_.read<S, 1>(bias_name, {3 * width});
-      for (Index i = 0; i < 3; ++i) qkv[to_size(i)].set_bias(bias.slice(0, i * width, (i + 1) * width));
-    }
-    return {std::move(qkv[0]), std::move(qkv[1]), std::move(qkv[2]), std::move(output), options_};
-  }
-
-  std::array<Linear<T>, 3> thirds(const View<const W, 2>& fused) const {
-    const Index n = fused.extent(0) / 3;
-    return {Linear<T>(fused.slice(0, 0, n), context_), Linear<T>(fused.slice(0, n, 2 * n), context_),
-            Linear<T>(fused.slice(0, 2 * n, 3 * n), context_)};
+  MultiHeadAttention<T> from_fused(FusedLinear<T> qkv, Index kv_width, Linear<T> output) const {
+    return {qkv.next({output.inputs()}, context_), qkv.next({kv_width}, context_), qkv.next({kv_width}, context_),
+            std::move(output), options_};
   }
 
   MultiHeadAttention<T> load_torch() {
@@ -105,26 +109,90 @@ class LayerLoader {
     const Index width = reader_.find("out_proj.weight", Extents<2>(any, any)).shape[0];
     check_heads("out_proj.weight", width);
     Linear<T> output = linear("out_proj", width, width, reader_.has("in_proj_bias") || reader_.has("out_proj.bias"));
-    if (reader_.has("q_proj_weight") || reader_.has("k_proj_weight")) {
-      const auto part = [&](const char* name, Index inputs) {
-        return read_linear<T>(reader_, name, {width, inputs}, context_);
-      };
-      return from_fused({part("q_proj_weight", width), part("k_proj_weight", any), part("v_proj_weight", any)},
-                        "in_proj_bias", std::move(output));
-    }
-    const auto fused = reader_.read<W, 2>("in_proj_weight", {3 * width, width});
-    return from_fused(thirds(fused), "in_proj_bias", std::move(output));
+    const char* bias = output.has_bias() ? "in_proj_bias" : "";
+    if (!reader_.has("q_proj_weight") && !reader_.has("k_proj_weight"))
+      return from_fused({reader_, "in_proj_weight", bias, {3 * width, width}, 1}, width, std::move(output));
+    const auto part = [&](const char* name, Index inputs, Index n) {
+      Linear<T> third = read_linear<T>(reader_, name, {width, inputs}, context_);
+      if (*bias == 0) return third;
+      const auto biases = reader_.read<S, 1>(bias, {3 * width});
+      third.set_bias(biases.slice(0, n * width, (n + 1) * width));
+      return third;
+    };
+    return {part("q_proj_weight", width, 0), part("k_proj_weight", any, 1), part("v_proj_weight", any, 2),
+            std::move(output), options_};
   }
 
   /// GPT-2 stores [inputs, outputs], the square c_proj too.
   MultiHeadAttention<T> load_gpt2() {
-    ignore_stored_mask();
     const Index width = reader_.find("c_proj.weight", Extents<2>(any, any)).shape[1];
     check_heads("c_proj.weight", width);
     const auto projection = reader_.read<W, 2>("c_proj.weight", {width, width});
-    const auto fused = reader_.read<W, 2>("c_attn.weight", {width, 3 * width});
-    return from_fused(thirds(fused.permute(1, 0)), "c_attn.bias",
+    FusedLinear<T> qkv(reader_, "c_attn.weight", "c_attn.bias", {3 * width, width}, 1, true);
+    ignore_buffers();
+    return from_fused(std::move(qkv), width,
                       Linear<T>(projection.permute(1, 0), reader_.read<S, 1>("c_proj.bias", {width}), context_));
+  }
+
+  /// GPTBigCode has GPT-2's names, with the weights the usual way round.
+  bool is_of(const FusedLayout& layout) const {
+    const std::string name = join({layout.qkv, ".weight"});
+    if (!reader_.has(name)) return false;
+    const std::vector<Index> shape = checkpoint_.shape(reader_.prefix() + name);
+    return layout.rotates || (shape.size() == 2 && shape[0] > shape[1]);
+  }
+
+  MultiHeadAttention<T> load_fused(const FusedLayout& layout) {
+    const std::string weight = join({layout.qkv, ".weight"});
+    const std::string bias = join({layout.qkv, ".bias"});
+    Linear<T> output = linear(layout.output, any, any, reader_.has(join({layout.output, ".bias"})));
+    check_heads(join({layout.output, ".weight"}), output.inputs());
+    const Index features = output.inputs() / options_.heads;
+    const Index rows = reader_.find(weight, Extents<2>(any, output.outputs())).shape[0];
+    const Index kv_heads = (rows / features - options_.heads) / 2;
+    if (kv_heads < 1 || rows != (options_.heads + 2 * kv_heads) * features || options_.heads % kv_heads != 0) {
+      reader_.refuse(weight, {"has ", rows, " rows, which are not ", options_.heads, " query heads of ", features,
+                              " features, and K/V heads for them to share"});
+    }
+    if (reader_.prefix().starts_with("transformer.encoder.layers."))
+      reader_.refuse(weight, {"is ChatGLM's, whose rows are in another order; cut it into Linears yourself"});
+    if (!layout.rotates && kv_heads > 1 && !options_.kv_heads) {
+      reader_.refuse(weight, {"is ", Extents<2>(rows, output.outputs()),
+                              ". GPT-2 stores the transpose; nanoGPT and Qwen 1 store this shape in another "
+                              "order than GPTBigCode does. If it is GPTBigCode's, say so with .kv_heads = ",
+                              kv_heads});
+    }
+    if (layout.rotates) need_rope(weight, "a family", features);
+    ignore_buffers();
+    FusedLinear<T> qkv(reader_, weight, reader_.has(bias) ? bias : "", {rows, output.outputs()},
+                       layout.by_kv_head ? kv_heads : 1);
+    return from_fused(std::move(qkv), kv_heads * features, std::move(output));
+  }
+
+  /// Qwen3-Next's q_proj has each head's gate after its query, and so twice the rows that o_proj has columns.
+  bool has_gate_in_query() const {
+    const auto shape = [&](const char* name) {
+      return reader_.has(name) ? checkpoint_.shape(reader_.prefix() + name) : std::vector<Index>();
+    };
+    const std::vector<Index> query = shape("q_proj.weight");
+    const std::vector<Index> output = shape("o_proj.weight");
+    return query.size() == 2 && output.size() == 2 && query[0] == 2 * output[1];
+  }
+
+  Linear<T> read_query(const char* module, bool biased) {
+    if (!has_gate_in_query()) return linear(module, any, any, biased);
+    const std::vector<Index> shape = reader_.find("q_proj.weight", Extents<2>(any, any)).shape;
+    check_heads("q_proj.weight", shape[0] / 2);
+    FusedLinear<T> both(reader_, "q_proj.weight", biased ? "q_proj.bias" : "", {shape[0], shape[1]}, options_.heads);
+    Linear<T> query = both.next({shape[0] / 2}, context_);
+    gate_ = both.next({shape[0] / 2}, context_);
+    return query;
+  }
+
+  void need_rope(const std::string& name, const char* family, Index features) const {
+    if (options_.rope) return;
+    reader_.refuse(name, {"is of ", family, " whose weights cannot tell the rotary embedding; give .rope = Rope(",
+                          features, ", Pairing::half_split, {.base = rope_theta}), or Rope::none(", features, ")"});
   }
 
   MultiHeadAttention<T> load_separate(const SeparateLayout& layout) {
@@ -134,7 +202,7 @@ class LayerLoader {
     const bool biased = family != Family::t5 && (has_bias(q) || has_bias(k) || has_bias(v));
     const bool grouped = family == Family::llama || family == Family::whisper || family == Family::gguf;
 
-    Linear<T> query = linear(q, any, any, biased);
+    Linear<T> query = read_query(q, biased);
     check_heads(join({q, ".weight"}), query.outputs());
     const Index features = query.outputs() / options_.heads;
     Linear<T> key = linear(k,
@@ -160,20 +228,13 @@ class LayerLoader {
     if (family == Family::bert) {  // The norm after the residual shares the prefix, but is not part of attention.
       for (const char* name : {"weight", "bias", "gamma", "beta"}) reader_.ignore(join({"output.LayerNorm.", name}));
     }
-    if (family == Family::llama) {
-      for (const char* name : {"inv_freq", "cos_cached", "sin_cached"}) reader_.ignore(join({"rotary_emb.", name}));
-      if (!options_.rope) {
-        reader_.refuse("o_proj.weight",
-                       {"is of the Llama family, whose weights cannot tell the rotary embedding; give .rope = Rope(",
-                        features, ", Pairing::half_split, {.base = rope_theta}), or Rope::none(", features, ")"});
-      }
-    }
+    if (family == Family::llama) need_rope("o_proj.weight", "the Llama family,", features);
     if (family == Family::gguf) {
       GgufOptionCheck(checkpoint_, reader_).run(options_, features);
       ignore_rest_of_gguf_block(reader_);
       norm_prefix_ = "attn_";
     }
-    if (family == Family::whisper) ignore_stored_mask();
+    if (family == Family::whisper || family == Family::llama) ignore_buffers();
     if (family == Family::t5) {
       options_.scale = options_.scale.value_or(1);
       if (reader_.prefix().ends_with("EncDecAttention.")) {
@@ -206,10 +267,11 @@ class LayerLoader {
     }
   }
 
-  /// Older checkpoints of GPT-2, GPT-Neo and GPT-J store their causal mask.
-  void ignore_stored_mask() {
-    reader_.ignore("bias");
-    reader_.ignore("masked_bias");
+  /// Older checkpoints store their causal mask, and the tables of their rotary embedding.
+  void ignore_buffers() {
+    for (const char* name : {"bias", "masked_bias"}) reader_.ignore(name);
+    if (!options_.rope) return;
+    for (const char* name : {"inv_freq", "cos_cached", "sin_cached"}) reader_.ignore(join({"rotary_emb.", name}));
   }
 
   /// T5 stores the table in its first block alone, and every block uses it.
@@ -223,6 +285,10 @@ class LayerLoader {
   }
 
   MultiHeadAttention<T> finish(MultiHeadAttention<T> layer) {
+    if (!gate_ && reader_.has("gate_proj.weight"))
+      gate_ = linear("gate_proj", layer.output().inputs(), layer.query().inputs(), reader_.has("gate_proj.bias"));
+    if (gate_) layer.set_gate(std::move(*gate_));
+    if (reader_.has("sinks")) layer.set_sinks(reader_.read<S, 1>("sinks", {options_.heads}));
     if (options_.t5_buckets) layer.set_relative_bias(read_bias_table());
     if (reader_.is_unused(bias_table_name))
       reader_.refuse(bias_table_name,
@@ -233,9 +299,10 @@ class LayerLoader {
       stored.write(function, with_rank<2>(weight.view()), 0, context_);
     });
     if (!options_.qk_norm && reader_.has(norm_prefix_ + "q_norm.weight")) {
-      reader_.refuse(norm_prefix_ + "q_norm.weight",
-                     {"needs .qk_norm: QkNorm::rms(epsilon)",
-                      norm_prefix_.empty() ? " for Qwen3, or QkNorm::rms_one_plus(epsilon) for Gemma 3" : ""});
+      reader_.refuse(
+          norm_prefix_ + "q_norm.weight",
+          {"needs .qk_norm: QkNorm::rms(epsilon)",
+           norm_prefix_.empty() ? " for Qwen3, or QkNorm::rms_one_plus(epsilon) for Gemma 3 and Qwen3-Next" : ""});
     }
     reader_.check_all_used();
     return layer;
@@ -245,6 +312,7 @@ class LayerLoader {
   PrefixReader reader_;
   LayerOptions options_;
   Context& context_;
+  std::optional<Linear<T>> gate_;
   std::string norm_prefix_;  // before q_norm and k_norm
 };
 

@@ -56,6 +56,15 @@ Linear<T> read_linear(PrefixReader& reader, const std::string& name, const Exten
   return PrivateAccess::make<Linear<T>>(std::move(parts));
 }
 
+/// The `weight` and perhaps the `bias` of a module, whose name is empty or ends in a dot.
+template <class T>
+Linear<T> read_module(PrefixReader& reader, const std::string& module, const Extents<2>& expected, bool with_bias,
+                      Context& context) {
+  Linear<T> linear = read_linear<T>(reader, module + "weight", expected, context);
+  if (with_bias) linear.set_bias(reader.read<ComputeType<T>, 1>(module + "bias", {linear.outputs()}));
+  return linear;
+}
+
 }  // namespace detail
 
 /// The `weight`, [outputs, inputs], and any `bias` under `prefix`, with the weight stored as T. Any other tensor there
@@ -64,8 +73,7 @@ template <class T>
 [[nodiscard]] Linear<T> load_linear(const Checkpoint& checkpoint, const std::string& prefix,
                                     const OptionalContext& context = {}) {
   detail::PrefixReader reader("load_linear", checkpoint, prefix);
-  Linear<T> linear = detail::read_linear<T>(reader, "weight", {reader.any, reader.any}, *context);
-  if (reader.has("bias")) linear.set_bias(reader.read<ComputeType<T>, 1>("bias", {linear.outputs()}));
+  Linear<T> linear = detail::read_module<T>(reader, "", {reader.any, reader.any}, reader.has("bias"), *context);
   reader.check_all_used();
   return linear;
 }

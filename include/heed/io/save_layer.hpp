@@ -36,6 +36,7 @@ void add_as_torch_attention(SafetensorsWriter& writer, const MultiHeadAttention<
       detail::PrivateAccess::of(options.window).given) {
     refuse("a scale, a rope, a Q/K norm, a softcap, a relative bias or a window of its own");
   }
+  if (layer.gate() || layer.sinks()) refuse("a gate or sinks");
   const auto projections = std::array{&layer.query(), &layer.key(), &layer.value(), &layer.output()};
   const Index width = layer.query().inputs();
   const bool biased = layer.output().has_bias();

@@ -19,7 +19,7 @@ class LayerBackward {
       : parts_(parts),
         source_(source),
         pass_(source.pass),
-        also_{also.bias || parts.options.t5_buckets, also.sinks},
+        also_{also.bias || parts.options.t5_buckets, also.sinks || parts.sinks},
         context_(context) {
     check_differentiable(pass_.problem, also_);
   }
@@ -30,20 +30,27 @@ class LayerBackward {
   void run(const GemmOperand& grad_out, const GemmOperand& x, const std::array<GradientTarget, 3>& targets,
            const GradientTable<S>& gradients, Result& result) const {
     const QkvExtents& extents = source_.extents;
-    const Intermediate memory({"backward", context_}, bytes_for<Activations<S>>(extents));
+    const Intermediate memory({"backward", context_}, bytes_for<Activations<S>>(extents, parts_.gate.has_value()));
     Arena arena(memory.data());
-    const Activations<S> grads(arena, extents);
+    const Activations<S> grads(arena, extents, parts_.gate.has_value());
     const Projected dq(grads.q, extents.q);
     const Projected dk(grads.k, extents.k);
     const Projected dv(grads.v, extents.v);
     const Projected dattended(grads.attended, pass_.attended.heads.extents);
-    linear_backward(parts_.output, grad_out, {pass_.attended.rows, pass_.queries()},
-                    {{dattended.rows, pass_.queries()}}, gradients, context_);
+    linear_backward(parts_.output, grad_out, {pass_.gated.rows, pass_.queries()}, {{dattended.rows, pass_.queries()}},
+                    gradients, context_);
+    const Projected dgate = parts_.gate ? Projected(grads.gate, dattended.heads.extents) : Projected();
+    if (parts_.gate) {
+      pass_.template map<UnlessZero<Multiply>>(dgate, dattended, pass_.attended);
+      pass_.template map<UnlessZero<Derivative<Sigmoid>>>(dgate, dgate, pass_.gate);
+      pass_.template map<UnlessZero<Gate>>(dattended, dattended, pass_.gate);
+    }
     const Operands forward{pass_.q.heads,        {pass_.k.heads, {}}, {pass_.v.heads, {}},
                            pass_.attended.heads, pass_.max,           pass_.sum};
     differentiate(pass_.problem, {forward, dattended.heads, dq.heads, dk.heads, dv.heads, {}}, also_, result.bias,
                   result.sinks, context_);
     if (parts_.options.t5_buckets) copy_elements(result.bias[0][0], gradients[&parts_.bias_table]);
+    if (parts_.sinks) copy_elements(result.sinks.view(), gradients[&*parts_.sinks][0]);
 
     const auto [query, key, value] = source_.inputs(x);
     pass_.rotate(dq.heads, true, -1);
@@ -53,6 +60,9 @@ class LayerBackward {
       through_norm(parts_.key, key, dk, parts_.key_norm, pass_.keys(), gradients);
     }
     linear_backward(parts_.query, {dq.rows, pass_.queries()}, query, targets[0], gradients, context_);
+    if (parts_.gate)
+      linear_backward(*parts_.gate, {dgate.rows, pass_.queries()}, query, {targets[0].operand, true}, gradients,
+                      context_);
     linear_backward(parts_.key, {dk.rows, pass_.keys()}, key, targets[1], gradients, context_);
     linear_backward(parts_.value, {dv.rows, pass_.keys()}, value, targets[2], gradients, context_);
   }

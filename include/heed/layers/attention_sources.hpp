@@ -43,7 +43,7 @@ class OverInputs {
   void attend(const GemmOperand& x) const {
     const auto [query, key, value] = inputs(x);
     pass.make_qkv(query, key, value);
-    pass.attend({pass.k.heads, {}}, {pass.v.heads, {}});
+    pass.attend(x, {pass.k.heads, {}}, {pass.v.heads, {}});
   }
 
  private:
@@ -76,7 +76,7 @@ class OverMemory {
 
   void attend(const GemmOperand& x) const {
     pass.make_qkv(x, {}, {});
-    pass.attend(k, v);
+    pass.attend(x, k, v);
   }
 
   const KvArray k;
@@ -86,13 +86,13 @@ class OverMemory {
   QkvExtents checked_extents(const char* function, const LayerParts<T>& parts) const {
     parts.check_source(function, "the memory", k.array.extents, v.array.extents);
     const bool packed = PrivateAccess::of(options_.key_lengths).packed;
-    if (fresh_.rotary && packed) {
+    if (fresh_.rotary_axes > 0 && packed) {
       fail(function,
            {"project_kv rotated the memory as one sequence, so it cannot be packed; call layer(x, memory, memory)"});
     }
     // Packed queries beside a batch of one more likely mean that the memory's offsets were forgotten.
     const bool has_beams = packed || !PrivateAccess::of(options_.query_lengths).packed || k.array.extents[0] > 1;
-    return {fresh_.q, k.array.extents, v.array.extents, nullptr, fresh_.rotary, has_beams};
+    return {fresh_.q, k.array.extents, v.array.extents, nullptr, fresh_.rotary_axes, has_beams};
   }
 
   AttentionOptions options_;
@@ -103,8 +103,8 @@ class OverMemory {
 };
 
 /// A call's options with the layer's own added, and with the first tokens that a rolling cache keeps.
-template <class T>
-AttentionOptions options_over_cache(const char* function, const LayerParts<T>& parts, const AttentionOptions& options,
+template <class Parts>
+AttentionOptions options_over_cache(const char* function, const Parts& parts, const AttentionOptions& options,
                                     const Paging& paging) {
   AttentionOptions all = parts.with_own_options(function, options, KeySource::cache);
   if (!PrivateAccess::of(options.window).given && paging.window.prefix > PrivateAccess::of(all.window).prefix)
@@ -122,7 +122,7 @@ template <class T>
 QkvExtents extents_over_cache(const char* function, const LayerParts<T>& parts, const QkvExtents& fresh,
                               const Paging& paging) {
   parts.check_source(function, "the cache", paging.keys.array.extents, paging.values.array.extents);
-  return {fresh.q, paging.keys.array.extents, paging.values.array.extents, &paging, fresh.rotary};
+  return {fresh.q, paging.keys.array.extents, paging.values.array.extents, &paging, fresh.rotary_axes};
 }
 
 /// For `reserve`: what a step over a cache holds throughout, beyond what any other call does.
@@ -154,7 +154,7 @@ class OverCache {
     append_.write<ComputeType<T>>(
         pass.problem.function, pass.k.heads, pass.v.heads, [&](Index b) { return pass.problem.sequence(b).queries; },
         pass.problem.tree, context_);
-    pass.attend(paging_.keys, paging_.values);
+    pass.attend(x, paging_.keys, paging_.values);
   }
 
   void commit() { append_.commit(); }

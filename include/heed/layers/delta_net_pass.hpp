@@ -157,12 +157,6 @@ class DeltaNetPass {
   TokenSet tokens(Placement Sequence::*side) const { return {{list_.sequences, to_size(batch_)}, side}; }
   View<S, 2> history_from(Index row) const { return projected_.view.slice(0, row, row + parts_.history()); }
 
-  /// Columns of the tokens' rows, as [1, heads, tokens, features].
-  static View<S, 4> as_heads(const View<S, 2>& rows, Index heads) {
-    const Index features = rows.extent(1) / heads;
-    return {rows.data(), {1, heads, rows.extent(0), features}, {0, features, rows.strides()[0], 1}};
-  }
-
   void project(const AnyView& x) const {
     const GemmOperand input{x, tokens(&Sequence::queries)};
     const auto product = [&](const Linear<T>& linear, const GemmOperand& out) {

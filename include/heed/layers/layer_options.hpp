@@ -1,6 +1,7 @@
 // What belongs to a model and not to a call, and so is given once, when its layer is built.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 
 #include "heed/attention/rope.hpp"
@@ -31,4 +32,45 @@ struct LayerOptions {
   std::optional<T5Buckets> t5_buckets{};  // gives the layer a learned relative bias
 };
 
+namespace detail {
+
+/// Which tokens a call attends over: its queries' own, those of another input, or those of a cache.
+enum class KeySource : std::uint8_t { queries, memory, cache };
+
+inline void check_heads(const char* function, Index heads) {
+  if (heads < 1)
+    fail(function, {"heads must be at least 1, but is ", heads, "; shapes cannot tell it, so give {.heads = n}"});
+}
+
+/// 0 if nothing rotates.
+inline Index rotary_axes(const LayerOptions& options) {
+  return options.rope && !options.rope->frequencies().empty() ? PrivateAccess::of(*options.rope).axes : 0;
+}
+
+/// A call's options with a layer's added. In self-attention, a query that is padding is no key either.
+inline AttentionOptions with_layer_options(const char* function, const LayerOptions& options, AttentionOptions call,
+                                           KeySource source) {
+  const bool self_attention = source == KeySource::queries;
+  if (call.positions && source == KeySource::memory)
+    fail(function, {"positions are for self-attention; in cross-attention, align places the queries"});
+  if (options.rope && options.rope->frequencies().empty()) call.positions.reset();  // Rope::none rotates by none.
+  const auto add = [&](const char* name, std::optional<double>& given, const std::optional<double>& own) {
+    if (given && own && *given != *own)
+      fail(function, {"the call gives ", name, " as ", *given, ", but the layer was built with ", *own});
+    if (own) given = own;
+  };
+  add("scale", call.scale, options.scale);
+  add("softcap", call.softcap, options.softcap);
+  if (const Band& own = PrivateAccess::of(options.window); own.given) {
+    if (PrivateAccess::of(call.window).given && PrivateAccess::of(call.window) != own)
+      fail(function, {"the call gives a window, but the layer was built with another"});
+    call.window = options.window;
+  }
+  if (self_attention && !call.key_lengths.given()) call.key_lengths = call.query_lengths;
+  if (self_attention && PrivateAccess::of(call.key_lengths).packed && !call.query_lengths.given())
+    call.query_lengths = call.key_lengths;
+  return call;
+}
+
+}  // namespace detail
 }  // namespace heed

@@ -11,9 +11,6 @@ namespace heed::detail {
 
 inline constexpr const char* bias_table_name = "relative_attention_bias.weight";
 
-/// Which tokens a call attends over: its queries' own, those of another input, or those of a cache.
-enum class KeySource : std::uint8_t { queries, memory, cache };
-
 /// Everything that a MultiHeadAttention owns.
 template <class T>
 struct LayerParts {
@@ -28,6 +25,8 @@ struct LayerParts {
   Tensor<Scalar, 1> key_norm{};
   Tensor<Scalar, 2> bias_table{};  // T5's, [buckets, heads]
   Bias relative_bias{};            // its buckets, without the table
+  std::optional<Linear<T>> gate{};
+  std::optional<Tensor<Scalar, 1>> sinks{};
 
   /// The one list of a layer's parameters: `visit(name, StoredParameter)` for each, under PyTorch's names.
   template <class Visit>
@@ -37,6 +36,8 @@ struct LayerParts {
     PrivateAccess::of(key).for_each_parameter(prefix + "k_proj.", visit);
     PrivateAccess::of(value).for_each_parameter(prefix + "v_proj.", visit);
     PrivateAccess::of(output).for_each_parameter(prefix + "out_proj.", visit);
+    if (gate) PrivateAccess::of(*gate).for_each_parameter(prefix + "gate_proj.", visit);
+    if (sinks) visit(prefix + "sinks", Stored::vector(*sinks, sinks->size()));
     if (options.qk_norm) visit(prefix + "q_norm.weight", Stored::vector(query_norm, query_norm.size()));
     if (options.qk_norm) visit(prefix + "k_norm.weight", Stored::vector(key_norm, key_norm.size()));
     if (options.t5_buckets)
@@ -50,8 +51,7 @@ struct LayerParts {
   /// The user may have replaced a projection, so each call checks again.
   void check(const char* function) const {
     const Index heads = options.heads;
-    if (heads < 1)
-      fail(function, {"heads must be at least 1, but is ", heads, "; shapes cannot tell it, so give {.heads = n}"});
+    check_heads(function, heads);
     if (query.outputs() == 0 || query.outputs() % heads != 0) {
       fail(function,
            {"the query projection has ", query.outputs(), " outputs, which do not divide into ", heads, " heads"});
@@ -70,6 +70,7 @@ struct LayerParts {
       fail(function,
            {"the output projection takes ", output.inputs(), " inputs, but the heads give ", heads * value_features()});
     }
+    if (gate) check_gate(function, *gate);
     if (options.rope && options.rope->features() != features()) {
       fail(function, {"the rope is for ", options.rope->features(), " features, but a head has ", features()});
     }
@@ -77,6 +78,12 @@ struct LayerParts {
       fail(function, {"the Q and K norms have ", query_norm.size(), " and ", key_norm.size(),
                       " weights, but a head has ", features(), " features"});
     }
+  }
+
+  void check_gate(const char* function, const Linear<T>& linear) const {
+    if (linear.inputs() == query.inputs() && linear.outputs() == output.inputs()) return;
+    fail(function, {"the gate must go from the query's ", query.inputs(), " inputs to the heads' ", output.inputs(),
+                    " outputs, but goes from ", linear.inputs(), " to ", linear.outputs()});
   }
 
   /// For the K and V of a cache or of a projected memory.
@@ -95,7 +102,7 @@ struct LayerParts {
             {key_batch, kv_heads(), keys, features()},
             {key_batch, kv_heads(), keys, value_features()},
             nullptr,
-            options.rope && !options.rope->frequencies().empty()};
+            rotary_axes(options)};
   }
 
   /// The same for whichever inputs a call has, after checking them against their projections.
@@ -116,34 +123,20 @@ struct LayerParts {
     return extents(q.given() ? q.extents[1] : k->extents[1], q.extents[2], k->extents[1], k->extents[2]);
   }
 
-  /// A call's options with the layer's own added. In self-attention, a query that is padding is no key either.
+  /// A call's options with the layer's own added.
   AttentionOptions with_own_options(const char* function, AttentionOptions call, KeySource source) const {
     check(function);
-    const bool self_attention = source == KeySource::queries;
-    if (call.positions && source == KeySource::memory)
-      fail(function, {"positions are for self-attention; in cross-attention, align places the queries"});
-    if (options.rope && options.rope->frequencies().empty()) call.positions.reset();  // Rope::none rotates by none.
-    const auto add = [&](const char* name, std::optional<double>& given, const std::optional<double>& own) {
-      if (given && own && *given != *own)
-        fail(function, {"the call gives ", name, " as ", *given, ", but the layer was built with ", *own});
-      if (own) given = own;
-    };
-    add("scale", call.scale, options.scale);
-    add("softcap", call.softcap, options.softcap);
-    if (const Band& own = PrivateAccess::of(options.window); own.given) {
-      if (PrivateAccess::of(call.window).given && PrivateAccess::of(call.window) != own)
-        fail(function, {"the call gives a window, but the layer was built with another"});
-      call.window = options.window;
-    }
+    call = with_layer_options(function, options, std::move(call), source);
     if (options.t5_buckets) {
       if (PrivateAccess::of(call.bias).values.given())
         fail(function, {"the call gives a bias, but the layer has its own relative one; pass a mask as keep"});
       call.bias = relative_bias;
       PrivateAccess::of(call.bias).values = ArrayArgument(bias_table);
     }
-    if (self_attention && !call.key_lengths.given()) call.key_lengths = call.query_lengths;
-    if (self_attention && PrivateAccess::of(call.key_lengths).packed && !call.query_lengths.given())
-      call.query_lengths = call.key_lengths;
+    if (sinks) {
+      if (call.sinks.given()) fail(function, {"the call gives sinks, but the layer has learned ones"});
+      call.sinks = *sinks;
+    }
     return call;
   }
 };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "heed/layers/layer_parts.hpp"
+#include "heed/layers/rotary.hpp"
 #include "heed/layers/tape.hpp"
 
 namespace heed::detail {
@@ -24,21 +25,26 @@ struct Projected {
   AnyView by_token() const { return heads.permuted({0, 2, 1, 3}); }
 };
 
-/// The memory of a pass: Q, K, V, attention's output, and for a backward pass the softmax's maxima and sums.
+/// The memory of a pass: Q, K, V, attention's output, and any gate. A backward pass also needs the softmax's maxima
+/// and sums, and the output on both sides of the gate.
 template <class S>
 struct Activations {
   S* q;
   S* k;
   S* v;
   S* attended;
+  S* gate;
+  S* gated;
   S* max;
   S* sum;
 
-  Activations(Arena& arena, const QkvExtents& n, bool has_state = false)
+  Activations(Arena& arena, const QkvExtents& n, bool has_gate, bool has_state = false)
       : q(take(arena, n.q)),
         k(take(arena, n.k)),
         v(take(arena, n.v)),
         attended(take(arena, {n.q[0], n.q[1], n.q[2], n.v[3]})),
+        gate(take(arena, {n.q[0], n.q[1], n.q[2], has_gate ? n.v[3] : 0})),
+        gated(has_gate && has_state ? take(arena, {n.q[0], n.q[1], n.q[2], n.v[3]}) : attended),
         max(take(arena, {n.q[0], n.q[1], n.q[2], has_state ? 1 : 0})),
         sum(take(arena, {n.q[0], n.q[1], n.q[2], has_state ? 1 : 0})) {}
 
@@ -68,14 +74,17 @@ class LayerPass {
       : parts_(parts),
         context_(call.context),
         problem(call.function, all, options, call.context),
-        memory_(call, bytes_for<Activations<S>>(fresh, call.has_tape()) + first_queries_bytes(fresh)) {
+        memory_(call, bytes_for<Activations<S>>(fresh, parts.gate.has_value(), call.has_tape()) +
+                          first_queries_bytes(fresh)) {
     Arena arena(memory_.data());
-    const Activations<S> memory(arena, fresh, call.has_tape());
+    const Activations<S> memory(arena, fresh, parts.gate.has_value(), call.has_tape());
     if (first_queries_bytes(fresh) > 0) problem.first_queries = Projected(arena.take<S>(0), fresh.q).heads;
     q = {memory.q, fresh.q};
     k = {memory.k, fresh.k};
     v = {memory.v, fresh.v};
     attended = {memory.attended, {fresh.q[0], fresh.q[1], fresh.q[2], fresh.v[3]}};
+    gated = {memory.gated, attended.heads.extents};
+    if (parts.gate) gate = {memory.gate, attended.heads.extents};
     if (!call.has_tape()) return;
     max = View<S, 4>(memory.max, output_extents(q.heads, 1));
     sum = View<S, 4>(memory.sum, output_extents(q.heads, 1));
@@ -107,9 +116,8 @@ class LayerPass {
     if (query.array.given()) {
       normalise(q, parts_.query_norm, queries());
       if (problem.first_queries.given()) {
-        rotate(problem.first_queries, q.heads, queries(), [&](Index b, Index token) {
-          return static_cast<double>(min(problem.query_position(b, token), problem.last_position()));
-        });
+        rotate_tokens<S>(*parts_.options.rope, problem,
+                         {problem.first_queries, q.heads, queries(), true, 1, problem.last_position()}, context_);
       }
       rotate(q.heads, true, 1);
     }
@@ -120,9 +128,9 @@ class LayerPass {
   }
 
   void rotate(const AnyView& heads, bool of_queries, double direction) const {
-    if (!parts_.options.rope || parts_.options.rope->frequencies().empty()) return;
-    rotate(heads, heads, of_queries ? queries() : keys(),
-           [&](Index b, Index token) { return direction * position(b, token, of_queries); });
+    if (!parts_.options.rope) return;
+    rotate_tokens<S>(*parts_.options.rope, problem,
+                     {heads, heads, of_queries ? queries() : keys(), of_queries, direction}, context_);
   }
 
   Norm head_norm() const { return {false, parts_.options.qk_norm->epsilon, parts_.options.qk_norm->weight_offset}; }
@@ -132,12 +140,28 @@ class LayerPass {
       run_rows<S>({problem.function, {x.by_token()}, {x.by_token(), weight.view()}, tokens}, head_norm(), context_);
   }
 
-  void attend(const KvArray& all_keys, const KvArray& all_values) const {
+  /// `x` is the queries' input, which a gate reads.
+  void attend(const GemmOperand& x, const KvArray& all_keys, const KvArray& all_values) const {
     run_forward<S>(problem, {q.heads, all_keys, all_values, attended.heads, max, sum}, context_);
+    if (!parts_.gate) return;
+    project(*parts_.gate, x, {gate.rows, queries()});
+    map<Gate>(gated, attended, gate);
+  }
+
+  /// out = F(a, b), for the queries that are not padding.
+  template <class F>
+  void map(const Projected& out, const Projected& a, const Projected& b) const {
+    for (const Sequence& sequence : problem.sequences) {
+      const Placement& place = sequence.queries;
+      const auto own = [&](const Projected& x) {
+        return typed<S>(x.rows)[0][place.batch].slice(0, place.start, place.start + place.valid);
+      };
+      if (place.valid > 0) run_map<S, F>({problem.function, {own(out), own(a), own(b)}}, context_);
+    }
   }
 
   void project_output(const GemmOperand& out, bool adds) const {
-    project(parts_.output, {attended.rows, queries()}, out, adds);
+    project(parts_.output, {gated.rows, queries()}, out, adds);
   }
 
   /// The output projection into the caller's array. Padding gives zeros, and not the bias.
@@ -148,25 +172,8 @@ class LayerPass {
 
  private:
   Index first_queries_bytes(const QkvExtents& fresh) const {
-    const bool needed = problem.positions_in_cache && problem.band.prefix > 0 && fresh.rotary;
+    const bool needed = problem.positions_in_cache && problem.band.prefix > 0 && fresh.rotary_axes > 0;
     return needed ? checked_size(problem.function, fresh.q) * size_of<S> : 0;
-  }
-
-  double position(Index b, Index token, bool of_queries) const {
-    const Sequence& sequence = problem.sequence(b);
-    const Index own = of_queries ? problem.query_position(b, token) : token;
-    const AnyView& given = problem.rotary_positions;
-    if (!given.given()) return static_cast<double>(own);
-    if (!problem.has_rotary_starts) {
-      const Placement& place = of_queries ? sequence.queries : sequence.keys;
-      return given.read(0, 0, place.batch, place.start + token);
-    }
-    return given.read(0, 0, b, 0) + static_cast<double>(own - (of_queries ? sequence.offset : 0));
-  }
-
-  void rotate(const AnyView& out, const AnyView& heads, const TokenSet& tokens,
-              FunctionRef<double(Index, Index)> at) const {
-    PrivateAccess::of(*parts_.options.rope).template rotate<S>(out, heads, tokens, at, context_);
   }
 
   const LayerParts<T>& parts_;
@@ -178,6 +185,8 @@ class LayerPass {
   Projected k;
   Projected v;
   Projected attended;  // the heads' outputs
+  Projected gate;      // before its sigmoid
+  Projected gated;     // what the output projection reads. With no gate, that is `attended`.
   AnyView max;         // This and `sum` are given only with a tape.
   AnyView sum;
 

@@ -30,9 +30,7 @@ class MultiHeadAttention {
     }
     private_.check(name);
     if (own.t5_buckets) set_relative_bias(Tensor<Compute, 2>({4, own.heads}));
-    Context context;  // An empty call checks the scale and the softcap now, and not at the first real one.
-    const detail::CheckedProblem checked(name, private_.extents(0, 0, 0, 0),
-                                         private_.with_own_options(name, {}, detail::KeySource::memory), context);
+    check_options(private_.with_own_options(name, {}, detail::KeySource::memory));
   }
 
   /// From four matrices, each [outputs, inputs], with no biases.
@@ -76,6 +74,24 @@ class MultiHeadAttention {
     private_.relative_bias = Bias::t5(copy.view(), *private_.options.t5_buckets);
     private_.bias_table = std::move(copy);
   }
+
+  /// Multiplies the heads' outputs by sigmoid(gate(x)) before the output projection, as Qwen3-Next does.
+  void set_gate(Linear<T> gate) {
+    private_.check_gate(name, gate);
+    private_.gate = std::move(gate);
+  }
+  const std::optional<Linear<T>>& gate() const { return private_.gate; }
+
+  /// Copies a learned logit for each query head, which every call then has as its `sinks`, as in gpt-oss.
+  void set_sinks(const PerHead& sinks) {
+    const detail::AnyView list = detail::read_list(name, "sinks", sinks, heads(), "query heads");
+    check_options({.sinks = sinks});
+    std::optional<Tensor<Compute, 1>> copy;
+    if (list.given()) copy.emplace(Extents<1>(heads()));
+    for (Index head = 0; head < list.size(); ++head) (*copy)(head) = list.read<Compute>(0, 0, 0, head);
+    private_.sinks = std::move(copy);
+  }
+  const std::optional<Tensor<Compute, 1>>& sinks() const { return private_.sinks; }
 
   const LayerOptions& options() const { return private_.options; }
   Index heads() const { return private_.options.heads; }
@@ -284,6 +300,12 @@ class MultiHeadAttention {
     return private_;
   }
 
+  /// An empty call checks them now, and not at the first real one.
+  void check_options(const AttentionOptions& options) const {
+    Context context;
+    const detail::CheckedProblem problem(name, checked().extents(0, 0, 0, 0), options, context);
+  }
+
   template <class X, class Fill>
   auto with_result(const X& x, const Fill& fill) const {
     return detail::layer_result(x, private_.output.outputs(), fill);
@@ -318,8 +340,8 @@ class MultiHeadAttention {
   template <class ReserveAttention>
   void reserve_around(Context& context, Index batch, Index tokens, Index keys,
                       const ReserveAttention& attention) const {
-    const Index activations =
-        detail::bytes_for<detail::Activations<Compute>>(checked().extents(batch, tokens, batch, keys));
+    const Index activations = detail::bytes_for<detail::Activations<Compute>>(
+        checked().extents(batch, tokens, batch, keys), private_.gate.has_value());
     const auto pass = detail::take_scratch(name, context, detail::CheckedProblem::scratch_bytes(batch) + activations);
     attention();
     for (const Linear<T>* linear : {&private_.query, &private_.key, &private_.value, &private_.output})

@@ -106,7 +106,8 @@ template <class T>
   return detail::copy_parameters<ComputeType<T>>(linear, prefix);
 }
 
-/// Those of q_proj, k_proj, v_proj and out_proj, and of any q_norm, k_norm and relative_attention_bias.
+/// Those of q_proj, k_proj, v_proj and out_proj, and of any gate_proj, sinks, q_norm, k_norm and
+/// relative_attention_bias.
 template <class T>
 [[nodiscard]] Parameters<ComputeType<T>> parameters(const MultiHeadAttention<T>& layer,
                                                     const std::string& prefix = "") {

@@ -95,6 +95,13 @@ struct TokenRows {
   View<S, 2> view;
 };
 
+/// Columns of the tokens' rows, as [1, heads, tokens, features].
+template <class S>
+View<S, 4> as_heads(const View<S, 2>& rows, Index heads) {
+  const Index features = rows.extent(1) / heads;
+  return {rows.data(), {1, heads, rows.extent(0), features}, {0, features, rows.strides()[0], 1}};
+}
+
 enum class Towards : std::uint8_t { rows, array };
 
 /// Copies between the tokens of a caller's array, from `first` on, and rows that hold them end to end.

@@ -131,6 +131,7 @@ class Piecewise {
         {"key_lengths", options_.key_lengths.given()},
         {"keep", has_mask(options_.keep)},
         {"keep_keys", has_mask(options_.keep_keys)},
+        {"selected_keys", PrivateAccess::of(options_.selected_keys).values.given()},
         {"bias", PrivateAccess::of(options_.bias).values.given()},
         {"mask_mod", PrivateAccess::of(options_.mask_mod).over_tile != nullptr},
         {"score_mod", PrivateAccess::of(options_.score_mod).function.given()},

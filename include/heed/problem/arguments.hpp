@@ -68,6 +68,7 @@ inline void check_output(const Problem& problem, Named out, const Extents<4>& ex
   check_disjoint(problem.function, out,
                  {{"keep", problem.keep.values},
                   {"keep_keys", problem.keep_keys.values},
+                  {"selected_keys", problem.selected_keys},
                   {"bias", problem.bias},
                   {"bias", problem.relative.table},
                   {"alibi_slopes", problem.alibi_slopes},

@@ -14,7 +14,7 @@ struct QkvExtents {
   Extents<4> k;
   Extents<4> v;
   const Paging* cache = nullptr;
-  bool rotary = false;
+  Index rotary_axes = 0;   // of a layer's Rope; 0 if nothing rotates
   bool has_beams = false;  // Each sequence of K and V may serve several consecutive ones of Q.
 };
 

@@ -20,10 +20,14 @@ HEED_SEPARABLE CheckedProblem::CheckedProblem(const char* name, const QkvExtents
   describe_bias(options, arguments.cache != nullptr);
   describe_positions(arguments, options);
   align(arguments, options);
+  const auto& indices = PrivateAccess::of(options.selected_keys);
+  selected_keys = indices.values.view();
+  selection = indices.kernels;
+  if (selection != nullptr) selection->check(*this, context);
 }
 
 inline void CheckedProblem::check_heads(const QkvExtents& arguments) {
-  const auto& [q, k, v, cache, rotary, has_beams] = arguments;
+  const auto& [q, k, v, cache, rotary_axes, has_beams] = arguments;
   heads = q[1];
   kv_heads = k[1];
   features = q[3];
@@ -109,11 +113,12 @@ inline void CheckedProblem::describe_tree(const Paging* cache, const AnyView& pa
 inline void CheckedProblem::describe_positions(const QkvExtents& arguments, const AttentionOptions& options) {
   positions_in_cache = arguments.cache != nullptr && arguments.cache->positions_in_cache;
   if (!options.positions) return;
-  if (!arguments.rotary) fail(function, {"positions are for a layer's Rope, and here there is none"});
+  if (arguments.rotary_axes == 0) fail(function, {"positions are for a layer's Rope, and here there is none"});
   if (positions_in_cache) fail(function, {"positions cannot be given with a cache that has positions_in_cache"});
   const PositionParts& given = PrivateAccess::of(*options.positions);
   has_rotary_starts = !given.table.given();
-  rotary_positions = given.checked(function, has_rotary_starts ? batch : arguments.q[0], arguments.q[2]);
+  rotary_positions =
+      given.checked(function, has_rotary_starts ? batch : arguments.q[0], arguments.q[2], arguments.rotary_axes);
 }
 
 inline void CheckedProblem::describe_scores(const AttentionOptions& options) {
@@ -235,7 +240,7 @@ inline const char* CheckedProblem::positional_option(const QkvExtents& arguments
   if (band.given) return "window";
   if (alibi_slopes.given()) return "alibi_slopes";
   if (relative.table.given()) return "a relative bias";
-  return arguments.rotary ? "the rotary embedding" : nullptr;
+  return arguments.rotary_axes > 0 ? "the rotary embedding" : nullptr;
 }
 
 inline void CheckedProblem::align(const QkvExtents& arguments, const AttentionOptions& options) {

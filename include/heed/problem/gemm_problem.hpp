@@ -88,12 +88,14 @@ struct GemmOperand {
 struct GemmProblem {
   const char* function;
   GemmOperand a;
-  GemmOperand b;
+  GemmOperand b{};
   GemmOperand c;
   const void* packed_b = nullptr;  // If given, `b` is not used.
   const void* bias = nullptr;      // of the compute type, one for each column, and padded as a prepacked B is
   bool accumulate = false;
-  Extents<2> batches{1, 1};           // The product is repeated along the first two axes of the three arrays.
+
+  /// The product is repeated along the first two axes of the three arrays. Prepacked Bs lie end to end.
+  Extents<2> batches{1, 1};
   const GemmProblem* next = nullptr;  // another product with the same `a`, which is then packed only once
 };
 

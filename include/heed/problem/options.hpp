@@ -12,6 +12,7 @@
 #include "heed/problem/pattern.hpp"
 #include "heed/problem/positions.hpp"
 #include "heed/problem/precision.hpp"
+#include "heed/problem/selected_keys.hpp"
 
 namespace heed {
 
@@ -186,6 +187,7 @@ struct AttentionOptions {
   Precision precision{};                 // Precision::fast() trades a little accuracy for speed on long rows
   NumberList parents{};                  // makes a cache's new tokens a tree of drafts; -1 follows its last token
   std::optional<Positions> positions{};  // for a layer's Rope, in place of the tokens' own
+  SelectedKeys selected_keys{};          // hides all but these, at a cost that follows their number
 };
 
 }  // namespace heed

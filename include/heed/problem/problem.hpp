@@ -71,6 +71,8 @@ struct Problem : Shape {
   DenseMask keep_keys;
   const BlockMask* pattern = nullptr;
   const MaskMod* mask_mod = nullptr;
+  AnyView selected_keys;
+  const SelectionKernels* selection = nullptr;  // null if all keys are selected
   AnyView bias;
   RelativeBias relative;
   AnyView alibi_slopes;
@@ -80,7 +82,7 @@ struct Problem : Shape {
   DropoutRule dropout;
   Precision precision;
   std::span<const TreeNode> tree;  // If not empty, the queries and the last keys are its nodes.
-  AnyView rotary_positions;        // a call's own: [batch, tokens], or each sequence's start
+  AnyView rotary_positions;        // a call's own: [axes, batch, tokens], or each sequence's start
   bool has_rotary_starts = false;
 
   /// Positions count within a rolling cache, so a query stands no further than `last_position` from its first keys.
@@ -117,7 +119,8 @@ struct Problem : Shape {
   }
 
   bool has_masks() const {
-    return keep.values.given() || keep_keys.values.given() || pattern != nullptr || mask_mod != nullptr;
+    return keep.values.given() || keep_keys.values.given() || pattern != nullptr || mask_mod != nullptr ||
+           selection != nullptr;
   }
   bool has_distance_bias() const { return relative.table.given() || alibi_slopes.given(); }
   bool has_bias() const { return has_distance_bias() || bias.given(); }
@@ -144,6 +147,12 @@ struct Operands {
   AnyView out;
   AnyView max;
   AnyView sum;
+
+  /// Whether each value is the start of its key, as in latent attention. It then need not be fetched or copied again.
+  bool values_in_keys() const {
+    return v.array.data == k.array.data && v.array.type == k.array.type && v.array.strides == k.array.strides &&
+           v.array.extents[3] <= k.array.extents[3];
+  }
 };
 
 /// The arrays of `attention_weights`. Where `heads` or `queries` is given, `out` holds only those.

@@ -35,10 +35,15 @@ struct NormBackward : Norm {
 
 /// Output: out. Input: x. Both are [batch, tokens, heads, features].
 struct Rotation {
-  std::span<const double> frequencies;
+  std::span<const double> frequencies;  // [axis][pair]. A pair has 0 for the axes that do not turn it.
+  Index axes;
   double gain;
   bool interleaved;
-  FunctionRef<double(Index sequence, Index token)> position;
+  FunctionRef<double(Index sequence, Index token, Index axis)> position;
+
+  static constexpr Index max_axes = 4;
+
+  Index pairs() const { return std::ssize(frequencies) / axes; }
 
   /// The elements in a token's table of sines, or of cosines.
   static Index table_size(Index pairs) { return round_up(2 * pairs, 16); }

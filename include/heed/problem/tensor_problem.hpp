@@ -34,6 +34,7 @@ struct Relu : Unary {};
 struct Gelu : Unary {};
 struct GeluTanh : Unary {};
 struct Silu : Unary {};
+struct Gate : Binary {};  // x times the sigmoid of y
 template <class F> struct Derivative : Binary {};  // grad_out x F'(x)
 template <class F> struct UnlessZero : Binary {};  // F(x, y), but 0 where x is, whatever y holds
 

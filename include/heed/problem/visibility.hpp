@@ -187,6 +187,7 @@ class TileMask {
       problem.pattern->intersect(tile, explicit_bits(tile));
     if (problem.keep_keys.values.given()) problem.keep_keys.intersect(tile, explicit_bits(tile));
     if (problem.keep.values.given()) problem.keep.intersect(tile, explicit_bits(tile));
+    if (problem.selection != nullptr) problem.selection->intersect(problem, tile, explicit_bits(tile));
     if (problem.mask_mod != nullptr) {
       const auto& hook = PrivateAccess::of(*problem.mask_mod);
       hook.over_tile(hook.function.get(), tile, explicit_bits(tile));

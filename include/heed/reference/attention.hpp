@@ -24,7 +24,11 @@ inline bool is_visible(const Problem& problem, const Site& at) {
   };
   const Band& band = problem.band;
   if (at.key > at.position + band.after || (at.key < at.position - band.before && at.key >= band.prefix)) return false;
-  QueryBits bit = shows(problem.keep) && shows(problem.keep_keys) ? 1 : 0;
+  bool selected = !problem.selected_keys.given();
+  for (Index j = 0; !selected && j < problem.selected_keys.extents[3]; ++j)
+    selected = problem.selected_keys.read(at.batch, at.head / problem.group_size(), at.query, j) ==
+               static_cast<double>(at.key);
+  QueryBits bit = selected && shows(problem.keep) && shows(problem.keep_keys) ? 1 : 0;
   if (problem.pattern != nullptr) problem.pattern->intersect({at, 1, 1}, &bit);
   if (problem.mask_mod != nullptr) {
     const auto& hook = PrivateAccess::of(*problem.mask_mod);

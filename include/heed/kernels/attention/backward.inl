@@ -38,7 +38,8 @@ class Backward {
   /// Adds the part's share to the gradients. `nan_safe` leaves out the terms of hidden keys, and is for data with NaN.
   void run(const Problem& problem, const BackwardOperands& operands, const BackwardPart& part, bool nan_safe) {
     const Sequence& sequence = problem.sequence(part.batch);
-    decoded_ = uses_decode(problem, problem.sequence(part.batch).queries.valid, lanes<T>);
+    decoded_ =
+        problem.selection != nullptr || uses_decode(problem, problem.sequence(part.batch).queries.valid, lanes<T>);
     for (Index query = part.first_query; query < part.end_query; query += max_queries) {
       const ScoreTile rows = problem.tile(part.batch, part.head, query, min(max_queries, part.end_query - query));
       KeyBlock block(KeyRange(problem, rows), block_keys, part.first_key);
@@ -159,7 +160,7 @@ class Backward {
     const Scores<T> scores{scores_, panel_width<T>, false, run};
     const Index size = run.keys * panel_width<T>;
     if (decoded_) {
-      score_as_decode(keys, run, problem.features);
+      score_as_decode(keys, run, q_rows_ + i * width_, problem.features);
     } else {
       dot_with_panel(keys, run, q_panels_ + i * problem.features, problem.features, scores_, idle_);
     }
@@ -189,7 +190,7 @@ class Backward {
 
   /// Sums each dot product in the order that decode did. Where scores are large, one rounding of a score against its
   /// row's maximum would change its weight a great deal.
-  HEED_NOINLINE void score_as_decode(Rows<T> keys, const ScoreTile& run, Index features) const {
+  HEED_NOINLINE void score_as_decode(Rows<T> keys, const ScoreTile& run, const T* queries, Index features) const {
     fill_vectors(scores_, run.keys * panel_width<T>, T(0));
     for (Index j = 0; j < run.keys; ++j) {
       for (Index i = 0; i < run.queries; i += 4) {
@@ -198,7 +199,7 @@ class Backward {
           const Vec<T> key = at.read(keys.row(j));
           HEED_UNROLL
           for (Index n = 0; n < 4; ++n)
-            sums[n] = mul_add(load(q_rows_ + min(i + n, run.queries - 1) * width_ + at.index), key, sums[n]);
+            sums[n] = mul_add(load(queries + min(i + n, run.queries - 1) * width_ + at.index), key, sums[n]);
         }
         store_four_sums(scores_ + j * panel_width<T> + i, sums);
       }

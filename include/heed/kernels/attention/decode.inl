@@ -3,10 +3,9 @@
 // prefetches that block of V, and reading V prefetches the next block of K, so memory is never idle.
 
 template <class T>
-class Decode {
+class Decode : DecodeSteps<T> {
  public:
-  Decode(Arena& arena, const Shape& shape, Index queries, Index heads)
-      : buffers_(arena, copier<T>, shape, queries, heads) {}
+  Decode(Arena& arena, const Shape& shape, Index queries, Index heads) : DecodeSteps<T>(arena, shape, queries, heads) {}
 
   static Index scratch_bytes(const Shape& shape) {
     const Index queries = min(shape.queries, max_decode_rows(lanes<T>) / shape.group_size());
@@ -24,7 +23,8 @@ class Decode {
   }
 
  private:
-  static constexpr bool widens = std::is_same_v<T, float> && widens_in_registers;
+  using DecodeSteps<T>::buffers_;
+  using DecodeSteps<T>::widens;
 
   /// The keys that will be read next.
   struct Upcoming {
@@ -32,21 +32,6 @@ class Decode {
     Index key;
     Index count;
   };
-
-  void start(const DecodeHead<T>& head) const {
-    for (Index first = 0, count = 0; first < buffers_.rows; first += count) {
-      count = rows_in_tile(buffers_.rows - first);
-      for (Index r = 0; r < count; ++r) {
-        for (Index f = 0; f < buffers_.width; f += lanes<T>)
-          store(head.q_packed + first * buffers_.width + f * count + r * lanes<T>,
-                load(head.q_rows + (first + r) * buffers_.width + f));
-      }
-    }
-    const PartialState<T> state = buffers_.state_of(head);
-    fill_vectors(state.outputs, buffers_.rows * buffers_.value_width, T(0));
-    fill_vectors(head.lane_sums, buffers_.rows * lanes<T>, T(0));
-    std::fill_n(state.max, buffers_.rows, lowest<T>);
-  }
 
   void sweep(const Problem& problem, const Operands& operands, const KeySplit<T>& task) {
     for (KeyBlock block(KeyRange(problem, task.batch, 0, buffers_.queries), decode_keys, task.begin);
@@ -67,14 +52,6 @@ class Decode {
     }
   }
 
-  void finish(const Problem& problem, const Operands& operands, const DecodeHead<T>& head) const {
-    const PartialState<T> state = buffers_.state_of(head);
-    for (Index r = 0; r < buffers_.rows; ++r) state.sum[r] = sum_of_lanes(load(head.lane_sums + r * lanes<T>));
-    const KeySplit<T>& task = head.task;
-    if (task.splits == 1 || --*task.pending == 0)
-      merge_splits(problem, operands, task, task.splits == 1 ? head.own_state : task.states);
-  }
-
   /// One step of the online softmax: all the rows against one run of keys.
   void attend(const Problem& problem, const Operands& operands, const DecodeHead<T>& head, const ScoreTile& run,
               const Upcoming& upcoming) {
@@ -88,7 +65,7 @@ class Decode {
     const bool ran_on = score(problem, head, keys, values, run.keys, spare);
     if (ran_on && !are_finite(buffers_.scores, decode_keys, buffers_.rows, run.keys))
       score(problem, head, keys, values, run.keys, 0);
-    pad_scores(run.keys, 0);
+    this->pad_scores(run.keys, 0);
     if (operands.k.scales.given())
       scale_columns(buffers_.scores, place.block(operands.k.scales, kv_head, run.corner.key), run.keys);
     if (operands.k.outliers.given())
@@ -101,8 +78,8 @@ class Decode {
       hides = hides || !mask.shows_all(run);
     }
 
-    pad_scores(run.keys, -infinity<T>);
-    update_softmax(run.keys, state, head.lane_sums);
+    this->pad_scores(run.keys, -infinity<T>);
+    this->update_softmax(run.keys, state, head.lane_sums);
     if (operands.v.scales.given())
       scale_columns(buffers_.weights, place.block(operands.v.scales, kv_head, run.corner.key), run.keys);
     for (Index g = 0; g < buffers_.group && problem.dropout.active(); ++g)
@@ -130,7 +107,7 @@ class Decode {
           buffers_.queue(values, count, problem.value_features, count * buffers_.width * element_size(k.type));
       products_(k.type).scores(head.q_packed, buffers_.rows, buffers_.width, k, count, next, buffers_.scores);
     } else {
-      score_additively(problem, head.q_rows, {k.as<const T>(), k.row_stride}, count);
+      this->score_additively(problem, head.q_rows, {k.as<const T>(), k.row_stride}, count);
     }
     return k.data == keys.data && problem.features < buffers_.width;
   }
@@ -139,39 +116,15 @@ class Decode {
   HEED_NOINLINE void add_visible_values(const Problem& problem, const ScoreTile& run, const MatrixRef& values,
                                         T* outputs) const {
     std::copy_n(buffers_.saved_outputs, buffers_.rows * buffers_.value_width, outputs);
-    mark_hidden<T>({buffers_.scores, decode_keys, true, {run.corner, buffers_.rows, run.keys}}, buffers_.weights);
     const MatrixRef v = buffers_.stage_kv(values, run.keys, problem.value_features, buffers_.value_width, false, 0,
                                           buffers_.staged_values);
-    const FloatArgs<T> product{buffers_.weights, decode_keys,          1,       v.as<const T>(), v.row_stride,
-                               outputs,          buffers_.value_width, run.keys};
-    multiply_nan_safe<Epilogue::add>(product, buffers_.rows, buffers_.value_width / lanes<T>, true);
+    this->add_unless_hidden({v.as<const T>(), v.row_stride}, run.keys, outputs);
   }
 
   /// The scores of query head g of the group.
   Scores<T> scores_of(ScoreTile run, Index g) const {
     run.corner.head += g;
     return {buffers_.scores + g * buffers_.queries * decode_keys, decode_keys, true, run};
-  }
-
-  void score_additively(const Problem& problem, const T* queries, Rows<T> keys, Index count) const {
-    const auto* a = static_cast<const T*>(problem.bahdanau_vector);
-    for (Index r = 0; r < buffers_.rows; ++r) {
-      for (Index j = 0; j < count; ++j) {
-        Vec<T> sum = zero<T>();
-        for (Index f = 0; f < buffers_.width; f += lanes<T>)
-          sum = mul_add(load(a + f), hyperbolic_tangent(load(queries + r * buffers_.width + f) + load(keys.row(j) + f)),
-                        sum);
-        buffers_.scores[r * decode_keys + j] = sum_of_lanes(sum) * static_cast<T>(problem.scale);
-      }
-    }
-  }
-
-  /// Fills the lanes that lie past the last of `count` keys, in each row of scores.
-  void pad_scores(Index count, T value) const {
-    for (Index r = 0; r < buffers_.rows && count % lanes<T> != 0; ++r) {
-      T* last = buffers_.scores + r * decode_keys + count - count % lanes<T>;
-      store(last, where_bits(bits_below(count % lanes<T>), load(last), splat(value)));
-    }
   }
 
   /// An int8 token's scale multiplies its one score or weight, and not its many features.
@@ -224,44 +177,5 @@ class Decode {
     }
   }
 
-  /// Each step is taken for all the rows before the next, since a row alone is one long chain of latencies.
-  void update_softmax(Index count, const PartialState<T>& state, T* lane_sums) const {
-    for (Index r = 0; r < buffers_.rows; ++r) {
-      const T* scores = buffers_.scores + r * decode_keys;
-      Vec<T> top = load(scores);
-      for (Index j = lanes<T>; j < count; j += lanes<T>) top = maximum(top, load(scores + j));
-      const T max = largest_lane(top);
-      if (!(max > state.max[r])) continue;
-      const T factor = rescaling(state.max[r], max);
-      scale_vectors(state.outputs + r * buffers_.value_width, buffers_.value_width, factor);
-      scale_vectors(lane_sums + r * lanes<T>, lanes<T>, factor);
-      state.max[r] = max;
-    }
-    for (Index r = 0; r < buffers_.rows; ++r) {
-      const Vec<T> top = splat(state.max[r]);
-      Vec<T> total = zero<T>();
-      Index at = r * decode_keys;
-      const Index end = at + count;
-      for (; at + 4 * lanes<T> <= end; at += 4 * lanes<T>) exponentiate<4>(at, top, total);
-      for (; at < end; at += lanes<T>) exponentiate<1>(at, top, total);
-      store(lane_sums + r * lanes<T>, load(lane_sums + r * lanes<T>) + total);
-    }
-  }
-
-  template <int Vectors>
-  HEED_INLINE void exponentiate(Index at, Vec<T> top, Vec<T>& total) const {
-    Vec<T> x[to_size(Vectors)];
-    T* weights = buffers_.weights + at;
-    HEED_UNROLL
-    for (Index i = 0; i < Vectors; ++i) x[i] = load(buffers_.scores + at + i * lanes<T>) - top;
-    exp_nonpositive<Vectors>(x);
-    HEED_UNROLL
-    for (Index i = 0; i < Vectors; ++i) {
-      store(weights + i * lanes<T>, x[i]);
-      total = total + x[i];
-    }
-  }
-
-  DecodeBuffers<T> buffers_;
   DecodeProducts<T> (*products_)(Element type) = nullptr;
 };

@@ -13,9 +13,8 @@ inline constexpr bool has_wide_tiles = sizeof(S) == 1 && lanes<float> == 16;
 
 /// scores[row][key] = queries[row] . keys[key], for a tile of rows whose vectors are interleaved. It may write up to 3
 /// scores too many in each row.
-template <int Rows, class T, class S>
-HEED_INLINE void dot_rows(const T* queries, Index width, const MatrixRef& keys, Index count, T* scores,
-                          StreamOf<S, Rows>& stream) {
+template <int Rows, class T, class S, class Keys, class Stream>
+HEED_INLINE void dot_rows(const T* queries, Index width, const Keys& keys, Index count, T* scores, Stream& stream) {
   constexpr Index together = Rows == 4 && !has_wide_tiles<S> ? 2 : 4;
   // A lone row outruns the prefetcher, and then does best to wait for four parts of the block at once.
   constexpr bool spread = Rows == 1 && sizeof(S) >= 4;
@@ -24,7 +23,7 @@ HEED_INLINE void dot_rows(const T* queries, Index width, const MatrixRef& keys, 
     const S* key[to_size(together)];
     Vec<T> sums[to_size(Rows * together)];
     HEED_UNROLL
-    for (int n = 0; n < together; ++n) key[n] = keys.as<const S>() + min(j + n * apart, count - 1) * keys.row_stride;
+    for (int n = 0; n < together; ++n) key[n] = keys.template row<S>(min(j + n * apart, count - 1));
     HEED_UNROLL
     for (Vec<T>& sum : sums) sum = zero<T>();
     for (Index f = 0; f < width; f += lanes<T>) {

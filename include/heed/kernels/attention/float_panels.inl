@@ -35,7 +35,8 @@ class FloatPanels {
   /// Readies a block of keys and values, which more than one panel will read if it is `reused`.
   void stage(const Problem& problem, const Operands& operands, const ScoreTile& block, bool reused) {
     keys_ = stage_kv(copier<T>, problem, operands.k, block, reused, key_buffer_);
-    values_ = stage_kv(copier<T>, problem, operands.v, block, reused, value_buffer_);
+    values_ =
+        operands.values_in_keys() ? keys_ : stage_kv(copier<T>, problem, operands.v, block, reused, value_buffer_);
     block_ = block;
     finite_values_ = {};
   }

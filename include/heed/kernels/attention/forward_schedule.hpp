@@ -247,7 +247,10 @@ class ForwardSchedule {
   void run_task(const Problem& problem, const Operands& operands, Index index, Index worker) const {
     const PrefillTask<T> task = find_task(problem, index);
     const Placement& place = problem.sequence(task.batch).queries;
-    if (task.split == 0 && task.first == 0 && place.valid < place.padded) write_padding(problem, operands, place, task);
+    if (task.split == 0 && task.first == 0) {
+      write_padding(kernels_.copier, operands, place, task.kv_head * problem.group_size(),
+                    task.heads * problem.group_size());
+    }
     if (place.valid == 0) return;
 
     const Arena arena(workers_ + worker * worker_bytes_);
@@ -256,17 +259,6 @@ class ForwardSchedule {
     const PrefillTask<T> next = too_small_to_prefetch ? PrefillTask<T>{} : find_task(problem, index + 1);
     const PrefillKernel<T>& kernel = fast_ != nullptr && suits_int16(problem, task.batch) ? *fast_ : kernels_.prefill;
     kernel.run(arena, problem, operands, task, too_small_to_prefetch ? nullptr : &next);
-  }
-
-  void write_padding(const Problem& problem, const Operands& operands, const Placement& place,
-                     const KeySplit<T>& task) const {
-    for (Index head = task.kv_head * problem.group_size(); head < (task.kv_head + task.heads) * problem.group_size();
-         ++head) {
-      kernels_.copier.fill(place.block(operands.out, head, place.valid), place.padded - place.valid,
-                           problem.value_features, T(0));
-      for (Index query = place.valid; operands.max.given() && query < place.padded; ++query)
-        write_softmax_stats(operands, place, head, query, T(0), T(0));
-    }
   }
 
   const ForwardKernels<T>& kernels_;

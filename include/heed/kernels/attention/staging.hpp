@@ -61,4 +61,16 @@ HEED_NOINLINE void write_softmax_stats(const Operands& operands, const Placement
   *place.block(operands.sum, head, query).template as<T>() = sum;
 }
 
+/// The results of a sequence's padding queries, in some heads.
+template <class T>
+void write_padding(const Copier<T>& copier, const Operands& operands, const Placement& place, Index first,
+                   Index heads) {
+  for (Index head = first; place.valid < place.padded && head < first + heads; ++head) {
+    copier.fill(place.block(operands.out, head, place.valid), place.padded - place.valid, operands.out.extents[3],
+                T(0));
+    for (Index query = place.valid; operands.max.given() && query < place.padded; ++query)
+      write_softmax_stats(operands, place, head, query, T(0), T(0));
+  }
+}
+
 }  // namespace heed::detail

@@ -9,9 +9,12 @@
 namespace heed::detail {
 
 /// Keys in a block of prefill: a multiple of `tile_rows`, unless that would cut a short sequence in two. The edges of a
-/// mask tend to fall on powers of two.
+/// mask tend to fall on powers of two. A block of several pages must be copied, which a few queries cannot repay.
 inline Index prefill_keys(const Problem& problem, Index batch, Index tile_rows) {
-  const bool whole = problem.has_masks() || problem.sequence(batch).keys.valid <= max_tile_keys;
+  const Sequence& sequence = problem.sequence(batch);
+  if (sequence.keys.table != nullptr && sequence.queries.valid * problem.group_size() <= max_tile_queries)
+    return page_tokens;
+  const bool whole = problem.has_masks() || sequence.keys.valid <= max_tile_keys;
   return whole || max_tile_keys % tile_rows == 0 ? max_tile_keys : 96;
 }
 
@@ -117,9 +120,11 @@ struct PrefillTask : KeySplit<T> {
                   Prefetcher& prefetcher) const {
     if (!block.exists()) return;
     const Placement& place = problem.sequence(batch).keys;
-    for (const AnyView* array : {&operands.k.array, &operands.v.array})
+    for (const AnyView* array : {&operands.k.array, &operands.v.array}) {
       prefetcher.add(place.block(*array, kv_head, block.begin), min(block.keys(), place.evenly_spaced(block.begin)),
                      array->extents[3]);
+      if (operands.values_in_keys()) return;
+    }
   }
 
   void queue_queries(const AnyView& array, const Problem& problem, Prefetcher& prefetcher) const {

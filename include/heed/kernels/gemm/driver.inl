@@ -21,8 +21,7 @@ class Gemm {
     for (const GemmProblem* product = &problem; product != nullptr; product = product->next)
       panels += panels_of(*product);
     if (rows == 0 || panels == 0 || batches == 0) return;
-    // Each block of rows packs B again, unless it is prepacked, so the blocks are then twice as tall.
-    const Index tallest = min(rows, problem.packed_b != nullptr ? max_rows : 2 * max_rows);
+    const Index tallest = block_height(rows, problem.packed_b != nullptr);
     const Index bytes = bytes_for<Gemm>(tallest, depth);
     const ScratchFrame scratch = take_scratch(problem.function, context, context.threads() * bytes);
     const int workers = workers_for(
@@ -47,6 +46,7 @@ class Gemm {
         GemmProblem one = *product;
         for (GemmOperand* matrix : {&one.a, &one.b, &one.c})
           matrix->array.data = matrix->array.at(batch / problem.batches[1], batch % problem.batches[1], 0, 0);
+        if (one.packed_b != nullptr) one.packed_b = gemm.strip_of(one, 0, batch * panels_of(one) * task_columns);
         const Index column = max(begin, 0) * task_columns;
         gemm.run_task(one,
                       {row, min(block_rows, rows - row), column, min(end * task_columns, one.c.columns()) - column});
@@ -56,8 +56,9 @@ class Gemm {
     });
   }
 
-  static void reserve(const char* function, Index rows, Index depth, Context& context) {
-    take_scratch(function, context, context.threads() * bytes_for<Gemm>(min(rows, max_rows), depth)).prefault();
+  static void reserve(const char* function, Index rows, Index depth, Context& context, bool prepacked) {
+    take_scratch(function, context, context.threads() * bytes_for<Gemm>(block_height(rows, prepacked), depth))
+        .prefault();
   }
 
   /// Each row of A is padded to an odd number of cache lines, so that rows do not collide in L1.
@@ -86,6 +87,9 @@ class Gemm {
 
   static constexpr Index task_columns = packed_multiple<C>;  // Tasks split columns at multiples of this.
   static constexpr C zeros[to_size(max_columns)] = {};
+
+  /// Each block of rows packs B again, unless it is prepacked, so the blocks are then twice as tall.
+  static Index block_height(Index rows, bool prepacked) { return min(rows, prepacked ? max_rows : 2 * max_rows); }
 
   static Index panels_of(const GemmProblem& problem) { return ceil_div(problem.c.columns(), task_columns); }
 

@@ -106,6 +106,17 @@ HEED_INLINE Vec<T> evaluate(Sigmoid /*f*/, Vec<T> x) {
   return where_less(x, zero<T>(), power, splat(T(1))) / (power + splat(T(1)));
 }
 
+template <class T>
+HEED_INLINE Vec<T> evaluate(Derivative<Sigmoid> /*f*/, Vec<T> grad_out, Vec<T> x) {
+  const Logistic<T> logistic(x);
+  return grad_out * logistic.power / (logistic.denominator * logistic.denominator);
+}
+
+template <class T>
+HEED_INLINE Vec<T> evaluate(Gate /*f*/, Vec<T> x, Vec<T> y) {
+  return x * evaluate(Sigmoid(), y);
+}
+
 template <class F, class T>
 HEED_INLINE Vec<T> evaluate(UnlessZero<F> /*f*/, Vec<T> x, Vec<T> y) {
   return where_equal(x, zero<T>(), x, evaluate(F(), x, y));

@@ -42,7 +42,7 @@ struct RowTraits {
 // clang-format off
 template <class Op> RowTraits traits_of(const Op& /*op*/) { return {}; }
 inline RowTraits traits_of(const NormBackward& /*op*/) { return {.rows_together = NormBackward::block_rows}; }
-inline RowTraits traits_of(const Rotation& op) { return {.workspace = 2 * Rotation::table_size(std::ssize(op.frequencies))}; }
+inline RowTraits traits_of(const Rotation& op) { return {.workspace = 2 * Rotation::table_size(op.pairs())}; }
 // clang-format on
 
 template <class T>

@@ -33,20 +33,26 @@ struct SineAndCosine {
 /// Fills two tables, which have room for whole vectors: for each pair, the gain times the cosine and the sine of its
 /// angle. For interleaved pairs they have an entry for each feature, and the first of a pair has minus the sine.
 template <class T>
-HEED_NOINLINE void find_angles(const Rotation& op, double position, T* cosines, T* sines) {
-  const Index pairs = std::ssize(op.frequencies);
+HEED_NOINLINE void find_angles(const Rotation& op, Index sequence, Index token, T* cosines, T* sines) {
+  const Index pairs = op.pairs();
   const double* frequencies = op.frequencies.data();
+  double positions[Rotation::max_axes] = {};
+  for (Index axis = 0; axis < op.axes; ++axis) positions[axis] = op.position(sequence, token, axis);
   Vec<double> largest = zero<double>();
   for (Cursor<double> at(pairs); at; ++at) {
-    const Vec<double> angle = at.read(frequencies) * splat(position);
+    Vec<double> angle = at.read(frequencies) * splat(positions[0]);
+    for (Index axis = 1; axis < op.axes; ++axis)
+      angle = mul_add(at.read(frequencies + axis * pairs), splat(positions[axis]), angle);
     const SineAndCosine<T> both(angle);
     store_as(cosines + at.index, both.cosine * splat(op.gain));
     store_as(sines + at.index, both.sine * splat(op.gain));
     largest = maximum(largest, magnitude(angle));
   }
   for (Index i = largest_lane(largest) < 0x1p26 ? pairs : 0; i < pairs; ++i) {
-    cosines[i] = static_cast<T>(op.gain * std::cos(position * frequencies[i]));
-    sines[i] = static_cast<T>(op.gain * std::sin(position * frequencies[i]));
+    double angle = 0;
+    for (Index axis = 0; axis < op.axes; ++axis) angle += positions[axis] * frequencies[axis * pairs + i];
+    cosines[i] = static_cast<T>(op.gain * std::cos(angle));
+    sines[i] = static_cast<T>(op.gain * std::sin(angle));
   }
   for (Index i = op.interleaved ? pairs : 0; i-- > 0;) {
     cosines[2 * i] = cosines[2 * i + 1] = cosines[i];
@@ -58,12 +64,12 @@ HEED_NOINLINE void find_angles(const Rotation& op, double position, T* cosines, 
 /// A head is a short row, so this takes all the call's rows in one loop. `out` may be `x`.
 template <class T>
 void rotate_heads(const Rotation& op, const RowCall<T>& call) {
-  const Index pairs = std::ssize(op.frequencies);
+  const Index pairs = op.pairs();
   const Index rest = call.size - 2 * pairs;
   const bool interleaved = op.interleaved;
   T* cosines = call.workspace;
   T* sines = cosines + Rotation::table_size(pairs);
-  if (!call.same_token) find_angles(op, op.position(call.at[0], call.at[1]), cosines, sines);
+  if (!call.same_token) find_angles(op, call.at[0], call.at[1], cosines, sines);
   for (Index head = 0, heads = call.count; head < heads; ++head) {
     T* out = call.rows[0] + head * call.strides[0];
     const T* x = call.rows[1] + head * call.strides[1];

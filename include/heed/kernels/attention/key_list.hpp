@@ -1,0 +1,105 @@
+// Reads one query's selected keys, in a time that follows their number.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <span>
+
+#include "heed/core/context.hpp"
+#include "heed/problem/problem.hpp"
+
+namespace heed::detail {
+
+/// Calls `visit(index)` for each entry of one query's selection.
+template <class Visit>
+void for_each_selected(const AnyView& indices, Index batch, Index kv_head, Index query, const Visit& visit) {
+  const MatrixRef row = indices.block(batch, kv_head, query);
+  visit_element(row.type, [&]<class I>(I) {
+    if constexpr (std::is_integral_v<I> && std::is_signed_v<I>) {
+      for (Index j = 0, count = indices.extents[3]; j < count; ++j)
+        visit(std::int64_t{row.as<const I>()[j * row.column_stride]});
+    }
+  });
+}
+
+class KeyList {
+ public:
+  KeyList(Arena& arena, const Problem& problem)
+      : keys_(arena.take<Index>(problem.selected_keys.extents[3])),
+        spare_(arena.take<Index>(problem.selected_keys.extents[3])) {}
+
+  /// In rising order, so that the order of the indices cannot change a bit, and memory is read from front to back.
+  HEED_NOINLINE std::span<Index> read(const Problem& problem, Index batch, Index kv_head, Index query) {
+    Index* end = keys_;
+    for_each_selected(problem.selected_keys, batch, kv_head, query, [&, keys = problem.keys](std::int64_t key) {
+      if (key < -1 || key >= keys) {
+        fail(problem.function, {"selected_keys has ", key, " in row ", Extents<3>(batch, kv_head, query),
+                                ", but there are ", keys, " keys, and -1 selects none"});
+      }
+      if (key >= 0) *end++ = static_cast<Index>(key);
+    });
+    const Index count = end - keys_;
+    if (!std::is_sorted(keys_, end)) sort(count, static_cast<int>(std::bit_width(to_size(problem.keys - 1))));
+    return {keys_, to_size(count)};
+  }
+
+ private:
+  /// A radix sort. std::sort would take about as long as the attention.
+  void sort(Index count, int bits) {
+    constexpr int widest = 9;
+    const auto width = static_cast<int>(ceil_div(bits, ceil_div(bits, count < 256 ? 6 : widest)));
+    const Index mask = (Index{1} << width) - 1;
+    for (int shift = 0; shift < bits; shift += width, std::swap(keys_, spare_)) {
+      const std::span<const Index> keys(keys_, to_size(count));
+      Index* sorted = spare_;
+      Index starts[1 << widest];
+      std::fill_n(starts, mask + 1, 0);
+      for (const Index key : keys) ++starts[key >> shift & mask];
+      for (Index digit = 0, total = 0; digit <= mask; ++digit) total += std::exchange(starts[digit], total);
+      for (const Index key : keys) sorted[starts[key >> shift & mask]++] = key;
+    }
+  }
+
+  Index* keys_;
+  Index* spare_;
+};
+
+/// The rows of padding queries are not read.
+inline void check_selection(const Problem& problem, Context& context) {
+  const AnyView& indices = problem.selected_keys;
+  const Extents<3> full(problem.batch, problem.kv_heads, problem.queries);
+  bool fits = indices.rank == 2 || indices.rank == 4;
+  for (int axis = 0; axis < 3; ++axis)
+    fits = fits && (indices.extents[axis] == 1 || indices.extents[axis] == full[axis]);
+  if (!fits) {
+    fail(problem.function, {"selected_keys must be [queries, k] or [batch, K/V heads, queries, k], and broadcast to ",
+                            full, " in all but k, but is ", indices.shape()});
+  }
+  checked_size(problem.function, Extents<2>(indices.extents[3], size_of<Index>));
+  const ScratchFrame scratch = take_scratch(problem.function, context, bytes_for<KeyList>(problem));
+  Arena arena(scratch.data());
+  KeyList list(arena, problem);
+  for (Index b = 0; b < problem.batch; ++b) {
+    const Index queries = min(problem.sequence(b).queries.valid, indices.extents[2]);
+    for_each_index(Extents<2>(indices.extents[1], queries), [&](const Extents<2>& at) {
+      const std::span<Index> keys = list.read(problem, b, at[0], at[1]);
+      if (const auto twice = std::adjacent_find(keys.begin(), keys.end()); twice != keys.end())
+        fail(problem.function, {"selected_keys has ", *twice, " twice in row ", Extents<3>(b, at[0], at[1])});
+    });
+  }
+}
+
+inline void intersect_selection(const Problem& problem, const ScoreTile& tile, QueryBits* bits) {
+  const Site& at = tile.corner;
+  QueryBits seen[max_tile_keys] = {};
+  for (Index i = 0; i < tile.queries; ++i) {
+    for_each_selected(problem.selected_keys, at.batch, at.head / problem.group_size(), at.query + i,
+                      [&seen, i, first = at.key](std::int64_t key) {
+                        const auto j = static_cast<std::uint64_t>(key - first);
+                        if (j < max_tile_keys) seen[j] |= QueryBits{1} << i;
+                      });
+  }
+  for (Index j = 0; j < tile.keys; ++j) bits[j] &= seen[j];
+}
+
+}  // namespace heed::detail
