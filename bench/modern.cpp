@@ -1,4 +1,5 @@
 // Latent decode against the FMA peak, and attention over selected keys against dense attention over as many.
+#include <heed/kernels/gemm/prefetcher.hpp>
 #include <numeric>
 #include <random>
 
@@ -40,7 +41,8 @@ void latent_decode(benchmark::State& state) {
 }
 
 /// One query of 32 heads over 8, of 128. Both sides go round `sets` different sets of 2,048 keys, so with one they find
-/// them in the processor's caches, and with 32 in memory. The keys come in runs of `run`, in a random order.
+/// them in the processor's caches, and with 32 in memory. The keys come in runs of `run`, in a random order. `gather`
+/// is the time to do nothing but fetch those keys and values, over that of dense attention.
 void selected_over_dense(benchmark::State& state, bool paged) {
   constexpr Index all = 65536;
   constexpr Index k = 2048;
@@ -58,6 +60,8 @@ void selected_over_dense(benchmark::State& state, bool paged) {
     std::shuffle(runs.begin(), runs.end(), engine);
     for (Index i = 0; i < all; ++i) head[i] = runs[static_cast<std::size_t>(i / run)] * run + i % run;
   }
+  heed::Tensor<Index, 4> sorted = order;
+  for (Index* set = sorted.begin(); set != sorted.end(); set += k) std::sort(set, set + k);
   const Heads q = normal({1, 32, 1, 128});
   Heads out(q.extents());
   heed::Context context(state.range(1));
@@ -67,11 +71,34 @@ void selected_over_dense(benchmark::State& state, bool paged) {
     const Index set = ++step % sets;
     heed::attention_into(out, q, next(keys, 2, set), next(values, 2, set), {}, context);
   };
-  measure_against(state, dense, [&] {
+  const auto gather = [&] {  // One number from each cache line of the same rows, on one thread.
+    const auto chosen = next(sorted, 3, ++step % sets);
+    float sum = 0;
+    for (Index head = 0; head < 8; ++head) {
+      for (const Heads* array : {&keys, &values}) {
+        const Index* list = &chosen(0, head, 0, 0);
+        const float* rows = &(*array)(0, head, 0, 0);
+        for (Index j = 0; j < k; ++j) {
+          heed::detail::prefetch(rows + 128 * list[std::min(j + 32, k - 1)], 0);
+          const float* row = rows + 128 * list[j];
+          sum += ((row[0] + row[16]) + (row[32] + row[48])) + ((row[64] + row[80]) + (row[96] + row[112]));
+        }
+      }
+    }
+    benchmark::DoNotOptimize(sum);
+  };
+  double gathering = 1e9;
+  const auto time_gather = [&] {
+    for (int i = 0; i < 4; ++i) gathering = std::min(gathering, seconds(gather));
+  };
+  const auto selected = [&] {
     const heed::AttentionOptions options{.selected_keys = next(order, 3, ++step % sets)};
     paged ? heed::attention_into(out, q, cache, options, context)
           : heed::attention_into(out, q, keys, values, options, context);
-  });
+  };
+  const auto turns = heed::detail::bench::take_turns(state, selected, dense, false, time_gather);
+  state.counters["ratio"] = turns.best() / turns.best_baseline();
+  if (context.threads() == 1 && !paged) state.counters["gather"] = gathering / turns.best_baseline();
 }
 
 [[maybe_unused]] const bool modern_registered = [] {

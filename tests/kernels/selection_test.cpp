@@ -137,9 +137,15 @@ TEST(SelectedKeys, ThatAreOutOfRangeOrRepeatedAreRefused) {
                      {.query_lengths = queries, .selected_keys = Tensor<Index, 2>({2, 3}, keys)});
   };
   EXPECT_TRUE(equal(select({4, -1, 0, -1, -1, -1}), {2, 0}));
-  EXPECT_REFUSED(select({0, 1, 2, 0, 5, 1}), "has 5 in row [0, 0, 1], but there are 5 keys");
-  EXPECT_REFUSED(select({0, -2, 2, 0, 4, 1}), "has -2 in row [0, 0, 0]");
-  EXPECT_REFUSED(select({0, 1, 2, 3, 0, 3}), "has 3 twice in row [0, 0, 1]");
+  EXPECT_REFUSED(select({0, 1, 2, 0, 5, 1}), "row [0, 0, 1] of selected_keys has 5, but there are 5 keys");
+  EXPECT_REFUSED(select({0, -2, 2, 0, 4, 1}), "row [0, 0, 0] of selected_keys has -2");
+  EXPECT_REFUSED(select({0, 1, 2, 3, 0, 3}), "row [0, 0, 1] of selected_keys has 3 twice");
+  const auto far_apart = [](Index last) {
+    return attention(zeros(1), zeros(5000), counting(5000),
+                     {.selected_keys = Tensor<Index, 2>({1, 4}, {4999, 64, 1, last})});
+  };
+  EXPECT_TRUE(equal(far_apart(4096), {2290}));
+  EXPECT_REFUSED(far_apart(4999), "has 4999 twice");
   EXPECT_TRUE(equal(select({0, 1, 2, 9, 9, 9}, {1}), {1, 0}));  // The rows of padding are not read.
   EXPECT_REFUSED(attention(zeros(2), zeros(5), zeros(5), {.selected_keys = Indices({1, 2, 2, 1})}),
                  "broadcast to [1, 1, 2]");

@@ -3,7 +3,9 @@
 
 #include <algorithm>
 #include <bit>
+#include <functional>
 #include <span>
+#include <string>
 
 #include "heed/core/context.hpp"
 #include "heed/problem/problem.hpp"
@@ -28,24 +30,54 @@ class KeyList {
       : keys_(arena.take<Index>(problem.selected_keys.extents[3])),
         spare_(arena.take<Index>(problem.selected_keys.extents[3])) {}
 
-  /// In rising order, so that the order of the indices cannot change a bit, and memory is read from front to back.
+  /// In rising order, so that the order of the indices cannot change a bit, and memory is read from front to back. It
+  /// refuses a list that is out of range or has a key twice.
   HEED_NOINLINE std::span<Index> read(const Problem& problem, Index batch, Index kv_head, Index query) {
+    const Extents<3> row(batch, kv_head, query);
     Index* end = keys_;
     for_each_selected(problem.selected_keys, batch, kv_head, query, [&, keys = problem.keys](std::int64_t key) {
-      if (key < -1 || key >= keys) {
-        fail(problem.function, {"selected_keys has ", key, " in row ", Extents<3>(batch, kv_head, query),
-                                ", but there are ", keys, " keys, and -1 selects none"});
-      }
+      if (key < -1 || key >= keys)
+        refuse(problem, row, key, join({", but there are ", keys, " keys, and -1 selects none"}));
       if (key >= 0) *end++ = static_cast<Index>(key);
     });
     const Index count = end - keys_;
-    if (!std::is_sorted(keys_, end)) sort(count, static_cast<int>(std::bit_width(to_size(problem.keys - 1))));
+    if (std::adjacent_find(keys_, end, std::greater_equal()) == end) return {keys_, to_size(count)};
+    const bool sorted = problem.keys <= count * word_bits && sort_by_marking(count, problem.keys);
+    if (!sorted) sort_by_digits(count, static_cast<int>(std::bit_width(to_size(problem.keys))));
+    if (const Index* twice = std::adjacent_find(keys_, keys_ + count); twice != keys_ + count)
+      refuse(problem, row, *twice, " twice");
     return {keys_, to_size(count)};
   }
 
  private:
+  static constexpr Index word_bits = 8 * sizeof(std::size_t);
+
+  [[noreturn]] HEED_COLD static void refuse(const Problem& problem, const Extents<3>& row, std::int64_t key,
+                                            const std::string& why) {
+    fail(problem.function, {"row ", row, " of selected_keys has ", key, why});
+  }
+
+  /// For a list that has a key for each word of a bitmap of them all. If one is there twice, it gives up.
+  bool sort_by_marking(Index count, Index all) {
+    const std::span<std::size_t> words(reinterpret_cast<std::size_t*>(spare_), to_size(ceil_div(all, word_bits)));
+    std::fill(words.begin(), words.end(), 0);
+    std::size_t repeated = 0;
+    for (const Index key : std::span(keys_, to_size(count))) {
+      const std::size_t bit = std::size_t{1} << to_size(key) % word_bits;
+      repeated |= words[to_size(key) / word_bits] & bit;
+      words[to_size(key) / word_bits] |= bit;
+    }
+    if (repeated != 0) return false;
+    Index* next = keys_;
+    for (Index first = 0; std::size_t word : words) {
+      for (; word != 0; word &= word - 1) *next++ = first + std::countr_zero(word);
+      first += word_bits;
+    }
+    return true;
+  }
+
   /// A radix sort. std::sort would take about as long as the attention.
-  void sort(Index count, int bits) {
+  void sort_by_digits(Index count, int bits) {
     constexpr int widest = 9;
     const auto width = static_cast<int>(ceil_div(bits, ceil_div(bits, count < 256 ? 6 : widest)));
     const Index mask = (Index{1} << width) - 1;
@@ -81,11 +113,8 @@ inline void check_selection(const Problem& problem, Context& context) {
   KeyList list(arena, problem);
   for (Index b = 0; b < problem.batch; ++b) {
     const Index queries = min(problem.sequence(b).queries.valid, indices.extents[2]);
-    for_each_index(Extents<2>(indices.extents[1], queries), [&](const Extents<2>& at) {
-      const std::span<Index> keys = list.read(problem, b, at[0], at[1]);
-      if (const auto twice = std::adjacent_find(keys.begin(), keys.end()); twice != keys.end())
-        fail(problem.function, {"selected_keys has ", *twice, " twice in row ", Extents<3>(b, at[0], at[1])});
-    });
+    for_each_index(Extents<2>(indices.extents[1], queries),
+                   [&](const Extents<2>& at) { list.read(problem, b, at[0], at[1]); });
   }
 }
 
