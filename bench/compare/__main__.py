@@ -5,14 +5,30 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from . import report
 from .bridge import Heed
 from .events import Track, extra_memory
 from .flags import race_parser
-from .race import Row
-from .workload import AROUND, Workload
+from .race import Row, sample
+from .workload import AROUND, Workload, aligned
+
+# The numbers that each kind of attention keeps for 16 heads of 128: for each token, and whatever their number.
+STEPS = {
+    "all keys": (2 * 16 * 128, 0),
+    "512 selected keys": (2 * 16 * 128, 0),
+    "latent, of 512 + 64": (576, 0),
+    "gated delta rule": (0, 16 * 128 * 128),
+}
+
+
+def time_step(heed: Heed, kind: int, tokens: int, numbers: int) -> tuple[float, int]:
+    """The seconds that one more token takes, and the bytes that are kept."""
+    kept = aligned(np.full(numbers, 0.1, np.float32))
+    step = heed.with_sizes("heed_step", [kept, aligned(np.zeros(16 * 512, np.float32))], [kind, tokens])
+    return min(sample(step, 1) for _ in range(20)), kept.nbytes
 
 
 def growth(track: Track, folder: Path, output: Path) -> None:
@@ -28,7 +44,11 @@ def growth(track: Track, folder: Path, output: Path) -> None:
                     name: pool.submit(extra_memory, folder, shapes[n], name, form).result()
                     for name, form in rows[n].forms.items()
                 }
-    report.draw_growth(output / "growth.svg", rows, memory)
+    steps = {
+        name: {n: time_step(track.heed, kind, n, n * each + fixed) for n in (1024, 4096, 16384, 65536)}
+        for kind, (name, (each, fixed)) in enumerate(STEPS.items())
+    }
+    report.draw_growth(output / "growth.svg", rows, memory, steps)
 
 
 def main() -> None:

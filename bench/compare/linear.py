@@ -49,10 +49,16 @@ def main() -> None:
     flags = race_parser("linear", "Times the gated delta rule beside ONNX Runtime's.", "run only the rows that match").parse_args()
     for threads in flags.threads:
         for decays in 1, FEATURES:
+            times = {}
             for tokens in TOKENS:
                 row = Row(f"{tokens} tokens, decay by {'head' if decays == 1 else 'feature'}", threads)
                 if re.search(flags.only, row.name):
                     race_rule(Heed(flags.build, threads), row, tokens, decays, flags.rounds)
+                    times[tokens] = row.seconds["heed"]
+            times.pop(1, None)
+            if len(times) > 1:
+                exponent = np.polyfit(np.log(list(times)), np.log(list(times.values())), 1)[0]
+                print(f"heed's exponent in tokens, from {min(times)}: {exponent:.2f}")
 
 
 if __name__ == "__main__":

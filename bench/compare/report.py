@@ -147,16 +147,27 @@ def draw_ratios(path: Path, rows: list[Row]) -> None:
     save(figure, path)
 
 
-def draw_growth(path: Path, rows: dict[int, Row], memory: dict[int, dict[str, int]]) -> None:
-    figure, (time_axes, memory_axes) = plt.subplots(1, 2, figsize=(9, 3.8), layout="constrained")
+def draw_growth(path: Path, rows: dict[int, Row], memory: dict[int, dict[str, int]], steps: dict[str, dict[int, tuple[float, int]]]) -> None:
+    figure, ((time_axes, memory_axes), (step_axes, kept_axes)) = plt.subplots(2, 2, figsize=(9, 7), layout="constrained")
+    figure.suptitle(f"One thread of an {processor()}", fontsize="medium")
     for name, colour in LIBRARIES.items():
         style = {"label": name, "color": colour, "marker": "o"}
         time_axes.loglog(list(rows), [1e3 * row.seconds.get(name, float("nan")) for row in rows.values()], **style)
         memory_axes.loglog(list(memory), [used.get(name, float("nan")) / 1e6 for used in memory.values()], **style)
-    for axes, label, tokens in (time_axes, "ms", list(rows)), (memory_axes, "MB beyond the inputs", list(memory)):
+    for (name, points), line in zip(steps.items(), ("o-", "x--", "s-.", "^:"), strict=True):
+        step_axes.loglog(list(points), [1e3 * seconds for seconds, _ in points.values()], line, label=name)
+        kept_axes.loglog(list(points), [kept / 1e6 for _, kept in points.values()], line)
+    prompt, earlier = "Tokens of a prompt (causal, 4 heads of 64)", "Earlier tokens (heed, 16 heads of 128)"
+    for axes, along, label, tokens in (
+        (time_axes, prompt, "ms", list(rows)),
+        (memory_axes, prompt, "MB beyond the inputs", list(memory)),
+        (step_axes, earlier, "ms for one more token", list(points)),
+        (kept_axes, earlier, "MB kept of them", list(points)),
+    ):
         axes.set_xticks(tokens, [f"{n:,}" for n in tokens])
         axes.set_xticks([], minor=True)
-        axes.set(xlabel="Tokens (causal, 4 heads of 64, one thread)", ylabel=label)
+        axes.set(xlabel=along, ylabel=label)
         axes.grid(alpha=0.3)
     time_axes.legend()
+    step_axes.legend()
     save(figure, path)

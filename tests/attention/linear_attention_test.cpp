@@ -33,7 +33,7 @@ template <class T>
 void check_linear_call(Index seed) {
   Random random(seed);
   const Index batch = random.between(1, 3);
-  const Index tokens = random.one_of({0, 1, 3, 4, 15, 16, 17, 50});
+  const Index tokens = random.one_of({0, 1, 3, 4, 15, 16, 17, 50, 258});
   const Index features = random.one_of({1, 5, 16, 40});
   const Index width = random.one_of({1, 7, 32, 160});
   const Index key_heads = random.between(1, 2);

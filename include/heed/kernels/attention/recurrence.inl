@@ -19,9 +19,19 @@ class Recurrence {
     const ScratchFrame scratch = take_scratch(problem.function, context, context.threads() * bytes);
     const int workers =
         workers_for(context, 8 * static_cast<double>(out.size()) * static_cast<double>(problem.features()));
-    parallel_for(problem.function, context, problem.layout.sequences() * heads, workers, [&](Index task, Index worker) {
+    // Where a token's heads lie side by side, they share pages of memory. So a task takes a few heads through one
+    // stretch of tokens after another, while the processor still knows where those pages are.
+    const Index sequences = problem.layout.sequences();
+    const Index together = std::clamp<Index>(sequences * heads / (workers == 1 ? 1 : 2 * workers), 1, 8);
+    const Index groups = ceil_div(heads, together);
+    parallel_for(problem.function, context, sequences * groups, workers, [&](Index task, Index worker) {
       Arena arena(scratch.data() + worker * bytes);
-      Recurrence(arena, problem).run_head(out, task / heads, task % heads);
+      Recurrence recurrence(arena, problem);
+      const Index first = task % groups * together;
+      for (Index token = 0; token < problem.layout.place(task / groups).padded; token += stretch) {
+        for (Index head = first; head < min(first + together, heads); ++head)
+          recurrence.run_head(out, task / groups, head, token);
+      }
     });
   }
 
@@ -43,6 +53,7 @@ class Recurrence {
 
  private:
   static constexpr Index chunk = 16;
+  static constexpr Index stretch = 16 * chunk;
   static constexpr Index most_steps = 3;
   static constexpr Index panel = panel_width<T>;
   static constexpr int chunk_vectors = chunk / lanes<T>;
@@ -52,8 +63,11 @@ class Recurrence {
 
   HEED_INLINE static Vec<T> flushed(Vec<T> x) { return where_less(x, splat(negligible), zero<T>(), x); }
 
-  HEED_NOINLINE void run_head(const AnyView& out, Index sequence, Index head) {
-    const Placement place = problem_.layout.place(sequence);
+  /// One stretch of tokens.
+  HEED_NOINLINE void run_head(const AnyView& out, Index sequence, Index head, Index token) {
+    const Placement whole = problem_.layout.place(sequence);
+    const Placement place{whole.batch, whole.start + token, std::clamp<Index>(whole.valid - token, 0, stretch),
+                          min(whole.padded - token, stretch)};
     const Index value_features = out.extents[3];
     for (Index g = 0; g < group_ && place.valid < place.padded; ++g)
       copier<T>.fill(place.block(out, head * group_ + g, place.valid), place.padded - place.valid, value_features,
@@ -64,7 +78,7 @@ class Recurrence {
     const Index rows = min(chunk, place.valid);
     if (value_features < width_) fill_vectors(updates_, rows * width_, T(0));
     if (features_ % lanes<T> != 0) fill_vectors(readers_, (1 + group_) * rows * stride_, T(0));
-    const bool steps = place.valid <= most_steps;
+    const bool steps = whole.valid <= most_steps;
     const bool in_place = steps && given.column_stride == 1 && value_features == width_;
     if (!in_place && value_features < width_) fill_vectors(state_, features_ * width_, T(0));
     for (Index j = 0; !in_place && j < value_features; j += panel)
@@ -225,15 +239,13 @@ class Recurrence {
         store(decay + f, exponential(load(decay + f)));
         store(since_start_ + f, flushed(load(since_start_ + f) * load(decay + f)));
       }
-      for (Index f = 0; f < features_; ++f) {
-        for (Index s = 0; s < t; s += lanes<T>) {
-          T* at = since_key_ + f * chunk + s;
-          store(at, where_bits(bits_below(t - s), flushed(load(at) * splat(decay[f])), splat(T(1))));
-        }
+      for (Index row = first_reader() + t; row < end_of_readers(); row += 2 * tokens_) {
+        const Index other = row + tokens_ < end_of_readers() ? row + tokens_ : row;
+        for (Index s = 0; s <= t; s += lanes<T>)
+          row == first_reader() + t ? decayed_dots<true>(row, other, t, s) : decayed_dots<false>(row, other, t, s);
       }
       for (Index row = first_reader() + t; row < end_of_readers(); row += tokens_) {
         T* reader = readers_ + row * stride_;
-        for (Index s = 0; s <= t; s += lanes<T>) store(pairs_ + row * chunk + s, decayed_dots(reader, s));
         for (Index f = 0; f < features_; f += lanes<T>) store(reader + f, load(reader + f) * load(since_start_ + f));
       }
     }
@@ -241,18 +253,32 @@ class Recurrence {
       store(columns_ + i, load(columns_ + i) * load(since_key_ + i));
   }
 
-  /// A reader's dot products with a vector of the keys, from key s on.
-  HEED_INLINE Vec<T> decayed_dots(const T* reader, Index s) const {
-    Vec<T> sums[4] = {zero<T>(), zero<T>(), zero<T>(), zero<T>()};
-    for (Index first = 0; first < features_; first += 4) {
+  /// Two of token t's readers' dot products with a vector of the keys, from key s on. The first two also move
+  /// `since_key_` on to that token.
+  template <bool First>
+  HEED_INLINE void decayed_dots(Index row, Index other, Index t, Index s) const {
+    const T* readers[2] = {readers_ + row * stride_, readers_ + other * stride_};
+    const T* decay = decays_ + t * stride_;
+    const T* keys = columns_ + s;
+    T* since_key = since_key_ + s;
+    Vec<T> sums[2][2] = {{zero<T>(), zero<T>()}, {zero<T>(), zero<T>()}};
+    for (Index first = 0, features = features_; first < features; first += 2) {
       HEED_UNROLL
-      for (Index i = 0; i < 4; ++i) {
-        const Index at = (first + i) * chunk + s;
-        if (first + i < features_)
-          sums[i] = mul_add(splat(reader[first + i]), load(columns_ + at) * load(since_key_ + at), sums[i]);
+      for (Index i = 0; i < 2; ++i) {
+        const Index f = first + i;
+        if (f == features) break;
+        Vec<T> since = load(since_key + f * chunk);
+        if constexpr (First) {
+          since = where_bits(bits_below(t - s), flushed(since * splat(decay[f])), since);
+          store(since_key + f * chunk, since);
+        }
+        const Vec<T> key = load(keys + f * chunk) * since;
+        sums[0][i] = mul_add(splat(readers[0][f]), key, sums[0][i]);
+        sums[1][i] = mul_add(splat(readers[1][f]), key, sums[1][i]);
       }
     }
-    return (sums[0] + sums[1]) + (sums[2] + sums[3]);
+    store(pairs_ + row * chunk + s, sums[0][0] + sums[0][1]);
+    store(pairs_ + other * chunk + s, sums[1][0] + sums[1][1]);
   }
 
   /// The three equations above. The outputs are left in `sums_`.
