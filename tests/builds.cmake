@@ -1,6 +1,6 @@
 # Tests of how heed is built by others.
 
-# Each header compiles alone. Eigen, which they all include, is parsed once for all of them.
+# Each header compiles alone. Eigen and the largest standard headers are parsed once for all of them.
 file(GLOB_RECURSE headers RELATIVE ${PROJECT_SOURCE_DIR}/include CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/*.hpp)
 list(REMOVE_ITEM headers heed/kernels.hpp) # The library heed::compiled is that one, alone.
 function(heed_compile_alone target)
@@ -11,7 +11,8 @@ function(heed_compile_alone target)
   endforeach()
   target_link_libraries(${target} PRIVATE heed::io heed_warnings)
   target_compile_definitions(${target} PRIVATE HEED_SEPARATE_KERNELS)
-  target_precompile_headers(${target} PRIVATE <Eigen/Core>)
+  target_precompile_headers(${target} PRIVATE <Eigen/Core> <memory> <ranges> <thread> <condition_variable> <mutex> <variant>)
+  heed_compile_unoptimised(${target})
 endfunction()
 set(mpi_headers ${headers})
 list(FILTER mpi_headers INCLUDE REGEX "^heed/mpi")
@@ -19,6 +20,11 @@ list(REMOVE_ITEM headers ${mpi_headers})
 if(NOT TARGET benchmark::benchmark)
   list(FILTER headers EXCLUDE REGEX "^heed/bench")
 endif()
+set(file_headers ${headers})
+list(FILTER file_headers INCLUDE REGEX "^heed/io")
+list(REMOVE_ITEM headers ${file_headers})
+heed_compile_alone(file_headers_alone ${file_headers})
+target_precompile_headers(file_headers_alone PRIVATE <filesystem> <nlohmann/json.hpp>)
 heed_compile_alone(headers_alone ${headers})
 target_link_libraries(headers_alone PRIVATE $<TARGET_NAME_IF_EXISTS:benchmark::benchmark>)
 
@@ -40,7 +46,6 @@ if(MPI_CXX_FOUND)
   target_sources(mpi_alone PRIVATE from_mpi_docs.cpp)
   target_link_libraries(mpi_alone PRIVATE heed::mpi heed_test_support)
   target_compile_definitions(mpi_alone PRIVATE WITH_MPI)
-  heed_compile_unoptimised(mpi_alone)
 endif()
 
 add_test(NAME floors COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}/include/heed -P ${CMAKE_CURRENT_SOURCE_DIR}/floors.cmake)

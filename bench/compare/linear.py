@@ -46,7 +46,9 @@ def race_rule(heed: Heed, row: Row, tokens: int, decays: int, rounds: int) -> No
 
 
 def main() -> None:
-    flags = race_parser("linear", "Times the gated delta rule beside ONNX Runtime's.", "run only the rows that match").parse_args()
+    flags = race_parser(
+        "linear", "Times the gated delta rule beside ONNX Runtime's.", "run only the rows that match"
+    ).parse_args()
     for threads in flags.threads:
         for decays in 1, FEATURES:
             times = {}

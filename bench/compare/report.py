@@ -147,8 +147,12 @@ def draw_ratios(path: Path, rows: list[Row]) -> None:
     save(figure, path)
 
 
-def draw_growth(path: Path, rows: dict[int, Row], memory: dict[int, dict[str, int]], steps: dict[str, dict[int, tuple[float, int]]]) -> None:
-    figure, ((time_axes, memory_axes), (step_axes, kept_axes)) = plt.subplots(2, 2, figsize=(9, 7), layout="constrained")
+def draw_growth(
+    path: Path, rows: dict[int, Row], memory: dict[int, dict[str, int]], steps: dict[str, dict[int, tuple[float, int]]]
+) -> None:
+    figure, ((time_axes, memory_axes), (step_axes, kept_axes)) = plt.subplots(
+        2, 2, figsize=(9, 7), layout="constrained"
+    )
     figure.suptitle(f"One thread of an {processor()}", fontsize="medium")
     for name, colour in LIBRARIES.items():
         style = {"label": name, "color": colour, "marker": "o"}
