@@ -140,6 +140,8 @@ TEST(LatentAttention, ItsCacheHoldsEachTokenOnceAndIsSavedWithIt) {
   EXPECT_EQ(cache.bytes(), 64 * (18 + 4) * 4);
   const auto x = modern("x");
   (void)layer(x[0], cache, {.causal = true});
+  EXPECT_EQ(cache.keys().extents(), Extents<3>(1, 37, 22));
+  EXPECT_EQ(cache.values().extents(), Extents<3>(1, 37, 0));
 
   const Folder folder;
   SafetensorsWriter writer;

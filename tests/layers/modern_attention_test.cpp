@@ -58,6 +58,32 @@ TEST(ModernAttention, AGateReadsNoPaddingAndIsSavedWithTheSinks) {
   EXPECT_REFUSED(add_as_torch_attention(writer, plain), "a gate or sinks");
 }
 
+TEST(ModernAttention, NewSinksOrANewBiasTableMakeAForwardPassStale) {
+  auto layer = MultiHeadAttention<float>::random(8, {.heads = 2, .t5_buckets = T5Buckets::encoder()}, 1);
+  const auto x = modern("x");
+  const auto before_sinks = forward(layer, x);
+  layer.set_sinks({5, -3});
+  EXPECT_REFUSED(backward(layer, x, before_sinks), "have changed since the forward pass");
+  const auto before_table = forward(layer, x);
+  layer.set_relative_bias(randn<float>({4, 2}, 1));
+  EXPECT_REFUSED(backward(layer, x, before_table), "have changed since the forward pass");
+}
+
+TEST(ModernAttention, AWholeLayerOfQwen35IsNotTakenForLlamas) {
+  const Folder folder;
+  SafetensorsWriter writer;
+  for (const std::string name : {"q_proj", "k_proj", "v_proj", "o_proj"})
+    writer.add("self_attn." + name + ".weight", Tensor<float, 2>({name == "q_proj" ? 8 : 4, 4}));
+  for (const std::string name : {"gate", "up", "down"})
+    writer.add("mlp." + name + "_proj.weight", Tensor<float, 2>({4, 4}));
+  for (const std::string name : {"input", "post_attention"})
+    writer.add(name + "_layernorm.weight", Tensor<float, 1>({4}));
+  writer.write(folder / "layer");
+  EXPECT_REFUSED(load_transformer_layer<float>(Checkpoint(folder / "layer"), "",
+                                               {.attention = {.heads = 1, .rope = rope_of(4, 4)}}),
+                 "1 + its weight");
+}
+
 TEST(ModernAttention, FusedProjectionsMatchTransformers) {
   expect_as_transformers(modern_layer("neox", {.heads = 2, .rope = rope_of(4, 2)}), "neox");
   for (const char* name : {"falcon_7b", "falcon_40b", "falcon_rw"})
@@ -68,6 +94,7 @@ TEST(ModernAttention, FusedProjectionsMatchTransformers) {
   EXPECT_REFUSED(modern_layer("bigcode_heads", {.heads = 4}), "nanoGPT");
   EXPECT_REFUSED(modern_layer("neox", {.heads = 2}), "give .rope = Rope(4,");
   EXPECT_REFUSED(modern_layer("falcon_7b", {.heads = 2}), "has 12 rows, which are not 2 query heads of 4");
+  EXPECT_REFUSED(modern_layer("qwen3_5", {.heads = 2}), "see load_gated_delta_net");
   EXPECT_REFUSED(modern_layer("deepseek_v2", {.heads = 2}), "use load_latent_attention");
 }
 
@@ -104,6 +131,7 @@ TEST(ModernAttention, MultiAxisPositionsMatchTransformers) {
   EXPECT_TRUE(close(backward(rope, rope(x, Positions::per_axis(image)), Positions::per_axis(image)), x, 1e-6));
   EXPECT_REFUSED(rope_of(8, 8)(x, Positions::per_axis(text)), "the Rope has 1 axis; see Rope::multi_axis");
   EXPECT_REFUSED(rope(x, Positions::per_axis(text.slice(1, 0, 2))), "[1, 3] for each axis, but are [3, 2]");
+  EXPECT_REFUSED(rope.multi_axis({0, 4}, AxisOrder::in_turn), "axis 1 does not have 4 turns");
   EXPECT_REFUSED(rope.multi_axis({1, 2}), "the axes have 3 pairs, but the Rope turns 4");
 }
 

@@ -119,6 +119,11 @@ class Rope {
                      detail::whole_number("Rope::multi_axis", "pairs", list, axis, 0, all));
     if (ends.back() != all)
       detail::fail("Rope::multi_axis", {"the axes have ", ends.back(), " pairs, but the Rope turns ", all});
+    for (Index axis = 1; order == AxisOrder::in_turn && axis < axes; ++axis) {
+      const Index count = ends[detail::to_size(axis)] - ends[detail::to_size(axis - 1)];
+      if ((count - 1) * axes + axis >= all)
+        detail::fail("Rope::multi_axis", {"axis ", axis, " does not have ", count, " turns among ", all, " pairs"});
+    }
     Rope rope = *this;
     rope.private_.axes = axes;
     rope.private_.by_axis.assign(detail::to_size(axes * all), 0);

@@ -103,7 +103,7 @@ struct Frequencies {
   void apply(const LongRopeScaling& s) {
     const auto original = static_cast<double>(s.original_context);
     check_positive("the scaling's factor", s.factor);
-    check_positive("original_context - 1", original - 1);
+    if (original < 2) fail("Rope", {"original_context must be at least 2, but is ", s.original_context});
     check_positive("context, the longest sequence that it will serve,", static_cast<double>(s.context));
     const bool is_long = s.context > s.original_context;
     const std::vector<double>& factors = is_long ? s.long_factors : s.short_factors;

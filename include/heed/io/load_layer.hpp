@@ -69,6 +69,7 @@ class LayerLoader {
     if (has_any("c_attn.weight", "c_attn.bias", "c_proj.weight")) return finish(load_gpt2());
     if (has_any("kv_b_proj.weight"))
       reader_.refuse("kv_b_proj.weight", {"is of latent attention; use load_latent_attention"});
+    if (has_any("A_log")) reader_.refuse("A_log", {"is of a recurrent layer; see load_gated_delta_net"});
     const SeparateLayout* best = nullptr;
     Index most = 0;
     for (const SeparateLayout& layout : separate_layouts) {
@@ -154,8 +155,8 @@ class LayerLoader {
       reader_.refuse(weight, {"has ", rows, " rows, which are not ", options_.heads, " query heads of ", features,
                               " features, and K/V heads for them to share"});
     }
-    if (reader_.prefix().starts_with("transformer.encoder.layers."))
-      reader_.refuse(weight, {"is ChatGLM's, whose rows are in another order; cut it into Linears yourself"});
+    if (reader_.prefix().find("encoder.layers.") != std::string::npos)
+      reader_.refuse(weight, {"is like ChatGLM's, whose rows are in another order; cut it into Linears yourself"});
     if (!layout.rotates && kv_heads > 1 && !options_.kv_heads) {
       reader_.refuse(weight, {"is ", Extents<2>(rows, output.outputs()),
                               ". GPT-2 stores the transpose; nanoGPT and Qwen 1 store this shape in another "

@@ -95,6 +95,11 @@ class ModuleLoader {
                                   std::move(last),
                                   norm(layout.feed_forward_norm),
                                   residual};
+    const auto& qk_norm = options.attention.qk_norm;
+    const bool gate_in_query = layer.attention().gate() && !has("self_attn.gate_proj");
+    if (has("input_layernorm") && (gate_in_query || (qk_norm && qk_norm->weight_offset != 0)))
+      reader_.refuse("input_layernorm.weight",
+                     {"is like Qwen3.5's, which multiplies by 1 + its weight; build the layer from parts"});
     reader_.check_all_used();
     return layer;
   }

@@ -73,6 +73,7 @@ class MultiHeadAttention {
       detail::fail(name, {"the relative bias must be [buckets, ", heads(), "], but is ", copy.extents()});
     private_.relative_bias = Bias::t5(copy.view(), *private_.options.t5_buckets);
     private_.bias_table = std::move(copy);
+    count_write();
   }
 
   /// Multiplies the heads' outputs by sigmoid(gate(x)) before the output projection, as Qwen3-Next does.
@@ -90,6 +91,7 @@ class MultiHeadAttention {
     if (list.given()) copy.emplace(Extents<1>(heads()));
     for (Index head = 0; head < list.size(); ++head) (*copy)(head) = list.read<Compute>(0, 0, 0, head);
     private_.sinks = std::move(copy);
+    count_write();
   }
   const std::optional<Tensor<Compute, 1>>& sinks() const { return private_.sinks; }
 
@@ -298,6 +300,12 @@ class MultiHeadAttention {
   const detail::LayerParts<T>& checked() const {
     private_.check(name);
     return private_;
+  }
+
+  /// For a parameter that has no Revision of its own, so that an earlier ForwardPass is refused.
+  void count_write() const {
+    checked();
+    detail::PrivateAccess::of(private_.output).revision.count_write();
   }
 
   /// An empty call checks them now, and not at the first real one.

@@ -282,7 +282,7 @@ class TransformerLayer {
     const auto bytes_of = [&](const MultiHeadAttention<T>& layer, Index keys) {
       return 2 * detail::CheckedProblem::scratch_bytes(batch) +
              detail::bytes_for<detail::Activations<Compute>>(
-                 detail::PrivateAccess::of(layer).extents(batch, tokens, batch, keys));
+                 detail::PrivateAccess::of(layer).extents(batch, tokens, batch, keys), layer.gate().has_value());
     };
     const detail::LayerCall call{name, context};
     // The stream, a branch's result and three norms' results, and four rows for each thread in a norm.
