@@ -38,6 +38,7 @@ def growth(track: Track, folder: Path, output: Path) -> None:
     if sys.platform == "linux":
         # The allocators must give freed memory back at once, or a call could reuse some unseen.
         os.environ.update(MALLOC_MMAP_THRESHOLD_="16384", MALLOC_TRIM_THRESHOLD_="0", MIMALLOC_PURGE_DELAY="0")
+        os.environ.update(NUMPY_MADVISE_HUGEPAGE="0")  # Or setting a call up would touch megabytes of its memory.
         with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
             for n in 512, 2048, 8192:
                 memory[n] = {

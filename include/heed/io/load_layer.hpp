@@ -98,7 +98,8 @@ class LayerLoader {
   }
 
   MultiHeadAttention<T> from_fused(FusedLinear<T> qkv, Index kv_width, Linear<T> output) const {
-    return {qkv.next({output.inputs()}, context_), qkv.next({kv_width}, context_), qkv.next({kv_width}, context_),
+    const Index width = output.inputs();
+    return {qkv.next({width}, context_), qkv.next({kv_width}, context_), qkv.next({kv_width}, context_),
             std::move(output), options_};
   }
 

@@ -7,7 +7,7 @@ template <int Rows, int Vectors, class T, class S>
 HEED_INLINE void add_gathered_values(const T* weights, const GatheredRows& values, Index count, Index column,
                                      Index width, T* outputs, GatheredRows::Stream& stream) {
   for (; column + Index{Vectors} * lanes<T> <= width; column += Index{Vectors} * lanes<T>) {
-    Vec<T> sums[to_size(Rows * Vectors)];
+    Vec<T> sums[to_size(Index{Rows} * Vectors)];
     HEED_UNROLL
     for (Vec<T>& sum : sums) sum = zero<T>();
     for (Index j = 0; j < count; ++j) {
