@@ -55,6 +55,30 @@ need_sanitizers() {
     install_packages " libclang-rt-$(clang++ -dumpversion | cut -d. -f1)-dev" " llvm"
 }
 
+# need_conda FOLDER PACKAGE installs one from conda-forge, unless the folder is there.
+need_conda() {
+  [[ ! -d $1 ]] || return 0
+  local conda
+  conda=$(command -v micromamba || command -v mamba || command -v conda) || {
+    echo "$2 comes from conda-forge. Please install micromamba, and run this again." >&2
+    exit 1
+  }
+  "$conda" create -q -y -p "$1" -c conda-forge "$2" >&2
+}
+
+need_i686() { need_programs i686-linux-gnu-g++:g++-i686-linux-gnu:-; }
+need_armv7() { need_programs arm-linux-gnueabihf-g++:g++-arm-linux-gnueabihf:- qemu-arm:qemu-user:-; }
+
+need_wasm() {
+  local folder=$PWD/build/emscripten
+  need_conda "$folder" emscripten
+  export CONDA_PREFIX=$folder PATH=$folder/bin:$PATH
+  EMSCRIPTEN=$(echo "$folder"/lib/emscripten-*)
+  export EMSCRIPTEN
+  mkdir -p build/json/single_include # The rest of /usr/include is not for this platform.
+  ln -sfn /usr/include/nlohmann build/json/single_include/nlohmann
+}
+
 need_libraries() {
   install_missing have_header eigen3/Eigen/Core:libeigen3-dev:eigen nlohmann/json.hpp:nlohmann-json3-dev:nlohmann-json \
     CLI/CLI.hpp:libcli11-dev:cli11 gtest/gtest.h:libgtest-dev:googletest \

@@ -8,7 +8,8 @@ target_link_libraries(heed_test_support PUBLIC heed_common GTest::gtest)
 heed_compile_quickly(heed_test_support)
 
 set(back_ends portable)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+if(CMAKE_SIZEOF_VOID_P EQUAL 4) # Only the portable back end runs there.
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   list(APPEND back_ends avx2 avx512)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   list(APPEND back_ends neon)
@@ -34,7 +35,7 @@ function(heed_suite name)
   endforeach()
 endfunction()
 
-heed_suite(core core/context_test.cpp core/overlap_test.cpp core/tensor_test.cpp simd/isa_test.cpp simd/math_test.cpp)
+heed_suite(core core/context_test.cpp core/limits_test.cpp core/overlap_test.cpp core/tensor_test.cpp simd/isa_test.cpp simd/math_test.cpp)
 heed_suite(kernels
   problem/describe_test.cpp problem/options_test.cpp kernels/backward_test.cpp kernels/cases_test.cpp
   kernels/fast_test.cpp kernels/gemm_test.cpp kernels/property_test.cpp kernels/selection_test.cpp)

@@ -108,6 +108,7 @@ TEST(Context, EveryThreadTakesTheCallersFloatingPointMode) {
 }
 #endif
 
+#if !defined(__EMSCRIPTEN__)  // WebAssembly has one rounding mode, and no flags.
 TEST(Context, KernelsRoundToNearestWhateverTheCallerDoes) {
   const Heads x = Random(2).normal({1, 4, 100, 64});
   const Heads extreme = column({0.0F, -200.0F, -inf});
@@ -140,8 +141,9 @@ TEST(Context, KeepsTheExceptionFlagsThatATaskRaises) {
   EXPECT_EQ(add(x, x, Context(executor))(0, 0, 0, 0), inf);
   EXPECT_NE(std::fetestexcept(FE_OVERFLOW), 0);
 }
+#endif
 
-#if defined(__unix__)
+#if defined(__unix__) && !defined(__EMSCRIPTEN__)
 TEST(Context, WorksAndEndsInTheChildOfAFork) {
   const Heads x = Random(1).normal({1, 4, 100, 32});
   const Heads expected = attention(x, x, x);

@@ -39,7 +39,8 @@ TEST(Tensor, StartsAsZerosAndCopiesDeeply) {
 TEST(Tensor, RefusesBadExtentsAndIndices) {
   const Tensor<float, 2> a({2, 3});
   EXPECT_REFUSED((Tensor<float, 2>({2, -1})), "must not be negative");
-  EXPECT_REFUSED((Tensor<float, 2>({Index{1} << 40, Index{1} << 40})), "more than memory");
+  EXPECT_REFUSED((Tensor<float, 2>({std::int64_t{1} << 40, std::int64_t{1} << 40})), "more than memory");
+  EXPECT_REFUSED(zeros(2)(0, 0, std::int64_t{1} << 32, 0), "is outside the extents");
   EXPECT_REFUSED((Tensor<float, 1>({3}, {1, 2})), "need 3 values");
   EXPECT_REFUSED(a(2, 0), "index [2, 0] is outside the extents [2, 3]");
   EXPECT_REFUSED(a.extent(2), "no axis 2");

@@ -210,7 +210,7 @@ TEST(Cases, HalfSumsInFloat) {
 TEST(Cases, HiddenTilesAreNotComputed) {
   // All keys but the first lie far outside memory, so computing one would crash. That also takes 64-bit offsets.
   const std::array<float, 2> memory{7, 7};
-  const View<const float, 4> keys(memory.data(), {1, 1, 200, 2}, {0, 0, Index{1} << 40, 1});
+  const View<const float, 4> keys(memory.data(), {1, 1, 200, 2}, {0, 0, Index{1} << (sizeof(Index) == 8 ? 40 : 21), 1});
   const auto first = [](Site site) { return site.key == 0; };
   Tensor<bool, 2> keep({1, 200});
   keep(0, 0) = true;

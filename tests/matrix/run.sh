@@ -10,12 +10,12 @@ eigen3=/usr/include/eigen3
 eigen5=${EIGEN5:-$out/eigen5/include/eigen3}
 strict=(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Werror -I"$root/include")
 
-quick=(macros fast_math mistakes pkg_config)
+quick=(macros flags mistakes pkg_config)
 slow=(gcc_O1 gcc_O2_no_avx gcc_O3 gcc_native clang14_O0 clang14_O2 clang19_O1 clang19_O3 aarch64 windows_O0 windows_O2
-  two_files threads archive git_url)
+  two_files threads archive git_url cuda conan wasm)
 
 # smoke COMPILER FLAGS... builds smoke.cpp. A later -isystem does not displace Eigen 3.4, so $eigen picks the version.
-smoke() { "$1" -std=c++20 "${strict[@]}" -isystem "${eigen:-$eigen3}" "${@:2}" "$here/smoke.cpp" -pthread -o smoke.exe; }
+smoke() { "$1" -std=c++20 "${strict[@]}" -isystem "${eigen:-$eigen3}" "${@:2}" "$here/smoke.cpp" ${threads--pthread} -o smoke.exe; }
 
 # Runs it on each back end that the CPU has, and on the one that heed picks.
 on_each_back_end() {
@@ -56,10 +56,13 @@ refused() {
   [[ $(grep -c 'error:' errors) -eq 1 && $(wc -l <errors) -le 25 ]]
 }
 
-check_fast_math() {
+check_flags() {
   for flag in -ffast-math -Ofast -ffinite-math-only -funsafe-math-optimizations; do
     refused 'add -fno-fast-math' $flag -x c++ "$root/include/heed/core/config.hpp" -w
   done
+  refused 'add /fp:precise' -D_M_FP_FAST -x c++ "$root/include/heed/core/config.hpp" -w
+  refused 'add -msse2 -mfpmath=sse' -m32 -x c++ "$root/include/heed/core/requirements.hpp" -w
+  for standard in c++11 c++17; do refused 'heed needs C++20' -std=$standard "$here/attention.cpp"; done
 }
 
 check_mistakes() {
@@ -124,6 +127,32 @@ check_git_url() {
   consume git "file://$root"
 }
 
+# No GPU is needed, since the program launches its kernel only if given an argument. Warning 20012 is Eigen's.
+check_cuda() {
+  PATH=$PATH:$out/cuda/bin nvcc -std=c++20 -O1 --Werror all-warnings -diag-suppress 20012 --expt-relaxed-constexpr -I"$root/include" -isystem $eigen3 "$here/host.cu" -o host
+  ./host
+  PATH=$PATH:$out/cuda/bin nvcc -x cu -std=c++20 -O1 -w -I"$root/include" -isystem $eigen3 "$here/smoke.cpp" -o smoke.exe
+  on_each_back_end
+}
+
+# With Emscripten's defaults: no threads, no exceptions, and a stack of 64 KB. conda-forge pairs it with an older
+# Binaryen than it expects, which -O2 would use.
+check_wasm() {
+  cd "$root" && need_wasm && cd "$OLDPWD"
+  threads= smoke em++ -O1 -Wno-version-check -msimd128 -fno-exceptions -isystem "$root/build/json/single_include" -sNODERAWFS -sSTACK_OVERFLOW_CHECK=2 -sALLOW_MEMORY_GROWTH
+  [[ $(node smoke.exe) == "portable " ]]
+}
+
+check_conan() {
+  export CONAN_HOME=$PWD/home PATH=$root/build/python/conan/bin:$PATH
+  conan profile detect --force
+  conan create "$root/tests/conan/local" --no-remote --name eigen --version 3.4.0
+  conan create "$root/tests/conan/local" --no-remote --name nlohmann_json --version 3.11.2
+  for io in False True; do
+    conan create "$root" --no-remote -s compiler.cppstd=20 -o "heed/*:with_io=$io" -c tools.cmake.cmake_layout:test_folder="$PWD/consumer"
+  done
+}
+
 # Reported and not judged, and run last, with nothing else running.
 report_cost() {
   local compiler name TIMEFORMAT=%U
@@ -146,13 +175,9 @@ install_for_slow_checks() {
     qemu-aarch64:qemu-user:- x86_64-w64-mingw32-g++-posix:g++-mingw-w64-x86-64-posix:- "wine:wine wine64:-"
   install_missing have_file "/usr/lib/llvm-19/include/c++/v1/vector:libc++-19-dev libc++abi-19-dev:-" \
     /usr/lib/llvm-19/lib/libarcher.so:libomp-19-dev:- /usr/lib/llvm-19/lib/clang/19/lib/linux:libclang-rt-19-dev:-
-  [[ ! -d $eigen5 ]] || return 0
-  local conda
-  conda=$(command -v micromamba || command -v mamba || command -v conda) || {
-    echo "Eigen 5 comes from conda-forge. Install micromamba, or set EIGEN5 to its include folder." >&2
-    exit 1
-  }
-  "$conda" create -q -y -p "$out/eigen5" -c conda-forge 'eigen>=5,<6' >&2
+  [[ -d $eigen5 ]] || need_conda "$out/eigen5" 'eigen>=5,<6'
+  have nvcc || need_conda "$out/cuda" cuda-nvcc
+  need_python conan 'conan>=2,<3'
 }
 
 case ${1:-} in

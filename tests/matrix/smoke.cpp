@@ -13,6 +13,7 @@
 #ifdef WITH_MACROS  // as <windows.h> has them
 #define min(a, b) (((a) < (b)) ? (a) : (b))
 #define max(a, b) (((a) > (b)) ? (a) : (b))
+#define small char
 #endif
 
 namespace {

@@ -28,7 +28,7 @@ struct CacheCall {
 
   void run(const AnyView& out, Context& context) const {
     check_output(problem, {"out", out}, output_extents(*q, problem.value_features), {{"q", *q}});
-    run_forward<ComputeOf<Q>>(problem, {*q, paging.keys, paging.values, out, {}, {}}, context);
+    run_forward<ComputeOf<Q>, true>(problem, {*q, paging.keys, paging.values, out, {}, {}}, context);
   }
 };
 

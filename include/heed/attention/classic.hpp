@@ -66,6 +66,8 @@ Tensor<T, 4> with_lengths(Tensor<T, 4> x, const Length& length) {
 namespace classic {
 
 /// Transformed queries and keys, which it owns. `Result` is the type that attention over them returns.
+///
+/// Use: const auto scoring = heed::classic::dot(q, k); auto weights = heed::attention_weights(scoring);
 template <class Result>
 class Scoring {
   Scoring() = default;
@@ -99,6 +101,8 @@ struct ScoringProblem : CheckedProblem {
 namespace classic {
 
 /// q . k (Luong, Pham and Manning, 2015)
+///
+/// Use: auto y = heed::attention(heed::classic::dot(q, k), v);
 template <Dense Q, Dense K>
 [[nodiscard]] auto dot(const Q& q, const K& k) {
   using T = detail::ComputeOf<Q>;
@@ -106,6 +110,8 @@ template <Dense Q, Dense K>
 }
 
 /// q' W k, with W of [query features, key features] (Luong)
+///
+/// Use: auto y = heed::attention(heed::classic::general(q, k, weight), v);
 template <Dense Q, Dense K, Dense W>
 [[nodiscard]] auto general(const Q& q, const K& k, const W& weight) {
   using T = detail::ComputeOf<Q>;
@@ -116,6 +122,8 @@ template <Dense Q, Dense K, Dense W>
 }
 
 /// a . tanh(Wq q + Wk k) (Bahdanau, Cho and Bengio, 2015). The kernels work this out a tile at a time.
+///
+/// Use: auto y = heed::attention(heed::classic::additive(q, k, weight, weight, bias), v);
 template <Dense Q, Dense K, Dense Wq, Dense Wk, Dense A>
 [[nodiscard]] auto additive(const Q& q, const K& k, const Wq& query_weight, const Wk& key_weight, const A& a) {
   using T = detail::ComputeOf<Q>;
@@ -133,6 +141,8 @@ template <Dense Q, Dense K, Dense Wq, Dense Wk, Dense A>
 }
 
 /// a . tanh(W [q; k]) (Luong), which is `additive` with the two halves of W.
+///
+/// Use: auto y = heed::attention(heed::classic::concat(q, k, weight, bias), v);
 template <Dense Q, Dense K, Dense W, Dense A>
 [[nodiscard]] auto concat(const Q& q, const K& k, const W& weight, const A& a) {
   const detail::Input w(weight);
@@ -144,6 +154,8 @@ template <Dense Q, Dense K, Dense W, Dense A>
 }
 
 /// W q, with a row of W for each key (Luong). Where to look depends on the query alone.
+///
+/// Use: auto y = heed::attention(heed::classic::location(q, weight), v);
 template <Dense Q, Dense W>
 [[nodiscard]] auto location(const Q& q, const W& weight) {
   using T = detail::ComputeOf<Q>;
@@ -152,6 +164,8 @@ template <Dense Q, Dense W>
 }
 
 /// sharpness x cos(q, k) (Graves, Wayne and Danihelka, 2014). `sharpness` is one number, or one for each row of q.
+///
+/// Use: auto y = heed::attention(heed::classic::cosine(q, k, 5.0), v);
 template <Dense Q, Dense K>
 [[nodiscard]] auto cosine(const Q& q, const K& k, const NumberList& sharpness) {
   using T = detail::ComputeOf<Q>;
@@ -171,6 +185,8 @@ template <Dense Q, Dense K, std::convertible_to<NumberList::Entry> N>
 }
 
 /// q . k / (sqrt(features) x temperature). Any other scoring takes a temperature as `.scale = 1 / temperature`.
+///
+/// Use: auto y = heed::attention(heed::classic::with_temperature(q, k, 0.5), v);
 template <Dense Q, Dense K>
 [[nodiscard]] auto with_temperature(const Q& q, const K& k, double temperature) {
   using T = detail::ComputeOf<Q>;
@@ -192,7 +208,7 @@ template <class Result, Dense V>
   const detail::Input values(v);
   const detail::ScoringProblem problem("attention", parts, values->extents, options, *context);
   auto out = detail::uninitialized<Result>(detail::output_extents(parts.q.view(), problem.value_features));
-  detail::run_forward<detail::ComputeOf<Result>>(
+  detail::run_forward<detail::ComputeOf<Result>, true>(
       problem, {parts.q.view(), {parts.keys_beside(values->extents), {}}, {*values, {}}, view(out), {}, {}}, *context);
   return out;
 }

@@ -24,7 +24,7 @@ class FloatState {
       operands.out = View<T, 4>(memory + 2 * rows_, given.out.extents);
       Problem in_float = problem;
       in_float.precision = Precision::full();
-      run_forward<T>(in_float, operands, context);
+      run_forward<T, true>(in_float, operands, context);
       keep_merged_rows(given, operands);
     }
   }

@@ -9,16 +9,16 @@
 
 namespace heed {
 
-/// `Output` is what `attention` would return, in the compute type T.
+/// Attention over some of the keys. `Output` is what `attention` would return, in the compute type T.
 template <class T, class Output = Tensor<T, 4>>
 struct AttentionState {
   /// A number for each query: [batch, heads, queries], or a vector where the output is a matrix.
   using PerQuery = std::conditional_t<std::is_base_of_v<Eigen::EigenBase<Output>, Output>,
                                       Eigen::Matrix<T, Eigen::Dynamic, 1>, Tensor<T, rank_of<Output> - 1>>;
 
-  Output output;
-  PerQuery max;  // the largest visible score, or -inf
-  PerQuery sum;  // of exp(score - max) over the visible keys. One log-sum-exp would lose it under a bias of -1e9.
+  Output output;  // the result over these keys
+  PerQuery max;   // the largest visible score, or -inf
+  PerQuery sum;   // of exp(score - max) over the visible keys. One log-sum-exp would lose it under a bias of -1e9.
 
   /// The sinks, if any. `output` allows for them, but `max` and `sum` do not, so that merging counts each once.
   std::vector<double> sinks{};
@@ -95,7 +95,8 @@ void attend_to_state(AttentionState<T, Output>& state, const Problem& problem, c
     check_output(problem, {"the state", part}, part.extents, {{"q", q}, {"k", k.array}, {"v", v.array}});
   }
   resize(state, output_extents(q, problem.value_features));
-  run_forward<T>(problem, {q, k, v, view(state.output), per_query_view(state.max), per_query_view(state.sum)}, context);
+  run_forward<T, true>(problem, {q, k, v, view(state.output), per_query_view(state.max), per_query_view(state.sum)},
+                       context);
   state.sinks.resize(to_size(problem.sinks.size()));
   for (Index head = 0; head < problem.sinks.size(); ++head) state.sinks[to_size(head)] = problem.sink(head);
 }
@@ -121,6 +122,8 @@ void merge_states(const StateViews& out, const StateViews& a, const StateViews& 
 }  // namespace detail
 
 /// Attention, with what `merge` and `attention_backward` need.
+///
+/// Use: auto saved = heed::attention_forward(q, k, v, {.causal = true});
 template <Dense Q, Dense K, Dense V>
 [[nodiscard]] auto attention_forward(const Q& q, const K& k, const V& v, const AttentionOptions& options = {},
                                      const OptionalContext& context = {}) {
@@ -138,6 +141,10 @@ void attention_forward_into(AttentionState<T, Output>& state, const Q& q, const 
 }
 
 /// Attention over the keys of both states, which must have none in common. `out` may be `a` or `b`.
+///
+/// Errors: states of different extents.
+///
+/// Use: auto both = heed::merge(state, other);
 template <class T, class Output>
 void merge_into(AttentionState<T, Output>& out, const AttentionState<T, Output>& a, const AttentionState<T, Output>& b,
                 const OptionalContext& context = {}) {
@@ -163,6 +170,8 @@ template <class T, class Output>
 }
 
 /// The logarithm of each row's softmax denominator, sink included; -inf for an empty row with no sink.
+///
+/// Use: auto lse = heed::log_sum_exp(state);
 template <class T, class Output>
 [[nodiscard]] auto log_sum_exp(const AttentionState<T, Output>& state) {
   const detail::StateViews views("log_sum_exp", state);

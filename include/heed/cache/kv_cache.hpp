@@ -8,10 +8,11 @@
 
 namespace heed {
 
+/// The shape and the kind of a KvCache. It needs one of `capacity`, `window` and `pool_tokens`.
 struct CacheOptions {
-  Index batch = 1;
-  Index heads = 0;  // K/V heads
-  Index features = 0;
+  Index batch = 1;     // sequences
+  Index heads = 0;     // K/V heads
+  Index features = 0;  // of a key
 
   /// The most tokens in a sequence. A rolling cache takes any number, and keeps at least this many of the last, by
   /// default its window; the surplus is how far it can be rolled back. A paged cache's default is its whole pool.
@@ -34,20 +35,30 @@ struct CacheOptions {
 ///
 /// `Storage` is float, double, Eigen::half, Eigen::bfloat16 or std::int8_t, and attention reads it in place. Whatever
 /// is refused leaves the cache as it was.
+///
+/// Errors: an append past the capacity or the pool; a number that the storage would make infinite.
+///
+/// Use: auto kept = layer.make_cache<Eigen::half>({.capacity = 4096}); auto y = layer(x, kept, {.causal = true});
 template <class Storage>
 class KvCache {
   static_assert(detail::is_supported_float<Storage> || std::is_same_v<Storage, std::int8_t>,
                 "heed::KvCache: the storage must be float, double, Eigen::half, Eigen::bfloat16 or std::int8_t");
 
  public:
+  /// An empty cache. A layer's `make_cache` fills in the heads and features.
   explicit KvCache(const CacheOptions& options) : private_(make_pool(options, checked_capacity(options))) {
     private_.reserve(1);
   }
 
+  /// The number of sequences.
   Index batch() const { return private_.batch(); }
+  /// The number of K/V heads.
   Index heads() const { return key_extents()[1]; }
+  /// The width of a key.
   Index features() const { return key_extents()[3]; }
+  /// The width of a value.
   Index value_features() const { return private_.allocator.memory.extents(detail::PageMemory::values)[3]; }
+  /// As CacheOptions has it, after any default.
   Index capacity() const { return private_.allocator.capacity; }
 
   /// All the tokens that a sequence has been given, dropped ones too: the position of its next.
@@ -63,6 +74,7 @@ class KvCache {
 
   /// A copy of the tokens that a sequence holds, [heads, tokens, features]. Those that were dropped are left out.
   Tensor<float, 3> keys(Index sequence = 0) const { return read("KvCache::keys", sequence, &detail::Paging::keys); }
+  /// As `keys`.
   Tensor<float, 3> values(Index sequence = 0) const {
     return read("KvCache::values", sequence, &detail::Paging::values);
   }
@@ -124,7 +136,9 @@ class KvCache {
     private_.keep_path(function, sequence, length, list.size(), entry);
   }
 
+  /// Empties every sequence, and keeps the memory.
   void clear() { truncate(0); }
+  /// Empties one.
   void clear_sequence(Index sequence) { cut(checked("KvCache::clear_sequence", sequence), 0); }
 
   /// Sequence b becomes what sequence `sources[b]` was, as after a step of beam search. Pages are shared, not copied.
@@ -193,7 +207,8 @@ class KvCache {
     if (options.positions_in_cache && options.features > 4096)
       detail::fail("KvCache", {"positions_in_cache takes up to 4096 features, but there are ", options.features});
     detail::checked_size("KvCache", Extents<2>(detail::max(options.batch, 1),
-                                               detail::max(capacity + window.prefix, options.pool_tokens.value_or(0))));
+                                               detail::max(detail::min(capacity, detail::most_bytes) + window.prefix,
+                                                           options.pool_tokens.value_or(0))));
     return capacity;
   }
 

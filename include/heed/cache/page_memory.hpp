@@ -67,7 +67,7 @@ class PageMemory {
 
   /// A failure changes nothing.
   void grow(Index count) {
-    Buffer<std::byte> slab(checked_size("KvCache", Extents<2>(count, page_stride())));
+    Buffer<std::byte> slab(checked_size("KvCache", Extents<2>(count, page_stride()), most_bytes));
     make_room(addresses_, count);
     make_room(slabs_, 1);
     add_addresses(slabs_.emplace_back(std::move(slab)));

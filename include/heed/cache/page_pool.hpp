@@ -62,6 +62,8 @@ struct PagePool {
     for (Index b = 0; b < batch(); ++b) {
       const PageTable& table = allocator.tables[b];
       if (count(b) > 0 || is_tree) check_settled(function, b);
+      if (table.length + count(b) > largest_position)
+        fail(function, {"sequence ", b, " has had ", table.length, " tokens, and positions end at ", largest_position});
       if (!allocator.window.given && table.length + count(b) > allocator.capacity) {
         fail(function, {"sequence ", b, " holds ", table.length, " tokens and cannot take ", count(b),
                         " more: the capacity is ", allocator.capacity});

@@ -5,7 +5,7 @@
 #include <new>
 #include <utility>
 
-#include "heed/core/config.hpp"
+#include "heed/core/error.hpp"
 
 namespace heed::detail {
 
@@ -14,6 +14,16 @@ inline constexpr Index cache_line = 64;
 
 template <class T>
 inline constexpr Index cache_line_elements = cache_line / size_of<T>;
+
+/// `used` + `count` x `size` bytes. With a 32-bit Index, arrays that each fit may together not.
+inline Index add_bytes(Index used, Index count, Index size = 1) {
+  if constexpr (sizeof(Index) < 8) {
+    const std::int64_t bytes = used + std::int64_t{count} * size;
+    if (bytes > most_bytes)
+      fail("memory", {"a call needs ", bytes, " bytes at once, but this platform can address only ", most_bytes});
+  }
+  return used + count * size;
+}
 
 /// Aligned elements, left uninitialised where the type allows.
 template <class T>
@@ -44,7 +54,7 @@ class Buffer {
   };
 
   static void* allocate(Index size) {
-    return size == 0 ? nullptr : ::operator new (to_size(size) * sizeof(T), std::align_val_t{cache_line});
+    return size == 0 ? nullptr : ::operator new (to_size(add_bytes(0, size, size_of<T>)), std::align_val_t{cache_line});
   }
 
   std::unique_ptr<void, Free> memory_;
@@ -58,7 +68,7 @@ class Arena {
 
   template <class T>
   T* take(Index count) {
-    const Index start = std::exchange(used_, used_ + round_up(count * size_of<T>, cache_line));
+    const Index start = std::exchange(used_, round_up(add_bytes(used_, count, size_of<T>), cache_line));
     return block_ == nullptr ? nullptr : static_cast<T*>(static_cast<void*>(block_ + start));
   }
 

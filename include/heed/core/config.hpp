@@ -1,7 +1,12 @@
-// What heed asks of the compiler, and the few macros that differ between compilers.
+// The version, Index, and the few macros that differ between compilers.
 #pragma once
 
+#include "heed/core/requirements.hpp"
+
 #include <Eigen/Core>
+#include <concepts>
+#include <cstdint>
+#include <limits>
 
 #define HEED_VERSION_MAJOR 0
 #define HEED_VERSION_MINOR 1
@@ -9,11 +14,6 @@
 
 #if !EIGEN_VERSION_AT_LEAST(3, 4, 0)
 #error "heed needs Eigen 3.4 or later"
-#endif
-
-// Masks are made of infinities, and exp rounds by adding and subtracting a constant.
-#if defined(__FAST_MATH__) || (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__) || defined(__ASSOCIATIVE_MATH__)
-#error "heed needs IEEE arithmetic: add -fno-fast-math after -ffast-math or -Ofast in files that include it"
 #endif
 
 #if defined(__cpp_exceptions) || defined(_CPPUNWIND)
@@ -61,6 +61,7 @@
 
 namespace heed {
 
+/// The signed type of every size and index. It is as wide as a pointer.
 using Index = Eigen::Index;
 
 namespace detail {
@@ -74,6 +75,24 @@ constexpr Index max(Index a, Index b) { return a < b ? b : a; }
 
 /// An index for the standard containers, which count without a sign.
 constexpr std::size_t to_size(Index n) { return static_cast<std::size_t>(n); }
+
+/// Any integer as an Index. Where that is narrower, one that does not fit becomes the nearest that does, which every
+/// check of a size refuses.
+template <std::integral I>
+constexpr Index to_index(I n) {
+  if constexpr (sizeof(I) > sizeof(Index)) {
+    if (n > I{(std::numeric_limits<Index>::max)()}) return (std::numeric_limits<Index>::max)();
+    if constexpr (std::is_signed_v<I>) {
+      if (n < I{(std::numeric_limits<Index>::min)()}) return (std::numeric_limits<Index>::min)();
+    }
+  }
+  return static_cast<Index>(n);
+}
+
+/// The most bytes in a block of memory or a file, and elements in an array. The sum of two of the first still fits an
+/// Index, and so do the bytes of the second.
+inline constexpr Index most_bytes = (std::numeric_limits<Index>::max)() / (sizeof(Index) < 8 ? 2 : 64);
+inline constexpr Index most_elements = (std::numeric_limits<Index>::max)() / (sizeof(Index) < 8 ? 16 : 64);
 
 template <class T>
 inline constexpr Index size_of = static_cast<Index>(sizeof(T));

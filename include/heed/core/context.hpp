@@ -28,8 +28,11 @@ inline std::string requested_isa() {
 }  // namespace detail
 
 /// What an executor is given to run. It is two pointers, so a std::function holds it without allocating.
+///
+/// Use: const auto run = [](int count, heed::ExecutorTask task) { while (count-- > 0) task(count); };
 class ExecutorTask {
  public:
+  /// Runs one of the tasks.
   template <std::integral I>
   void operator()(I index) const {
     function_(static_cast<Index>(index));
@@ -49,6 +52,10 @@ concept Executor = requires(E& executor, ExecutorTask task) {
 
 /// The threads and the scratch memory of a call. Reuse one, and calls stop allocating. It serves one call at a time.
 /// Its calls run on the back end that HEED_ISA named when it was made.
+///
+/// Errors: fewer than 1 thread or more than 4,096; a call while another has the context.
+///
+/// Use: heed::Context four(4); auto y = heed::attention(q, k, v, {}, four);
 class Context {
  public:
   /// Serial: all work is done on the calling thread.
@@ -60,7 +67,7 @@ class Context {
     if (std::cmp_less(threads, 1) || std::cmp_greater(threads, max_threads)) {
       detail::fail("Context", {"threads must be from 1 to ", max_threads, ", but is ", threads});
     }
-    if (threads == 1) return;
+    if (threads == 1 || !detail::has_threads) return;
     threads_.pool.reset(new detail::ThreadPool(static_cast<int>(threads)));
     borrow(*threads_.pool);
   }
@@ -71,6 +78,7 @@ class Context {
     borrow(executor);
   }
 
+  /// Takes over the threads and the scratch, and leaves a serial context.
   Context(Context&& other) noexcept { *this = std::move(other); }
   Context& operator=(Context&& other) noexcept {
     threads_ = std::exchange(other.threads_, {});
@@ -81,6 +89,7 @@ class Context {
   }
   ~Context() = default;
 
+  /// How many, counting the caller.
   int threads() const { return threads_.count; }
 
  private:
@@ -137,8 +146,11 @@ inline ScratchFrame take_scratch(const char* function, Context& context, Index b
 }  // namespace detail
 
 /// The last parameter of a function: the caller's context, or else a serial one that lasts for the call.
+///
+/// Use: auto serial = heed::exp(x), threaded = heed::exp(x, context);
 class OptionalContext {
  public:
+  /// Made from nothing, or from a Context.
   OptionalContext() : context_(own_.emplace()) { detail::ContextAccess::scratch(context_).keeps_memory = false; }
   OptionalContext(Context& context) : context_(context) {}
   OptionalContext(Context&& context) : context_(context) {}
@@ -146,6 +158,7 @@ class OptionalContext {
   OptionalContext& operator=(const OptionalContext&) = delete;
   ~OptionalContext() = default;
 
+  /// The context to use.
   Context& operator*() const { return context_; }
 
  private:

@@ -10,6 +10,8 @@
 namespace heed {
 
 /// One integer for each axis: the sizes of a tensor, its strides, or an order of its axes.
+///
+/// Use: const heed::Extents<2> shape(3, 4); heed::Tensor<float, 2> zeros(shape);
 template <int Rank>
 class Extents {
   static_assert(Rank >= 0, "heed: a rank cannot be negative");
@@ -17,17 +19,21 @@ class Extents {
  public:
   constexpr Extents() = default;
 
+  /// From one integer for each axis, or from a std::array of them.
   template <std::integral... I>
-  constexpr Extents(I... values) requires(sizeof...(I) == Rank && Rank > 0) : values_{static_cast<Index>(values)...} {}
+  constexpr Extents(I... values) requires(sizeof...(I) == Rank && Rank > 0) : values_{detail::to_index(values)...} {}
 
   template <std::integral I>
   constexpr Extents(const std::array<I, static_cast<std::size_t>(Rank)>& values) {
-    for (std::size_t axis = 0; axis < values.size(); ++axis) values_[axis] = static_cast<Index>(values[axis]);
+    for (std::size_t axis = 0; axis < values.size(); ++axis) values_[axis] = detail::to_index(values[axis]);
   }
 
+  /// One axis's. It is not checked.
   constexpr Index& operator[](int axis) { return values_[detail::to_size(axis)]; }
   constexpr Index operator[](int axis) const { return values_[detail::to_size(axis)]; }
+  /// The first, so that it is a range.
   constexpr const Index* begin() const { return values_.data(); }
+  /// Past the last.
   constexpr const Index* end() const { return values_.data() + Rank; }
 
   constexpr bool operator==(const Extents&) const = default;
@@ -43,10 +49,11 @@ using ExtentList = Extents<1>[Rank];
 /// An axis as an argument: any integer, of which a negative one counts from the end. Unlike an `int` it cannot be made
 /// from `{}`, which stands for a default context.
 struct Axis {
+  /// From any integer.
   template <std::integral I>
-  constexpr Axis(I axis) : number(static_cast<Index>(axis)) {}
+  constexpr Axis(I axis) : number(detail::to_index(axis)) {}
 
-  Index number;
+  Index number;  // as it was given
 };
 
 namespace detail {
@@ -66,8 +73,7 @@ inline int checked_axis(const char* function, Axis axis, std::span<const Index> 
 }
 
 /// The number of elements. Refuses a negative extent, and a shape whose bytes an Index could not count.
-inline Index checked_size(std::string_view function, std::span<const Index> extents) {
-  constexpr Index limit = (std::numeric_limits<Index>::max)() / 64;
+inline Index checked_size(std::string_view function, std::span<const Index> extents, Index limit = most_elements) {
   Index product = 1;
   bool empty = false;
   for (const Index extent : extents) {

@@ -35,7 +35,7 @@ class ScratchStack {
 
   /// Null if the block has no room.
   std::byte* push(Index bytes) {
-    const Index start = std::exchange(used_, used_ + bytes);
+    const Index start = std::exchange(used_, add_bytes(used_, bytes));
     peak_ = max(peak_, used_);
     return used_ <= block_.size() ? block_.data() + start : nullptr;
   }
@@ -86,8 +86,8 @@ class ScratchStack {
 class ScratchFrame {
  public:
   HEED_NOINLINE ScratchFrame(const char* function, ScratchStack& stack, Index bytes) : ScratchFrame(function, stack) {
+    data_ = stack.push(round_up(bytes, cache_line));
     bytes_ = round_up(bytes, cache_line);
-    data_ = stack.push(bytes_);
     if (data_ == nullptr) {
       overflow_ = stack.spare.size() >= bytes_ ? std::move(stack.spare) : Buffer<std::byte>(bytes_);
       data_ = overflow_.data();

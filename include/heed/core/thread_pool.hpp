@@ -16,6 +16,12 @@
 
 namespace heed::detail {
 
+#if defined(__EMSCRIPTEN__) && !defined(__EMSCRIPTEN_PTHREADS__)
+inline constexpr bool has_threads = false;
+#else
+inline constexpr bool has_threads = true;
+#endif
+
 /// Changes in the child of a `fork`.
 inline long process_id() {
 #if defined(_WIN32)

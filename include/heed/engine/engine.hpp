@@ -2,6 +2,8 @@
 //
 // A file compiles the kernels that it calls, and only those. With HEED_SEPARATE_KERNELS it sees just these
 // declarations, and <heed/kernels.hpp> compiles them all.
+//
+// No template parameter here has a default, since nvcc would repeat it on the definition.
 #pragma once
 
 #include "heed/core/parallel_for.hpp"
@@ -16,17 +18,17 @@ namespace heed::detail {
 inline namespace HEED_ABI_NAMESPACE {
 
 /// `LowPrecisionKv` may be false if neither K nor V is half, bfloat16 or int8. That leaves their kernels uncompiled.
-template <class T, bool LowPrecisionKv = true>
+template <class T, bool LowPrecisionKv>
 void run_forward(const Problem& problem, const Operands& operands, Context& context);
 
 template <class T>
 void reserve_forward(const char* function, const Shape& shape, Precision precision, Context& context);
 
 /// A FindFastKernel.
-template <class = void>
+template <class>
 const PrefillKernel<float>* find_int16_prefill(const char* function, const Context& context);
 
-template <class = void>
+template <class>
 const SelectionKernels* selection_kernels();
 
 template <class T>

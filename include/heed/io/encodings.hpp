@@ -94,7 +94,7 @@ constexpr Encoding encoding_of(std::string_view name) {
   return {name, Values, Bytes, [](const std::byte* block, float* values) {
             std::array<std::byte, Bytes> copy;
             std::memcpy(copy.data(), block, Bytes);
-            for (int i = 0; i < Values; ++i) values[i] = Value({copy.data()}, i);
+            for (int i = 0; i < Values; ++i) values[i] = Value(EncodedBlock{copy.data()}, i);
           }};
 }
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "heed/io/stored_file.hpp"
+#include "heed/problem/number_list.hpp"
 
 namespace heed::detail {
 
@@ -111,7 +112,7 @@ class GgufParser {
     const std::string label = name();
     StoredArray array;
     array.shape.resize(to_size(at_most(number(4), max_axes, "axes in a tensor")));
-    for (Index& extent : array.shape) extent = at_most(number(8), Index{1} << 52, "elements along an axis");
+    for (Index& extent : array.shape) extent = at_most(number(8), largest_position, "elements along an axis");
     std::reverse(array.shape.begin(), array.shape.end());  // The file gives the last axis first.
     const auto type = static_cast<std::size_t>(number(4));
     const bool known = type < ggml_type_names.size() && !ggml_type_names[type].empty();
@@ -126,7 +127,7 @@ class GgufParser {
     const Index bytes = array.is_readable() ? array.bytes(file_) : 0;
     if (!contents_.arrays.emplace(label, std::move(array)).second)
       file_.refuse({"has the tensor ", quote(label), " twice"});
-    return {at_most(number(8), Index{1} << 60, "bytes before a tensor"), bytes, label};
+    return {at_most(number(8), most_bytes, "bytes before a tensor"), bytes, label};
   }
 
   Index alignment() const {
@@ -134,7 +135,7 @@ class GgufParser {
     if (found == contents_.metadata.end()) return 32;
     const auto bytes = found->second.read<std::uint32_t>(file_.function, "general.alignment in " + file_.name);
     if (!std::has_single_bit(bytes)) file_.refuse({"has an alignment of ", bytes, ", which is not a power of two"});
-    return bytes;
+    return at_most(bytes, most_bytes, "bytes of alignment");
   }
 
   void locate(std::vector<Place> places) {
@@ -148,8 +149,8 @@ class GgufParser {
       if (offset < covered)
         file_.refuse({"has ", quote(label), " start at byte ", offset, " of its data, inside another tensor"});
       covered = offset + bytes;
-      if (start + covered > file_.size())
-        file_.refuse_as_cut(join({"at least ", start + covered, " for ", quote(label)}));
+      if (covered > file_.size() - start)
+        file_.refuse_as_cut(join({"at least ", std::int64_t{start} + covered, " for ", quote(label)}));
       contents_.arrays.at(label).data = file_.bytes.data() + start + offset;
     }
   }

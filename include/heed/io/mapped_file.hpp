@@ -14,6 +14,9 @@
 
 #if defined(_WIN32)
 #include <windows.h>
+#undef min  // With Microsoft's headers these arrive only now, after enter.inl.
+#undef max
+#undef small
 #else
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -66,7 +69,9 @@ class MappedFile : public FileBytes {
     if (status.type() == std::filesystem::file_type::not_found) refuse({"does not exist"});
     if (!error && !is_regular_file(status))
       refuse({is_directory(status) ? "is a folder, not a file" : "is not a regular file"});
-    const auto length = static_cast<std::size_t>(error ? 0 : std::filesystem::file_size(path, error));
+    const std::uintmax_t stored = error ? 0 : std::filesystem::file_size(path, error);
+    if (!error && stored > most_bytes) refuse({"has ", stored, " bytes, but this platform can map only ", most_bytes});
+    const auto length = static_cast<std::size_t>(stored);
     if (!error && length > 0) error = map(path, length);
     if (error) refuse({"cannot be read: ", error.message()});
     bytes = {static_cast<const std::byte*>(mapping_.get()), length};

@@ -111,7 +111,7 @@ inline StoredArray parse_npy(const FileBytes& file) {
   const auto version = static_cast<int>(file.bytes[6]);
   if (version < 1 || version > 3) file.refuse({"is of .npy version ", version, ", but only 1 to 3 are known"});
   const Index start = version == 1 ? 10 : 12;
-  const auto length = static_cast<Index>(read_little_endian(file.bytes.subspan(8, to_size(start - 8))));
+  const auto length = to_index(read_little_endian(file.bytes.subspan(8, to_size(start - 8))));
   if (length > max_npy_header_bytes)
     file.refuse({"has a header of ", length, " bytes; the limit is ", max_npy_header_bytes});
   if (start + length > file.size()) file.refuse_as_cut(join({"over ", start + length}));
@@ -125,17 +125,27 @@ inline StoredArray parse_npy(const FileBytes& file) {
 }  // namespace detail
 
 /// Reads an array of any numeric type, byte order and storage order, converting its values to T.
+///
+/// Errors: another rank; a damaged file; a value that T cannot hold.
+///
+/// Use: auto y = heed::read_npy<float, 2>("x.npy");
 template <class T, int Rank>
 [[nodiscard]] Tensor<T, Rank> read_npy(const std::filesystem::path& path) {
   const detail::MappedFile file("read_npy", path);
   return detail::parse_npy(file).read<T, Rank>("read_npy", file.name);
 }
 
+/// The extents of the array in a .npy file, without reading it.
+///
+/// Use: const auto rank = heed::npy_shape("x.npy").size();
 [[nodiscard]] inline std::vector<Index> npy_shape(const std::filesystem::path& path) {
   return detail::parse_npy(detail::MappedFile("npy_shape", path)).shape;
 }
 
-/// NumPy has no bfloat16, so that is written as float, which holds it exactly. A failure leaves the old file whole.
+/// Writes a .npy file. NumPy has no bfloat16, so that is written as float, which holds it exactly. A failure leaves the
+/// old file whole.
+///
+/// Use: heed::write_npy("x.npy", x);
 template <Dense A>
 void write_npy(const std::filesystem::path& path, const A& array) {
   if constexpr (std::is_same_v<detail::ScalarOf<A>, Eigen::bfloat16>) {

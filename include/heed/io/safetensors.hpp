@@ -27,7 +27,9 @@ inline std::vector<Index> whole_numbers(const FileBytes& file, const std::string
     file.refuse({"must give ", key, " of ", quote(name), " as a list of at most ", max_stored_axes,
                  " whole numbers below 2^62"});
   }
-  return list.get<std::vector<Index>>();
+  std::vector<Index> numbers;
+  for (const Json& n : list) numbers.push_back(to_index(n.get<std::uint64_t>()));
+  return numbers;
 }
 
 /// Where each tensor starts and ends in the data, and its name.
@@ -91,7 +93,7 @@ inline StoredFile parse_safetensors(const FileBytes& file) {
     file.refuse({file.text().starts_with("\x93NUMPY") ? "is a .npy file; read it with read_npy"
                                                       : "is not a safetensors file, a shard index or GGUF"});
   }
-  const auto length = static_cast<Index>(read_little_endian(file.bytes.first(8)));
+  const auto length = to_index(read_little_endian(file.bytes.first(8)));
   if (length > max_json_bytes) file.refuse({"has a header of ", length, " bytes; the limit is ", max_json_bytes});
   if (8 + length > file.size()) file.refuse_as_cut(join({"over ", 8 + length}));
   const Json header = parse_object(file, file.text().substr(8, to_size(length)), RepeatedKeys::refuse);
@@ -108,8 +110,13 @@ inline StoredFile parse_safetensors(const FileBytes& file) {
 }  // namespace detail
 
 /// Collects copies of named arrays, and writes them as one safetensors file.
+///
+/// Errors: a name that was added before; a file that cannot be written.
+///
+/// Use: heed::SafetensorsWriter().add("x", x).write("x.safetensors");
 class SafetensorsWriter {
  public:
+  /// Copies an array, in its own element type.
   template <Dense A>
   SafetensorsWriter& add(const std::string& name, const A& array) {
     check_text(name);
@@ -124,6 +131,7 @@ class SafetensorsWriter {
     return *this;
   }
 
+  /// Adds a string to the header.
   SafetensorsWriter& add_metadata(const std::string& key, const std::string& value) {
     check_text(key);
     check_text(value);

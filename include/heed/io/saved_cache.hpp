@@ -59,7 +59,7 @@ struct PagesInUse {
         std::int64_t& number = numbers[to_size(page)];
         if (number < 0) number = std::ssize(pages), pages.push_back({page, 0});
         const bool last = &page == &allocator.tables.pages(table).back();
-        Index& tokens = pages[to_size(number)].tokens;
+        Index& tokens = pages[static_cast<std::size_t>(number)].tokens;
         tokens = max(tokens, last ? (table.length - 1) % page_tokens + 1 : page_tokens);
         tables.push_back(number);
       }
@@ -131,12 +131,12 @@ class CacheReader {
 };
 
 inline CacheOptions stored_options(const CacheReader& reader, const Numbers& n) {
-  reader.expect(
-      n.size() == 7 && std::all_of(n.begin(), n.end(), [](Index x) { return x >= 0 && x <= Band::unbounded; }),
-      "its options are out of range");
-  return {.capacity = n(0),
-          .window = n(2) != 0 ? Window::around(n(3), n(4)).and_first(n(5)) : Window(),
-          .pool_tokens = n(1) != 0 ? std::optional<Index>(n(1)) : std::nullopt,
+  reader.expect(n.size() == 7 && std::all_of(n.begin(), n.end(),
+                                             [](std::int64_t x) { return x >= 0 && x <= std::int64_t{1} << 54; }),
+                "its options are out of range");
+  return {.capacity = to_index(n(0)),
+          .window = n(2) != 0 ? Window::around(to_index(n(3)), to_index(n(4))).and_first(to_index(n(5))) : Window(),
+          .pool_tokens = n(1) != 0 ? std::optional(to_index(n(1))) : std::nullopt,
           .positions_in_cache = n(6) != 0};
 }
 
@@ -149,8 +149,8 @@ inline void restore_tables(const CacheReader& reader, PageAllocator& allocator, 
   allocator.tables.reserve(entries.size());
   for (Index b = 0; b < lengths.size(); ++b) {
     PageTable& table = allocator.tables[b];
-    table.length = lengths(b);
-    table.oldest = oldest(b);
+    table.length = to_index(lengths(b));
+    table.oldest = to_index(oldest(b));
     reader.expect(table.length >= 0 && table.length <= (window.given ? largest_position : allocator.capacity) &&
                       table.oldest >= 0 && table.oldest <= (window.given ? table.length : 0) &&
                       (table.oldest <= window.prefix || table.oldest <= table.length - window.before),
@@ -160,7 +160,7 @@ inline void restore_tables(const CacheReader& reader, PageAllocator& allocator, 
     reader.expect(size <= entries.size() - used, "its tables have too few pages");
     allocator.tables.make_room(b, b + 1, [size](Index /*b*/) { return size; });
     for (Index i = 0; i < size; ++i) {
-      const Index page = entries(used++);
+      const Index page = to_index(entries(used++));
       const Index place = i < table.kept_pages ? i : i + table.dropped_pages;
       reader.expect(
           page >= 0 && page < std::ssize(pages) && (places[to_size(page)] < 0 || places[to_size(page)] == place),
@@ -176,6 +176,10 @@ inline void restore_tables(const CacheReader& reader, PageAllocator& allocator, 
 }  // namespace detail
 
 /// Adds a cache under a prefix, so that one file can hold those of a whole model. Shared pages are stored once.
+///
+/// Errors: a cache that ends in a tree of drafts.
+///
+/// Use: heed::add_cache(writer, cache, "layers.0");
 template <class Storage>
 void add_cache(SafetensorsWriter& writer, const KvCache<Storage>& cache, const std::string& prefix = "") {
   const detail::PagePool& pool = detail::PrivateAccess::of(cache);
@@ -208,7 +212,9 @@ void add_cache(SafetensorsWriter& writer, const KvCache<Storage>& cache, const s
   writer.add_metadata(start + detail::cache_version_key, detail::cache_version);
 }
 
-/// A failure leaves the old file whole.
+/// Writes one cache as a file of its own. A failure leaves the old file whole.
+///
+/// Use: heed::save_cache("prompt.cache", cache);
 template <class Storage>
 void save_cache(const std::filesystem::path& path, const KvCache<Storage>& cache) {
   SafetensorsWriter writer;
@@ -217,6 +223,10 @@ void save_cache(const std::filesystem::path& path, const KvCache<Storage>& cache
 }
 
 /// What `add_cache` wrote, with the options and the capacity that it had. `Storage` must be the type that it had too.
+///
+/// Errors: a damaged or foreign file, or one of a later version.
+///
+/// Use: cache = heed::load_cache<float>("prompt.cache");
 template <class Storage>
 [[nodiscard]] KvCache<Storage> load_cache(const Checkpoint& checkpoint, const std::string& prefix = "") {
   using detail::PageMemory;
@@ -251,7 +261,7 @@ template <class Storage>
                     count * detail::page_tokens <= options.pool_tokens.value_or(detail::largest_position),
                 "its sizes disagree");
   const auto is_a_feature = [&](std::uint32_t word) {
-    return (word & detail::KeyOutliers::feature_bits) < options.features;
+    return static_cast<Index>(word & detail::KeyOutliers::feature_bits) < options.features;
   };
   reader.expect(std::all_of(outliers.begin(), outliers.end(), is_a_feature), "an outlier is past its key's end");
 

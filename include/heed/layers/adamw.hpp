@@ -14,11 +14,11 @@ namespace heed {
 
 /// The defaults are PyTorch's.
 struct AdamWOptions {
-  double rate = 1e-3;
-  double beta1 = 0.9;
-  double beta2 = 0.999;
-  double epsilon = 1e-8;
-  double weight_decay = 1e-2;
+  double rate = 1e-3;          // the learning rate
+  double beta1 = 0.9;          // the decay of the gradients' mean
+  double beta2 = 0.999;        // and of their mean square
+  double epsilon = 1e-8;       // added to the root of that
+  double weight_decay = 1e-2;  // times the rate, the share of each weight that a step takes away
   bool decays_vectors = true;  // If not, biases and the norms' weights have no decay.
 };
 
@@ -97,6 +97,8 @@ double sum_of_squares(const S* values, Index size) {
 /// Scales all the gradients alike, so that their joint norm is at most `max_norm`, and returns the norm that they had.
 /// Each argument is what `backward` gives, its `.parameters`, a Tensor, or a range of those. If the norm is not finite
 /// they are left as they are, and the step is best skipped.
+///
+/// Use: auto grads = heed::backward(linear, out, x); heed::clip_by_norm(1.0, grads);
 template <class... Gradients>
 double clip_by_norm(double max_norm, Gradients&... gradients) {
   if (!(max_norm > 0)) detail::fail("clip_by_norm", {"max_norm must be positive, but is ", max_norm});
@@ -114,8 +116,13 @@ double clip_by_norm(double max_norm, Gradients&... gradients) {
 
 /// Adam with decoupled weight decay (Loshchilov and Hutter, 2019). It keeps two moments and a count of steps for each
 /// parameter, under its name.
+///
+/// Errors: a gradient of another shape than its parameter; two layers under one prefix.
+///
+/// Use: heed::AdamW adam({.rate = 1e-4}); adam.step(linear, heed::backward(linear, out, x).parameters, "head.");
 class AdamW {
  public:
+  /// With no moments yet.
   explicit AdamW(const AdamWOptions& options = {}) : private_(States{options, {}, {}, {}}) { check(); }
 
   /// They may be changed between steps, which is how a schedule sets the rate.
@@ -177,8 +184,8 @@ class AdamW {
     for_each_with_gradient([&](const std::string& name, const auto& stored, const Parameter<S>& gradient) {
       const std::vector<Index> shape = detail::shape_of(stored);
       if (gradient.shape != shape || gradient.values.size() != stored.rows * stored.columns())
-        detail::fail("AdamW", {"'", prefix, name, "' is ", shape, ", but its gradient is ", gradient.shape, " with ",
-                               gradient.values.size(), " values"});
+        detail::fail("AdamW", {"'", prefix, name, "' is ", shape, ", but its gradient is ", std::span(gradient.shape),
+                               " with ", gradient.values.size(), " values"});
       const auto old = state.find(prefix + *known.insert(name).first);
       detail::AdamMoments<S>& moments = old != state.end() ? old->second : fresh[prefix + name];
       if (old == state.end()) {
@@ -187,7 +194,7 @@ class AdamW {
         moments.mean_square = moments.mean;
       }
       if (moments.mean.shape != shape)
-        detail::fail("AdamW", {"'", prefix, name, "' is ", shape, ", but was ", moments.mean.shape,
+        detail::fail("AdamW", {"'", prefix, name, "' is ", shape, ", but was ", std::span(moments.mean.shape),
                                "; give each layer a prefix of its own"});
       tasks.push_back(
           {stored.strips, stored.rows, stored.is_vector, stored.revision, gradient.values.data(), &moments});

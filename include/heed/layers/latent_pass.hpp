@@ -7,6 +7,7 @@
 // lengths. The tokens lie end to end, without their padding.
 #pragma once
 
+#include <array>
 #include <memory>
 
 #include "heed/cache/page_pool.hpp"
@@ -173,7 +174,7 @@ class LatentPass {
       std::construct_at(list.expanded + b, Sequence{expanded ? queries : Placement(),
                                                     next(3, expanded ? sequence.keys.valid : 0), sequence.offset});
     }
-    for (Sequence* each : {list.own, list.absorbed_from, list.absorbed, list.expanded}) {
+    for (Sequence* each : std::array{list.own, list.absorbed_from, list.absorbed, list.expanded}) {
       for (const auto side : {&Sequence::queries, &Sequence::keys}) count_tokens({each, to_size(problem_.batch)}, side);
     }
     return list;
@@ -238,7 +239,7 @@ class LatentPass {
     rotate(wide, own, true);
     AnyView latents = keys;
     latents.extents[3] = up.latent;
-    run_forward<S>(problem, {wide, {keys}, {latents}, attended, {}, {}}, call_.context);
+    run_forward<S, true>(problem, {wide, {keys}, {latents}, attended, {}, {}}, call_.context);
     up.make_values(call_.function, {part_of(attended, 0, up.latent)},
                    {part_of(as_heads(rows_.attended.view, up.heads), 0, up.value_features), in_rows}, call_.context);
   }
@@ -271,7 +272,7 @@ class LatentPass {
     problem.kv_heads = up.heads;
     problem.features = parts_.features();
     problem.value_features = up.value_features;
-    run_forward<S>(problem, {q, {k}, {v}, as_heads(rows_.attended.view, up.heads), {}, {}}, call_.context);
+    run_forward<S, true>(problem, {q, {k}, {v}, as_heads(rows_.attended.view, up.heads), {}, {}}, call_.context);
   }
 
   LayerCall call_;

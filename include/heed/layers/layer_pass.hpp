@@ -142,7 +142,7 @@ class LayerPass {
 
   /// `x` is the queries' input, which a gate reads.
   void attend(const GemmOperand& x, const KvArray& all_keys, const KvArray& all_values) const {
-    run_forward<S>(problem, {q.heads, all_keys, all_values, attended.heads, max, sum}, context_);
+    run_forward<S, true>(problem, {q.heads, all_keys, all_values, attended.heads, max, sum}, context_);
     if (!parts_.gate) return;
     project(*parts_.gate, x, {gate.rows, queries()});
     map<Gate>(gated, attended, gate);

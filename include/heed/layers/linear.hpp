@@ -97,6 +97,10 @@ struct LinearParts {
 /// y = x W' + b. The weights are packed once, in the order that the micro-kernel reads them, and stored as T: float,
 /// double, Eigen::half or Eigen::bfloat16, which are widened as they are read, or Q8 or Q4, for which each row of x is
 /// rounded to 8 bits too. A row's result is the same bits whatever other rows come with it.
+///
+/// Errors: an `x` whose width is not `inputs()`; for Q8 and Q4, a weight that is not finite or is too large.
+///
+/// Use: const heed::Linear<heed::Q8> projection(weight, bias); auto y = projection(x);
 template <class T>
 class Linear {
   static_assert(detail::is_supported_float<T> || detail::is_quantised<T>,
@@ -133,8 +137,11 @@ class Linear {
     return with_bias ? Linear(weight, bias) : Linear(weight);
   }
 
+  /// The width of a row of `x`.
   Index inputs() const { return checked().shape[1]; }
+  /// The width of a row of the result.
   Index outputs() const { return checked().shape[0]; }
+  /// Whether it was given one.
   bool has_bias() const { return private_.has_bias; }
 
   /// The memory that the weights take, with their scales and their padding.
@@ -146,16 +153,18 @@ class Linear {
   /// A copy of the bias, or zeros.
   Tensor<Compute, 1> bias() const { return Tensor<Compute, 1>(private_.bias.slice(0, 0, outputs())); }
 
+  /// Replaces the weights with others of the same shape.
   template <Dense W>
   void set_weight(const W& weight, const OptionalContext& context = {}) {
     static_assert(rank_of<W> == 2, "heed::Linear: the weight must be [outputs, inputs]");
     const detail::Input values(weight);
     if (values->extents != Extents<4>(1, 1, outputs(), inputs())) {
-      detail::fail("Linear", {"the weight must be ", private_.shape, ", but is ", values->shape()});
+      detail::fail("Linear", {"the weight must be ", Extents<2>(outputs(), inputs()), ", but is ", values->shape()});
     }
     private_.write_rows("Linear", "the weight", values.typed(), 0, *context);
   }
 
+  /// Copies a bias of [outputs].
   template <Dense B>
   void set_bias(const B& bias) {
     const detail::Input values(bias);

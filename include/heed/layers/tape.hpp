@@ -86,7 +86,7 @@ class Intermediate {
 template <class S>
 struct TokenRows {
   TokenRows(const LayerCall& call, Index tokens, Index width)
-      : memory(call, checked_size(call.function, Extents<3>(tokens, width, size_of<S>))),
+      : memory(call, checked_size(call.function, Extents<2>(tokens, width)) * size_of<S>),
         view(Arena(memory.data()).take<S>(0), {tokens, width}) {}
 
   operator GemmOperand() const { return {view}; }

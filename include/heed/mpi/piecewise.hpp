@@ -114,7 +114,8 @@ class Piecewise {
       const StateViews found = FlatState<T>::at(scratch_.data(), so_far.output.extents, sinks_);
       options_.align = Align::offset(queries.position + i - keys.position);
       const CheckedProblem problem(function_, {rows(q_).extents, piece_k.extents, piece_v.extents}, options_, context_);
-      run_forward<T>(problem, {rows(q_), {piece_k, {}}, {piece_v, {}}, found.output, found.max, found.sum}, context_);
+      run_forward<T, true>(problem, {rows(q_), {piece_k, {}}, {piece_v, {}}, found.output, found.max, found.sum},
+                           context_);
       merge_states<T>(so_far, so_far, found, context_);
       between();
     }

@@ -37,6 +37,8 @@ inline void CheckedProblem::check_heads(const QkvExtents& arguments) {
   if (v[0] != k[0]) fail(function, {"v has a batch of ", v[0], ", but k has ", k[0]});
   if (v[1] != k[1]) fail(function, {"v has ", v[1], " heads, but k has ", k[1]});
   if (v[2] != k[2]) fail(function, {"v has ", v[2], " tokens, but k has ", k[2]});
+  // The kernels hold a few thousand rows for each thread, and some for each head.
+  checked_size(function, Extents<2>(2048 + 32 * min(heads, most_elements / 32), features + value_features));
   if (heads != kv_heads && (kv_heads == 0 || heads == 0 || heads % kv_heads != 0)) {
     fail(function, {"q has ", heads, " heads, which is not a multiple of the ", kv_heads, " of ", source,
                     "; the axes are [batch, heads, tokens, features]"});

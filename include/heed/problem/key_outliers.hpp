@@ -17,7 +17,7 @@ struct KeyOutliers {
 
   std::uint32_t words[outliers_per_key];
 
-  Index feature(Index i) const { return words[i] & feature_bits; }
+  Index feature(Index i) const { return static_cast<Index>(words[i] & feature_bits); }
   float value(Index i) const { return std::bit_cast<float>(words[i] & ~feature_bits); }
 
   template <class T>

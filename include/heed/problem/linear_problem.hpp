@@ -11,10 +11,13 @@
 namespace heed {
 
 /// Numbers for each token: [batch, heads, tokens, width], or [tokens, width]. An axis of extent 1 broadcasts.
+///
+/// Use: const heed::LinearAttentionOptions options{.beta = heed::full<float>({1, 1}, 0.5)};
 class PerToken {
  public:
   PerToken() = default;
 
+  /// From an array of a floating type.
   template <Dense A>
   PerToken(A&& array) : private_(std::forward<A>(array)) {}
 
@@ -87,6 +90,8 @@ inline LinearProblem checked_linear_problem(const char* function, const AnyView&
     fail(function, {"q, k and v have ", heads, ", ", k.extents[1], " and ", value_heads,
                     " heads, but v's must be a multiple of k's, and q's a multiple or a divisor of v's"});
   }
+  checked_size(function,
+               Extents<2>(features + 64 + 16 * (heads / value_heads), features + v.extents[3] + 64));  // scratch
   const double scale = options.scale.value_or(1 / std::sqrt(static_cast<double>(features)));
   if (!std::isfinite(static_cast<float>(scale))) fail(function, {"scale must be finite, but is ", scale});
   const LinearProblem problem{

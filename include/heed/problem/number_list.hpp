@@ -11,11 +11,18 @@
 namespace heed {
 
 /// A braced list, a range of numbers, an Eigen vector, or a Tensor or View of rank 1.
+///
+/// A braced list of up to 16 numbers does not allocate.
+///
+/// Use: cache.reorder({1, 0}); cache.reorder(ids);
 class NumberList {
  public:
   /// Any number in a braced list, without a complaint about narrowing.
+  ///
+  /// Use: const heed::NumberList mixed{1, 2.5, tokens};
   class Entry {
    public:
+    /// From any number.
     template <class T>
     Entry(T number) requires std::is_arithmetic_v<ComputeType<T>> : value_(static_cast<double>(number)) {}
 
@@ -26,6 +33,7 @@ class NumberList {
 
   NumberList() = default;
 
+  /// From any of those. An lvalue is borrowed.
   NumberList(std::initializer_list<Entry> list) {
     std::vector<double> spilled(list.size() > private_.small.size() ? list.size() : 0);
     double* to = spilled.empty() ? private_.small.data() : spilled.data();
@@ -37,6 +45,7 @@ class NumberList {
   template <NumberArray A>
   NumberList(A&& numbers) : private_{detail::ArrayArgument(std::forward<A>(numbers))} {}
 
+  /// False for one that was made from nothing.
   bool given() const { return private_.small_size >= 0 || private_.array.given(); }
 
  private:
@@ -74,7 +83,7 @@ HEED_NOINLINE inline AnyView read_list(const char* function, const char* name, c
 }
 
 /// No position or length is larger, so sums of a few cannot overflow, and a double holds each exactly.
-inline constexpr Index largest_position = Index{1} << 52;
+inline constexpr Index largest_position = Index{1} << (sizeof(Index) == 8 ? 52 : 27);
 
 /// Entry `i` of a list, which must be a whole number from `least` to `most`.
 HEED_NOINLINE inline Index whole_number(const char* function, const char* name, const AnyView& list, Index i,

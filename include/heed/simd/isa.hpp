@@ -16,6 +16,11 @@
 #else
 #include <cpuid.h>
 #endif
+#if defined(__APPLE__)
+#include <sys/sysctl.h>
+
+#include <cstdio>
+#endif
 #else
 #define HEED_X86 0
 #endif
@@ -79,6 +84,25 @@ inline unsigned saved_registers() {
 #endif
 }
 
+/// macOS saves AVX-512's registers only for a thread that has used them, so it must be asked. Before Darwin 21.3, a
+/// signal could corrupt the mask registers (Go's issue 49233).
+inline bool saves_avx512() {
+#if defined(__APPLE__)
+  const auto ask = [](const char* name, void* answer, std::size_t size) {
+    return sysctlbyname(name, answer, &size, nullptr, 0) == 0;
+  };
+  int enabled = 0;
+  int version[2] = {};
+  char release[64] = {};
+  return ask("hw.optional.avx512f", &enabled, sizeof enabled) && enabled != 0 &&
+         ask("kern.osrelease", release, sizeof release - 1) &&
+         std::sscanf(release, "%d.%d", version, version + 1) == 2 &&
+         (version[0] > 21 || (version[0] == 21 && version[1] >= 3));
+#else
+  return (saved_registers() & 0xE6) == 0xE6;
+#endif
+}
+
 inline Isa detect_isa() {
   const auto has = [](unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; };
   constexpr unsigned fma_osxsave_avx_f16c = 1U << 12 | 1U << 27 | 1U << 28 | 1U << 29;
@@ -88,7 +112,7 @@ inline Isa detect_isa() {
   return Isa::avx512;
 #else
   constexpr unsigned avx512_f_dq_bw = 1U << 16 | 1U << 17 | 1U << 30;
-  return has(saved_registers(), 0xE6) && has(cpuid(7)[1], avx512_f_dq_bw) ? Isa::avx512 : Isa::avx2;
+  return saves_avx512() && has(cpuid(7)[1], avx512_f_dq_bw) ? Isa::avx512 : Isa::avx2;
 #endif
 }
 
@@ -123,6 +147,8 @@ inline bool is_supported(Isa isa) {
 }  // namespace detail
 
 /// The names of the back ends that this CPU can run, slowest first.
+///
+/// Use: for (const auto& name : heed::supported_isas()) std::cout << name;
 inline std::vector<std::string> supported_isas() {
   std::vector<std::string> names;
   for (std::size_t i = 0; i < detail::isa_names.size(); ++i) {
@@ -169,6 +195,10 @@ inline Isa choose_isa(const char* function, std::string_view wanted) {
 }  // namespace detail
 
 /// The back end that a new Context runs on: the fastest, unless the environment variable HEED_ISA names another.
+///
+/// Errors: a back end that this CPU cannot run.
+///
+/// Use: std::cout << heed::active_isa();
 inline std::string_view active_isa() {
   return detail::isa_names[static_cast<std::size_t>(detail::choose_isa("active_isa", detail::requested_isa()))];
 }

@@ -9,9 +9,9 @@ class BackwardSchedule {
  public:
   static void run(const Problem& problem, const BackwardOperands& operands, Context& context) {
     const Index bytes = bytes_for<Backward<T>>(problem);
-    const ScratchFrame scratch =
-        take_scratch(problem.function, context, context.threads() * bytes + problem.batch * size_of<Share>);
-    Share* shares = Arena(scratch.data() + context.threads() * bytes).take<Share>(problem.batch);
+    const ScratchFrame scratch = take_scratch(problem.function, context,
+                                              add_bytes(0, context.threads(), bytes) + problem.batch * size_of<Share>);
+    Share* shares = Arena(scratch.data() + add_bytes(0, context.threads(), bytes)).take<Share>(problem.batch);
     const int workers =
         workers_for(context, static_cast<double>(operands.q.size()) * static_cast<double>(5 * problem.keys));
     const auto in_parallel = [&](Index tasks, const auto& task) {

@@ -126,7 +126,7 @@ class ForwardSchedule {
     plans_ = arena.take<Plan>(shape.batch);
     splits_pending_ = arena.take<std::atomic<Index>>(shape.batch * shape.kv_heads);
     states_ = arena.take<T>(states);
-    workers_ = arena.take<std::byte>(threads * worker_bytes_);
+    workers_ = arena.take<std::byte>(add_bytes(0, threads, worker_bytes_));
     return arena.used();
   }
 

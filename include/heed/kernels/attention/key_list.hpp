@@ -107,7 +107,6 @@ inline void check_selection(const Problem& problem, Context& context) {
     fail(problem.function, {"selected_keys must be [queries, k] or [batch, K/V heads, queries, k], and broadcast to ",
                             full, " in all but k, but is ", indices.shape()});
   }
-  checked_size(problem.function, Extents<2>(indices.extents[3], size_of<Index>));
   const ScratchFrame scratch = take_scratch(problem.function, context, bytes_for<KeyList>(problem));
   Arena arena(scratch.data());
   KeyList list(arena, problem);

@@ -16,7 +16,7 @@ class Recurrence {
   static void run(const LinearProblem& problem, const AnyView& out, Context& context) {
     const Index heads = problem.v.extents[1];
     const Index bytes = bytes_for<Recurrence>(problem);
-    const ScratchFrame scratch = take_scratch(problem.function, context, context.threads() * bytes);
+    const ScratchFrame scratch = take_scratch(problem.function, context, add_bytes(0, context.threads(), bytes));
     const int workers =
         workers_for(context, 8 * static_cast<double>(out.size()) * static_cast<double>(problem.features()));
     // Where a token's heads lie side by side, they share pages of memory. So a task takes a few heads through one

@@ -74,7 +74,7 @@ class SelectionSchedule {
     worker_bytes_ = bytes_for<KeyList>(problem_) + kernel_.scratch_bytes(problem_);
     pending_ = arena.take<std::atomic<Index>>(heads);
     states_ = arena.take<T>(heads * states_size());
-    workers_ = arena.take<std::byte>(threads * worker_bytes_);
+    workers_ = arena.take<std::byte>(add_bytes(0, threads, worker_bytes_));
     return arena.used();
   }
 

@@ -8,7 +8,7 @@ class Weights {
     const Extents<4>& extents = operands.out.extents;
     if (operands.out.size() == 0) return;
     const Index bytes = bytes_for<Weights>(problem);
-    const ScratchFrame scratch = take_scratch(problem.function, context, context.threads() * bytes);
+    const ScratchFrame scratch = take_scratch(problem.function, context, add_bytes(0, context.threads(), bytes));
     const Index chunks = ceil_div(extents[2], task_rows);
     const int workers =
         workers_for(context, static_cast<double>(operands.out.size()) * static_cast<double>(2 * problem.features));

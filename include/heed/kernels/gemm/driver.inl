@@ -23,7 +23,7 @@ class Gemm {
     if (rows == 0 || panels == 0 || batches == 0) return;
     const Index tallest = block_height(rows, problem.packed_b != nullptr);
     const Index bytes = bytes_for<Gemm>(tallest, depth);
-    const ScratchFrame scratch = take_scratch(problem.function, context, context.threads() * bytes);
+    const ScratchFrame scratch = take_scratch(problem.function, context, add_bytes(0, context.threads(), bytes));
     const int workers = workers_for(
         context, static_cast<double>(batches * max(rows, 4)) * static_cast<double>(depth * panels * task_columns));
 
@@ -57,7 +57,8 @@ class Gemm {
   }
 
   static void reserve(const char* function, Index rows, Index depth, Context& context, bool prepacked) {
-    take_scratch(function, context, context.threads() * bytes_for<Gemm>(block_height(rows, prepacked), depth))
+    take_scratch(function, context,
+                 add_bytes(0, context.threads(), bytes_for<Gemm>(block_height(rows, prepacked), depth)))
         .prefault();
   }
 

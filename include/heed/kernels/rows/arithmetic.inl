@@ -25,10 +25,10 @@ template <class T> HEED_INLINE Vec<T> evaluate(Divide /*f*/, Vec<T> x, Vec<T> y)
 template <class T> HEED_INLINE Vec<T> evaluate(Maximum /*f*/, Vec<T> x, Vec<T> y) { return where_equal(x, x, maximum(x, y), x); }
 template <class T> HEED_INLINE Vec<T> evaluate(Minimum /*f*/, Vec<T> x, Vec<T> y) { return where_equal(x, x, minimum(x, y), x); }
 
-template <class T> HEED_INLINE Mask evaluate(Less /*f*/, Vec<T> x, Vec<T> y) { return {less_bits(x, y)}; }
-template <class T> HEED_INLINE Mask evaluate(LessEqual /*f*/, Vec<T> x, Vec<T> y) { return {less_bits(x, y) | equal_bits(x, y)}; }
-template <class T> HEED_INLINE Mask evaluate(Equal /*f*/, Vec<T> x, Vec<T> y) { return {equal_bits(x, y)}; }
-template <class T> HEED_INLINE Mask evaluate(NotEqual /*f*/, Vec<T> x, Vec<T> y) { return {~equal_bits(x, y)}; }
+template <class T> HEED_INLINE Mask evaluate(Less /*f*/, Vec<T> x, Vec<T> y) { return Mask{less_bits(x, y)}; }
+template <class T> HEED_INLINE Mask evaluate(LessEqual /*f*/, Vec<T> x, Vec<T> y) { return Mask{less_bits(x, y) | equal_bits(x, y)}; }
+template <class T> HEED_INLINE Mask evaluate(Equal /*f*/, Vec<T> x, Vec<T> y) { return Mask{equal_bits(x, y)}; }
+template <class T> HEED_INLINE Mask evaluate(NotEqual /*f*/, Vec<T> x, Vec<T> y) { return Mask{~equal_bits(x, y)}; }
 // clang-format on
 
 template <class T>

@@ -73,7 +73,7 @@ class RowDriver {
     const Index room =
         reused ? buffers_start() + static_cast<Index>(count_) * round_up(width_, copier_.lanes) : buffer_size_;
     const Index bytes = room <= stack_size ? 0 : round_up(room * size_of<T>, cache_line);
-    const ScratchFrame scratch = take_scratch(function, context, context.threads() * bytes);
+    const ScratchFrame scratch = take_scratch(function, context, add_bytes(0, context.threads(), bytes));
     const int workers = workers_for(context, 4 * static_cast<double>(rows) * static_cast<double>(width_ + 16));
     const Index per_task = round_up(ceil_div(max(rows, 1), workers == 1 ? 1 : 16 * workers), traits_.rows_together);
     parallel_for(function, context, ceil_div(rows, per_task), workers, [&](Index task, Index worker) {

@@ -63,7 +63,7 @@ class LoopNest {
     const Index height = cuts_rows ? rows : round_up(ceil_div(rows, shares), side_by_side ? alignment : 1);
     const Index width = cuts_rows ? round_up(ceil_div(columns, shares), alignment) : columns;
     const Index bytes = round_up(workspace_bytes, cache_line);
-    const ScratchFrame scratch = take_scratch(problem_.function, context, context.threads() * bytes);
+    const ScratchFrame scratch = take_scratch(problem_.function, context, add_bytes(0, context.threads(), bytes));
     const Index tasks = cuts_rows ? ceil_div(columns, width) : ceil_div(rows, height);
     parallel_for(problem_.function, context, tasks, workers, [&](Index task, Index worker) {
       const Index column = cuts_rows ? task * width : 0;

@@ -11,11 +11,12 @@ void rank_outliers(const T* values, Index first, Index count, std::uint32_t* ran
   std::copy_n(ranks, outliers_per_key, all);
   for (Index j = 0; j < count; j += 16) {
     for (std::uint32_t i = 0; i < 16; ++i) {  // The compiler vectorises a loop of fixed length.
-      const auto value = static_cast<float>(values[j + i]);
+      const auto value = static_cast<float>(values[to_size(j) + i]);
       std::uint32_t bits = 0;
       std::memcpy(&bits, &value, sizeof bits);
       bits &= ~KeyOutliers::feature_bits;
-      all[16 + j + i] = bits == 0 ? 0 : bits << 1 | (static_cast<std::uint32_t>(first + j) + i) << 1 | bits >> 31;
+      all[16 + to_size(j) + i] =
+          bits == 0 ? 0 : bits << 1 | (static_cast<std::uint32_t>(first + j) + i) << 1 | bits >> 31;
     }
   }
   std::uint32_t below = ~std::uint32_t{0};
