@@ -24,6 +24,14 @@ void attend(const AnyView& out, const AnyView& q, const AnyView& k, const AnyVie
 ///   k       [batch, kv_heads, keys,    features]
 ///   v       [batch, kv_heads, keys,    value_features]
 ///   result  [batch, heads,    queries, value_features]  of q's type
+///
+/// The heads are a multiple of the K/V heads. Q may be float, double, Eigen::half or Eigen::bfloat16, and K and V no
+/// wider than its compute type. A query that sees no key gives zeros.
+///
+/// Errors: shapes that disagree; an option that depends on position, without `align`, where queries and keys differ in
+/// number.
+///
+/// Use: auto y = heed::attention(q, k, v, {.causal = true}, context);
 template <Dense Q, Dense K, Dense V>
 [[nodiscard]] auto attention(const Q& q, const K& k, const V& v, const AttentionOptions& options = {},
                              const OptionalContext& context = {}) {
@@ -49,18 +57,20 @@ void attention_into(Out&& out, const Q& q, const K& k, const V& v, const Attenti
 
 /// The largest call that `reserve` makes room for.
 struct AttentionShape {
-  Index batch = 1;  // sequences, packed or not
-  Index heads = 1;
-  std::optional<Index> kv_heads{};  // by default, `heads`
-  Index queries = 1;
-  Index keys = 1;
-  Index features = 0;
+  Index batch = 1;                        // sequences, packed or not
+  Index heads = 1;                        // query heads
+  std::optional<Index> kv_heads{};        // by default, `heads`
+  Index queries = 1;                      // in each sequence
+  Index keys = 1;                         // likewise
+  Index features = 0;                     // of a query or a key
   std::optional<Index> value_features{};  // by default, `features`
 };
 
 /// Gives a context the scratch for `attention_into` and `attention_forward_into` on queries of type T, with these heads
 /// and features and at most this batch and these tokens, so that not even the first call allocates. Scratch for
 /// Precision::fast() serves either precision.
+///
+/// Use: heed::reserve<float>(context, {.heads = 8, .queries = 512, .keys = 512, .features = 64});
 template <class T>
 void reserve(Context& context, const AttentionShape& largest, Precision precision = {}) {
   static_assert(detail::is_supported_float<T>,

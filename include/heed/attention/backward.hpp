@@ -9,18 +9,18 @@ namespace heed {
 
 /// The gradients to work out beyond those of Q, K and V.
 struct AlsoGradients {
-  bool bias = false;
-  bool sinks = false;
+  bool bias = false;   // of the call's bias, or of its relative table
+  bool sinks = false;  // of the call's sinks
 };
 
 /// In the compute type T, each shaped like what it is the gradient of. Every element is written, padding included.
 template <class T, class Output = Tensor<T, 4>>
 struct AttentionGradients {
-  Output q;
-  Output k;
-  Output v;
-  Tensor<T, 4> bias{};  // with leading axes of 1 for a bias or a table that is a matrix; empty unless asked for
-  Tensor<T, 1> sinks{};
+  Output q;              // of the queries
+  Output k;              // of the keys
+  Output v;              // of the values
+  Tensor<T, 4> bias{};   // with leading axes of 1 for a bias or a table that is a matrix; empty unless asked for
+  Tensor<T, 1> sinks{};  // empty unless asked for
 };
 
 namespace detail {
@@ -74,6 +74,10 @@ void differentiate(const Problem& problem, BackwardOperands operands, const Also
 /// The gradients of a loss with respect to Q, K and V, from its gradient with respect to the output. `state` and
 /// `options` are those of the forward pass. It is fused, its memory is linear in the tokens, and threads cannot change
 /// its bits. `gradients` keeps its memory if it has the right size, and is else resized.
+///
+/// Errors: a `score_mod` with no derivative; a state of other extents or sinks.
+///
+/// Use: auto grads = heed::attention_backward(grad_out, q, k, v, heed::attention_forward(q, k, v));
 template <class T, class Output, class StateOutput, Dense G, Dense Q, Dense K, Dense V>
 void attention_backward_into(AttentionGradients<T, Output>& gradients, const G& grad_out, const Q& q, const K& k,
                              const V& v, const AttentionState<T, StateOutput>& state,

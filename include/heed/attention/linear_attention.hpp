@@ -45,6 +45,10 @@ struct LinearCall {
 ///   v       [batch, value heads, tokens, value_features]
 ///   state   [batch, value heads, features, value_features]: S, which is updated. A sequence starts from zeros.
 ///   result  [batch, the larger of the query and the value heads, tokens, value_features], of q's type
+///
+/// Errors: heads that are not multiples of each other; a state that overlaps another argument.
+///
+/// Use: heed::Tensor<float, 4> memory({1, 8, 64, 64}); auto y = heed::linear_attention(q, k, v, memory);
 template <Dense Q, Dense K, Dense V, Dense State>
 [[nodiscard]] auto linear_attention(const Q& q, const K& k, const V& v, State&& state,
                                     const LinearAttentionOptions& options = {}, const OptionalContext& context = {}) {

@@ -25,10 +25,11 @@ enum class AxisOrder {
   in_turn,   // one for each axis in turn, and the first axis takes the turns of any that has its count: Qwen3-VL
 };
 
+/// A model's rotary settings.
 struct RopeOptions {
-  double base = 10000;
+  double base = 10000;           // transformers' rope_theta
   std::optional<Index> width{};  // how many of the first features rotate; by default, all
-  RopeScaling scaling{};
+  RopeScaling scaling{};         // by default none
 };
 
 namespace detail {
@@ -78,8 +79,13 @@ struct RopeParts {
 /// Rotary position embedding (Su and others, 2021): rotates each pair of features by position x its frequency, so that
 /// a dot product depends on two positions only through their difference. It has no state, and works its angles out in
 /// double on each call.
+///
+/// Errors: a rotated width that is odd or beyond the features; a scaling with a number left out.
+///
+/// Use: const heed::Rope turn(64, heed::Pairing::half_split, {.base = 500000}); auto turned = turn(q);
 class Rope {
  public:
+  /// For heads of so many features.
   Rope(Index features, Pairing pairing, const RopeOptions& options = {})
       : private_(detail::RopeParts{features, pairing}) {
     const Index width = options.width.value_or(features);
@@ -137,10 +143,12 @@ class Rope {
     return rope;
   }
 
+  /// Those of a head, whether they rotate or not.
   Index features() const {
     private_.guard.check("Rope");
     return private_.features;
   }
+  /// Radians per position for each pair, after any scaling.
   std::span<const double> frequencies() const { return private_.frequencies.values; }
 
   /// `x` is [tokens, features] or [batch, heads, tokens, features].

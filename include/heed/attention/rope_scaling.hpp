@@ -14,23 +14,23 @@ namespace heed {
 
 /// Divides every frequency by `factor`.
 struct LinearScaling {
-  double factor = 0;
+  double factor = 0;  // how many times as long the context is
 };
 
 /// Llama 3.1: divides the slow frequencies by `factor`, keeps the fast ones, and blends between them.
 struct Llama3Scaling {
-  double factor = 0;
-  Index original_context = 0;
-  double low_frequency_factor = 1;
-  double high_frequency_factor = 4;
+  double factor = 0;                 // how many times as long the context is
+  Index original_context = 0;        // transformers' original_max_position_embeddings
+  double low_frequency_factor = 1;   // A pair that turns less often in the original context is slow.
+  double high_frequency_factor = 4;  // One that turns more often is fast.
 };
 
 /// YaRN (Peng and others, 2023): a like blend by pair, and a longer vector to sharpen the softmax.
 struct YarnScaling {
-  double factor = 0;
-  Index original_context = 0;
-  double beta_fast = 32;
-  double beta_slow = 1;
+  double factor = 0;                         // how many times as long the context is
+  Index original_context = 0;                // transformers' original_max_position_embeddings
+  double beta_fast = 32;                     // A pair that turns more often in the original context keeps its speed.
+  double beta_slow = 1;                      // One that turns less often is slowed in full.
   std::optional<double> attention_factor{};  // by default, 1 + ln(factor) / 10
   bool truncate = true;                      // rounds the blend's ends outward to whole pairs
 };
@@ -38,10 +38,10 @@ struct YarnScaling {
 /// LongRoPE (Ding and others, 2024), as Phi-3 has it: divides each pair's frequency by a factor of its own, and
 /// lengthens the vector.
 struct LongRopeScaling {
-  double factor = 0;  // the model's longest context over the original one
-  Index original_context = 0;
-  std::vector<double> short_factors{};
-  std::vector<double> long_factors{};
+  double factor = 0;                    // the model's longest context over the original one
+  Index original_context = 0;           // transformers' original_max_position_embeddings
+  std::vector<double> short_factors{};  // one for each pair
+  std::vector<double> long_factors{};   // likewise
 
   /// The longest sequence that the Rope will serve. Beyond the original context, it takes the long factors, and then
   /// for every token: keys that were turned by the short ones would be of no use.
@@ -49,6 +49,7 @@ struct LongRopeScaling {
   std::optional<double> attention_factor{};  // by default, sqrt(1 + ln(factor) / ln(original_context))
 };
 
+/// Any of these, or none.
 using RopeScaling = std::variant<std::monostate, LinearScaling, Llama3Scaling, YarnScaling, LongRopeScaling>;
 
 namespace detail {

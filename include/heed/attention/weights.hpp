@@ -7,8 +7,8 @@ namespace heed {
 
 /// Which weights to work out, as lists of indices in any order. A list that is left out means all.
 struct Selection {
-  NumberList heads{};
-  NumberList queries{};
+  NumberList heads{};    // query heads
+  NumberList queries{};  // by their index in the sequence
 };
 
 namespace detail {
@@ -57,6 +57,8 @@ struct ChosenWeights {
 }  // namespace detail
 
 /// The weights of the chosen heads and queries, [batch, chosen heads, chosen queries, keys], at the cost of only those.
+///
+/// Use: auto chosen = heed::attention_weights(q, k, {.causal = true}, {.heads = {0, 3}, .queries = {7}});
 template <Dense Q, Dense K>
 [[nodiscard]] auto attention_weights(const Q& q, const K& k, const AttentionOptions& options,
                                      const Selection& selection, const OptionalContext& context = {}) {

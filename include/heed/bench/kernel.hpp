@@ -16,11 +16,11 @@ struct Call {
   View<float, 4> out;      // [batch, heads, queries, features]. It holds NaN at first.
   View<const float, 4> q;  // the same
   View<const float, 4> k;  // [batch, kv_heads, keys, features]. Head h reads K/V head h / (heads / kv_heads).
-  View<const float, 4> v;
+  View<const float, 4> v;  // as k
 
   /// As `heed::attention` takes them. Only `causal`, `align`, `window` and `key_lengths` are ever set.
   const AttentionOptions& options;
-  Context& context;
+  Context& context;  // with the threads that heed gets
 
   float scale;                         // 1 / sqrt(features)
   Index window;                        // If not 0, a query sees only its own position and the `window - 1` before.
@@ -28,12 +28,12 @@ struct Call {
 
   /// Empty, unless the workload stores K and V in half. They then have the same values as `k` and `v`.
   View<const Eigen::half, 4> half_k;
-  View<const Eigen::half, 4> half_v;
+  View<const Eigen::half, 4> half_v;  // as half_k
 
   /// All the masks in one: the query sees keys [begin, end). If they are equal, its output is 0.
   struct Keys {
-    Index begin;
-    Index end;
+    Index begin;  // the first key
+    Index end;    // past the last
   };
 
   /// With `causal` or a window, the last query stands at the sequence's last key.
@@ -45,6 +45,7 @@ struct Call {
   }
 };
 
+/// What `run` may expect of a kernel.
 struct KernelOptions {
   /// The largest error of an element, where V is drawn from N(0, 1). It is widened for inputs with large scores.
   double tolerance = 2e-5;
@@ -82,6 +83,8 @@ inline std::vector<Kernel>& added_kernels() {
 namespace heed::bench {
 
 /// Adds a kernel to those that `run` checks and times. It returns false for a call that it does not take.
+///
+/// Use: heed::bench::add("mine", my_kernel);
 inline void add(const std::string& name, std::function<bool(const Call&)> kernel, const KernelOptions& options = {}) {
   auto& kernels = detail::bench::added_kernels();
   if (name.empty() || std::any_of(name.begin(), name.end(), [](unsigned char c) { return c < ' ' || c == 0x7F; }))

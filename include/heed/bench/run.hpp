@@ -192,6 +192,8 @@ namespace bench {
 /// Checks the kernels that were added, and times the right ones, along with any other Google Benchmarks in the program.
 /// Call it once. It returns an exit status: 0, 1 if a kernel is wrong, or 2 for a bad flag or a file that cannot be
 /// written.
+///
+/// Use: const int status = heed::bench::run(argc, argv);
 inline int run(int argc, char** argv) try {
   const std::string json = detail::bench::benchmark_output({argv, detail::to_size(argc)});
   std::string tabular = "--benchmark_counters_tabular=true";  // It comes first, so the user's own flag wins.

@@ -84,6 +84,8 @@ template <class A>
 concept Viewable = detail::Strided<A> &&(std::is_lvalue_reference_v<A> || !detail::Owning<A>);
 
 /// A View of a Tensor, or of an Eigen matrix, array, block or map. A temporary that owns its elements is refused.
+///
+/// Use: auto same = heed::view(m);
 template <Viewable A>
 auto view(A&& x) {
   if constexpr (detail::EigenDense<A>) {

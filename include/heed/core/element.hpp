@@ -11,9 +11,11 @@
 
 namespace heed {
 
-/// Ways to store a layer's weights: as integers of 8 or of 4 bits, with a half scale for each block of 32. They hold
-/// the values of ggml's Q8_0 and Q4_0.
+/// A way to store a layer's weights: as integers of 8 bits, with a half scale for each block of 32. It holds the values
+/// of ggml's Q8_0.
 struct Q8 {};
+
+/// As Q8, with 4 bits: ggml's Q4_0.
 struct Q4 {};
 
 namespace detail {

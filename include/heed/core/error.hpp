@@ -22,6 +22,8 @@
 namespace heed {
 
 /// Bad input. The message names the function, what it expected and what it found.
+///
+/// Use: try { (void)x[-1]; } catch (const heed::Error& error) { std::cerr << error.what(); }
 class Error : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;

@@ -6,6 +6,10 @@
 namespace heed {
 
 /// Views [tokens, width] or [batch, tokens, width] as [batch, heads, tokens, width / heads].
+///
+/// Errors: a width that the heads do not divide.
+///
+/// Use: auto heads = heed::split_heads(rows, 8);
 template <Viewable A>
 auto split_heads(A&& x, Index heads) {
   static_assert(rank_of<A> == 2 || rank_of<A> == 3,
@@ -20,6 +24,8 @@ auto split_heads(A&& x, Index heads) {
 
 /// Views [batch, heads, tokens, features] as [batch, tokens, heads x features], which undoes `split_heads`.
 /// Each token's heads must lie side by side in memory.
+///
+/// Use: auto joined = heed::merge_heads(heed::attention(q, k, v));
 template <Viewable A>
 auto merge_heads(A&& x) {
   static_assert(rank_of<A> == 4, "heed::merge_heads takes [batch, heads, tokens, features]");

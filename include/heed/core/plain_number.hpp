@@ -13,6 +13,7 @@ namespace heed {
 /// must be one of the type's values, so `ids * 0.5` is an error and not zeros.
 template <class T>
 struct PlainNumber {
+  /// From any number that fits.
   template <detail::Number N>
   PlainNumber(N number) {
     if constexpr (std::is_integral_v<T>) {
@@ -25,7 +26,7 @@ struct PlainNumber {
     value = static_cast<T>(number);
   }
 
-  T value;
+  T value;  // the number, as a T
 
  private:
   static constexpr auto highest = (std::numeric_limits<std::conditional_t<std::is_integral_v<T>, T, int>>::max)();

@@ -20,12 +20,18 @@ R uninitialized(const Extents<Rank>& extents);
 ///
 /// It offers what a View does. A view would outlive a temporary, so there the members that change the shape give a
 /// Tensor, and the others that return a view are deleted.
+///
+/// Errors: a negative extent, or more elements than memory can address.
+///
+/// Use: heed::Tensor<float, 2> zeros({2, 3}), given({1, 2}, {5, 6}), copy(x.transpose(0, 1));
 template <class T, int Rank>
 class Tensor : public TensorBase<Tensor<T, Rank>> {
   static_assert(!std::is_const_v<T>, "heed: write const Tensor<T, Rank>, not Tensor<const T, Rank>");
 
  public:
+  /// The element type.
   using Scalar = T;
+  /// The number of axes.
   static constexpr int rank = Rank;
 
   Tensor() : Tensor(Extents<Rank>()) {}
@@ -66,43 +72,59 @@ class Tensor : public TensorBase<Tensor<T, Rank>> {
   }
   ~Tensor() = default;
 
+  /// The first element.
   T* data() { return elements_.data(); }
   const T* data() const { return elements_.data(); }
+  /// The same, so that it is a range.
   T* begin() { return data(); }
   const T* begin() const { return data(); }
+  /// Past the last element.
   T* end() { return data() + size(); }
   const T* end() const { return data() + size(); }
+  /// The number of elements.
   Index size() const { return elements_.size(); }
+  /// The size of each axis.
   const Extents<Rank>& extents() const { return view_.extents(); }
+  /// Those of row-major order.
   const Extents<Rank>& strides() const { return view_.strides(); }
+  /// The size of one axis.
   Index extent(int axis) const { return view_.extent(axis); }
+  /// The stride of one axis.
   Index stride(int axis) const { return view_.stride(axis); }
 
+  /// As View::assign.
   template <class A>
   void assign(const A& source) & {
     view_.assign(source);
   }
 
   // clang-format off
+  /// One element, by an index for each axis. It is always checked.
   template <class... I> T& operator()(const I&... index) { return view_(index...); }
   template <class... I> const T& operator()(const I&... index) const { return view_(index...); }
 
+  /// A View of all the elements.
   View<T, Rank> view() & { return view_; }
   View<const T, Rank> view() const& { return view_; }
   void view() const&& = delete;
 
+  /// It converts to a View.
   operator View<T, Rank>() & { return view_; }
+  /// It converts to a read-only View.
   operator View<const T, Rank>() const& { return view_; }
   operator View<const T, Rank>() const&& = delete;
 
+  /// A View of the elements at one index of the first axis.
   auto operator[](Index index) & { return view()[index]; }
   auto operator[](Index index) const& { return view()[index]; }
   void operator[](Index) const&& = delete;
 
+  /// As View::slice.
   auto slice(int axis, Index begin, Index end, Index step = 1) & { return view().slice(axis, begin, end, step); }
   auto slice(int axis, Index begin, Index end, Index step = 1) const& { return view().slice(axis, begin, end, step); }
   void slice(int, Index, Index, Index = 1) const&& = delete;
 
+  /// As View::permute.
   template <class Order = Extents<Rank>, class... I> auto permute(const Order& first, I... rest) & {
     return view().permute(first, rest...);
   }
@@ -113,10 +135,12 @@ class Tensor : public TensorBase<Tensor<T, Rank>> {
     return Tensor(view_.permute(first, rest...));
   }
 
+  /// As View::transpose.
   auto transpose(int first, int second) & { return view().transpose(first, second); }
   auto transpose(int first, int second) const& { return view().transpose(first, second); }
   Tensor transpose(int first, int second) const&& { return Tensor(view_.transpose(first, second)); }
 
+  /// As View::broadcast.
   template <int N> auto broadcast(const Extents<N>& extents) const& { return view_.broadcast(extents); }
   template <int N> auto broadcast(const Extents<N>& extents) const&& { return Tensor<T, N>(view_.broadcast(extents)); }
   template <std::size_t N> auto broadcast(const ExtentList<N>& extents) const& { return view_.broadcast(extents); }
@@ -124,16 +148,19 @@ class Tensor : public TensorBase<Tensor<T, Rank>> {
     return std::move(*this).broadcast(detail::extents_of(extents));
   }
 
+  /// As View::unsqueeze.
   auto unsqueeze(int axis) & { return view().unsqueeze(axis); }
   auto unsqueeze(int axis) const& { return view().unsqueeze(axis); }
   auto unsqueeze(int axis) && { return moved_into(view_.unsqueeze(axis)); }
   auto unsqueeze(int axis) const&& { return Tensor(*this).unsqueeze(axis); }
 
+  /// As View::squeeze.
   auto squeeze(int axis) & { return view().squeeze(axis); }
   auto squeeze(int axis) const& { return view().squeeze(axis); }
   auto squeeze(int axis) && { return moved_into(view_.squeeze(axis)); }
   auto squeeze(int axis) const&& { return Tensor(*this).squeeze(axis); }
 
+  /// As View::reshape.
   template <class... I> auto reshape(const I&... extents) & { return view().reshape(extents...); }
   template <class... I> auto reshape(const I&... extents) const& { return view().reshape(extents...); }
   template <class... I> auto reshape(const I&... extents) && { return moved_into(view_.reshape(extents...)); }
@@ -143,10 +170,12 @@ class Tensor : public TensorBase<Tensor<T, Rank>> {
   template <std::size_t N> auto reshape(const ExtentList<N>& extents) && { return moved_into(view_.reshape(extents)); }
   template <std::size_t N> auto reshape(const ExtentList<N>& extents) const&& { return Tensor(*this).reshape(extents); }
 
+  /// As View::matrix.
   auto matrix() & { return view().matrix(); }
   auto matrix() const& { return view().matrix(); }
   void matrix() const&& = delete;
 
+  /// As View::contiguous_matrix.
   auto contiguous_matrix() & { return view().contiguous_matrix(); }
   auto contiguous_matrix() const& { return view().contiguous_matrix(); }
   void contiguous_matrix() const&& = delete;

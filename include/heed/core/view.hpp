@@ -23,6 +23,8 @@ void assign_elements(const View<T, Rank>& target, const A& source);
 
 /// The empty base of Tensor and View. The operators take their arguments as this, so a program's own overload for a
 /// Tensor is always the better match.
+///
+/// Use: static_assert(std::is_base_of_v<heed::TensorBase<decltype(x)>, decltype(x)>);
 template <class Derived>
 class TensorBase {};
 
@@ -30,10 +32,16 @@ class TensorBase {};
 ///
 /// Strides count elements, and may be zero or negative. `View<const T>` is read-only. Indices are always checked. A
 /// negative axis counts from the end.
+///
+/// Errors: an index, a slice or an axis that is out of range.
+///
+/// Use: float data[6] = {}; const heed::View<float, 2> table(data, {2, 3}); table(1, 2) = 5;
 template <class T, int Rank>
 class View : public TensorBase<View<T, Rank>> {
  public:
+  /// The element type, without const.
   using Scalar = std::remove_const_t<T>;
+  /// The number of axes.
   static constexpr int rank = Rank;
 
   View() = default;
@@ -72,18 +80,25 @@ class View : public TensorBase<View<T, Rank>> {
     detail::assign_elements(*this, source);
   }
 
+  /// The element at index 0 of every axis.
   T* data() const { return data_; }
+  /// The size of each axis.
   const Extents<Rank>& extents() const { return extents_; }
+  /// How many elements apart each axis's neighbours are.
   const Extents<Rank>& strides() const { return strides_; }
+  /// The size of one axis.
   Index extent(int axis) const { return extents_[checked_axis("View::extent", axis)]; }
+  /// The stride of one axis.
   Index stride(int axis) const { return strides_[checked_axis("View::stride", axis)]; }
 
+  /// The number of elements.
   Index size() const {
     Index product = 1;
     for (const Index extent : extents_) product *= extent;
     return product;
   }
 
+  /// One element, by an index for each axis.
   template <std::integral... I>
   T& operator()(I... index) const requires(sizeof...(I) == Rank) {
     return (*this)(Extents<Rank>(index...));

@@ -67,8 +67,13 @@ inline std::filesystem::path weights_in(const std::filesystem::path& folder) {
 /// Named tensors in a .safetensors or GGUF file, in the shards of one, or in a model's folder. The files are mapped,
 /// and checked when opened. While a Checkpoint lives, its files must not be overwritten in place or cut short: reading
 /// past a mapped file's new end kills the process with SIGBUS.
+///
+/// Errors: a file that is missing, damaged or of another kind; a name that it lacks; a value that T cannot hold.
+///
+/// Use: auto table = heed::Checkpoint("model.safetensors").read<float, 2>("wte.weight");
 class Checkpoint {
  public:
+  /// Opens a file, an index of shards or a folder.
   explicit Checkpoint(const std::filesystem::path& path) {
     std::error_code ignored;
     const std::filesystem::path source = std::filesystem::is_directory(path, ignored) ? detail::weights_in(path) : path;
@@ -85,10 +90,12 @@ class Checkpoint {
     }
   }
 
-  /// In alphabetical order.
+  /// The tensors', in alphabetical order.
   std::vector<std::string> names() const { return keys_of(arrays()); }
 
+  /// Whether it has a tensor of this name.
   bool contains(const std::string& name) const { return arrays().contains(name); }
+  /// A tensor's extents, without reading it.
   std::vector<Index> shape(const std::string& name) const { return find("Checkpoint::shape", name).shape; }
 
   /// As the file spells it: "F32", "BF16", "I64", "Q4_K" and so on.
@@ -103,6 +110,7 @@ class Checkpoint {
   /// In alphabetical order.
   std::vector<std::string> metadata_keys() const { return keys_of(values()); }
 
+  /// Whether it has this key.
   bool has_metadata(const std::string& key) const { return values().contains(key); }
 
   /// T is a number, bool, std::string, or a std::vector of one of those. In safetensors, every value is a string.

@@ -10,7 +10,10 @@
 
 namespace heed {
 
-/// `epsilon` is that of the norm. A tensor that is missing, misshapen or left unused is an error.
+/// The layer of Qwen3-Next or Qwen3.5 under `prefix`. `epsilon` is that of the norm. A tensor that is missing,
+/// misshapen or left unused is an error.
+///
+/// Use: auto mixer = heed::load_gated_delta_net<float>(file, "linear_attn", {.key_heads = 16});
 template <class T>
 [[nodiscard]] GatedDeltaNet<T> load_gated_delta_net(const Checkpoint& checkpoint, const std::string& prefix,
                                                     const DeltaNetOptions& options, double epsilon,

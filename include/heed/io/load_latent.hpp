@@ -8,7 +8,10 @@
 
 namespace heed {
 
-/// `epsilon` is that of the norms. A tensor that is missing, misshapen or left unused is an error.
+/// The layer of DeepSeek-V2 or V3 under `prefix`. `epsilon` is that of the norms. A tensor that is missing, misshapen
+/// or left unused is an error.
+///
+/// Use: auto latent = heed::load_latent_attention<float>(file, "self_attn", {.heads = 16, .rope = rope});
 template <class T>
 [[nodiscard]] LatentAttention<T> load_latent_attention(const Checkpoint& checkpoint, const std::string& prefix,
                                                        LayerOptions options, double epsilon,

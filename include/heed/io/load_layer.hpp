@@ -322,6 +322,8 @@ class LayerLoader {
 
 /// The attention layer under `prefix`, with its weights stored as T. docs/files.md lists the layouts. A tensor that is
 /// missing, misshapen or left unused is an error, and what shapes cannot tell must be in `options`.
+///
+/// Use: layer = heed::load_multi_head_attention<float>(file, "h.0.attn", {.heads = 12});
 template <class T>
 [[nodiscard]] MultiHeadAttention<T> load_multi_head_attention(const Checkpoint& checkpoint, const std::string& prefix,
                                                               LayerOptions options,

@@ -69,6 +69,8 @@ Linear<T> read_module(PrefixReader& reader, const std::string& module, const Ext
 
 /// The `weight`, [outputs, inputs], and any `bias` under `prefix`, with the weight stored as T. Any other tensor there
 /// is an error. GGUF's Q4_0 goes into Q4 or Q8, and its Q5_0 and Q8_0 into Q8, with their values unchanged.
+///
+/// Use: auto head = heed::load_linear<heed::Q4>(file, "lm_head", context);
 template <class T>
 [[nodiscard]] Linear<T> load_linear(const Checkpoint& checkpoint, const std::string& prefix,
                                     const OptionalContext& context = {}) {

@@ -34,18 +34,25 @@ RmsNorm<T> read_rms_norm(PrefixReader reader, Index width, double epsilon) {
 }  // namespace detail
 
 /// The `weight` and any `bias` under `prefix`. The default epsilon is PyTorch's.
+///
+/// Use: auto norm = heed::load_layer_norm<float>(file, "ln_f");
 template <class T>
 [[nodiscard]] LayerNorm<T> load_layer_norm(const Checkpoint& checkpoint, const std::string& prefix,
                                            double epsilon = 1e-5) {
   return detail::read_layer_norm<T>({"load_layer_norm", checkpoint, prefix}, detail::PrefixReader::any, epsilon, false);
 }
 
-/// Models differ in epsilon, so it has no default.
+/// The `weight` under `prefix`. Models differ in epsilon, so it has no default.
+///
+/// Use: auto norm = heed::load_rms_norm<float>(file, "model.norm", 1e-6);
 template <class T>
 [[nodiscard]] RmsNorm<T> load_rms_norm(const Checkpoint& checkpoint, const std::string& prefix, double epsilon) {
   return detail::read_rms_norm<T>({"load_rms_norm", checkpoint, prefix}, detail::PrefixReader::any, epsilon);
 }
 
+/// The `weight` under `prefix`, [vocabulary, width], stored as T.
+///
+/// Use: auto table = heed::load_embedding<float>(file, "wte");
 template <class T>
 [[nodiscard]] Embedding<T> load_embedding(const Checkpoint& checkpoint, const std::string& prefix,
                                           const OptionalContext& context = {}) {
@@ -56,6 +63,8 @@ template <class T>
 }
 
 /// An `nn.Conv1d`.
+///
+/// Use: auto convolution = heed::load_conv1d<float>(file, "conv2", {.stride = 2, .padding = 1});
 template <class T>
 [[nodiscard]] Conv1d<T> load_conv1d(const Checkpoint& checkpoint, const std::string& prefix,
                                     const ConvolutionOptions& options = {}, const OptionalContext& context = {}) {

@@ -191,6 +191,8 @@ class ModuleLoader {
 
 /// The projections under `prefix`, which may hold other modules too. The activation is by default the family's usual
 /// one.
+///
+/// Use: auto mlp = heed::load_feed_forward<float>(file, "h.0.mlp");
 template <class T>
 [[nodiscard]] FeedForward<T> load_feed_forward(const Checkpoint& checkpoint, const std::string& prefix,
                                                std::optional<Activation> activation = {},
@@ -200,6 +202,8 @@ template <class T>
 
 /// The layer under `prefix`, with its weights stored as T. docs/layers.md lists the families and their defaults. A
 /// tensor that is missing, misshapen or left unused is an error.
+///
+/// Use: block = heed::load_transformer_layer<float>(file, "h.0", {.attention = {.heads = 12}});
 template <class T>
 [[nodiscard]] TransformerLayer<T> load_transformer_layer(const Checkpoint& checkpoint, const std::string& prefix,
                                                          const TransformerOptions& options,

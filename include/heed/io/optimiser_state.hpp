@@ -24,6 +24,8 @@ Parameter<S> read_parameter(PrefixReader& reader, const std::string& name, const
 }  // namespace detail
 
 /// Adds the moments and the counts of steps, but not the options.
+///
+/// Use: heed::add_optimiser(writer, optimiser);
 template <class = void>
 void add_optimiser(SafetensorsWriter& writer, const AdamW& optimiser, const std::string& prefix = "optimiser") {
   const auto add = [&]<class S>(const detail::AdamState<S>& state) {
@@ -43,6 +45,8 @@ void add_optimiser(SafetensorsWriter& writer, const AdamW& optimiser, const std:
 }
 
 /// What `add_optimiser` wrote. With the same options and weights, training goes on with the same bits.
+///
+/// Use: optimiser = heed::load_adamw(file, {.rate = 1e-4});
 template <class = void>
 [[nodiscard]] AdamW load_adamw(const Checkpoint& checkpoint, const AdamWOptions& options,
                                const std::string& prefix = "optimiser") {

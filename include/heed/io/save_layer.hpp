@@ -12,6 +12,8 @@ namespace heed {
 
 /// Adds parameters under their own names. Those of an attention layer fit a module with q_proj, k_proj,
 /// v_proj and out_proj, and `load_multi_head_attention` reads them back.
+///
+/// Use: heed::add_parameters(writer, heed::parameters(block, "layers.0."));
 template <class T>
 void add_parameters(SafetensorsWriter& writer, const Parameters<T>& values) {
   const auto undo = detail::all_or_none_added(writer);
@@ -24,6 +26,8 @@ void add_parameters(SafetensorsWriter& writer, const Parameters<T>& values) {
 
 /// Adds a layer as `nn.MultiheadAttention` stores one. It is an error if that module would compute something else.
 /// A dot is put after a prefix that ends in a letter or a digit.
+///
+/// Use: heed::add_as_torch_attention(writer, layer, "self_attn");
 template <class T>
 void add_as_torch_attention(SafetensorsWriter& writer, const MultiHeadAttention<T>& layer, std::string prefix = "") {
   if (!prefix.empty() && std::isalnum(static_cast<unsigned char>(prefix.back())) != 0) prefix += '.';
@@ -63,6 +67,8 @@ void add_as_torch_attention(SafetensorsWriter& writer, const MultiHeadAttention<
 
 /// Adds a layer as `nn.TransformerEncoderLayer` stores one, or with cross-attention `nn.TransformerDecoderLayer`. It is
 /// an error if that module has no place for a part. The prefix is treated as in `add_as_torch_attention`.
+///
+/// Use: heed::add_as_torch_layer(writer, block, "layers.0");
 template <class T>
 void add_as_torch_layer(SafetensorsWriter& writer, const TransformerLayer<T>& layer, std::string prefix = "") {
   if (!prefix.empty() && std::isalnum(static_cast<unsigned char>(prefix.back())) != 0) prefix += '.';

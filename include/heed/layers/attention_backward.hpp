@@ -131,6 +131,8 @@ auto attention_layer_forward(const MultiHeadAttention<T>& layer, const Attention
 }  // namespace detail
 
 /// `layer(x, options)`, which keeps what its backward pass needs.
+///
+/// Use: auto pass = heed::forward(layer, x); auto grads = heed::backward(layer, out, pass);
 template <class T, Dense X>
 [[nodiscard]] auto forward(const MultiHeadAttention<T>& layer, const X& x, const AttentionOptions& options = {},
                            const OptionalContext& context = {}) {

@@ -13,8 +13,8 @@ namespace heed {
 /// A memory's keys and values, [batch, kv_heads, tokens, features], projected once for many steps of cross-attention.
 template <class T>
 struct ProjectedKv {
-  Tensor<T, 4> k;
-  Tensor<T, 4> v;
+  Tensor<T, 4> k;  // the keys, after any norm and rotation
+  Tensor<T, 4> v;  // the values
 };
 
 namespace detail {

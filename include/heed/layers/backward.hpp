@@ -59,6 +59,13 @@ void convolution_backward(const ConvolutionPass<T>& pass, const AnyView& grad_ou
 
 }  // namespace detail
 
+/// The LayerGradients of a layer's input and parameters, from `grad_out`, the gradient of its result. After that come
+/// the arguments of the forward call, or a ForwardPass.
+///
+/// Errors: a `grad_out` of other extents than the result; a ForwardPass of another layer, or from before a change to
+/// it.
+///
+/// Use: auto grads = heed::backward(linear, out, x);
 template <class T, Dense G, Dense X>
 [[nodiscard]] auto backward(const Linear<T>& linear, const G& grad_out, const X& x,
                             const OptionalContext& context = {}) {

@@ -10,9 +10,12 @@ namespace heed {
 
 /// A convolution along the tokens of [tokens, channels] or [batch, tokens, channels]; PyTorch's has the channels first.
 /// With one group the weights are stored as T, as in Linear, and with several in the compute type.
+///
+/// Use: auto y = heed::Conv1d<float>::random(80, 384, 3, {.padding = 1}, 7)(rows);
 template <class T>
 class Conv1d {
  public:
+  /// The type of the inputs' sums: float, or double for a layer of double.
   using Compute = ComputeType<T>;
 
   /// `weight` is [outputs, inputs / groups, taps], as PyTorch stores it.
@@ -37,15 +40,21 @@ class Conv1d {
     return with_bias ? Conv1d(weight, linear.bias(), options) : Conv1d(weight, options);
   }
 
+  /// The input's channels.
   Index inputs() const { return private_.inputs(); }
+  /// The result's channels.
   Index outputs() const { return private_.outputs(); }
+  /// The kernel's size.
   Index taps() const { return private_.taps; }
+  /// Whether it was given one.
   bool has_bias() const { return private_.linear.has_bias(); }
+  /// As they were given.
   const ConvolutionOptions& options() const { return private_.options; }
 
   /// How many tokens a sequence of this length gives. One that is too short for the taps gives none.
   Index output_length(Index tokens) const { return private_.output_length(tokens); }
 
+  /// [tokens, inputs] to [output_length(tokens), outputs], or a batch of those.
   template <Dense X>
   [[nodiscard]] auto operator()(const X& x, const OptionalContext& context = {}) const {
     return (*this)(x, Lengths(), context);

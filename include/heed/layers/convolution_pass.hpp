@@ -9,10 +9,11 @@
 
 namespace heed {
 
+/// What the shape of a Conv1d's weight cannot tell.
 struct ConvolutionOptions {
-  Index stride = 1;
-  Index padding = 0;  // zeros at each end
-  Index groups = 1;
+  Index stride = 1;     // tokens from one output to the next
+  Index padding = 0;    // zeros at each end
+  Index groups = 1;     // The channels fall into so many, which do not mix.
   bool causal = false;  // taps - 1 zeros before the first token, and none after the last
 };
 

@@ -14,6 +14,7 @@ namespace heed {
 /// The parts of a GatedDeltaNet. `decay` says how many value heads there are, and `norm` how wide they are.
 template <class T>
 struct DeltaNetWeights {
+  /// The type of the small parameters.
   using Compute = ComputeType<T>;
 
   Linear<T> qkv;                  // all the queries' features, then the keys', then the values'
@@ -24,7 +25,7 @@ struct DeltaNetWeights {
   Tensor<Compute, 1> decay_bias;  // and its dt_bias
   Conv1d<Compute> convolution;    // depthwise, over the outputs of `qkv`, with no padding: the layer makes it causal
   Normalisation<Compute> norm;    // of each head's result, before the gate
-  Linear<T> output;
+  Linear<T> output;               // from the value heads to the layer's width
 };
 
 /// All that a GatedDeltaNet remembers of each sequence. Its size does not grow, and it cannot be rolled back: keep a

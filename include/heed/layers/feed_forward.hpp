@@ -10,7 +10,13 @@
 
 namespace heed {
 
-enum class Activation : std::uint8_t { relu, gelu, gelu_tanh, silu };
+/// A feed-forward layer's function of each hidden value.
+enum class Activation : std::uint8_t {
+  relu,       // the paper's, and PyTorch's default
+  gelu,       // BERT's
+  gelu_tanh,  // GPT-2's, which transformers calls gelu_new
+  silu,       // Llama's
+};
 
 namespace detail {
 
@@ -115,11 +121,17 @@ struct FeedForwardPass {
 }  // namespace detail
 
 /// down(activation(up(x))), or with a gate down(activation(gate(x)) x up(x)). Inputs and weights are as in Linear.
+///
+/// Errors: projections whose widths do not meet.
+///
+/// Use: auto y = heed::FeedForward<float>::random(256, 1024, heed::Activation::gelu, 7)(rows);
 template <class T>
 class FeedForward {
  public:
+  /// The type of the inputs' sums: float, or double for a layer of double.
   using Compute = ComputeType<T>;
 
+  /// From its projections.
   FeedForward(Linear<T> up, Linear<T> down, Activation activation)
       : private_(Parts{std::nullopt, std::move(up), std::move(down), activation}) {
     private_.checked(name);
@@ -137,6 +149,7 @@ class FeedForward {
             Linear<T>::random(hidden, width, detail::split_mix(seed, 1), with_bias), activation};
   }
 
+  /// The same with a gate.
   static FeedForward random_gated(Index width, Index hidden, Activation activation, std::uint64_t seed,
                                   bool with_bias = true) {
     FeedForward layer = random(width, hidden, activation, seed, with_bias);
@@ -144,14 +157,19 @@ class FeedForward {
     return layer;
   }
 
+  /// The projection to the hidden values, to read or replace.
   Linear<T>& up() { return private_.up; }
+  /// The one back.
   Linear<T>& down() { return private_.down; }
+  /// The gate's, if it has one.
   std::optional<Linear<T>>& gate() { return private_.gate; }
   const Linear<T>& up() const { return private_.up; }
   const Linear<T>& down() const { return private_.down; }
   const std::optional<Linear<T>>& gate() const { return private_.gate; }
+  /// As it was given.
   Activation activation() const { return private_.activation; }
 
+  /// `x` is [tokens, width] or [batch, tokens, width].
   template <Dense X>
   [[nodiscard]] auto operator()(const X& x, const OptionalContext& context = {}) const {
     return detail::layer_result(x, down().outputs(), [&](auto& out, const auto& in) { apply_into(out, in, context); });

@@ -66,10 +66,12 @@ struct KeptCall {
 
 /// A layer's result, with what its backward pass needs. It serves until the layer's weights change. It holds a copy of
 /// the call's options, so whatever those borrow must last as long.
+///
+/// Use: auto pass = heed::forward(block, rows); std::cout << pass.output;
 template <class Output>
 class ForwardPass {
  public:
-  Output output;
+  Output output;  // what the plain call returns
 
  private:
   friend detail::PrivateAccess;

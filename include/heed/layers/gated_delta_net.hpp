@@ -9,23 +9,28 @@ namespace heed {
 
 /// What the shapes of a GatedDeltaNet's weights cannot tell.
 struct DeltaNetOptions {
-  Index key_heads = 0;
+  Index key_heads = 0;  // transformers' linear_num_key_heads
 };
 
 /// The gated delta rule as a layer, as Qwen3-Next has it (Yang and others, 2025): projections, a short causal
 /// convolution, `linear_attention` on queries and keys of length 1, a norm and a gate. It is always causal.
 ///
 /// Inputs and weights are as in MultiHeadAttention. Padding is not read, and gives zeros.
+///
+/// Use: auto y = heed::load_gated_delta_net<float>(file, "layers.0.linear_attn", {.key_heads = 16})(rows);
 template <class T>
 class GatedDeltaNet {
  public:
+  /// The type of the inputs' sums: float, or double for a layer of double.
   using Compute = ComputeType<T>;
 
+  /// From parts, whose sizes must agree.
   GatedDeltaNet(DeltaNetWeights<T> weights, const DeltaNetOptions& options)
       : private_(detail::DeltaNetParts<T>{std::move(weights), options.key_heads}) {
     private_.check(name);
   }
 
+  /// The parts.
   const DeltaNetWeights<T>& weights() const { return private_; }
 
   /// That of so many empty sequences.
@@ -33,6 +38,7 @@ class GatedDeltaNet {
     return {Tensor<Compute, 4>(state_extents(batch)), Tensor<Compute, 3>(recent_extents(batch))};
   }
 
+  /// Each sequence starts afresh.
   template <Dense X>
   [[nodiscard]] auto operator()(const X& x, const Lengths& lengths = {}, const OptionalContext& context = {}) const {
     return detail::layer_result(x, private_.output.outputs(),

@@ -10,15 +10,15 @@
 
 namespace heed {
 
-/// `X` is what the forward call returns, in the compute type.
+/// What a layer's `backward` gives. `X` is what the forward call returns, in the compute type.
 template <class X>
 struct LayerGradients {
-  X x;  // of the input; in cross-attention, of the query's
-  Parameters<typename X::Scalar> parameters{};
-  X key{};  // in cross-attention; for a TransformerLayer, the whole gradient of its memory
-  X value{};
+  X x;                                          // of the input; in cross-attention, of the query's
+  Parameters<typename X::Scalar> parameters{};  // under the names that `parameters` gives
+  X key{};                               // in cross-attention; for a TransformerLayer, the whole gradient of its memory
+  X value{};                             // in cross-attention
   Tensor<typename X::Scalar, 4> bias{};  // of a call's own, on request
-  Tensor<typename X::Scalar, 1> sinks{};
+  Tensor<typename X::Scalar, 1> sinks{};  // on request, or if they are learned
 };
 
 namespace detail {

@@ -12,9 +12,12 @@ namespace heed {
 /// from one short vector for each token, the latent, so a cache needs only that and one rotary key.
 ///
 /// It is called as a MultiHeadAttention is for self-attention. To the options it has one K/V head.
+///
+/// Use: auto y = heed::load_latent_attention<float>(file, "self_attn", {.heads = 16, .rope = rope})(rows);
 template <class T>
 class LatentAttention {
  public:
+  /// The type of the inputs' sums: float, or double for a layer of double.
   using Compute = ComputeType<T>;
 
   /// The options' `rope` is for the rotary features alone. The default scale counts a head's plain and rotary features.
@@ -25,9 +28,12 @@ class LatentAttention {
                                          private_.with_own_options(name, {}, detail::KeySource::cache), *context);
   }
 
+  /// As they were given.
   const LayerOptions& options() const { return private_.options; }
+  /// The number of query heads.
   Index heads() const { return private_.heads(); }
 
+  /// Self-attention on [tokens, width] or [batch, tokens, width].
   template <Dense X>
   [[nodiscard]] auto operator()(const X& x, const AttentionOptions& options = {},
                                 const OptionalContext& context = {}) const {

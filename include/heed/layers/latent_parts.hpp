@@ -13,6 +13,7 @@ namespace heed {
 /// The parts of a LatentAttention, with DeepSeek's names for them.
 template <class T>
 struct LatentWeights {
+  /// The type of the norms, and of `up`.
   using Compute = ComputeType<T>;
 
   /// A narrow projection and a norm, which the queries are made from in place of the input.
@@ -21,7 +22,7 @@ struct LatentWeights {
     Normalisation<Compute> norm;  // q_a_layernorm
   };
 
-  std::optional<Bottleneck> bottleneck{};
+  std::optional<Bottleneck> bottleneck{};  // if the model has a q_lora_rank
   Linear<T> query;              // q_proj or q_b_proj: for each head, its plain features and then its rotary ones
   Linear<T> down;               // kv_a_proj_with_mqa: the latent, and then the rotary key that all heads share
   Normalisation<Compute> norm;  // kv_a_layernorm, of the latent

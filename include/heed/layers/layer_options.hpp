@@ -16,19 +16,20 @@ struct QkNorm {
   /// Multiplies by 1 + the stored weight, as Gemma 3 does.
   static QkNorm rms_one_plus(double epsilon) { return {epsilon, 1}; }
 
-  double epsilon;
-  double weight_offset;
+  double epsilon;        // added to the mean square
+  double weight_offset;  // added to the stored weight
 };
 
-/// A call's options add to these. Giving one of them a different value in a call is an error.
+/// What belongs to an attention layer's model. A call's options add to these. Giving one of them a different value in a
+/// call is an error.
 struct LayerOptions {
-  Index heads = 0;                  // query heads
-  std::optional<Index> kv_heads{};  // follows from the projections; if given, it is checked against them
-  std::optional<double> scale{};
-  std::optional<Rope> rope{};
-  std::optional<QkNorm> qk_norm{};
-  Window window{};
-  std::optional<double> softcap{};
+  Index heads = 0;                        // query heads
+  std::optional<Index> kv_heads{};        // follows from the projections; if given, it is checked against them
+  std::optional<double> scale{};          // by default 1 / sqrt(features)
+  std::optional<Rope> rope{};             // turns the queries and the keys
+  std::optional<QkNorm> qk_norm{};        // comes before the rope
+  Window window{};                        // as in AttentionOptions
+  std::optional<double> softcap{};        // likewise
   std::optional<T5Buckets> t5_buckets{};  // gives the layer a learned relative bias
 };
 

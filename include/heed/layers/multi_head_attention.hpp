@@ -11,6 +11,10 @@ namespace heed {
 ///
 /// Inputs are [tokens, width] or [batch, tokens, width], and the result has the first one's kind and type. A const
 /// layer may be called from many threads, each with its own Context.
+///
+/// Errors: projections that do not divide into the heads; a call's option that contradicts the layer's.
+///
+/// Use: auto y = heed::MultiHeadAttention<float>::random(256, {.heads = 8}, 7)(rows, {.causal = true});
 template <class T>
 class MultiHeadAttention {
  public:
@@ -49,9 +53,13 @@ class MultiHeadAttention {
     return {linear(width, 0), linear(kv_width, 1), linear(kv_width, 2), linear(width, 3), options};
   }
 
+  /// The queries' projection, to read or replace.
   Linear<T>& query() { return private_.query; }
+  /// The keys'.
   Linear<T>& key() { return private_.key; }
+  /// The values'.
   Linear<T>& value() { return private_.value; }
+  /// The one from the heads to the result.
   Linear<T>& output() { return private_.output; }
   const Linear<T>& query() const { return private_.query; }
   const Linear<T>& key() const { return private_.key; }
@@ -60,6 +68,7 @@ class MultiHeadAttention {
 
   /// The weights of the Q/K norm, [features], as a checkpoint stores them. They start as the identity.
   Tensor<Compute, 1>& query_norm() { return private_.query_norm; }
+  /// As `query_norm`.
   Tensor<Compute, 1>& key_norm() { return private_.key_norm; }
   const Tensor<Compute, 1>& query_norm() const { return private_.query_norm; }
   const Tensor<Compute, 1>& key_norm() const { return private_.key_norm; }
@@ -81,6 +90,7 @@ class MultiHeadAttention {
     private_.check_gate(name, gate);
     private_.gate = std::move(gate);
   }
+  /// What `set_gate` was given, if anything.
   const std::optional<Linear<T>>& gate() const { return private_.gate; }
 
   /// Copies a learned logit for each query head, which every call then has as its `sinks`, as in gpt-oss.
@@ -93,12 +103,18 @@ class MultiHeadAttention {
     private_.sinks = std::move(copy);
     count_write();
   }
+  /// What `set_sinks` was given, if anything.
   const std::optional<Tensor<Compute, 1>>& sinks() const { return private_.sinks; }
 
+  /// As they were given.
   const LayerOptions& options() const { return private_.options; }
+  /// The number of query heads.
   Index heads() const { return private_.options.heads; }
+  /// The number of K/V heads.
   Index kv_heads() const { return checked().kv_heads(); }
+  /// The width of a head's query or key.
   Index features() const { return checked().features(); }
+  /// The width of a head's value.
   Index value_features() const { return checked().value_features(); }
 
   /// Self-attention.

@@ -39,17 +39,25 @@ struct NormParts {
 }  // namespace detail
 
 /// Either kind of norm, with parameters of float or double. A LayerNorm or an RmsNorm converts to it.
+///
+/// Use: block.attention_norm() = heed::RmsNorm<float>(256);
 template <class S>
 class Normalisation {
   static_assert(std::is_floating_point_v<S>, "heed: a norm keeps its parameters as float or double");
 
  public:
+  /// The type of the parameters and the sums.
   using Compute = S;
 
+  /// The extent of the axis that it runs along.
   Index width() const { return private_.width(); }
+  /// What is added to the variance, or to the mean square.
   double epsilon() const { return private_.norm.epsilon; }
+  /// Whether it is an RmsNorm.
   bool is_rms() const { return !private_.norm.centred; }
+  /// Whether it was given one.
   bool has_bias() const { return private_.has_bias; }
+  /// The gain of each feature, [width].
   const Tensor<S, 1>& weight() const { return private_.weight; }
 
   /// Zeros, if it has none.
@@ -98,6 +106,8 @@ class Normalisation {
 };
 
 /// (x - mean) / sqrt(variance + epsilon) x weight + bias. Its parameters have T's compute type.
+///
+/// Use: auto y = heed::LayerNorm<float>(256)(rows);
 template <class T>
 class LayerNorm : public Normalisation<ComputeType<T>> {
   using Base = Normalisation<ComputeType<T>>;
@@ -119,11 +129,14 @@ class LayerNorm : public Normalisation<ComputeType<T>> {
 };
 
 /// x / sqrt(mean square + epsilon) x weight.
+///
+/// Use: auto y = heed::RmsNorm<float>(bias, 1e-6)(rows);
 template <class T>
 class RmsNorm : public Normalisation<ComputeType<T>> {
   using Base = Normalisation<ComputeType<T>>;
 
  public:
+  /// A fresh one, with a weight of ones; or from its weight.
   explicit RmsNorm(Index width, double epsilon = 1e-5) : Base({false, epsilon}, width, false) {}
 
   template <Dense W>

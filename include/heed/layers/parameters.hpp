@@ -14,16 +14,18 @@ namespace heed {
 /// An array, with its values in one row-major array, so that an optimiser can treat all alike.
 template <class T>
 struct Parameter {
-  std::vector<Index> shape;
+  std::vector<Index> shape;                                     // its extents, as PyTorch has them
   Eigen::Array<T, Eigen::Dynamic, 1, Eigen::DontAlign> values;  // An aligned one's allocator depends on -march.
 
   Parameter() = default;
 
+  /// A copy of a tensor.
   template <class S, int Rank>
   explicit Parameter(const Tensor<S, Rank>& tensor)
       : shape(tensor.extents().begin(), tensor.extents().end()),
         values(Eigen::Array<S, Eigen::Dynamic, 1>::Map(tensor.data(), tensor.size()).template cast<T>()) {}
 
+  /// The values under their shape, which must have this rank.
   template <int Rank>
   View<const T, Rank> view() const& {
     if (std::ssize(shape) != Rank || detail::checked_size("Parameter", shape) != values.size()) {
@@ -100,7 +102,9 @@ void assign_parameters(Layer& layer, const Parameters<T>& given, const std::stri
 
 }  // namespace detail
 
-/// `prefix` + "weight", and "bias" if it has one.
+/// Copies of a layer's parameters. A Linear has `prefix` + "weight", and "bias" if it has one.
+///
+/// Use: for (const auto& [name, parameter] : heed::parameters(block)) std::cout << name;
 template <class T>
 [[nodiscard]] Parameters<ComputeType<T>> parameters(const Linear<T>& linear, const std::string& prefix = "") {
   return detail::copy_parameters<ComputeType<T>>(linear, prefix);
@@ -120,7 +124,12 @@ template <Layer L>
   return detail::copy_parameters<typename L::Compute>(layer, prefix);
 }
 
-/// `values` must hold, under the prefix, just what `parameters` gives. If it does not, nothing is changed.
+/// Puts parameters back. `values` must hold, under the prefix, just what `parameters` gives. If it does not, nothing is
+/// changed.
+///
+/// Errors: a name that is missing or unknown; a wrong shape.
+///
+/// Use: heed::set_parameters(linear, heed::parameters(linear));
 template <class T>
 void set_parameters(Linear<T>& linear, const Parameters<ComputeType<T>>& values, const std::string& prefix = "") {
   detail::assign_parameters(linear, values, prefix);

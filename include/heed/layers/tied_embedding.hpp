@@ -35,9 +35,14 @@ template <class T, TokenIds Ids>
 }
 
 /// A table with a row for each id, stored as T; see Linear.
+///
+/// Errors: an id outside the vocabulary.
+///
+/// Use: const heed::Embedding<float> table(weight); auto logits = table.head()(table(ids));
 template <class T>
 class Embedding {
  public:
+  /// The type of the rows that it gives.
   using Compute = ComputeType<T>;
 
   /// `weight` is [vocabulary, width].
@@ -54,7 +59,9 @@ class Embedding {
     return Embedding(randn<Compute>({vocabulary, width}, seed));
   }
 
+  /// The number of ids.
   Index vocabulary() const { return head().outputs(); }
+  /// The width of a row.
   Index width() const { return head().inputs(); }
 
   /// A copy.

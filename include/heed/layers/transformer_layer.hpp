@@ -11,21 +11,21 @@ namespace heed {
 /// What the shapes of a TransformerLayer's weights cannot tell. A field that is left out takes the usual value for the
 /// checkpoint's family, or in a fresh layer PyTorch's: relu, the norm last, and a layer norm with an epsilon of 1e-5.
 struct TransformerOptions {
-  LayerOptions attention{};  // Cross-attention takes only its heads, kv_heads and scale.
-  std::optional<Activation> activation{};
-  std::optional<bool> norm_first{};
-  std::optional<double> epsilon{};
-  std::optional<bool> rms_norm{};
-  bool dropout_everywhere = false;  // See ResidualOptions.
+  LayerOptions attention{};                // Cross-attention takes only its heads, kv_heads and scale.
+  std::optional<Activation> activation{};  // of the feed-forward layer
+  std::optional<bool> norm_first{};        // x + f(norm(x)), and not norm(x + f(x))
+  std::optional<double> epsilon{};         // of the norms
+  std::optional<bool> rms_norm{};          // RMS norms, and not layer norms
+  bool dropout_everywhere = false;         // See ResidualOptions.
 };
 
 /// The sizes and parts of a fresh TransformerLayer.
 struct TransformerShape {
-  Index width = 0;
-  Index hidden = 0;
-  bool gated = false;
-  bool cross_attention = false;
-  bool bias = true;
+  Index width = 0;               // of a token
+  Index hidden = 0;              // of the feed-forward layer's hidden values
+  bool gated = false;            // whether that has a gate
+  bool cross_attention = false;  // as a decoder's layer has
+  bool bias = true;              // in the projections and the layer norms
 };
 
 /// An encoder's output, as an array or as `project_kv` gives it.
@@ -45,11 +45,17 @@ inline LayerOptions cross_attention_options(const LayerOptions& self) {
 /// Self-attention, cross-attention if it has one, and a feed-forward layer, each with a residual and a norm.
 ///
 /// Inputs and weights are as in MultiHeadAttention. Padding is not read, and gives zeros. `out` may be `x` itself.
+///
+/// Errors: parts of different widths; a memory without cross-attention, or the reverse.
+///
+/// Use: rows = block(rows, {.causal = true, .query_lengths = {64, 40}}, context);
 template <class T>
 class TransformerLayer {
  public:
+  /// The type of the inputs' sums: float, or double for a layer of double.
   using Compute = ComputeType<T>;
 
+  /// From parts. Any cross-attention and its norm go in the middle.
   TransformerLayer(MultiHeadAttention<T> attention, Normalisation<Compute> attention_norm, FeedForward<T> feed_forward,
                    Normalisation<Compute> feed_forward_norm, const ResidualOptions& options)
       : private_(Parts{std::move(attention), std::move(attention_norm), std::nullopt, std::nullopt,
@@ -90,9 +96,13 @@ class TransformerLayer {
             residual};
   }
 
+  /// The self-attention, to read or replace, as are the other parts.
   MultiHeadAttention<T>& attention() { return private_.attention; }
+  /// The feed-forward layer.
   FeedForward<T>& feed_forward() { return private_.feed_forward; }
+  /// The norm that goes with the self-attention.
   Normalisation<Compute>& attention_norm() { return private_.attention_norm; }
+  /// The one that goes with the feed-forward layer.
   Normalisation<Compute>& feed_forward_norm() { return private_.feed_forward_norm; }
   const MultiHeadAttention<T>& attention() const { return private_.attention; }
   const FeedForward<T>& feed_forward() const { return private_.feed_forward; }
@@ -101,12 +111,16 @@ class TransformerLayer {
 
   /// It is an error to ask a layer that has no cross-attention for these.
   MultiHeadAttention<T>& cross_attention() { return present(private_.cross_attention); }
+  /// The one that goes with the cross-attention.
   Normalisation<Compute>& cross_attention_norm() { return present(private_.cross_attention_norm); }
   const MultiHeadAttention<T>& cross_attention() const { return present(private_.cross_attention); }
   const Normalisation<Compute>& cross_attention_norm() const { return present(private_.cross_attention_norm); }
 
+  /// Whether a call must give a memory.
   bool has_cross_attention() const { return private_.cross_attention.has_value(); }
+  /// As they were given.
   const ResidualOptions& options() const { return private_.options; }
+  /// That of a token, going in and coming out.
   Index width() const { return private_.width(); }
 
   /// `options` are those of the self-attention.

@@ -10,14 +10,19 @@ namespace heed::mpi {
 /// The ranks that share a sequence. All of them must make it, and must make each call that takes it, in one order.
 ///
 /// It talks on its own duplicate of the communicator, and only from the calling thread. Copies share that duplicate.
+///
+/// Use: const heed::mpi::Group world(MPI_COMM_WORLD);
 class Group {
  public:
+  /// MPI must have been started.
   explicit Group(MPI_Comm communicator) : private_(std::make_shared<detail::Channel>(communicator)) {}
   Group(const Group&) = default;  // No move, which would leave a group with no channel.
   Group& operator=(const Group&) = default;
   ~Group() = default;
 
+  /// This process's.
   int rank() const { return private_->rank(); }
+  /// How many there are.
   int ranks() const { return private_->ranks(); }
 
   /// The tokens that this rank should hold of a sequence of so many.

@@ -139,6 +139,11 @@ namespace mpi {
 
 /// Self-attention over a sequence whose tokens the ranks share. `q`, `k`, `v` and the result hold this rank's tokens,
 /// and positions are those of the whole sequence.
+///
+/// Errors: an option other than scale, causal, window, softcap, alibi_slopes, sinks and precision; ranks that disagree.
+/// Every rank raises the same one.
+///
+/// Use: auto y = heed::mpi::attention(group, group.share(tokens), q, k, v, {.causal = true});
 template <Dense Q, Dense K, Dense V>
 [[nodiscard]] auto attention(const Group& group, const Share& share, const Q& q, const K& k, const V& v,
                              const AttentionOptions& options = {}, const OptionalContext& context = {}) {

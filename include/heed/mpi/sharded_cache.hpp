@@ -12,22 +12,26 @@
 
 namespace heed::mpi {
 
+/// The shape of a ShardedCache.
 struct ShardOptions {
-  Index batch = 1;
-  Index heads = 0;  // K/V heads
-  Index features = 0;
+  Index batch = 1;                        // sequences
+  Index heads = 0;                        // K/V heads
+  Index features = 0;                     // of a key
   Index capacity = 0;                     // the most tokens on this rank; it may differ between ranks, and be 0
   std::optional<Index> value_features{};  // by default, `features`
 };
 
 /// The keys and values of sequences of one length, each token on one rank. Every rank makes every call that is not
 /// const. Whatever is refused leaves the cache as it was on all of them.
+///
+/// Use: heed::mpi::ShardedCache<float> shards(group, {.heads = 8, .features = 128, .capacity = 4096});
 template <class Storage>
 class ShardedCache {
   static_assert(detail::is_supported_float<Storage>,
                 "heed::mpi::ShardedCache: the storage must be float, double, Eigen::half or Eigen::bfloat16");
 
  public:
+  /// An empty one. Every rank makes it.
   ShardedCache(const Group& group, const ShardOptions& options) : private_{group} {
     detail::CollectiveCheck collective("mpi::ShardedCache", group);
     collective.attempt([&] {

@@ -11,14 +11,17 @@ namespace heed::mpi {
 
 /// The tokens from `begin` up to `end`.
 struct Stretch {
-  Index begin = 0;
-  Index end = 0;
+  Index begin = 0;  // the first token
+  Index end = 0;    // past the last
 
+  /// The number of tokens.
   Index size() const { return end - begin; }
   bool operator==(const Stretch&) const = default;
 };
 
 /// Which tokens of a sequence one rank holds. Its arrays have them end to end, in order.
+///
+/// Use: const heed::mpi::Share mine = group.share(tokens);
 class Share {
  public:
   /// No tokens.
@@ -39,9 +42,11 @@ class Share {
     return Share({{edge(rank), edge(rank + 1)}, {edge(parts - 1 - rank), edge(parts - rank)}});
   }
 
+  /// In rising order.
   std::span<const Stretch> stretches() const& { return stretches_; }
   void stretches() const&& = delete;
 
+  /// The number of tokens in all of them.
   Index size() const {
     Index total = 0;
     for (const Stretch& stretch : stretches_) total += stretch.size();

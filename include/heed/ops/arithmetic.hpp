@@ -7,6 +7,11 @@
 
 namespace heed {
 
+/// x + y, element by element. Either may be a number.
+///
+/// Errors: extents that do not broadcast together.
+///
+/// Use: auto y = heed::add(x, bias, context);
 template <Dense X, Dense Y>
 [[nodiscard]] auto add(const X& x, const Y& y, const OptionalContext& context = {}) {
   return detail::map_like<detail::Add>("add", *context, x, y);
@@ -24,6 +29,9 @@ void add_into(Out&& out, const X& x, const Y& y, const OptionalContext& context 
   detail::map_into<detail::Add>("add", *context, out, x, y);
 }
 
+/// x - y, as `add`.
+///
+/// Use: auto y = heed::subtract(1, x);
 template <Dense X, TensorPair<X> Y>
 [[nodiscard]] auto subtract(const X& x, const Y& y, const OptionalContext& context = {}) {
   return detail::map<detail::Subtract>("subtract", *context, x, y);
@@ -41,6 +49,9 @@ void subtract_into(Out&& out, const X& x, const Y& y, const OptionalContext& con
   detail::map_into<detail::Subtract>("subtract", *context, out, x, y);
 }
 
+/// x y, element by element, as `add`.
+///
+/// Use: auto y = heed::multiply(x, 0.5);
 template <Dense X, Dense Y>
 [[nodiscard]] auto multiply(const X& x, const Y& y, const OptionalContext& context = {}) {
   return detail::map_like<detail::Multiply>("multiply", *context, x, y);
@@ -58,7 +69,9 @@ void multiply_into(Out&& out, const X& x, const Y& y, const OptionalContext& con
   detail::map_into<detail::Multiply>("multiply", *context, out, x, y);
 }
 
-/// Integers give double.
+/// x / y, as `add`. Integers give double.
+///
+/// Use: auto y = heed::divide(x, bias);
 template <Dense X, TensorPair<X> Y>
 [[nodiscard]] auto divide(const X& x, const Y& y, const OptionalContext& context = {}) {
   return detail::map<detail::Divide>("divide", *context, x, y);
@@ -77,6 +90,8 @@ void divide_into(Out&& out, const X& x, const Y& y, const OptionalContext& conte
 }
 
 /// The larger of each pair, or NaN if either is.
+///
+/// Use: auto y = heed::maximum(x, 0);
 template <Dense X, TensorPair<X> Y>
 [[nodiscard]] auto maximum(const X& x, const Y& y, const OptionalContext& context = {}) {
   return detail::map<detail::Maximum>("maximum", *context, x, y);
@@ -95,6 +110,8 @@ void maximum_into(Out&& out, const X& x, const Y& y, const OptionalContext& cont
 }
 
 /// The smaller of each pair, or NaN if either is.
+///
+/// Use: auto y = heed::minimum(x, bias);
 template <Dense X, TensorPair<X> Y>
 [[nodiscard]] auto minimum(const X& x, const Y& y, const OptionalContext& context = {}) {
   return detail::map<detail::Minimum>("minimum", *context, x, y);
@@ -113,6 +130,8 @@ void minimum_into(Out&& out, const X& x, const Y& y, const OptionalContext& cont
 }
 
 /// `minimum(maximum(x, low), high)`
+///
+/// Use: auto y = heed::clamp(x, -1, 1);
 template <TensorLike X>
 [[nodiscard]] auto clamp(const X& x, NumberFor<X> low, NumberFor<X> high, const OptionalContext& context = {}) {
   return detail::map<detail::Clamp>("clamp", *context, x, low, high);

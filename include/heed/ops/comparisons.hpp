@@ -7,37 +7,57 @@
 
 namespace heed {
 
+/// `x == y` into an array of bools. Either may be a number.
+///
+/// Use: heed::equal_into(mask, x, 0);
 template <Dense Out, DenseOrNumber X, DenseOrNumber Y>
 void equal_into(Out&& out, const X& x, const Y& y, const OptionalContext& context = {}) {
   detail::map_into<detail::Equal>("equal", *context, out, x, y);
 }
 
+/// `x != y` into an array of bools. Either may be a number.
+///
+/// Use: heed::not_equal_into(mask, x, 0);
 template <Dense Out, DenseOrNumber X, DenseOrNumber Y>
 void not_equal_into(Out&& out, const X& x, const Y& y, const OptionalContext& context = {}) {
   detail::map_into<detail::NotEqual>("not_equal", *context, out, x, y);
 }
 
+/// `x < y` into an array of bools. Either may be a number.
+///
+/// Use: heed::less_into(mask, x, 0);
 template <Dense Out, DenseOrNumber X, DenseOrNumber Y>
 void less_into(Out&& out, const X& x, const Y& y, const OptionalContext& context = {}) {
   detail::map_into<detail::Less>("less", *context, out, x, y);
 }
 
+/// `x <= y` into an array of bools. Either may be a number.
+///
+/// Use: heed::less_equal_into(mask, x, 0);
 template <Dense Out, DenseOrNumber X, DenseOrNumber Y>
 void less_equal_into(Out&& out, const X& x, const Y& y, const OptionalContext& context = {}) {
   detail::map_into<detail::LessEqual>("less_equal", *context, out, x, y);
 }
 
+/// `x > y` into an array of bools. Either may be a number.
+///
+/// Use: heed::greater_into(mask, x, 0);
 template <Dense Out, DenseOrNumber X, DenseOrNumber Y>
 void greater_into(Out&& out, const X& x, const Y& y, const OptionalContext& context = {}) {
   detail::map_into<detail::Less>("greater", *context, out, y, x);
 }
 
+/// `x >= y` into an array of bools. Either may be a number.
+///
+/// Use: heed::greater_equal_into(mask, x, 0);
 template <Dense Out, DenseOrNumber X, DenseOrNumber Y>
 void greater_equal_into(Out&& out, const X& x, const Y& y, const OptionalContext& context = {}) {
   detail::map_into<detail::LessEqual>("greater_equal", *context, out, y, x);
 }
 
 /// `x` where the condition holds, and `y` elsewhere. Two numbers give their common type.
+///
+/// Use: auto y = heed::where(x > 0, x, 0);
 template <Dense Condition, DenseOrNumber X, DenseOrNumber Y>
 [[nodiscard]] auto where(const Condition& condition, const X& x, const Y& y,
                          const OptionalContext& context = {}) requires(Dense<X> == Dense<Y> &&
@@ -65,6 +85,8 @@ void where_into(Out&& out, const Condition& condition, const X& x, const Y& y, c
 }
 
 /// Whether |x - y| <= tolerance x (1 + |y|) everywhere. An infinity is close only to itself, and NaN to nothing.
+///
+/// Use: const bool same = heed::all_close(x, out, 1e-6);
 template <Dense X, TensorPair<X> Y>
 [[nodiscard]] bool all_close(const X& x, const Y& y, PlainNumber<double> tolerance = 1e-5,
                              const OptionalContext& context = {}) {

@@ -45,6 +45,9 @@ void generate_into(const char* function, Context& context, Out& out, double cost
 
 }  // namespace detail
 
+/// One value in every element.
+///
+/// Use: auto ones = heed::full<float>({2, 3}, 1);
 template <Dense Out>
 void full_into(Out&& out, NumberFor<std::remove_cvref_t<Out>> value, const OptionalContext& context = {}) {
   detail::check_element_types<Out>();
@@ -64,6 +67,8 @@ template <class T, std::size_t Rank>
 }
 
 /// 0, 1, 2 and so on, in row-major order. It is an error if an integer type cannot hold the last.
+///
+/// Use: auto count = heed::arange<int>(10);
 template <Dense Out>
 void arange_into(Out&& out, const OptionalContext& context = {}) {
   detail::check_element_types<Out>();
@@ -78,6 +83,8 @@ template <class T>
 }
 
 /// Standard normal numbers. Each depends only on the seed and on its index in row-major order.
+///
+/// Use: auto noise = heed::randn<float>({2, 3}, 7);
 template <Dense Out>
 void randn_into(Out&& out, std::uint64_t seed, const OptionalContext& context = {}) {
   detail::check_floating<Out>();

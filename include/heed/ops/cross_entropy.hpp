@@ -5,11 +5,13 @@
 
 namespace heed {
 
+/// As in PyTorch's `cross_entropy`.
 struct CrossEntropyOptions {
   Index ignore = -100;         // A row with this target counts for nothing, whatever its logits hold.
   double label_smoothing = 0;  // This share of each target is spread evenly over all the classes.
 };
 
+/// What `cross_entropy` gives.
 template <class Gradient>
 struct CrossEntropy {
   typename Gradient::Scalar loss;  // the mean over the targets that count, or 0 if none does
@@ -71,6 +73,11 @@ auto cross_entropy_into(Out&& gradient, const X& logits, const Ids& targets, con
   return static_cast<S>(loss * share);
 }
 
+/// The mean of -log softmax(logits)[target], and its gradient; see `cross_entropy_into` for the shapes.
+///
+/// Errors: a target that is neither a class nor `ignore`.
+///
+/// Use: auto [loss, gradient] = heed::cross_entropy(x, ids);
 template <Dense X, TokenIds Ids>
 [[nodiscard]] auto cross_entropy(const X& logits, const Ids& targets, const CrossEntropyOptions& options = {},
                                  const OptionalContext& context = {}) {

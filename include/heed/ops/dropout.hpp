@@ -18,6 +18,10 @@ void drop_elements(const char* function, const AnyTensor& out, AnyTensor x, cons
 
 /// Zeroes each element with probability `rate`, and scales the rest by 1 / (1 - rate). The mask depends only on the
 /// seed and the index in row-major order, so the same call on `grad_out` is the backward pass. `out` may be `x`.
+///
+/// Errors: a rate outside 0 to 1.
+///
+/// Use: auto y = heed::dropout(x, {.rate = 0.1, .seed = 7});
 template <Dense Out, Dense X>
 void dropout_into(Out&& out, const X& x, const Dropout& options, const OptionalContext& context = {}) {
   detail::check_floating<X>();

@@ -99,6 +99,10 @@ void embedding_into(Out&& out, const Table& table, const Ids& ids, const Optiona
 }
 
 /// The same, as a Tensor of the table's compute type: a table of half or bfloat16 gives float.
+///
+/// Errors: an id outside the vocabulary.
+///
+/// Use: auto vectors = heed::embedding(weight, ids);
 template <Dense Table, TokenIds Ids>
 [[nodiscard]] auto embedding(const Table& table, const Ids& ids, const OptionalContext& context = {}) {
   const detail::Input rows(table);
@@ -110,6 +114,8 @@ template <Dense Table, TokenIds Ids>
 }
 
 /// [tokens, width]: column 2i is sin(position / base^(2i / width)) and column 2i + 1 its cosine, from position `first`.
+///
+/// Use: x += heed::sinusoidal_positions(x.extent(0), x.extent(1));
 template <class T = float>
 [[nodiscard]] Tensor<T, 2> sinusoidal_positions(Index tokens, Index width, Index first = 0, double base = 10000) {
   if (!(base > 0 && std::isfinite(base)))
@@ -127,6 +133,8 @@ template <class T = float>
 
 /// The mean of the tokens of [batch, tokens, width] where `keep`, [batch, tokens], is nonzero, as [batch, width].
 /// The others are not read, and a sequence with none gives zeros.
+///
+/// Use: auto sentences = heed::masked_mean(rows, mask);
 template <Dense Out, Dense X, MaskArray Mask>
 void masked_mean_into(Out&& out, const X& x, const Mask& keep, const OptionalContext& context = {}) {
   static_assert(

@@ -11,10 +11,11 @@
 
 namespace heed {
 
+/// What `top_k` gives. Both have the input's extents, but k along the axis.
 template <class T, int Rank>
 struct TopK {
-  Tensor<T, Rank> values;
-  Tensor<std::int64_t, Rank> indices;
+  Tensor<T, Rank> values;              // the largest first
+  Tensor<std::int64_t, Rank> indices;  // where each stood along the axis
 };
 
 /// An array of integers, or a contiguous range of them.
@@ -101,6 +102,8 @@ inline Extents<max_rank> top_k_extents(const AnyTensor& x, Index k, Axis axis) {
 }  // namespace detail
 
 /// Joins two arrays along an axis. They must agree in every other.
+///
+/// Use: auto taller = heed::concat(x, out, 0);
 template <Dense Out, Dense X, Dense Y>
 void concat_into(Out&& out, const X& x, const Y& y, Axis axis, const OptionalContext& context = {}) {
   detail::check_concat_types<X, Y>();
@@ -120,6 +123,10 @@ template <Dense X, TensorPair<X> Y>
 
 /// The elements at some indices of one axis, which gives way to the axes of the indices. They are an array of integers,
 /// a contiguous range or a braced list, and a negative one counts from the end.
+///
+/// Errors: an index outside the axis.
+///
+/// Use: auto columns = heed::take(x, {0, -1}, 1);
 template <Dense Out, Dense X, IndexArray Indices = std::initializer_list<Index>>
 void take_into(Out&& out, const X& x, const Indices& indices, Axis axis, const OptionalContext& context = {}) {
   detail::check_element_types<X>();
@@ -148,6 +155,10 @@ template <TensorLike X, IndexArray Indices = std::initializer_list<Index>>
 }
 
 /// The k largest along an axis, or along the last: the largest first, NaN above any number, and equals in their order.
+///
+/// Errors: a k beyond the axis's extent.
+///
+/// Use: auto [values, indices] = heed::top_k(x, 3);
 template <Dense Values, Dense Indices, Dense X>
 void top_k_into(Values&& values, Indices&& indices, const X& x, Index k, Axis axis,
                 const OptionalContext& context = {}) {

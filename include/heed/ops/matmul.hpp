@@ -32,6 +32,10 @@ inline GemmProblem describe_product(const AnyView& a, const AnyView& b, const An
 
 /// The matrix product over the last two axes. Leading axes of extent 1 broadcast, and `b` may have fewer. An element's
 /// bits depend only on its row of `a` and its column of `b`.
+///
+/// `a` is [..., m, n] and `b` [..., n, p], with up to 4 axes.
+///
+/// Use: auto gram = heed::matmul(x, x.transpose(0, 1));
 template <Dense Out, Dense A, Dense B>
 void matmul_into(Out&& out, const A& a, const B& b, const OptionalContext& context = {}) {
   detail::check_row_types<A, Out>();

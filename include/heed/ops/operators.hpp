@@ -144,6 +144,7 @@ auto negated(X&& x) {
 
 }  // namespace detail
 
+/// Minus each element.
 template <class X>
 [[nodiscard]] auto operator-(const TensorBase<X>& x) {
   return detail::negated(detail::derived(x));
@@ -153,6 +154,7 @@ template <class X>
   return detail::negated(detail::derived(std::move(x)));
 }
 
+/// The opposite of each bool.
 template <class X>
 [[nodiscard]] auto operator~(const TensorBase<X>& x) {
   return detail::operate_on_masks<detail::Equal>("operator~", detail::derived(x), false);

@@ -120,7 +120,10 @@ auto reduce_all(const char* function, Context& context, const X& array) {
 
 }  // namespace detail
 
-/// Integers and bools are summed in 64 bits.
+/// The sum along an axis, which is dropped, or of all the elements as a number. Integers and bools are summed in 64
+/// bits.
+///
+/// Use: float total = heed::sum(x); auto by_row = heed::sum(x, -1);
 template <TensorLike X>
 [[nodiscard]] auto sum(const X& x, const OptionalContext& context = {}) {
   return detail::reduce_all<detail::Add>("sum", *context, x);
@@ -134,7 +137,9 @@ void sum_into(Out&& out, const X& x, Axis axis, const OptionalContext& context =
   detail::reduce_into<detail::Add>("sum", *context, out, x, axis);
 }
 
-/// Integers and bools give double. The mean of nothing is NaN.
+/// As `sum`, over the count. Integers and bools give double. The mean of nothing is NaN.
+///
+/// Use: auto centred = x - heed::mean(x, -1).unsqueeze(-1);
 template <TensorLike X>
 [[nodiscard]] auto mean(const X& x, const OptionalContext& context = {}) {
   return detail::reduce_all<detail::Mean>("mean", *context, x);
@@ -148,7 +153,11 @@ void mean_into(Out&& out, const X& x, Axis axis, const OptionalContext& context 
   detail::reduce_into<detail::Mean>("mean", *context, out, x, axis);
 }
 
-/// NaN if any element is. An empty axis is an error.
+/// The largest, along an axis or of all, as in `sum`. It is NaN if any element is.
+///
+/// Errors: an empty axis.
+///
+/// Use: auto by_column = heed::max(x, 0);
 template <TensorLike X>
 [[nodiscard]] auto max(const X& x, const OptionalContext& context = {}) {
   return detail::reduce_all<detail::Maximum>("max", *context, x);
@@ -162,6 +171,9 @@ void max_into(Out&& out, const X& x, Axis axis, const OptionalContext& context =
   detail::reduce_into<detail::Maximum>("max", *context, out, x, axis);
 }
 
+/// The smallest, as `max`.
+///
+/// Use: float least = heed::min(x);
 template <TensorLike X>
 [[nodiscard]] auto min(const X& x, const OptionalContext& context = {}) {
   return detail::reduce_all<detail::Minimum>("min", *context, x);
@@ -176,6 +188,10 @@ void min_into(Out&& out, const X& x, Axis axis, const OptionalContext& context =
 }
 
 /// The index of the first NaN, or else of the first of the largest. Without an axis it counts in row-major order.
+///
+/// Errors: an empty axis.
+///
+/// Use: auto classes = heed::argmax(x, -1);
 template <TensorLike X>
 [[nodiscard]] auto argmax(const X& x, const OptionalContext& context = {}) {
   return detail::reduce_all<detail::Argmax>("argmax", *context, x);

@@ -11,11 +11,12 @@
 
 namespace heed {
 
+/// What a norm's backward pass gives.
 template <class X>
 struct NormGradients {
-  X x;
-  Tensor<ComputeType<typename X::Scalar>, 1> weight;
-  Tensor<ComputeType<typename X::Scalar>, 1> bias;  // empty for an RMS norm
+  X x;                                                // of the input
+  Tensor<ComputeType<typename X::Scalar>, 1> weight;  // of the weight, [width]
+  Tensor<ComputeType<typename X::Scalar>, 1> bias;    // empty for an RMS norm
 };
 
 namespace detail {
@@ -69,32 +70,50 @@ auto norm_backward(const char* function, const G& grad_out, const X& x, const W&
 
 }  // namespace detail
 
+/// The gradient of `x`, from that of `relu(x)`.
+///
+/// Use: auto dx = heed::relu_backward(out, x);
 template <Dense G, TensorPair<G> X>
 [[nodiscard]] auto relu_backward(const G& grad_out, const X& x, const OptionalContext& context = {}) {
   return detail::activation_backward<detail::Relu>("relu_backward", grad_out, x, *context);
 }
 
+/// The gradient of `x`, from that of `gelu(x)`.
+///
+/// Use: auto dx = heed::gelu_backward(out, x);
 template <Dense G, Dense X>
 [[nodiscard]] auto gelu_backward(const G& grad_out, const X& x, const OptionalContext& context = {}) {
   return detail::activation_backward<detail::Gelu>("gelu_backward", grad_out, x, *context);
 }
 
+/// The gradient of `x`, from that of `gelu_tanh(x)`.
+///
+/// Use: auto dx = heed::gelu_tanh_backward(out, x);
 template <Dense G, Dense X>
 [[nodiscard]] auto gelu_tanh_backward(const G& grad_out, const X& x, const OptionalContext& context = {}) {
   return detail::activation_backward<detail::GeluTanh>("gelu_tanh_backward", grad_out, x, *context);
 }
 
+/// The gradient of `x`, from that of `silu(x)`.
+///
+/// Use: auto dx = heed::silu_backward(out, x);
 template <Dense G, Dense X>
 [[nodiscard]] auto silu_backward(const G& grad_out, const X& x, const OptionalContext& context = {}) {
   return detail::activation_backward<detail::Silu>("silu_backward", grad_out, x, *context);
 }
 
+/// The NormGradients of `layer_norm`, from the gradient of its result.
+///
+/// Use: auto grads = heed::layer_norm_backward(out, x, bias, 1e-5);
 template <Dense G, Dense X, Dense W>
 [[nodiscard]] auto layer_norm_backward(const G& grad_out, const X& x, const W& weight, double epsilon,
                                        const OptionalContext& context = {}) {
   return detail::norm_backward("layer_norm_backward", grad_out, x, weight, {true, epsilon}, *context);
 }
 
+/// The same for `rms_norm`.
+///
+/// Use: auto grads = heed::rms_norm_backward(out, x, bias, 1e-6);
 template <Dense G, Dense X, Dense W>
 [[nodiscard]] auto rms_norm_backward(const G& grad_out, const X& x, const W& weight, double epsilon,
                                      const OptionalContext& context = {}) {
@@ -102,6 +121,8 @@ template <Dense G, Dense X, Dense W>
 }
 
 /// The gradient of the table, [vocabulary, width].
+///
+/// Use: auto dtable = heed::embedding_backward(out, ids, 50257);
 template <Dense G, TokenIds Ids>
 [[nodiscard]] auto embedding_backward(const G& grad_out, const Ids& ids, Index vocabulary,
                                       const OptionalContext& context = {}) {

@@ -27,7 +27,10 @@ void normalise_into(const char* function, Softmax op, Context& context, Out& out
 
 }  // namespace detail
 
-/// -inf gives exactly 0, and a line of nothing else gives zeros.
+/// exp(x) over its sum along an axis, by default the last. -inf gives exactly 0, and a line of nothing else gives
+/// zeros.
+///
+/// Use: auto chances = heed::softmax(x, -1);
 template <Dense Out, Dense X>
 void softmax_into(Out&& out, const X& x, Axis axis, const OptionalContext& context = {}) {
   detail::normalise_into("softmax", {}, *context, out, x, axis);
@@ -45,7 +48,9 @@ template <Dense X>
   return heed::softmax(x, detail::row_axis<X>(), context);
 }
 
-/// It stays finite where the softmax underflows. A line of nothing but -inf gives -inf.
+/// The logarithm of `softmax`. It stays finite where the softmax underflows. A line of nothing but -inf gives -inf.
+///
+/// Use: auto logs = heed::log_softmax(x);
 template <Dense Out, Dense X>
 void log_softmax_into(Out&& out, const X& x, Axis axis, const OptionalContext& context = {}) {
   detail::normalise_into("log_softmax", {.logarithm = true}, *context, out, x, axis);

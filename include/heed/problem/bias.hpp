@@ -21,13 +21,16 @@ concept BiasArray = Dense<A> &&
 struct T5Buckets {
   /// An encoder gives half its buckets to later keys; a decoder puts them all in bucket 0. Shapes cannot tell which.
   static T5Buckets encoder(Index max_distance = 128) { return {true, max_distance}; }
+  /// See `encoder`.
   static T5Buckets decoder(Index max_distance = 128) { return {false, max_distance}; }
 
-  bool bidirectional;
-  Index max_distance;
+  bool bidirectional;  // true in an encoder
+  Index max_distance;  // transformers' relative_attention_max_distance
 };
 
 /// Numbers of any floating type to add to the scores. -inf hides a key; anything finite is only a number.
+///
+/// Use: auto y = heed::attention(q, k, v, {.bias = heed::Bias::t5(weight, heed::T5Buckets::encoder())});
 class Bias {
  public:
   Bias() = default;
@@ -89,6 +92,8 @@ class Bias {
 
 /// The slopes of Press, Smith and Lewis (2022): 2^(-8 i / n) for the largest power of two n that is at most `heads`,
 /// then every other slope of the series for 2n.
+///
+/// Use: auto y = heed::attention(q, k, v, {.alibi_slopes = heed::alibi_slopes(8)});
 inline std::vector<double> alibi_slopes(Index heads) {
   if (heads < 1) detail::fail("alibi_slopes", {"heads must be at least 1, but is ", heads});
   const auto n = static_cast<double>(std::bit_floor(detail::to_size(heads)));

@@ -12,10 +12,13 @@
 namespace heed {
 
 /// A mask as a pure function `bool(Site)`, true where the key is visible. It may run on several threads at once.
+///
+/// Use: auto y = heed::attention(q, k, v, {.mask_mod = [](heed::Site s) { return s.key % 2 == 0; }});
 class MaskMod {
  public:
   MaskMod() = default;
 
+  /// From the function. A temporary with up to 48 bytes of plain captures does not allocate.
   template <class F>
   MaskMod(F&& visible) requires(std::is_invocable_r_v<bool, const std::decay_t<F>&, Site>)
       : private_{{std::in_place, std::forward<F>(visible)}, &over_tile<std::decay_t<F>>} {}
@@ -98,10 +101,13 @@ class ScoreHook {
 
 /// A pure function `f(score, Site)` that replaces the score of each visible key; -inf hides the key. The score is a
 /// float or a double. Training also needs `derivative(score, Site)`, the slope of f at that score.
+///
+/// Use: auto y = heed::attention(q, k, v, {.score_mod = [](auto score, heed::Site) { return score / 2; }});
 class ScoreMod {
  public:
   ScoreMod() = default;
 
+  /// From the function, or from `{f, derivative}`.
   template <ScoreFunction F>
   ScoreMod(F&& f) : private_{detail::ScoreHook(std::forward<F>(f)), {}} {}
 

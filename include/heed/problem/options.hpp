@@ -17,6 +17,8 @@
 namespace heed {
 
 /// Where the queries stand among the keys: query `i` is at position `i + offset`.
+///
+/// Use: auto y = heed::attention(q, k, v, {.causal = true, .align = heed::Align::bottom_right()});
 class Align {
  public:
   Align() = default;
@@ -31,6 +33,7 @@ class Align {
     return align;
   }
 
+  /// The first query of every sequence stands at key n.
   static Align offset(Index n) {
     Align align = offsets({n});
     align.private_.shared = true;
@@ -71,6 +74,8 @@ struct Band {
 }  // namespace detail
 
 /// The keys near a query's position.
+///
+/// Use: auto y = heed::attention(q, k, v, {.window = heed::Window::last(256).and_first(4)});
 class Window {
  public:
   Window() = default;
@@ -106,6 +111,10 @@ class Window {
 };
 
 /// How many tokens of each sequence are real: a braced list, a range of numbers or an Eigen vector.
+///
+/// Errors: a count other than the batch's, or a length beyond the tokens.
+///
+/// Use: auto y = heed::attention(q, k, v, {.key_lengths = {128, 90}});
 class Lengths : public NumberList {
  public:
   using NumberList::NumberList;
@@ -127,16 +136,23 @@ class Lengths : public NumberList {
 };
 
 /// A number for each query head: a braced list, a range of numbers or an Eigen vector.
+///
+/// Use: auto y = heed::attention(q, k, v, {.sinks = {0.5, -1}});
 class PerHead : public NumberList {
  public:
   using NumberList::NumberList;
 };
 
 /// A mask in which true or nonzero means visible.
+///
+/// Errors: rank 3, or a negative number, which is taken for an additive mask.
+///
+/// Use: auto y = heed::attention(q, k, v, {.keep = mask});
 class Keep {
  public:
   Keep() = default;
 
+  /// From an array whose axes of extent 1 broadcast, or from a Pattern.
   template <MaskArray A>
   Keep(A&& mask) : private_{detail::ArrayArgument(std::forward<A>(mask))} {}
 
@@ -163,27 +179,29 @@ class Keep {
 /// Zeroes each weight with probability `rate` and scales the rest by 1 / (1 - rate). Which are zeroed is a function of
 /// (seed, batch, head, query, key), so give each training step and each layer its own seed.
 struct Dropout {
-  double rate = 0;
-  std::uint64_t seed = 0;
+  double rate = 0;         // from 0 to 1
+  std::uint64_t seed = 0;  // any number
 };
 
-/// Every option borrows an lvalue and owns a temporary.
+/// What a call of attention may ask for. C++ wants designated fields in this order.
+///
+/// Every option borrows an lvalue and owns a temporary. A borrowed container may be refilled or resized between calls.
 struct AttentionOptions {
-  std::optional<double> scale{};    // by default 1 / sqrt(features)
-  bool causal = false;              // hides the keys after the query's position
-  Align align{};                    // needed where queries and keys differ in number
-  Window window{};                  // hides the keys far from the query's position
-  Lengths query_lengths{};          // the queries past these are padding, and give zeros
-  Lengths key_lengths{};            // the keys past these are never read
-  Keep keep{};                      // [queries, keys], [batch, heads, queries, keys], or a Pattern
-  Keep keep_keys{};                 // [batch, keys]: a tokenizer's attention mask
-  Bias bias{};                      // added to the scores
-  std::optional<double> softcap{};  // softcap x tanh(score / softcap)
-  PerHead alibi_slopes{};           // adds -slope x |position - key|
-  PerHead sinks{};                  // one more logit in the softmax, with no value
-  MaskMod mask_mod{};               // bool(Site)
-  ScoreMod score_mod{};             // f(score, Site), or {f, derivative}
-  Dropout dropout{};
+  std::optional<double> scale{};         // by default 1 / sqrt(features)
+  bool causal = false;                   // hides the keys after the query's position
+  Align align{};                         // needed where queries and keys differ in number
+  Window window{};                       // hides the keys far from the query's position
+  Lengths query_lengths{};               // the queries past these are padding, and give zeros
+  Lengths key_lengths{};                 // the keys past these are never read
+  Keep keep{};                           // [queries, keys], [batch, heads, queries, keys], or a Pattern
+  Keep keep_keys{};                      // [batch, keys]: a tokenizer's attention mask
+  Bias bias{};                           // added to the scores
+  std::optional<double> softcap{};       // softcap x tanh(score / softcap)
+  PerHead alibi_slopes{};                // adds -slope x |position - key|
+  PerHead sinks{};                       // one more logit in the softmax, with no value
+  MaskMod mask_mod{};                    // bool(Site)
+  ScoreMod score_mod{};                  // f(score, Site), or {f, derivative}
+  Dropout dropout{};                     // falls on the weights
   Precision precision{};                 // Precision::fast() trades a little accuracy for speed on long rows
   NumberList parents{};                  // makes a cache's new tokens a tree of drafts; -1 follows its last token
   std::optional<Positions> positions{};  // for a layer's Rope, in place of the tokens' own

@@ -83,6 +83,8 @@ class BlockMask {
 
 /// A mask scanned once, to be passed as `keep` any number of times. Calls then skip its hidden tiles without looking at
 /// them. It is a snapshot, so it cannot go stale, and copies share it.
+///
+/// Use: const heed::Pattern sparse(mask); auto y = heed::attention(q, k, v, {.keep = sparse});
 class Pattern {
  public:
   /// From [queries, keys] or [batch, heads, queries, keys], where true or nonzero is visible.

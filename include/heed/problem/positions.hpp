@@ -45,6 +45,10 @@ struct PositionParts {
 }  // namespace detail
 
 /// Where each token stands.
+///
+/// Errors: a position that is not whole, or is beyond 2^52, or 2^27 on a 32-bit platform.
+///
+/// Use: auto y = rope(q, heed::Positions::starts({0, 100}));
 class Positions {
  public:
   /// Every sequence counts up from `first`.

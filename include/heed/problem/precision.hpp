@@ -17,6 +17,8 @@ using FindFastKernel = const PrefillKernel<float>* (*)(const char* function, con
 }  // namespace detail
 
 /// The arithmetic that attention may use.
+///
+/// Use: auto y = heed::attention(q, k, v, {.precision = heed::Precision::fast()});
 class Precision {
  public:
   Precision() = default;

@@ -26,10 +26,15 @@ struct SelectionKernels {
 
 /// The keys that each query may see, as signed integers: [batch, K/V heads, queries, k], or [queries, k]. The first
 /// three axes broadcast if their extent is 1. The indices come in any order, and -1 selects nothing.
+///
+/// Errors: an index that is out of range, or is twice in its row.
+///
+/// Use: auto y = heed::attention(q, k, v, {.selected_keys = heed::top_k(x, 64).indices});
 class SelectedKeys {
  public:
   SelectedKeys() = default;
 
+  /// From the indices.
   template <Dense A>
   SelectedKeys(A&& indices);
 

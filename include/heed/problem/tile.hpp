@@ -8,10 +8,10 @@ namespace heed {
 
 /// Where a hook is asked: `query` and `key` count from the start of their sequence, and `head` is a query head.
 struct Site {
-  Index batch = 0;
-  Index head = 0;
-  Index query = 0;
-  Index key = 0;
+  Index batch = 0;     // which sequence
+  Index head = 0;      // which query head
+  Index query = 0;     // its index in the sequence
+  Index key = 0;       // likewise
   Index position = 0;  // where the query stands among the keys: query + offset
 };
 

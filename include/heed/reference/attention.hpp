@@ -138,6 +138,8 @@ struct ReferenceHead {
 namespace reference {
 
 /// What heed::attention computes, for any scalar type.
+///
+/// Use: auto expected = heed::reference::attention(q, k, v, {.causal = true});
 template <Dense Q, Dense K, Dense V>
 [[nodiscard]] auto attention(const Q& q, const K& k, const V& v, const AttentionOptions& options = {}) {
   using T = detail::ComputeOf<Q>;
@@ -165,6 +167,8 @@ template <Dense Q, Dense K, Dense V>
 }
 
 /// What heed::attention_weights computes, for any scalar type.
+///
+/// Use: auto expected = heed::reference::attention_weights(q, k);
 template <Dense Q, Dense K>
 [[nodiscard]] auto attention_weights(const Q& q, const K& k, const AttentionOptions& options = {}) {
   detail::check_ranks<Q, K>();

@@ -7,6 +7,8 @@
 namespace heed::reference {
 
 /// What heed::linear_attention computes.
+///
+/// Use: heed::Tensor<float, 4> memory({1, 8, 64, 64}); auto y = heed::reference::linear_attention(q, k, v, memory);
 template <Dense Q, Dense K, Dense V, Dense State>
 [[nodiscard]] auto linear_attention(const Q& q, const K& k, const V& v, State&& state,
                                     const LinearAttentionOptions& options = {}) {

@@ -9,16 +9,21 @@
 
 namespace heed::reference {
 
+/// A row for each token.
 template <class T>
 using Matrix = Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic>;
 
 /// The score of a key that a query may not see.
+///
+/// Use: m(0, 1) = heed::reference::hidden<float>();
 template <class T>
 T hidden() {
   return T(-std::numeric_limits<float>::infinity());
 }
 
 /// x W' + b, with W as PyTorch stores it: [outputs, inputs]. An empty bias is none.
+///
+/// Use: auto queries = heed::reference::project(m, m);
 template <class X, class T = typename X::Scalar>
 Matrix<T> project(const Eigen::MatrixBase<X>& x, const Matrix<typename X::Scalar>& weight,
                   const Eigen::Matrix<typename X::Scalar, Eigen::Dynamic, 1>& bias = {}) {
@@ -32,6 +37,8 @@ Matrix<T> project(const Eigen::MatrixBase<X>& x, const Matrix<typename X::Scalar
 }
 
 /// Q K' / sqrt(features): how well each key answers each query. The division keeps the variance at 1 for any width.
+///
+/// Use: auto scores = heed::reference::scaled_dot_product(m, m);
 template <class Q, class K, class T = typename Q::Scalar>
 Matrix<T> scaled_dot_product(const Eigen::MatrixBase<Q>& q, const Eigen::MatrixBase<K>& k) {
   using std::sqrt;
@@ -43,6 +50,8 @@ Matrix<T> scaled_dot_product(const Eigen::MatrixBase<Q>& q, const Eigen::MatrixB
 }
 
 /// Hides from query i the keys after position i + offset.
+///
+/// Use: m = heed::reference::causal_mask(m);
 template <class T>
 Matrix<T> causal_mask(Matrix<T> scores, Index offset = 0) {
   for (Index j = 0; j < scores.cols(); ++j) {
@@ -52,6 +61,8 @@ Matrix<T> causal_mask(Matrix<T> scores, Index offset = 0) {
 }
 
 /// Turns each row into weights that sum to 1. A hidden key gets exactly 0, and a row with none visible is all zeros.
+///
+/// Use: auto weights = heed::reference::softmax(m);
 template <class T>
 Matrix<T> softmax(const Matrix<T>& scores) {
   using std::exp;
@@ -73,12 +84,20 @@ Matrix<T> softmax(const Matrix<T>& scores) {
 /// The four projections of a layer, each [outputs, inputs], with optional biases.
 template <class T>
 struct Projections {
-  Matrix<T> query, key, value, output;
-  Eigen::Matrix<T, Eigen::Dynamic, 1> query_bias{}, key_bias{}, value_bias{}, output_bias{};
+  Matrix<T> query;                                    // makes Q from x
+  Matrix<T> key;                                      // K from the memory
+  Matrix<T> value;                                    // V from the memory
+  Matrix<T> output;                                   // the result from the heads
+  Eigen::Matrix<T, Eigen::Dynamic, 1> query_bias{};   // added to Q
+  Eigen::Matrix<T, Eigen::Dynamic, 1> key_bias{};     // to K
+  Eigen::Matrix<T, Eigen::Dynamic, 1> value_bias{};   // to V
+  Eigen::Matrix<T, Eigen::Dynamic, 1> output_bias{};  // to the result
 };
 
 /// Each head attends with its own columns of Q, K and V, and the output projection mixes what they found. `memory`
 /// gives the keys and values; for self-attention it is `x` again.
+///
+/// Use: auto y = heed::reference::multi_head_attention(m, m, {m, m, m, m}, 4);
 template <class X, class Memory, class T = typename X::Scalar>
 Matrix<T> multi_head_attention(const Eigen::MatrixBase<X>& x, const Eigen::MatrixBase<Memory>& memory,
                                const Projections<typename X::Scalar>& w, Index heads, bool causal = false) {

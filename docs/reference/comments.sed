@@ -1,0 +1,15 @@
+# Turns the headers' plain comments into Doxygen's, so that the headers need no markup.
+
+# What is in namespace detail is private.
+/^namespace (heed::)?detail.*\{$/,/^\}  \/\/ namespace (heed::)?detail/s/.*//
+
+# A line of use, which make.py also compiles; and a paragraph of errors.
+s|^( */// )Use: (.*)|\1\\code{.cpp} \2 \\endcode|
+s|^( */// )Errors: |\1\\par Errors ^^ |
+s|\^\^ |\n/// |
+
+# An indented block is a table of shapes, or a formula.
+s|^( *///)   |\1       |
+
+# A comment after a field describes it. One on its own line is for those who read the source.
+s|^([^/]*[;,]) +// |\1 ///< |
