@@ -135,11 +135,11 @@ check_cuda() {
   on_each_back_end
 }
 
-# With Emscripten's defaults: no threads, no exceptions, and a stack of 64 KB. conda-forge pairs it with an older
+# With Emscripten's defaults: no threads and no exceptions. conda-forge pairs it with an older
 # Binaryen than it expects, which -O2 would use.
 check_wasm() {
   cd "$root" && need_wasm && cd "$OLDPWD"
-  threads= smoke em++ -O1 -Wno-version-check -msimd128 -fno-exceptions -isystem "$root/build/json/single_include" -sNODERAWFS -sSTACK_OVERFLOW_CHECK=2 -sALLOW_MEMORY_GROWTH
+  threads= smoke em++ -O1 -Wno-version-check -msimd128 -fno-exceptions -isystem "$root/build/json/single_include" -sNODERAWFS -sSTACK_SIZE=256KB -sSTACK_OVERFLOW_CHECK=2 -sALLOW_MEMORY_GROWTH
   [[ $(node smoke.exe) == "portable " ]]
 }
 
