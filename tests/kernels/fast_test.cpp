@@ -25,7 +25,7 @@ TEST(Fast, EveryOptionMatchesTheReferenceWithTheSameBitsAnywhere) {
   const IsaScope without_vnni(std::string(active_isa()) + "+novnni");
   Context plain;
   Index taken = 0;
-  for (const Index seed : seeds_between(0, 100)) {
+  for (Index seed = 0; seed < 100; ++seed) {
     RandomCall call(seed, true);
     const Heads q = call.random.normal(call.q_extents());
     const Heads k = call.random.normal(call.k_extents());
