@@ -44,11 +44,13 @@ def public_names() -> Iterator[tuple[str, bool, ElementTree.Element]]:
 
 
 def faults() -> list[str]:
-    """The overloads of a name count as one, and so do a function and its _into form."""
+    """The overloads of a name count as one, and an _into form needs nothing beside its plain one."""
     names, described, need_use, have_use = set(), set(), set(), set()
-    for name, needs_use, entry in public_names():
-        name = re.sub("apply_into$", "operator()", name)
-        name = name.removesuffix("_into")
+    entries = list(public_names())
+    everything = {name for name, _, _ in entries}
+    for name, needs_use, entry in entries:
+        if name.endswith("_into") and name.replace("apply_into", "operator()").removesuffix("_into") in everything:
+            continue
         names.add(name)
         parts = [*entry.findall("briefdescription"), *entry.findall("detaileddescription")]
         if any(

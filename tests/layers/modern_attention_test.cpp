@@ -84,6 +84,12 @@ TEST(ModernAttention, AWholeLayerOfQwen35IsNotTakenForLlamas) {
                  "1 + its weight");
 }
 
+TEST(ModernAttention, AWholeLayerOfVitMatchesTransformers) {
+  const auto block =
+      load_transformer_layer<float>(fixture("modern"), "vit.encoder.layer.0", {.attention = {.heads = 2}});
+  EXPECT_TRUE(close(block(modern("x")), modern("vit_out"), 1e-5));
+}
+
 TEST(ModernAttention, FusedProjectionsMatchTransformers) {
   expect_as_transformers(modern_layer("neox", {.heads = 2, .rope = rope_of(4, 2)}), "neox");
   for (const char* name : {"falcon_7b", "falcon_40b", "falcon_rw"})

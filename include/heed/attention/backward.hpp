@@ -71,13 +71,7 @@ void differentiate(const Problem& problem, BackwardOperands operands, const Also
 
 }  // namespace detail
 
-/// The gradients of a loss with respect to Q, K and V, from its gradient with respect to the output. `state` and
-/// `options` are those of the forward pass. It is fused, its memory is linear in the tokens, and threads cannot change
-/// its bits. `gradients` keeps its memory if it has the right size, and is else resized.
-///
-/// Errors: a `score_mod` with no derivative; a state of other extents or sinks.
-///
-/// Use: auto grads = heed::attention_backward(grad_out, q, k, v, heed::attention_forward(q, k, v));
+/// `gradients` keeps its memory if it has the right size, and is else resized.
 template <class T, class Output, class StateOutput, Dense G, Dense Q, Dense K, Dense V>
 void attention_backward_into(AttentionGradients<T, Output>& gradients, const G& grad_out, const Q& q, const K& k,
                              const V& v, const AttentionState<T, StateOutput>& state,
@@ -121,6 +115,13 @@ void attention_backward_into(AttentionGradients<T, Output>& gradients, const G& 
                         also, gradients.bias, gradients.sinks, *context);
 }
 
+/// The gradients of a loss with respect to Q, K and V, from its gradient with respect to the output. `state` and
+/// `options` are those of the forward pass. It is fused, its memory is linear in the tokens, and threads cannot change
+/// its bits.
+///
+/// Errors: a `score_mod` with no derivative; a state of other extents or sinks.
+///
+/// Use: auto grads = heed::attention_backward(grad_out, q, k, v, heed::attention_forward(q, k, v));
 template <class T, class Output, Dense G, Dense Q, Dense K, Dense V>
 [[nodiscard]] auto attention_backward(const G& grad_out, const Q& q, const K& k, const V& v,
                                       const AttentionState<T, Output>& state, const AttentionOptions& options = {},

@@ -140,11 +140,7 @@ void attention_forward_into(AttentionState<T, Output>& state, const Q& q, const 
   detail::forward_into("attention_forward_into", state, q, k, v, options, *context);
 }
 
-/// Attention over the keys of both states, which must have none in common. `out` may be `a` or `b`.
-///
-/// Errors: states of different extents.
-///
-/// Use: auto both = heed::merge(state, other);
+/// `out` may be `a` or `b`.
 template <class T, class Output>
 void merge_into(AttentionState<T, Output>& out, const AttentionState<T, Output>& a, const AttentionState<T, Output>& b,
                 const OptionalContext& context = {}) {
@@ -161,6 +157,11 @@ void merge_into(AttentionState<T, Output>& out, const AttentionState<T, Output>&
   out.sinks = a.sinks.empty() ? b.sinks : a.sinks;
 }
 
+/// Attention over the keys of both states, which must have none in common.
+///
+/// Errors: states of different extents.
+///
+/// Use: auto both = heed::merge(state, other);
 template <class T, class Output>
 [[nodiscard]] AttentionState<T, Output> merge(const AttentionState<T, Output>& a, const AttentionState<T, Output>& b,
                                               const OptionalContext& context = {}) {

@@ -43,10 +43,11 @@ struct TransformerLayout {
 };
 
 // clang-format off
-inline constexpr std::array<TransformerLayout, 7> transformer_layouts{{
+inline constexpr std::array<TransformerLayout, 8> transformer_layouts{{
     {"self_attn", "norm1", nullptr, nullptr, "", &torch_feed_forward, "norm2", false, 1e-5},
     {"self_attn", "norm1", "multihead_attn", "norm2", "", &torch_feed_forward, "norm3", false, 1e-5},
     {"attention", "attention.output.LayerNorm", nullptr, nullptr, "", &bert_feed_forward, "output.LayerNorm", false, 1e-12},
+    {"attention", "layernorm_before", nullptr, nullptr, "", &bert_feed_forward, "layernorm_after", true, 1e-12},  // ViT
     {"attn", "ln_1", nullptr, nullptr, "mlp.", &gpt2_feed_forward, "ln_2", true, 1e-5},
     {"self_attn", "input_layernorm", nullptr, nullptr, "mlp.", &llama_feed_forward, "post_attention_layernorm", true, 1e-6, true},
     {"self_attn", "self_attn_layer_norm", nullptr, nullptr, "", &whisper_feed_forward, "final_layer_norm", true, 1e-5},
@@ -145,7 +146,7 @@ class ModuleLoader {
       reader_.refuse(
           "",
           {"is not the prefix of an nn.TransformerEncoderLayer or nn.TransformerDecoderLayer, or of a layer of BERT, "
-           "GPT-2, Llama or Whisper",
+           "ViT, GPT-2, Llama or Whisper",
            reader_.hint("")});
     }
     return best;
@@ -190,7 +191,7 @@ class ModuleLoader {
 }  // namespace detail
 
 /// The projections under `prefix`, which may hold other modules too. The activation is by default the family's usual
-/// one.
+/// one; docs/layers.md has the names.
 ///
 /// Use: auto mlp = heed::load_feed_forward<float>(file, "h.0.mlp");
 template <class T>

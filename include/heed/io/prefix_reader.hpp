@@ -64,7 +64,7 @@ class PrefixReader {
       std::string wanted;
       for (const Index extent : expected)
         wanted += join({wanted.empty() ? "[" : ", ", extent == any ? MessagePart("any") : MessagePart(extent)});
-      refuse(name, {"must be ", wanted, "], but is ", std::span(shape), hint(name)});
+      refuse(name, {"must be ", wanted, "], but is ", std::span(shape)});
     }
     array.check_readable(function_, label(name));
     if (!array.is_floating()) {

@@ -148,7 +148,7 @@ class Linear {
   Index bytes() const { return checked().packed.size() * detail::size_of<decltype(*private_.packed.data())>; }
 
   /// A copy of the weights, [outputs, inputs]. Q8 and Q4 give floats.
-  Tensor<detail::WeightOf<T>, 2> weight() const { return checked().stored_weight().read(); }
+  auto weight() const { return checked().stored_weight().read(); }
 
   /// A copy of the bias, or zeros.
   Tensor<Compute, 1> bias() const { return Tensor<Compute, 1>(private_.bias.slice(0, 0, outputs())); }

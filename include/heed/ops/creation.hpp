@@ -45,14 +45,14 @@ void generate_into(const char* function, Context& context, Out& out, double cost
 
 }  // namespace detail
 
-/// One value in every element.
-///
-/// Use: auto ones = heed::full<float>({2, 3}, 1);
 template <Dense Out>
 void full_into(Out&& out, NumberFor<std::remove_cvref_t<Out>> value, const OptionalContext& context = {}) {
   detail::check_element_types<Out>();
   detail::generate_into("full", *context, out, 4, [value](auto /*index*/) { return value.value; });
 }
+/// One value in every element.
+///
+/// Use: auto ones = heed::full<float>({2, 3}, 1);
 template <class T, int Rank>
 [[nodiscard]] Tensor<T, Rank> full(const Extents<Rank>& extents, std::type_identity_t<PlainNumber<T>> value,
                                    const OptionalContext& context = {}) {
@@ -66,15 +66,15 @@ template <class T, std::size_t Rank>
   return heed::full<T>(detail::extents_of(extents), value, context);
 }
 
-/// 0, 1, 2 and so on, in row-major order. It is an error if an integer type cannot hold the last.
-///
-/// Use: auto count = heed::arange<int>(10);
 template <Dense Out>
 void arange_into(Out&& out, const OptionalContext& context = {}) {
   detail::check_element_types<Out>();
   const PlainNumber<detail::ScalarOf<Out>> last [[maybe_unused]] (detail::max(out.size() - 1, 0));
   detail::generate_into("arange", *context, out, 4, [](auto index) { return index; });
 }
+/// 0, 1, 2 and so on, in row-major order. It is an error if an integer type cannot hold the last.
+///
+/// Use: auto count = heed::arange<int>(10);
 template <class T>
 [[nodiscard]] Tensor<T, 1> arange(Index count, const OptionalContext& context = {}) {
   auto out = detail::uninitialized<Tensor<T, 1>>({detail::max(count, 0)});
@@ -82,9 +82,6 @@ template <class T>
   return out;
 }
 
-/// Standard normal numbers. Each depends only on the seed and on its index in row-major order.
-///
-/// Use: auto noise = heed::randn<float>({2, 3}, 7);
 template <Dense Out>
 void randn_into(Out&& out, std::uint64_t seed, const OptionalContext& context = {}) {
   detail::check_floating<Out>();
@@ -93,6 +90,9 @@ void randn_into(Out&& out, std::uint64_t seed, const OptionalContext& context = 
   detail::generate_into("randn", *context, out, 32,
                         [stream, &normal](Index index) { return normal(detail::split_mix(stream, index)); });
 }
+/// Standard normal numbers. Each depends only on the seed and on its index in row-major order.
+///
+/// Use: auto noise = heed::randn<float>({2, 3}, 7);
 template <class T, int Rank>
 [[nodiscard]] Tensor<T, Rank> randn(const Extents<Rank>& extents, std::uint64_t seed,
                                     const OptionalContext& context = {}) {

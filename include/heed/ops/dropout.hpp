@@ -16,12 +16,7 @@ void drop_elements(const char* function, const AnyTensor& out, AnyTensor x, cons
 
 }  // namespace detail
 
-/// Zeroes each element with probability `rate`, and scales the rest by 1 / (1 - rate). The mask depends only on the
-/// seed and the index in row-major order, so the same call on `grad_out` is the backward pass. `out` may be `x`.
-///
-/// Errors: a rate outside 0 to 1.
-///
-/// Use: auto y = heed::dropout(x, {.rate = 0.1, .seed = 7});
+/// `out` may be `x`.
 template <Dense Out, Dense X>
 void dropout_into(Out&& out, const X& x, const Dropout& options, const OptionalContext& context = {}) {
   detail::check_floating<X>();
@@ -30,6 +25,12 @@ void dropout_into(Out&& out, const X& x, const Dropout& options, const OptionalC
                            detail::DropoutRule::checked("dropout", options.rate, options.seed), *context);
 }
 
+/// Zeroes each element with probability `rate`, and scales the rest by 1 / (1 - rate). The mask depends only on the
+/// seed and the index in row-major order, so the same call on `grad_out` is the backward pass.
+///
+/// Errors: a rate outside 0 to 1.
+///
+/// Use: auto y = heed::dropout(x, {.rate = 0.1, .seed = 7});
 template <Dense X>
 [[nodiscard]] auto dropout(const X& x, const Dropout& options, const OptionalContext& context = {}) {
   return detail::result_like(x, [&](auto& out, const auto& in) { dropout_into(out, in, options, context); });

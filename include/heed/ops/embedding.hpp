@@ -73,7 +73,7 @@ class CheckedIds {
 
 }  // namespace detail
 
-/// The rows of `table`, [vocabulary, width], for ids of [tokens] or [batch, tokens]. `out` may be of any floating type.
+/// `out` may be of any floating type.
 template <Dense Out, Dense Table, TokenIds Ids>
 void embedding_into(Out&& out, const Table& table, const Ids& ids, const OptionalContext& context = {}) {
   static_assert(rank_of<Table> == 2 && rank_of<Out> == detail::id_rank<Ids> + 1,
@@ -98,7 +98,8 @@ void embedding_into(Out&& out, const Table& table, const Ids& ids, const Optiona
   }
 }
 
-/// The same, as a Tensor of the table's compute type: a table of half or bfloat16 gives float.
+/// The rows of `table`, [vocabulary, width], for ids of [tokens] or [batch, tokens]. A table of half or bfloat16 gives
+/// float.
 ///
 /// Errors: an id outside the vocabulary.
 ///
@@ -131,10 +132,6 @@ template <class T = float>
   return table;
 }
 
-/// The mean of the tokens of [batch, tokens, width] where `keep`, [batch, tokens], is nonzero, as [batch, width].
-/// The others are not read, and a sequence with none gives zeros.
-///
-/// Use: auto sentences = heed::masked_mean(rows, mask);
 template <Dense Out, Dense X, MaskArray Mask>
 void masked_mean_into(Out&& out, const X& x, const Mask& keep, const OptionalContext& context = {}) {
   static_assert(
@@ -162,6 +159,10 @@ void masked_mean_into(Out&& out, const X& x, const Mask& keep, const OptionalCon
       {"masked_mean", batch, batch * tokens, input->extents[3], result.block(0, 0, 0), add_kept, true}, *context);
 }
 
+/// The mean of the tokens of [batch, tokens, width] where `keep`, [batch, tokens], is nonzero, as [batch, width].
+/// The others are not read, and a sequence with none gives zeros.
+///
+/// Use: auto sentences = heed::masked_mean(rows, mask);
 template <Dense X, MaskArray Mask>
 [[nodiscard]] auto masked_mean(const X& x, const Mask& keep, const OptionalContext& context = {}) {
   Tensor<detail::ScalarOf<X>, 2> out({x.extent(0), x.extent(rank_of<X> - 1)});

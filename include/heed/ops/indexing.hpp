@@ -101,15 +101,15 @@ inline Extents<max_rank> top_k_extents(const AnyTensor& x, Index k, Axis axis) {
 
 }  // namespace detail
 
-/// Joins two arrays along an axis. They must agree in every other.
-///
-/// Use: auto taller = heed::concat(x, out, 0);
 template <Dense Out, Dense X, Dense Y>
 void concat_into(Out&& out, const X& x, const Y& y, Axis axis, const OptionalContext& context = {}) {
   detail::check_concat_types<X, Y>();
   detail::concat_tensors(detail::tensor_output<detail::ScalarOf<X>, rank_of<X>>(out), *detail::TensorInput(x),
                          *detail::TensorInput(y), axis, *context);
 }
+/// Joins two arrays along an axis. They must agree in every other.
+///
+/// Use: auto taller = heed::concat(x, out, 0);
 template <Dense X, TensorPair<X> Y>
 [[nodiscard]] auto concat(const X& x, const Y& y, Axis axis, const OptionalContext& context = {}) {
   detail::check_concat_types<X, Y>();
@@ -121,12 +121,6 @@ template <Dense X, TensorPair<X> Y>
   return out;
 }
 
-/// The elements at some indices of one axis, which gives way to the axes of the indices. They are an array of integers,
-/// a contiguous range or a braced list, and a negative one counts from the end.
-///
-/// Errors: an index outside the axis.
-///
-/// Use: auto columns = heed::take(x, {0, -1}, 1);
 template <Dense Out, Dense X, IndexArray Indices = std::initializer_list<Index>>
 void take_into(Out&& out, const X& x, const Indices& indices, Axis axis, const OptionalContext& context = {}) {
   detail::check_element_types<X>();
@@ -143,6 +137,12 @@ void take_into(Out&& out, const X& x, const Indices& indices, Axis axis, const O
     detail::take_block<T, typename decltype(chosen)::Scalar>(block, input->extents[along], input->strides[along]);
   });
 }
+/// The elements at some indices of one axis, which gives way to the axes of the indices. They are an array of integers,
+/// a contiguous range or a braced list, and a negative one counts from the end.
+///
+/// Errors: an index outside the axis.
+///
+/// Use: auto columns = heed::take(x, {0, -1}, 1);
 template <TensorLike X, IndexArray Indices = std::initializer_list<Index>>
 [[nodiscard]] auto take(const X& x, const Indices& indices, Axis axis, const OptionalContext& context = {}) {
   const auto held = detail::held_indices(indices);
@@ -154,11 +154,6 @@ template <TensorLike X, IndexArray Indices = std::initializer_list<Index>>
   return out;
 }
 
-/// The k largest along an axis, or along the last: the largest first, NaN above any number, and equals in their order.
-///
-/// Errors: a k beyond the axis's extent.
-///
-/// Use: auto [values, indices] = heed::top_k(x, 3);
 template <Dense Values, Dense Indices, Dense X>
 void top_k_into(Values&& values, Indices&& indices, const X& x, Index k, Axis axis,
                 const OptionalContext& context = {}) {
@@ -183,6 +178,11 @@ template <Dense Values, Dense Indices, Dense X>
 void top_k_into(Values&& values, Indices&& indices, const X& x, Index k, const OptionalContext& context = {}) {
   top_k_into(values, indices, x, k, Axis(-1), context);
 }
+/// The k largest along an axis, or along the last: the largest first, NaN above any number, and equals in their order.
+///
+/// Errors: a k beyond the axis's extent.
+///
+/// Use: auto [values, indices] = heed::top_k(x, 3);
 template <TensorLike X>
 [[nodiscard]] auto top_k(const X& x, Index k, Axis axis, const OptionalContext& context = {}) {
   using Result = TopK<detail::ScalarOf<X>, rank_of<X>>;

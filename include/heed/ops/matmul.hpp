@@ -30,12 +30,6 @@ inline GemmProblem describe_product(const AnyView& a, const AnyView& b, const An
 
 }  // namespace detail
 
-/// The matrix product over the last two axes. Leading axes of extent 1 broadcast, and `b` may have fewer. An element's
-/// bits depend only on its row of `a` and its column of `b`.
-///
-/// `a` is [..., m, n] and `b` [..., n, p], with up to 4 axes.
-///
-/// Use: auto gram = heed::matmul(x, x.transpose(0, 1));
 template <Dense Out, Dense A, Dense B>
 void matmul_into(Out&& out, const A& a, const B& b, const OptionalContext& context = {}) {
   detail::check_row_types<A, Out>();
@@ -50,6 +44,12 @@ void matmul_into(Out&& out, const A& a, const B& b, const OptionalContext& conte
   detail::run_gemm<detail::ComputeOf<A>>(detail::describe_product(*left, *right, result), *context);
 }
 
+/// The matrix product over the last two axes. Leading axes of extent 1 broadcast, and `b` may have fewer. An element's
+/// bits depend only on its row of `a` and its column of `b`.
+///
+/// `a` is [..., m, n] and `b` [..., n, p], with up to 4 axes.
+///
+/// Use: auto gram = heed::matmul(x, x.transpose(0, 1));
 template <Dense A, Dense B>
 [[nodiscard]] auto matmul(const A& a, const B& b, const OptionalContext& context = {}) {
   const detail::Input left(a);

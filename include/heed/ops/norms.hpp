@@ -33,27 +33,22 @@ void norm_into(const char* function, Context& context, Out& out, const X& x, dou
 
 }  // namespace detail
 
-/// (x - mean) / sqrt(variance + epsilon) x weight + bias. Models differ in epsilon, so it has no default.
-///
-/// It runs along the last axis of an array of rank 1 to 4, or down an Eigen column vector.
-///
-/// Use: auto y = heed::layer_norm(x, bias, bias, 1e-5);
 template <Dense Out, Dense X, Dense W, Dense B>
 void layer_norm_into(Out&& out, const X& x, const W& weight, const B& bias, double epsilon,
                      const OptionalContext& context = {}) {
   detail::norm_into("layer_norm", *context, out, x, epsilon, detail::Input(weight), detail::Input(bias));
 }
 
-/// x / sqrt(mean square + epsilon) x weight.
-///
-/// The shapes are those of `layer_norm`.
-///
-/// Use: auto y = heed::rms_norm(x, bias, 1e-6);
 template <Dense Out, Dense X, Dense W>
 void rms_norm_into(Out&& out, const X& x, const W& weight, double epsilon, const OptionalContext& context = {}) {
   detail::norm_into("rms_norm", *context, out, x, epsilon, detail::Input(weight));
 }
 
+/// (x - mean) / sqrt(variance + epsilon) x weight + bias. Models differ in epsilon, so it has no default.
+///
+/// It runs along the last axis of an array of rank 1 to 4, or down an Eigen column vector.
+///
+/// Use: auto y = heed::layer_norm(x, bias, bias, 1e-5);
 template <Dense X, Dense W, Dense B>
 [[nodiscard]] auto layer_norm(const X& x, const W& weight, const B& bias, double epsilon,
                               const OptionalContext& context = {}) {
@@ -61,6 +56,11 @@ template <Dense X, Dense W, Dense B>
       x, [&](auto& out, const auto& in) { layer_norm_into(out, in, weight, bias, epsilon, context); });
 }
 
+/// x / sqrt(mean square + epsilon) x weight.
+///
+/// The shapes are those of `layer_norm`.
+///
+/// Use: auto y = heed::rms_norm(x, bias, 1e-6);
 template <Dense X, Dense W>
 [[nodiscard]] auto rms_norm(const X& x, const W& weight, double epsilon, const OptionalContext& context = {}) {
   return detail::result_like(x, [&](auto& out, const auto& in) { rms_norm_into(out, in, weight, epsilon, context); });

@@ -27,10 +27,6 @@ void normalise_into(const char* function, Softmax op, Context& context, Out& out
 
 }  // namespace detail
 
-/// exp(x) over its sum along an axis, by default the last. -inf gives exactly 0, and a line of nothing else gives
-/// zeros.
-///
-/// Use: auto chances = heed::softmax(x, -1);
 template <Dense Out, Dense X>
 void softmax_into(Out&& out, const X& x, Axis axis, const OptionalContext& context = {}) {
   detail::normalise_into("softmax", {}, *context, out, x, axis);
@@ -39,6 +35,10 @@ template <Dense Out, Dense X>
 void softmax_into(Out&& out, const X& x, const OptionalContext& context = {}) {
   softmax_into(out, x, detail::row_axis<X>(), context);
 }
+/// exp(x) over its sum along an axis, by default the last. -inf gives exactly 0, and a line of nothing else gives
+/// zeros.
+///
+/// Use: auto chances = heed::softmax(x, -1);
 template <Dense X>
 [[nodiscard]] auto softmax(const X& x, Axis axis, const OptionalContext& context = {}) {
   return detail::result_like(x, [&](auto& out, const auto& in) { softmax_into(out, in, axis, context); });
@@ -48,9 +48,6 @@ template <Dense X>
   return heed::softmax(x, detail::row_axis<X>(), context);
 }
 
-/// The logarithm of `softmax`. It stays finite where the softmax underflows. A line of nothing but -inf gives -inf.
-///
-/// Use: auto logs = heed::log_softmax(x);
 template <Dense Out, Dense X>
 void log_softmax_into(Out&& out, const X& x, Axis axis, const OptionalContext& context = {}) {
   detail::normalise_into("log_softmax", {.logarithm = true}, *context, out, x, axis);
@@ -59,6 +56,9 @@ template <Dense Out, Dense X>
 void log_softmax_into(Out&& out, const X& x, const OptionalContext& context = {}) {
   log_softmax_into(out, x, detail::row_axis<X>(), context);
 }
+/// The logarithm of `softmax`. It stays finite where the softmax underflows. A line of nothing but -inf gives -inf.
+///
+/// Use: auto logs = heed::log_softmax(x);
 template <TensorLike X>
 [[nodiscard]] auto log_softmax(const X& x, Axis axis, const OptionalContext& context = {}) {
   return detail::result_like(x, [&](auto& out, const auto& in) { log_softmax_into(out, in, axis, context); });
