@@ -12,7 +12,7 @@ strict=(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Werror -I"$root/include"
 
 quick=(macros flags mistakes pkg_config)
 slow=(gcc_O1 gcc_O2_no_avx gcc_O3 gcc_native clang14_O0 clang14_O2 clang19_O1 clang19_O3 aarch64 windows_O0 windows_O2
-  two_files threads archive git_url cuda conan wasm)
+  two_files threads archive git_url cuda conan wasm headers)
 
 # smoke COMPILER FLAGS... builds smoke.cpp. A later -isystem does not displace Eigen 3.4, so $eigen picks the version.
 smoke() { "$1" -std=c++20 "${strict[@]}" -isystem "${eigen:-$eigen3}" "${@:2}" "$here/smoke.cpp" ${threads--pthread} -o smoke.exe; }
@@ -70,6 +70,8 @@ check_mistakes() {
   [[ -s list ]]
   while read -r number words; do refused "$words" -DMISTAKE="$number" "$here/mistakes.cpp"; done <list
 }
+
+check_headers() { cd "$root" && build default headers_alone file_headers_alone; }
 
 check_two_files() {
   for level in -O0 -O2; do
