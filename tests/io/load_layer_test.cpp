@@ -76,6 +76,15 @@ TEST(LoadLayer, SkipsWhatOrdinaryCheckpointsStoreAndNeverUse) {
   EXPECT_TRUE(close(vit.load()(vit.read("x")), vit.read("out"), rounding<float>));
 }
 
+TEST(LoadLayer, SkipsABufferOnlyInAFamilyThatStoresIt) {
+  const LayerOptions options{.heads = 4, .rope = Rope::none(8)};
+  EXPECT_REFUSED(load_from(copy_of("llama_default.layers.0.self_attn.", "a.").add("a.bias", zeros(4)), "a", options),
+                 "'a.bias' lies under the prefix");
+  EXPECT_REFUSED(load_from(copy_of("gpt_j.h.0.attn.", "a.").add("a.rotary_emb.inv_freq", zeros(4)), "a",
+                           {.heads = 2, .rope = Rope::none(4)}),
+                 "'a.rotary_emb.inv_freq' lies under the prefix");
+}
+
 TEST(LoadLayer, NeverTakesOneFamilyForAnother) {
   const auto check = [](const LayerCase& model, const char* advice) {
     EXPECT_REFUSED((LayerCase{model.name, model.path, {.heads = 2}}.load()), advice);

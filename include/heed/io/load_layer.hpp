@@ -131,7 +131,7 @@ class LayerLoader {
     check_heads("c_proj.weight", width);
     const auto projection = reader_.read<W, 2>("c_proj.weight", {width, width});
     FusedLinear<T> qkv(reader_, "c_attn.weight", "c_attn.bias", {3 * width, width}, 1, true);
-    ignore_buffers();
+    ignore_stored_mask();
     return from_fused(std::move(qkv), width,
                       Linear<T>(projection.permute(1, 0), reader_.read<S, 1>("c_proj.bias", {width}), context_));
   }
@@ -165,7 +165,8 @@ class LayerLoader {
                               kv_heads});
     }
     if (layout.rotates) need_rope(weight, "a family", features);
-    ignore_buffers();
+    if (layout.rotates) ignore_rotary_tables();
+    if (layout.by_kv_head) ignore_stored_mask();
     FusedLinear<T> qkv(reader_, weight, reader_.has(bias) ? bias : "", {rows, output.outputs()},
                        layout.by_kv_head ? kv_heads : 1);
     return from_fused(std::move(qkv), kv_heads * features, std::move(output));
@@ -181,8 +182,7 @@ class LayerLoader {
     return query.size() == 2 && output.size() == 2 && query[0] == 2 * output[1];
   }
 
-  Linear<T> read_query(const char* module, bool biased) {
-    if (!has_gate_in_query()) return linear(module, any, any, biased);
+  Linear<T> read_query_and_gate(bool biased) {
     const std::vector<Index> shape = reader_.find("q_proj.weight", Extents<2>(any, any)).shape;
     check_heads("q_proj.weight", shape[0] / 2);
     FusedLinear<T> both(reader_, "q_proj.weight", biased ? "q_proj.bias" : "", {shape[0], shape[1]}, options_.heads);
@@ -204,7 +204,8 @@ class LayerLoader {
     const bool biased = family != Family::t5 && (has_bias(q) || has_bias(k) || has_bias(v));
     const bool grouped = family == Family::llama || family == Family::whisper || family == Family::gguf;
 
-    Linear<T> query = read_query(q, biased);
+    Linear<T> query =
+        family == Family::llama && has_gate_in_query() ? read_query_and_gate(biased) : linear(q, any, any, biased);
     check_heads(join({q, ".weight"}), query.outputs());
     const Index features = query.outputs() / options_.heads;
     Linear<T> key = linear(k,
@@ -230,13 +231,16 @@ class LayerLoader {
     if (family == Family::bert) {  // The norm after the residual shares the prefix, but is not part of attention.
       for (const char* name : {"weight", "bias", "gamma", "beta"}) reader_.ignore(join({"output.LayerNorm.", name}));
     }
-    if (family == Family::llama) need_rope("o_proj.weight", "the Llama family,", features);
+    if (family == Family::llama) {
+      need_rope("o_proj.weight", "the Llama family,", features);
+      ignore_rotary_tables();
+    }
     if (family == Family::gguf) {
       GgufOptionCheck(checkpoint_, reader_).run(options_, features);
       ignore_rest_of_gguf_block(reader_);
       norm_prefix_ = "attn_";
     }
-    if (family == Family::whisper || family == Family::llama) ignore_buffers();
+    if (family == Family::whisper) ignore_stored_mask();
     if (family == Family::t5) {
       options_.scale = options_.scale.value_or(1);
       if (reader_.prefix().ends_with("EncDecAttention.")) {
@@ -269,10 +273,12 @@ class LayerLoader {
     }
   }
 
-  /// Older checkpoints store their causal mask, and the tables of their rotary embedding.
-  void ignore_buffers() {
+  /// Older checkpoints of GPT-2 and its relatives store their causal mask.
+  void ignore_stored_mask() {
     for (const char* name : {"bias", "masked_bias"}) reader_.ignore(name);
-    if (!options_.rope) return;
+  }
+
+  void ignore_rotary_tables() {
     for (const char* name : {"inv_freq", "cos_cached", "sin_cached"}) reader_.ignore(join({"rotary_emb.", name}));
   }
 
