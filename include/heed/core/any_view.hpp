@@ -107,6 +107,16 @@ struct AnyView : ErasedView<4> {
   }
 };
 
+/// An option of attention has 2 axes or 4, since the first of 3 could mean the batch or the heads.
+inline bool has_option_rank(const AnyView& option) { return option.rank == 2 || option.rank == 4; }
+
+inline bool option_broadcasts_to(const AnyView& option, const Extents<4>& full) {
+  for (int axis = 0; axis < 4; ++axis) {
+    if (option.extents[axis] != 1 && option.extents[axis] != full[axis]) return false;
+  }
+  return has_option_rank(option);
+}
+
 /// Gives an erased view its type back.
 template <class T>
 View<T, 4> typed(const AnyView& x) {

@@ -73,7 +73,7 @@ class LayerBackward {
                     const TokenSet& tokens, const GradientTable<S>& gradients) const {
     const TokenRows<S> memory({"backward", context_}, 1, grads.heads.size());
     const Projected raw(memory.view.data(), grads.heads.extents);
-    pass_.project(linear, x, {raw.rows, tokens});
+    PrivateAccess::of(linear).run({"backward", context_}, x, {raw.rows, tokens});
     run_norm_backward<S>({"backward", {grads.by_token()}, {grads.by_token(), raw.by_token(), weight.view()}, tokens},
                          tokens.size() * raw.heads.extents[1], pass_.head_norm(), gradients[&weight].data(), nullptr,
                          context_);

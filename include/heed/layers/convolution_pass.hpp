@@ -178,8 +178,7 @@ class ConvolutionPass {
   void multiply_patches(const View<S, 2>& sums, Index first) const {
     const TokenRows<S> patches(call, sums.extent(0), parts.inputs() * parts.taps);
     gather(patches.view, first);
-    if (!parts.is_grouped())
-      return run_gemm<T>(PrivateAccess::of(parts.linear).projection(call.function, patches, {sums}), call.context);
+    if (!parts.is_grouped()) return PrivateAccess::of(parts.linear).run(call, patches, {sums});
     run_gemm<S>({.function = call.function,
                  .a = by_group(patches.view),
                  .b = by_group(parts.grouped.view()),

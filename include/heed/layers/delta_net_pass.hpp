@@ -120,9 +120,7 @@ class DeltaNetPass {
     const View<S, 3> heads = attended_.view.reshape(count_, parts_.value_heads(), parts_.value_features());
     PrivateAccess::of(parts_.norm).run(call_.function, heads, heads, call_.context);
     run_map<S, Multiply>({call_.function, {attended_.view, attended_.view, gate_.view}}, call_.context);
-    run_gemm<T>(
-        PrivateAccess::of(parts_.output).projection(call_.function, attended_, {out, tokens(&Sequence::queries)}),
-        call_.context);
+    PrivateAccess::of(parts_.output).run(call_, attended_, {out, tokens(&Sequence::queries)});
     zero_padding(out, {list_.sequences, to_size(batch_)});
     for (Index b = 0; b < batch_; ++b) copy_elements(history_from(list_.widened[b + 1] - parts_.history()), recent[b]);
   }

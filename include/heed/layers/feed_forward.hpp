@@ -107,7 +107,7 @@ struct FeedForwardPass {
   }
 
   void project_output(const GemmOperand& out, bool adds) const {
-    run_gemm<T>(PrivateAccess::of(parts.down).projection(call.function, hidden, out, adds), call.context);
+    PrivateAccess::of(parts.down).run(call, hidden, out, adds);
   }
 
   LayerCall call;

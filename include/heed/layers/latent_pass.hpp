@@ -40,12 +40,12 @@ class LatentPass {
     const GemmOperand input{x, tokens(problem_.sequences.data())};
     const GemmOperand keys{x, tokens(problem_.sequences.data(), new_keys())};
     if (parts_.bottleneck) {
-      multiply(parts_.bottleneck->down, input, rows_.narrow);
+      PrivateAccess::of(parts_.bottleneck->down).run(call_, input, rows_.narrow);
       PrivateAccess::of(parts_.bottleneck->norm)
           .run(call_.function, rows_.narrow.view, rows_.narrow.view, call_.context);
     }
-    multiply(parts_.query, parts_.bottleneck ? rows_.narrow : input, rows_.q);
-    multiply(parts_.down, keys, rows_.fresh);
+    PrivateAccess::of(parts_.query).run(call_, parts_.bottleneck ? rows_.narrow : input, rows_.q);
+    PrivateAccess::of(parts_.down).run(call_, keys, rows_.fresh);
     const View<S, 2> latents = rows_.fresh.view.slice(1, 0, parts_.up.latent);
     PrivateAccess::of(parts_.norm).run(call_.function, latents, latents, call_.context);
     rotate(as_heads(rows_.fresh.view, 1), tokens(list_.own, &Sequence::keys), cache_ != nullptr);
@@ -62,7 +62,7 @@ class LatentPass {
     const AnyView keys = cache_ != nullptr ? cache_->keys.array : as_heads(rows_.fresh.view, 1);
     if (tokens(list_.absorbed).size() > 0) attend_absorbed(keys);
     if (tokens(list_.expanded).size() > 0) attend_expanded(keys);
-    multiply(parts_.output, rows_.attended, {out, tokens(problem_.sequences.data())});
+    PrivateAccess::of(parts_.output).run(call_, rows_.attended, {out, tokens(problem_.sequences.data())});
     zero_padding(out, problem_.sequences);
   }
 
@@ -189,10 +189,6 @@ class LatentPass {
     return heads.slice(3, begin, end).permute(1, 0, 2, 3);
   }
 
-  void multiply(const Linear<T>& linear, const GemmOperand& x, const GemmOperand& out) const {
-    run_gemm<T>(PrivateAccess::of(linear).projection(call_.function, x, out), call_.context);
-  }
-
   View<S, 4> rotary_part(const View<S, 4>& heads) const {
     return heads.slice(3, heads.extent(3) - parts_.rotary(), heads.extent(3));
   }
@@ -217,8 +213,7 @@ class LatentPass {
     const UpProjection<T>& up = parts_.up;
     const TokenSet own = tokens(list_.absorbed);
     const TokenSet in_rows = tokens(list_.absorbed_from);
-    const bool has_first_queries =
-        problem_.positions_in_cache && problem_.band.prefix > 0 && rotary_axes(parts_.options) > 0;
+    const bool has_first_queries = problem_.needs_first_queries(rotary_axes(parts_.options));
     const Absorbed memory(call_, parts_, own.size(), has_first_queries);
     const View<S, 4> q = as_heads(rows_.q.view, up.heads);
     const View<S, 4> wide = as_heads(memory.q.view, up.heads);

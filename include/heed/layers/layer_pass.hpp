@@ -93,13 +93,8 @@ class LayerPass {
   TokenSet queries() const { return {problem.sequences, &Sequence::queries}; }
   TokenSet keys() const { return {problem.sequences, &Sequence::keys}; }
 
-  /// Padding is not projected, so it costs nothing and is never read.
-  void project(const Linear<T>& linear, const GemmOperand& x, const GemmOperand& out, bool adds = false) const {
-    run_gemm<T>(PrivateAccess::of(linear).projection(problem.function, x, out, adds), context_);
-  }
-
   /// Makes Q, K and V from those of their inputs that are given. With a cache, the new keys are the queries' own tokens
-  /// and stand where they do, which `appends` says.
+  /// and stand where they do, which `appends` says. Padding is not projected, so it is never read.
   void make_qkv(const GemmOperand& query, const GemmOperand& key, const GemmOperand& value,
                 bool appends = false) const {
     const TokenSet new_keys = appends ? queries() : keys();
@@ -144,7 +139,7 @@ class LayerPass {
   void attend(const GemmOperand& x, const KvArray& all_keys, const KvArray& all_values) const {
     run_forward<S, true>(problem, {q.heads, all_keys, all_values, attended.heads, max, sum}, context_);
     if (!parts_.gate) return;
-    project(*parts_.gate, x, {gate.rows, queries()});
+    PrivateAccess::of(*parts_.gate).run({problem.function, context_}, x, {gate.rows, queries()});
     map<Gate>(gated, attended, gate);
   }
 
@@ -161,7 +156,7 @@ class LayerPass {
   }
 
   void project_output(const GemmOperand& out, bool adds) const {
-    project(parts_.output, {gated.rows, queries()}, out, adds);
+    PrivateAccess::of(parts_.output).run({problem.function, context_}, {gated.rows, queries()}, out, adds);
   }
 
   /// The output projection into the caller's array. Padding gives zeros, and not the bias.
@@ -172,8 +167,7 @@ class LayerPass {
 
  private:
   Index first_queries_bytes(const QkvExtents& fresh) const {
-    const bool needed = problem.positions_in_cache && problem.band.prefix > 0 && fresh.rotary_axes > 0;
-    return needed ? checked_size(problem.function, fresh.q) * size_of<S> : 0;
+    return problem.needs_first_queries(fresh.rotary_axes) ? checked_size(problem.function, fresh.q) * size_of<S> : 0;
   }
 
   const LayerParts<T>& parts_;

@@ -8,6 +8,7 @@
 #include "heed/core/move_guard.hpp"
 #include "heed/layers/stored_blocks.hpp"
 #include "heed/layers/stored_parameter.hpp"
+#include "heed/layers/tape.hpp"
 #include "heed/ops/row_arguments.hpp"
 
 namespace heed {
@@ -89,6 +90,10 @@ struct LinearParts {
   /// The product that projects the operands' tokens, and neither reads nor writes any others.
   GemmProblem projection(const char* function, const GemmOperand& x, const GemmOperand& out, bool adds = false) const {
     return {function, x, {}, out, packed.data(), bias.data(), adds};
+  }
+
+  void run(const LayerCall& call, const GemmOperand& x, const GemmOperand& out, bool adds = false) const {
+    run_gemm<T>(projection(call.function, x, out, adds), call.context);
   }
 };
 
@@ -186,7 +191,7 @@ class Linear {
     const detail::Input input(x);
     detail::check_width("Linear", *input, inputs());
     detail::check_output("Linear", {"out", result}, detail::output_extents(*input, outputs()), {{"x", *input}});
-    detail::run_gemm<T>(private_.projection("Linear", {*input}, {result}), *context);
+    private_.run({"Linear", *context}, {*input}, {result});
   }
 
   /// Gives a context the scratch for up to `rows` tokens at once.

@@ -152,13 +152,9 @@ inline void CheckedProblem::describe_scores(const AttentionOptions& options) {
 /// A cache grows under a mask made once, so with one the mask may have more keys than there are yet.
 inline void CheckedProblem::check_broadcast(const char* name, const AnyView& mask, bool cached) const {
   check_mask_rank(function, name, mask);
-  const Extents<4> full(batch, heads, queries, keys);
-  for (int axis = 0; axis < 4; ++axis) {
-    const Index extent = mask.extents[axis];
-    if (extent == 1 || extent == full[axis] || (cached && axis == 3 && extent > keys)) continue;
-    fail(function,
-         {name, " is ", mask.shape(), ", which does not broadcast to [batch, heads, queries, keys] = ", full});
-  }
+  if (option_broadcasts_to(mask, {batch, heads, queries, cached ? max(keys, mask.extents[3]) : keys})) return;
+  fail(function, {name, " is ", mask.shape(), ", which does not broadcast to [batch, heads, queries, keys] = ",
+                  Extents<4>(batch, heads, queries, keys)});
 }
 
 inline void CheckedProblem::describe_band(const AttentionOptions& options, const Paging* cache) {

@@ -66,9 +66,7 @@ inline AnyView checked_per_token(const char* function, const char* name, const P
                                  const Extents<4>& full) {
   const AnyView array = PrivateAccess::of(option).view();
   if (!array.given()) return array;
-  bool fits = array.rank == 2 || array.rank == 4;
-  for (int axis = 0; axis < 4; ++axis) fits = fits && (array.extents[axis] == 1 || array.extents[axis] == full[axis]);
-  if (!fits) {
+  if (!option_broadcasts_to(array, full)) {
     fail(function, {name, " must have 2 or 4 axes, and broadcast to [batch, heads, tokens, width] = ", full,
                     ", but is ", array.shape()});
   }

@@ -178,7 +178,7 @@ struct DenseMask {
 
 /// Masks and biases are [queries, keys] or [batch, heads, queries, keys].
 inline void check_mask_rank(const char* function, const char* name, const AnyView& mask) {
-  if (mask.rank == 2 || mask.rank == 4) return;
+  if (has_option_rank(mask)) return;
   fail(function, {name, " must be [queries, keys] or [batch, heads, queries, keys], but is ", mask.shape(),
                   "; reshape it, with 1 for each axis to broadcast"});
 }

@@ -101,6 +101,9 @@ struct Problem : Shape {
   }
   Index query_position(Index b, Index query) const { return key_position(b, query + sequence(b).offset); }
 
+  /// Whether the queries are turned a second time, to where they stand from a stream's first keys.
+  bool needs_first_queries(Index rotary_axes) const { return positions_in_cache && band.prefix > 0 && rotary_axes > 0; }
+
   /// Whether a tile may hold first keys that the queries stand nearer to than their positions say.
   bool has_near_keys(const ScoreTile& tile) const {
     const Index root = tree.empty() ? band.prefix : sequence(tile.corner.batch).offset;

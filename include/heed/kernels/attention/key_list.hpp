@@ -100,10 +100,7 @@ class KeyList {
 inline void check_selection(const Problem& problem, Context& context) {
   const AnyView& indices = problem.selected_keys;
   const Extents<3> full(problem.batch, problem.kv_heads, problem.queries);
-  bool fits = indices.rank == 2 || indices.rank == 4;
-  for (int axis = 0; axis < 3; ++axis)
-    fits = fits && (indices.extents[axis] == 1 || indices.extents[axis] == full[axis]);
-  if (!fits) {
+  if (!option_broadcasts_to(indices, {full[0], full[1], full[2], indices.extents[3]})) {
     fail(problem.function, {"selected_keys must be [queries, k] or [batch, K/V heads, queries, k], and broadcast to ",
                             full, " in all but k, but is ", indices.shape()});
   }
