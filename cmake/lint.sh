@@ -24,7 +24,7 @@ lint_cpp() {
       continue
     fi
     case $file in
-      tests/matrix/smoke.cpp | tests/fuzz/arrays.cpp) alone+=("$file") ;;
+      tests/matrix/smoke.cpp | tests/fuzz/arrays.cpp | tests/fuzz/cache.cpp) alone+=("$file") ;;
       *_test.cpp | tests/support/*) tests+=("$file") ;;
       *) if grep -q '^int main' "$file"; then programs+=("$file"); else rest+=("$file"); fi ;;
     esac

@@ -5,7 +5,7 @@ cd "$(dirname "$0")/../.."
 source cmake/setup.sh
 seconds=${1:-600}
 parsers=("${@:2}")
-[[ ${#parsers[@]} -gt 0 ]] || parsers=(tokenizer safetensors gguf npy index)
+[[ ${#parsers[@]} -gt 0 ]] || parsers=(tokenizer safetensors gguf npy index cache)
 need_sanitizers
 need_libraries
 
@@ -16,6 +16,7 @@ fuzz() {
     npy) cp tests/fixtures/npy/* "$out/corpus" ;;
     safetensors) cp tests/fixtures/mixers.safetensors tests/fixtures/models/gpt2.safetensors "$out/corpus" ;;
     gguf) cp tests/fixtures/gguf/*.gguf "$out/corpus" ;;
+    cache) sources=(tests/fuzz/cache.cpp) ;;
     *) cp "tests/fuzz/seeds/$1"/* "$out/corpus" ;;
   esac
   [[ $1 != tokenizer ]] || sources=(tests/fuzz/tokenizer.cpp examples/text/*.cpp -lpcre2-8 -lutf8proc)
