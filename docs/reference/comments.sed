@@ -8,6 +8,9 @@ s|^( */// )Use: (.*)|\1\\code{.cpp} \2 \\endcode|
 s|^( */// )Errors: |\1\\par Errors ^^ |
 s|\^\^ |\n/// |
 
+# A page of the manual is a link, from build/reference/html.
+/\/\/ /s|docs/[a-z]+\.md|<a href="../../../&">&</a>|g
+
 # An indented block is a table of shapes, or a formula.
 s|^( *///)   |\1       |
 
