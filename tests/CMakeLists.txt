@@ -56,7 +56,7 @@ if(CMAKE_CXX_FLAGS_RELEASE MATCHES "-fsanitize")
   heed_compile_unoptimised(heed_test_support test-core test-ops test-tensors test-layers test-cache test-blocks test-io)
   target_compile_definitions(heed_test_support PUBLIC HEED_SANITIZED)
 else() # Sanitizers bring their own allocator.
-  heed_suite(real-time layers/real_time_test.cpp)
+  heed_suite(real-time layers/cost_test.cpp layers/real_time_test.cpp)
   target_link_options(test-real-time PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--wrap=pthread_mutex_lock>)
 endif()
 
@@ -87,9 +87,11 @@ endif()
 include(mpi/ranks.cmake)
 
 # A program and files from each release, which must go on working.
-heed_program(release-0.1.0 releases/0.1.0/program.cpp)
-heed_compile_unoptimised(release-0.1.0)
-add_test(NAME release.0.1.0 COMMAND release-0.1.0 ${CMAKE_CURRENT_SOURCE_DIR}/releases/0.1.0/files)
+foreach(release 0.1.0 0.2.0)
+  heed_program(release-${release} releases/${release}/program.cpp)
+  heed_compile_unoptimised(release-${release})
+  add_test(NAME release.${release} COMMAND release-${release} ${CMAKE_CURRENT_SOURCE_DIR}/releases/${release}/files)
+endforeach()
 
 if(HEED_TEST_BUILDS)
   include(builds.cmake)

@@ -6,8 +6,9 @@
 namespace heed::test {
 namespace {
 
-TEST(Release, EveryFlagIsStillTaken) {
-  std::istringstream lines(contents(source_path("tests/releases/0.1.0/flags.txt")));
+/// Runs a release's command lines, and says how many there were.
+int run_command_lines_of(const std::string& release) {
+  std::istringstream lines(contents(source_path("tests/releases/" + release + "/flags.txt")));
   int checked = 0;
   for (std::string line; std::getline(lines, line);) {
     std::istringstream words(line);
@@ -25,7 +26,12 @@ TEST(Release, EveryFlagIsStillTaken) {
     EXPECT_TRUE(outcome.succeeded) << line << '\n' << outcome.errors;
     ++checked;
   }
-  EXPECT_GE(checked, 24) << "only heed-time may be left out";
+  return checked;
+}
+
+TEST(Release, EveryFlagIsStillTaken) {
+  EXPECT_GE(run_command_lines_of("0.1.0"), 24) << "only heed-time may be left out";
+  EXPECT_GE(run_command_lines_of("0.2.0"), 9) << "only heed-time may be left out";
 }
 
 TEST(Release, LayersSavedWithoutADotLoadByTheirPrefix) {
