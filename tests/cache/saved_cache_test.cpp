@@ -39,6 +39,13 @@ TEST(SavedCache, AnyChangedByteIsAnErrorOrChangesNothing) {
   EXPECT_GT(refusals, 800);
 }
 
+TEST(SavedCache, KeepsTheLargestCapacity) {
+  const Folder folder;
+  save_cache(folder / "cache",
+             KvCache<float>({.heads = 1, .features = 1, .capacity = detail::most_elements, .pool_tokens = 64}));
+  EXPECT_EQ(load_cache<float>(folder / "cache").capacity(), detail::most_elements);
+}
+
 TEST(SavedCache, SaysWhatKindOfFileItIsNot) {
   const Folder folder;
   std::string later = contents(frozen_cache());

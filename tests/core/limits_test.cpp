@@ -34,5 +34,38 @@ TEST(Limits, On32BitsASizeThatDoesNotFitIsAClearError) {
   EXPECT_REFUSED(npy_shape(folder / "large.npy"), "this platform can map only");
 }
 
+TEST(Limits, On32BitsAFileSaysWhatIsTooLarge) {
+  if (sizeof(Index) > 4) GTEST_SKIP() << "An Index has 64 bits here";
+  const Folder folder;
+  const auto write = [&](const std::string& entries) {
+    const std::string header = R"({"small":{"dtype":"U8","shape":[1],"data_offsets":[0,1]},"large":)" + entries + "}";
+    return folder.write("model.safetensors", static_cast<char>(header.size()) + std::string(7, '\0') + header + "\7");
+  };
+  EXPECT_REFUSED(Checkpoint(write(R"({"dtype":"F32","shape":[1],"data_offsets":[2147483643,2147483647]})")),
+                 "is cut short");
+  EXPECT_REFUSED(Checkpoint(write(R"({"dtype":"X","shape":[8589934592],"data_offsets":[1,1]})")),
+                 "8589934592 in shape of 'large'");
+  EXPECT_REFUSED(Checkpoint(write(R"({"dtype":"F64","shape":[65536,65536],"data_offsets":[1,1]})")),
+                 "[65536, 65536], which is more than this platform");
+
+  const auto path = write(R"({"dtype":"U8","shape":[134217728],"data_offsets":[1,134217729]})");
+  std::filesystem::resize_file(path, file_size(path) + 134217728);
+  const Checkpoint file(path);
+  EXPECT_TRUE(equal(file.read<float, 1>("small"), {7}));
+  EXPECT_REFUSED((file.read<float, 1>("large")), "more than memory can address");
+
+  const std::string header = "{'descr':'<f4','fortran_order':False,'shape':(4294967297,)}";
+  const std::string start = std::string("\x93NUMPY\1") + '\0' + static_cast<char>(header.size()) + '\0';
+  EXPECT_REFUSED(npy_shape(folder.write("long.npy", start + header)), "more than this platform can address");
+}
+
+TEST(Limits, On32BitsAPatternMayHaveMoreSitesThanAnArray) {
+  if (sizeof(Index) > 4) GTEST_SKIP() << "An Index has 64 bits here";
+  constexpr Index tokens = 12'000;
+  const Pattern first({1, 1, tokens, tokens}, [](Site site) { return site.key == 0; });
+  const auto ones = repeated({1, 1, tokens, 1});
+  EXPECT_EQ(attention(ones, ones, arange<float>(tokens).reshape(1, 1, -1, 1) + 5, {.keep = first})(0, 0, 11'999, 0), 5);
+}
+
 }  // namespace
 }  // namespace heed::test

@@ -87,7 +87,9 @@ class NpyHeader {
     expect("(");
     while (!accept(")")) {
       Index extent = -1;
-      const char* end = std::from_chars(rest_.data(), rest_.data() + rest_.size(), extent).ptr;
+      const auto [end, error] = std::from_chars(rest_.data(), rest_.data() + rest_.size(), extent);
+      if (error == std::errc::result_out_of_range)
+        file_.refuse({"has an extent of more than this platform can address"});
       if (extent < 0) complain("an extent");
       if (std::ssize(extents) == max_stored_axes) file_.refuse({"has more than ", max_stored_axes, " axes"});
       rest_.remove_prefix(to_size(end - rest_.data()));

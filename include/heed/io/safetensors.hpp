@@ -28,7 +28,12 @@ inline std::vector<Index> whole_numbers(const FileBytes& file, const std::string
                  " whole numbers below 2^62"});
   }
   std::vector<Index> numbers;
-  for (const Json& n : list) numbers.push_back(to_index(n.get<std::uint64_t>()));
+  for (const Json& n : list) {
+    const auto number = n.get<std::int64_t>();
+    if (to_index(number) != number)
+      file.refuse({"has ", number, " in ", key, " of ", quote(name), ", which is more than this platform can address"});
+    numbers.push_back(to_index(number));
+  }
   return numbers;
 }
 
@@ -52,7 +57,7 @@ inline StoredArray parse_entry(const FileBytes& file, Index data_start, const st
                  std::span<const Index>(array.shape), " takes ", array.bytes(file)});
   }
   if (offsets[1] > file.size() - data_start)
-    file.refuse_as_cut(join({"at least ", data_start + offsets[1], " for ", quote(name)}));
+    file.refuse_as_cut(join({"at least ", std::int64_t{data_start} + offsets[1], " for ", quote(name)}));
   array.data = file.bytes.data() + data_start + offsets[0];
   ranges.emplace_back(offsets[0], offsets[1], name);
   return array;

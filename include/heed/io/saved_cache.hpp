@@ -120,6 +120,12 @@ class CacheReader {
     if (!holds) refuse({"is damaged: ", what});
   }
 
+  /// A file from a 64-bit platform may be sound, and still count further than a 32-bit one can.
+  Index tokens(std::int64_t count, Index most = most_elements) const {
+    if (count > most) refuse({"counts ", count, " tokens, but this platform only ", most});
+    return to_index(count);
+  }
+
  private:
   [[noreturn]] void refuse(std::initializer_list<MessagePart> parts) const {
     fail("load_cache", {quote_path(PrivateAccess::of(checkpoint_).paths.front()), " ", join(parts)});
@@ -132,11 +138,11 @@ class CacheReader {
 
 inline CacheOptions stored_options(const CacheReader& reader, const Numbers& n) {
   reader.expect(n.size() == 7 && std::all_of(n.begin(), n.end(),
-                                             [](std::int64_t x) { return x >= 0 && x <= std::int64_t{1} << 54; }),
+                                             [](std::int64_t x) { return x >= 0 && x <= std::int64_t{1} << 57; }),
                 "its options are out of range");
-  return {.capacity = to_index(n(0)),
+  return {.capacity = reader.tokens(n(0)),
           .window = n(2) != 0 ? Window::around(to_index(n(3)), to_index(n(4))).and_first(to_index(n(5))) : Window(),
-          .pool_tokens = n(1) != 0 ? std::optional(to_index(n(1))) : std::nullopt,
+          .pool_tokens = n(1) != 0 ? std::optional(reader.tokens(n(1))) : std::nullopt,
           .positions_in_cache = n(6) != 0};
 }
 
@@ -149,10 +155,10 @@ inline void restore_tables(const CacheReader& reader, PageAllocator& allocator, 
   allocator.tables.reserve(entries.size());
   for (Index b = 0; b < lengths.size(); ++b) {
     PageTable& table = allocator.tables[b];
-    table.length = to_index(lengths(b));
+    table.length = reader.tokens(lengths(b), largest_position);
     table.oldest = to_index(oldest(b));
-    reader.expect(table.length >= 0 && table.length <= (window.given ? largest_position : allocator.capacity) &&
-                      table.oldest >= 0 && table.oldest <= (window.given ? table.length : 0) &&
+    reader.expect(table.length >= 0 && (window.given || table.length <= allocator.capacity) && table.oldest >= 0 &&
+                      table.oldest <= (window.given ? table.length : 0) &&
                       (table.oldest <= window.prefix || table.oldest <= table.length - window.before),
                   "a sequence's length is out of range");
     table.dropped_pages = PageAllocator::pages_before(table, table.oldest);

@@ -108,14 +108,17 @@ struct StoredArray {
     fail(function, {label, " has the type ", quote(type_name), ", which heed cannot read; convert it to a float type"});
   }
 
-  /// The size that the shape implies, refusing one that overflows.
+  /// The size that the shape implies, refusing one that overflows. The array may still be too large to read whole.
   Index bytes(const FileBytes& file) const {
     if (std::ssize(shape) > max_stored_axes)
       file.refuse({"has an array of ", shape.size(), " axes; the limit is ", max_stored_axes});
     double size = 1;
     for (const Index extent : shape) size *= static_cast<double>(max(extent, 1));
     if (size > 0x1p52) file.refuse({"has an array of shape ", std::span(shape), ", which no file could hold"});
-    return bytes_of(checked_size(file.function, shape));
+    const auto bytes_each = static_cast<double>(bytes_of(Encoding::most_values)) / Encoding::most_values;
+    if (size * bytes_each > static_cast<double>(most_bytes))
+      file.refuse({"has an array of shape ", std::span(shape), ", which is more than this platform can address"});
+    return bytes_of(checked_size(file.function, shape, (std::numeric_limits<Index>::max)()));
   }
 
   /// `label` names the array in messages.

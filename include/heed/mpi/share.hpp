@@ -34,8 +34,8 @@ class Share {
   /// is as far from the start as its other is from the end.
   static Share balanced(Index tokens, int rank, int ranks) {
     if (tokens < 0 || tokens > detail::largest_position || rank < 0 || rank >= ranks) {
-      detail::fail("mpi::Share::balanced",
-                   {"expected 0 to 2^52 tokens and a rank below ", ranks, ", but got ", tokens, " and ", rank});
+      detail::fail("mpi::Share::balanced", {"expected 0 to ", detail::largest_position, " tokens and a rank below ",
+                                            ranks, ", but got ", tokens, " and ", rank});
     }
     const Index parts = Index{2} * ranks;
     const auto edge = [&](Index part) { return tokens / parts * part + detail::min(part, tokens % parts); };

@@ -17,9 +17,9 @@ class BlockMask {
  public:
   /// `intersect(tile, bits)` clears the bits of a tile's hidden sites.
   template <class Intersect>
-  BlockMask(const Extents<4>& extents, Index offset, const Intersect& intersect)
-      : extents_(extents), grid_(extents[0], extents[1], ceil_div(extents[2], side), ceil_div(extents[3], side)) {
-    checked_size("Pattern", extents);
+  BlockMask(const Extents<4>& extents, Index offset, const Intersect& intersect) : extents_(extents), grid_(extents) {
+    for (const int axis : {2, 3}) grid_[axis] = ceil_div(checked_size("Pattern", Extents<1>(extents[axis])), side);
+    checked_size("Pattern", grid_);  // A 32-bit Index may count the squares, and not the sites.
     squares_.resize(2);
     squares_[full].fill(~QueryBits{0});
     for_each_index(grid_, [&](const Extents<4>& at) {
@@ -83,6 +83,8 @@ class BlockMask {
 
 /// A mask scanned once, to be passed as `keep` any number of times. Calls then skip its hidden tiles without looking at
 /// them. It is a snapshot, so it cannot go stale, and copies share it.
+///
+/// Errors: a mask of rank 3, or with a negative number; an empty function.
 ///
 /// Use: const heed::Pattern sparse(mask); auto y = heed::attention(q, k, v, {.keep = sparse});
 class Pattern {
