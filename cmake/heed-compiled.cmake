@@ -6,6 +6,7 @@ if(CMAKE_CXX_COMPILER_LOADED AND NOT TARGET heed::compiled)
   set_target_properties(heed-compiled-kernels PROPERTIES POSITION_INDEPENDENT_CODE ON)
   target_compile_definitions(heed-compiled-kernels PUBLIC HEED_SEPARATE_KERNELS)
   target_link_libraries(heed-compiled-kernels PUBLIC heed::heed)
+  target_compile_options(heed-compiled-kernels PRIVATE "$<$<CXX_COMPILER_ID:MSVC>:/bigobj>")
   # Unoptimised kernels are too slow to use, even in a debug build.
   target_compile_options(heed-compiled-kernels PRIVATE "$<$<CXX_COMPILER_ID:GNU,Clang,AppleClang>:-fno-fast-math>"
     "$<$<AND:$<CXX_COMPILER_ID:GNU,Clang,AppleClang>,$<NOT:$<CONFIG:Release,RelWithDebInfo,MinSizeRel>>>:-O2>")

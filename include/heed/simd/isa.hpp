@@ -9,7 +9,9 @@
 
 #include "heed/core/context.hpp"
 
-#if defined(__x86_64__) || (defined(_M_X64) && !defined(_M_ARM64EC))
+#if defined(_MSC_VER) && defined(__clang__) && __clang_major__ < 19
+#define HEED_X86 0  // Its headers declare only the intrinsics that /arch turns on.
+#elif defined(__x86_64__) || (defined(_M_X64) && !defined(_M_ARM64EC))
 #define HEED_X86 1
 #if defined(_MSC_VER)
 #include <intrin.h>
