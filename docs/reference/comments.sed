@@ -3,6 +3,10 @@
 # What is in namespace detail is private.
 /^namespace (heed::)?detail.*\{$/,/^\}  \/\/ namespace (heed::)?detail/s/.*//
 
+# So are protected members and friends.
+s/^ protected:/ private:/
+s/^( *)friend (.*detail::.*;)$/\1void private_friend();/
+
 # A line of use, which make.py also compiles; and a paragraph of errors.
 s|^( */// )Use: (.*)|\1\\code{.cpp} \2 \\endcode|
 s|^( */// )Errors: |\1\\par Errors ^^ |

@@ -34,6 +34,11 @@ struct CacheCall {
 
 }  // namespace detail
 
+/// Over the keys and values that a cache holds. The queries are each sequence's last tokens, so append those first.
+///
+/// Errors: a batch or a width other than the cache's; a window that reaches tokens that it has dropped.
+///
+/// Use: cache.append(k, v); auto y = heed::attention(q, cache, {.causal = true});
 template <Dense Q, class Storage>
 [[nodiscard]] auto attention(const Q& q, const KvCache<Storage>& cache, const AttentionOptions& options = {},
                              const OptionalContext& context = {}) {
@@ -59,6 +64,7 @@ void attention_forward_into(AttentionState<T, Output>& state, const Q& q, const 
   detail::attend_to_state(state, call.problem, *call.q, call.paging.keys, call.paging.values, *context);
 }
 
+/// Over a cache, as `attention` takes one.
 template <Dense Q, class Storage>
 [[nodiscard]] auto attention_forward(const Q& q, const KvCache<Storage>& cache, const AttentionOptions& options = {},
                                      const OptionalContext& context = {}) {
@@ -67,7 +73,7 @@ template <Dense Q, class Storage>
   return state;
 }
 
-/// The last axis runs over the longest sequence's positions, dropped ones too.
+/// Over a cache. The last axis runs over the longest sequence's positions, dropped ones too.
 template <Dense Q, class Storage>
 [[nodiscard]] auto attention_weights(const Q& q, const KvCache<Storage>& cache, const AttentionOptions& options,
                                      const Selection& selection, const OptionalContext& context = {}) {

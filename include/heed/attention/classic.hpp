@@ -200,6 +200,7 @@ template <Dense Q, Dense K>
 
 }  // namespace classic
 
+/// With one of the scorings of heed::classic in place of Q and K.
 template <class Result, Dense V>
 [[nodiscard]] Result attention(const classic::Scoring<Result>& scoring, const V& v,
                                const AttentionOptions& options = {}, const OptionalContext& context = {}) {
@@ -213,6 +214,7 @@ template <class Result, Dense V>
   return out;
 }
 
+/// The weights of one of the scorings of heed::classic.
 template <class Result>
 [[nodiscard]] Result attention_weights(const classic::Scoring<Result>& scoring, const AttentionOptions& options = {},
                                        const OptionalContext& context = {}) {

@@ -53,6 +53,7 @@ auto view(A&& x) {
   return View<std::remove_pointer_t<decltype(x.data())>, rank>(x.data(), extents, strides);
 }
 
+/// A View of anything shaped like a strided std::mdspan, of an Eigen::Tensor or TensorMap, or of a contiguous range.
 template <MdspanLike A>
 auto view(const A& x) {
   constexpr auto rank = static_cast<int>(A::rank());

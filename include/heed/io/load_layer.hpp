@@ -36,12 +36,13 @@ struct FusedLayout {
   const char* output;
   bool by_kv_head;  // Each K/V head's queries, key and value lie together. Else all the queries come first.
   bool rotates;
+  bool may_store_mask;
 };
 
 inline constexpr std::array<FusedLayout, 3> fused_layouts{{
-    {"query_key_value", "dense", true, true},  // GPT-NeoX and Falcon
-    {"qkv_proj", "o_proj", false, true},       // Phi-3
-    {"c_attn", "c_proj", true, false},         // GPTBigCode
+    {"query_key_value", "dense", true, true, true},  // GPT-NeoX and Falcon
+    {"qkv_proj", "o_proj", false, true, false},      // Phi-3
+    {"c_attn", "c_proj", true, false, true},         // GPTBigCode
 }};
 
 template <class T>
@@ -166,7 +167,7 @@ class LayerLoader {
     }
     if (layout.rotates) need_rope(weight, "a family", features);
     if (layout.rotates) ignore_rotary_tables();
-    if (layout.by_kv_head) ignore_stored_mask();
+    if (layout.may_store_mask) ignore_stored_mask();
     FusedLinear<T> qkv(reader_, weight, reader_.has(bias) ? bias : "", {rows, output.outputs()},
                        layout.by_kv_head ? kv_heads : 1);
     return from_fused(std::move(qkv), kv_heads * features, std::move(output));

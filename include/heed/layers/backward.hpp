@@ -108,6 +108,7 @@ template <class T, Dense G, TokenIds Ids = std::initializer_list<Index>>
   return result;
 }
 
+/// Of a Conv1d, with the lengths that its forward call had, if any.
 template <class T, Dense G, Dense X, std::same_as<Lengths> L = Lengths>
 [[nodiscard]] auto backward(const Conv1d<T>& convolution, const G& grad_out, const X& x, const L& lengths,
                             const OptionalContext& context = {}) {

@@ -11,6 +11,8 @@ namespace heed {
 /// A convolution along the tokens of [tokens, channels] or [batch, tokens, channels]; PyTorch's has the channels first.
 /// With one group the weights are stored as T, as in Linear, and with several in the compute type.
 ///
+/// Errors: a stride below 1; both `padding` and `causal`; channels that do not divide into the groups.
+///
 /// Use: auto y = heed::Conv1d<float>::random(80, 384, 3, {.padding = 1}, 7)(rows);
 template <class T>
 class Conv1d {

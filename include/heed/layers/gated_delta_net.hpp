@@ -17,6 +17,8 @@ struct DeltaNetOptions {
 ///
 /// Inputs and weights are as in MultiHeadAttention. Padding is not read, and gives zeros.
 ///
+/// Errors: parts whose sizes disagree; `key_heads` that do not divide the value heads; a cache of another shape.
+///
 /// Use: auto y = heed::load_gated_delta_net<float>(file, "layers.0.linear_attn", {.key_heads = 16})(rows);
 template <class T>
 class GatedDeltaNet {

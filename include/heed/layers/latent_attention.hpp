@@ -13,6 +13,8 @@ namespace heed {
 ///
 /// It is called as a MultiHeadAttention is for self-attention. To the options it has one K/V head.
 ///
+/// Errors: parts whose sizes disagree with each other, the heads or the Rope; a cache of another shape.
+///
 /// Use: auto y = heed::load_latent_attention<float>(file, "self_attn", {.heads = 16, .rope = rope})(rows);
 template <class T>
 class LatentAttention {

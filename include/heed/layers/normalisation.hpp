@@ -107,6 +107,8 @@ class Normalisation {
 
 /// (x - mean) / sqrt(variance + epsilon) x weight + bias. Its parameters have T's compute type.
 ///
+/// Errors: an input or a bias of another width than the weight; a negative epsilon.
+///
 /// Use: auto y = heed::LayerNorm<float>(256)(rows);
 template <class T>
 class LayerNorm : public Normalisation<ComputeType<T>> {
@@ -129,6 +131,8 @@ class LayerNorm : public Normalisation<ComputeType<T>> {
 };
 
 /// x / sqrt(mean square + epsilon) x weight.
+///
+/// Errors: an input of another width than the weight; a negative epsilon.
 ///
 /// Use: auto y = heed::RmsNorm<float>(bias, 1e-6)(rows);
 template <class T>

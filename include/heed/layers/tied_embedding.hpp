@@ -24,7 +24,7 @@ void embedding_into(Out&& out, const Linear<T>& table, const Ids& ids, const Opt
                        detail::workers_for(*context, 8 * static_cast<double>(result.size())), copy, 8);
 }
 
-/// The same, as a Tensor of the table's compute type.
+/// The rows of a Linear's weight, which serves as the table, as a Tensor of its compute type.
 template <class T, TokenIds Ids>
 [[nodiscard]] auto embedding(const Linear<T>& table, const Ids& ids, const OptionalContext& context = {}) {
   const detail::CheckedIds tokens("embedding", ids, table.outputs());

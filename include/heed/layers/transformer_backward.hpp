@@ -120,6 +120,7 @@ template <class T, Dense X>
   return pass;
 }
 
+/// Of a FeedForward, from what `forward` kept.
 template <class T, Dense G, class Output>
 [[nodiscard]] auto backward(const FeedForward<T>& layer, const G& grad_out, const ForwardPass<Output>& pass,
                             const OptionalContext& context = {}) {

@@ -111,7 +111,7 @@ template <Dense G, Dense X, Dense W>
   return detail::norm_backward("layer_norm_backward", grad_out, x, weight, {true, epsilon}, *context);
 }
 
-/// The same for `rms_norm`.
+/// As `layer_norm_backward`, for `rms_norm`.
 ///
 /// Use: auto grads = heed::rms_norm_backward(out, x, bias, 1e-6);
 template <Dense G, Dense X, Dense W>

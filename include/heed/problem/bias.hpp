@@ -30,6 +30,8 @@ struct T5Buckets {
 
 /// Numbers of any floating type to add to the scores. -inf hides a key; anything finite is only a number.
 ///
+/// Errors: extents that do not broadcast to the call's; a table of T5's with too few buckets.
+///
 /// Use: auto y = heed::attention(q, k, v, {.bias = heed::Bias::t5(weight, heed::T5Buckets::encoder())});
 class Bias {
  public:

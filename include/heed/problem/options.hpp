@@ -75,6 +75,8 @@ struct Band {
 
 /// The keys near a query's position.
 ///
+/// Errors: a negative count; `last` of no keys.
+///
 /// Use: auto y = heed::attention(q, k, v, {.window = heed::Window::last(256).and_first(4)});
 class Window {
  public:

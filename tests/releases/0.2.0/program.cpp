@@ -33,7 +33,8 @@ static_assert(TensorLike<Grid> && TensorPair<Grid, Line> && DenseOrNumber<float>
 static_assert(ViewableRange<std::vector<int>&> && !ViewableEigenTensor<Grid&> && !MdspanLike<Grid>);
 static_assert(Layer<Linear<float>> && EncoderMemory<Grid> && TokenIds<std::vector<int>> && NumberArray<Line>);
 static_assert(IndexArray<Tensor<int, 2>> && MaskArray<Tensor<bool, 2>> && BiasArray<Grid> && !ScoreFunction<int>);
-static_assert(std::is_same_v<ComputeType<Q4>, float> && std::is_same_v<TransformerLayer<Q8>::Compute, float>);
+static_assert(std::is_same_v<ComputeType<Q4>, float>);
+static_assert(std::is_same_v<TransformerLayer<Q8>::Compute, float>);
 
 const Line signs({2}, {1, -1});
 const Grid square({2, 2}, {1, 4, 9, -2});
