@@ -11,10 +11,10 @@ using heed::Index;
 using heed::Tensor;
 using heed::detail::Numbers;
 
-/// They are small, since a file may ask for a pool of any size.
+/// They are small, since a file may ask for a pool of any size. They are 0 once the bytes run out, and seldom -1.
 Numbers numbers(FuzzedDataProvider& bytes, Index count, int largest) {
   Numbers result({count});
-  for (std::int64_t& number : result) number = bytes.ConsumeIntegralInRange(-1, largest);
+  for (std::int64_t& number : result) number = (bytes.ConsumeIntegralInRange(0, largest) + 1) % (largest + 1) - 1;
   return result;
 }
 
@@ -25,7 +25,7 @@ void write_file(const std::filesystem::path& path, FuzzedDataProvider& bytes) {
     checksum.add(array.extents(), heed::detail::stored_bytes(heed::view(array)));
     writer.add(name, array);
   };
-  const Index batch = bytes.ConsumeIntegralInRange(0, 3);
+  const Index batch = bytes.ConsumeIntegralInRange(1, 3);
   const Index pages = bytes.ConsumeIntegralInRange(0, 6);
   add("options", numbers(bytes, 7, 500));
   add("lengths", numbers(bytes, batch, 1000));

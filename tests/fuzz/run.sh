@@ -8,6 +8,7 @@ parsers=("${@:2}")
 [[ ${#parsers[@]} -gt 0 ]] || parsers=(tokenizer safetensors gguf npy index cache)
 need_sanitizers
 need_libraries
+[[ ! -w /dev/shm ]] || export TMPDIR=/dev/shm # Each saved cache is flushed, which on a disk is slow.
 
 fuzz() {
   local out=build/fuzz/$1 sources=(tests/fuzz/arrays.cpp -DFORMAT="$1")
@@ -16,7 +17,7 @@ fuzz() {
     npy) cp tests/fixtures/npy/* "$out/corpus" ;;
     safetensors) cp tests/fixtures/mixers.safetensors tests/fixtures/models/gpt2.safetensors "$out/corpus" ;;
     gguf) cp tests/fixtures/gguf/*.gguf "$out/corpus" ;;
-    cache) sources=(tests/fuzz/cache.cpp) ;;
+    cache) sources=(tests/fuzz/cache.cpp -UHEED_SEPARATE_KERNELS) ;; # An append runs a kernel.
     *) cp "tests/fuzz/seeds/$1"/* "$out/corpus" ;;
   esac
   [[ $1 != tokenizer ]] || sources=(tests/fuzz/tokenizer.cpp examples/text/*.cpp -lpcre2-8 -lutf8proc)
