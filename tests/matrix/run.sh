@@ -96,6 +96,7 @@ go_outside() {
   outside=$(mktemp -d "${TMPDIR:-/tmp}/heed consumer.XXXXXX")
   trap 'rm -rf "$outside"' EXIT
   cp -r "$root/tests/consumer" "$outside/source"
+  cp -r "$root/tests/releases" "$outside" # The consumer builds a frozen program from there.
   cd "$outside"
 }
 
