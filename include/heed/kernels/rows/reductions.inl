@@ -17,11 +17,13 @@ inline bool runs_across(const MatrixRef& x, Index length) {
 template <class F, class T>
 class Reduction {
  public:
-  /// So many lines' partial results fill half of L1.
-  static constexpr Index max_lines = min(16384 / size_of<Vec<T>>, 512);
+  /// So many lines' partial results fill L1. Fewer would cut the rows of a matrix into pieces, which are slower to
+  /// read.
+  static constexpr Index max_lines = min(32768 / size_of<Vec<T>>, 4096 / size_of<T>);
 
   /// How many of these lines to give `run` at a time.
   static Index batch_size(const MatrixRef& x, Index lines, Index length) {
+    if (!runs_across(x, length) && length > leaf_length) return lanes<T>;  // Each leaf is a pass over the batch.
     const Index most = runs_across(x, length) && !is_side_by_side(x, lines) ? staged_lines : max_lines;
     return round_up(ceil_div(lines, ceil_div(lines, most)), lanes<T>);
   }
@@ -73,10 +75,11 @@ class Reduction {
     T staged[leaf_length];
     for (Index first = 0; first < lines; first += lanes<T>) {
       Vec<T> partials[to_size(lanes<T>)];
-      for (Vec<T>& each : partials) each = splat(identity);
-      for (Index i = first; i < min(first + lanes<T>, lines); ++i) {
-        if (!in_place) copy_in(x.from(i, 0), 1, length, staged, 0);
-        partials[i - first] = partials_of(in_place ? x.as<const T>() + i * x.row_stride : staged, length);
+      for (Index i = 0; i < lanes<T>; ++i) {
+        const Index line = min(first + i, lines - 1);
+        const Index terms = first + i < lines ? length : 0;
+        if (!in_place) copy_in(x.from(line, 0), 1, terms, staged, 0);
+        partials[i] = partials_of(in_place ? x.as<const T>() + line * x.row_stride : staged, terms);
       }
       transpose(partials);
       HEED_UNROLL
@@ -128,12 +131,15 @@ template <class T, class F>
 void run_block(const Reduce<F>& op, const RowBlock& block) {
   const MatrixRef& x = block.arrays[1];
   const Index batch = Reduction<F, T>::batch_size(x, block.rows, block.columns);
-  alignas(cache_line) T results[Reduction<F, T>::max_lines];
+  alignas(cache_line) T buffer[Reduction<F, T>::max_lines];
   for (Index first = 0; first < block.rows; first += batch) {
     const Index lines = min(batch, block.rows - first);
+    const MatrixRef out = block.arrays[0].from(first, 0);
+    const bool in_place = out.type == element_of<T> && out.row_stride == 1 && lines % lanes<T> == 0;
+    T* results = in_place ? out.as<T>() : buffer;
     Reduction<F, T>::run(x.from(first, 0), lines, block.columns, results);
     for (Index j = 0; op.divisor != 1 && j < lines; j += lanes<T>)
       store(results + j, load(results + j) / splat(static_cast<T>(op.divisor)));
-    copy_out(results, 0, 1, lines, block.arrays[0].from(first, 0).transposed());
+    if (!in_place) copy_out(results, 0, 1, lines, out.transposed());
   }
 }
