@@ -197,34 +197,44 @@ TEST(Tensors, LogSoftmaxOutlastsUnderflow) {
   EXPECT_TRUE(equal(log_softmax(x), {0, -200, -inf, -inf, -inf, -inf}));
 }
 
-/// Against a stable sort, on lines that rise, fall, and repeat a few values.
+/// Against a stable sort, on lines that rise, fall, and repeat a few values from several starts.
 template <class T>
-void check_top_k_of_many(std::initializer_list<T> few) {
-  constexpr Index length = 1500;
-  Tensor<T, 2> x({3, length});
+void check_ranking(Index length, std::initializer_list<T> few) {
+  constexpr Index lines = 35;
+  Tensor<T, 2> x({lines, length});
   for (Index j = 0; j < length; ++j) {
     const Index rising = j / 6 - 125;
     x(0, j) = static_cast<T>(rising);
     x(1, j) = static_cast<T>(-rising);
-    x(2, j) = few.begin()[j * j / 7 % std::ssize(few)];
+    for (Index r = 2; r < lines; ++r) x(r, j) = few.begin()[(j + r) * (j + r) / 7 % std::min(r, std::ssize(few))];
   }
-  for (const Index k : {Index{64}, Index{65}, Index{400}, length}) {
-    const auto indices = top_k(x, k).indices;
-    for (Index r = 0; r < 3; ++r) {
-      auto order = arange<std::int64_t>(length);
-      std::stable_sort(order.begin(), order.end(), [&](Index a, Index b) {
-        return !std::isnan(x(r, b)) && (std::isnan(x(r, a)) || x(r, a) > x(r, b));
-      });
-      EXPECT_TRUE(equal(indices[r], order.slice(0, 0, k))) << k << " of line " << r;
-    }
+  auto order = Tensor(arange<std::int64_t>(length).broadcast(x.extents()));
+  for (Index r = 0; r < lines; ++r) {
+    std::stable_sort(&order(r, 0), &order(r, 0) + length, [&](Index a, Index b) {
+      const auto is_nan = [&](Index j) { return std::isnan(static_cast<double>(x(r, j))); };
+      return !is_nan(b) && (is_nan(a) || x(r, a) > x(r, b));
+    });
   }
+  for (const Index k : {Index{1}, Index{64}, Index{65}, Index{400}, length}) {
+    const Index kept = std::min(k, length);
+    EXPECT_TRUE(equal(top_k(x, kept).indices, order.slice(1, 0, kept))) << kept << " of " << length;
+  }
+  EXPECT_TRUE(equal(argmax(x, 1), order.slice(1, 0, 1).squeeze(1))) << length;
+  EXPECT_TRUE(equal(argmax(Tensor(x.transpose(0, 1)), 0), order.slice(1, 0, 1).squeeze(1))) << length;
 }
 
-TEST(Tensors, TopKOfManyKeepsEqualsInOrder) {
-  check_top_k_of_many<float>({0.0F, -0.0F, 1e-45F, -1e-45F, -NAN, NAN, INFINITY, -INFINITY, -3.0F});
-  check_top_k_of_many<double>({0.0, -0.0, 5e-324, -nan, nan, HUGE_VAL, -HUGE_VAL, -3.0});
-  check_top_k_of_many<std::int8_t>({-128, 127, 0, -1, 1});
-  check_top_k_of_many<std::uint64_t>({0, 1, ~0ULL, 1ULL << 63});
+template <class T>
+void check_ranking(std::initializer_list<T> few) {
+  for (const Index length : {5, 45, 128, 1500}) check_ranking(length, few);
+}
+
+TEST(Tensors, TopKAndArgmaxKeepEqualsInOrder) {
+  check_ranking<float>({0.0F, -0.0F, 1e-45F, -1e-45F, -NAN, NAN, INFINITY, -INFINITY, -3.0F});
+  check_ranking<double>({0.0, -0.0, 5e-324, -nan, nan, HUGE_VAL, -HUGE_VAL, -3.0});
+  check_ranking<Half>({Half(-inf), Half(-0.0F), Half(0.0F), Half(1.0F), Half(NAN)});
+  check_ranking<bool>({false, false, false, true});
+  check_ranking<std::int8_t>({-128, 127, 0, -1, 1});
+  check_ranking<std::uint64_t>({0, 1, ~0ULL, 1ULL << 63});
 }
 
 TEST(Tensors, FullFillsLongRowsToTheirEnds) {

@@ -20,7 +20,8 @@ HEED_END_TARGET
 
 /// The kernel's loops must be in HEED_INLINE functions, which are compiled again where they are inlined.
 template <class Kernel>
-void run_plain_loops(const TensorProblem& problem, const Kernel& kernel, Context& context, double cost = 4) {
+void run_plain_loops(const TensorProblem& problem, const Kernel& kernel, Context& context, double cost = 4,
+                     Index workspace_bytes = 0) {
   [[maybe_unused]] const Isa isa = choose_isa(problem.function, ContextAccess::isa(context));
   const auto run = [&](const RowBlock& block) {
 #if HEED_X86
@@ -28,7 +29,7 @@ void run_plain_loops(const TensorProblem& problem, const Kernel& kernel, Context
 #endif
     kernel(block);
   };
-  LoopNest(problem).run(context, run, cost);
+  LoopNest(problem).run(context, run, cost, workspace_bytes);
 }
 
 }  // namespace HEED_ABI_NAMESPACE

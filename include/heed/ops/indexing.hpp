@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "heed/core/foreign_views.hpp"
+#include "heed/kernels/rows/ranking.hpp"
 #include "heed/kernels/rows/selection.hpp"
 #include "heed/ops/tensor_arguments.hpp"
 
@@ -171,8 +172,7 @@ void top_k_into(Values&& values, Indices&& indices, const X& x, Index k, Axis ax
   const Index workspace = k > detail::max_insertion ? 2 * detail::gathered_size(input->extents[problem.axis], k) *
                                                           detail::size_of<detail::Candidate<T>>
                                                     : 0;
-  detail::LoopNest(problem).run(
-      *context, [k](const detail::RowBlock& block) { detail::top_k_block<T>(block, k); }, 32, workspace);
+  detail::run_plain_loops(problem, detail::TopKLines<detail::NumberOf<T>>{k}, *context, 32, workspace);
 }
 template <Dense Values, Dense Indices, Dense X>
 void top_k_into(Values&& values, Indices&& indices, const X& x, Index k, const OptionalContext& context = {}) {

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "heed/kernels/rows/selection.hpp"
+#include "heed/kernels/rows/ranking.hpp"
 #include "heed/ops/tensor_arguments.hpp"
 
 namespace heed {
@@ -44,7 +44,7 @@ void run_reduction(const TensorProblem& problem, Index count, Context& context) 
   using F = std::conditional_t<std::is_same_v<How, Mean>, Add, How>;
   const Reduce<F> op{std::is_same_v<How, Mean> ? static_cast<double>(count) : 1};
   if constexpr (std::is_same_v<How, Argmax>) {
-    LoopNest(problem).run(context, [](const RowBlock& block) { argmax_block<T>(block); });
+    run_plain_loops(problem, ArgmaxLines<NumberOf<T>>(), context);
   } else if constexpr (std::is_integral_v<T>) {
     run_plain_loops(problem, IntegerReduction<NumberOf<ReducedType<How, T>>, NumberOf<T>, F>{op}, context);
   } else {

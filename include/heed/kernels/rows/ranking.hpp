@@ -1,0 +1,209 @@
+// Kernels that rank elements, for any element type: argmax and top_k.
+#pragma once
+
+#include <array>
+#include <bit>
+#include <cstdint>
+
+#include "heed/kernels/rows/scalars.hpp"
+
+namespace heed::detail {
+
+/// The type in which elements of type T are compared.
+template <class T>
+using Ordered = std::conditional_t<is_16_bit_float<T>, float, T>;
+
+/// An integer that compares as x ranks: NaN above any number, and both zeros alike.
+template <class T>
+HEED_INLINE auto rank_key(T x) {
+  if constexpr (std::is_integral_v<T>) {
+    return x;
+  } else if constexpr (is_16_bit_float<T>) {
+    return rank_key(static_cast<float>(x));
+  } else {
+    using Key = std::conditional_t<sizeof(T) == 4, std::int32_t, std::int64_t>;
+    constexpr Key highest = (std::numeric_limits<Key>::max)();
+    const Key bits = std::bit_cast<Key>(x);
+    const Key size = bits & highest;
+    const Key sign = bits >> (8 * sizeof(Key) - 1);
+    const Key nan = -Key{size > std::bit_cast<Key>(infinity<T>)};  // Masks, and no branch, so that loops vectorise.
+    return (((size ^ sign) - sign) & ~nan) | (highest & nan);
+  }
+}
+
+template <class T>
+struct Candidate {
+  decltype(rank_key(T())) key;
+  Index index;
+};
+
+/// Up to so many of the largest are kept in order as a line is read. More are sorted in workspace.
+inline constexpr Index max_insertion = 64;
+
+/// A stable radix sort, highest key first, which has no branch to mispredict. Returns whichever array has the result.
+template <class T>
+Candidate<T>* sort_candidates(Candidate<T>* from, Candidate<T>* to, Index size) {
+  using Key = decltype(from->key);
+  for (std::size_t byte = 0; byte < sizeof(Key); ++byte, std::swap(from, to)) {
+    const unsigned flip = std::is_signed_v<Key> && byte + 1 == sizeof(Key) ? 127 : 255;
+    const auto digit = [=](Key key) { return (static_cast<std::uint64_t>(key) >> 8 * byte & 255) ^ flip; };
+    Index places[256] = {};
+    for (Index j = 0; j < size; ++j) ++places[digit(from[j].key)];
+    Index before = 0;
+    for (Index& place : places) before += std::exchange(place, before);
+    for (Index j = 0; j < size; ++j) to[places[digit(from[j].key)]++] = from[j];
+  }
+  return from;
+}
+
+/// How many candidates are gathered before they are sorted and cut back to k. With at least k new ones each time, the
+/// work is linear in a line's length whatever its order.
+inline Index gathered_size(Index length, Index k) { return min(length, max(2 * k, 512)); }
+
+/// Returns the k highest of a line, in order, with the earlier of equals first. `room` is for twice `gathered_size`.
+template <class T>
+const Candidate<T>* highest_by_sorting(const T* line, Index stride, Index length, Index k, Candidate<T>* room) {
+  const Index size = gathered_size(length, k);
+  Candidate<T>* best = room;
+  for (Index j = 0, kept = 0; j < length; kept = k) {
+    Index count = kept;
+    for (; j < length && count < size; ++j) {
+      const auto key = rank_key(line[j * stride]);
+      if (kept == 0 || key > best[k - 1].key) best[count++] = {key, j};
+    }
+    best = sort_candidates(best, best == room ? room + size : room, count);
+  }
+  return best;
+}
+
+/// The same, with room for just k.
+template <class T>
+const Candidate<T>* highest_by_insertion(const T* line, Index stride, Index length, Index k, Candidate<T>* best) {
+  const auto value = [&](Index j) { return static_cast<Ordered<T>>(line[j * stride]); };
+  const auto insert = [&](Index at, Index j) {
+    const auto key = rank_key(value(j));
+    for (; at > 0 && key > best[at - 1].key; --at) best[at] = best[at - 1];
+    best[at] = {key, j};
+  };
+  for (Index j = 0; j < k; ++j) insert(j, j);
+  Ordered<T> bar = value(best[k - 1].index);
+  for (Index j = k; j < length; ++j) {
+    if (value(j) <= bar || rank_key(value(j)) <= best[k - 1].key) continue;  // The first test is the cheaper.
+    insert(k - 1, j);
+    bar = value(best[k - 1].index);
+  }
+  return best;
+}
+
+/// The longest line for `highest_by_counting`, whose work grows as the square.
+inline constexpr Index max_counting = 128;
+
+/// Whether counting beats the other two ways, as measured with AVX2.
+template <class T>
+bool suits_counting(Index length, Index k) {
+  return length <= max_counting && length * size_of<Ordered<T>> <= min(32 * k, 512);
+}
+
+/// The same, with room for the whole line. An element's place is the number that rank above it, and counting those
+/// takes vectors and no branch. Only the indices are set.
+template <class T>
+HEED_INLINE const Candidate<T>* highest_by_counting(const T* line, Index stride, Index length, Candidate<T>* best) {
+  using Key = decltype(best->key);
+  Key keys[max_counting];
+  std::make_unsigned_t<Key> above[max_counting];
+  std::uint8_t placed[max_counting];  // how many of the equals that share a place have taken theirs
+  for (Index first = 0; first < length; first += chunk_size) {
+    for (Index i = 0; i < chunk_size; ++i) keys[first + i] = lowest<Key>, above[first + i] = 0, placed[first + i] = 0;
+  }
+  for (Index j = 0; j < length; ++j) keys[j] = rank_key(line[j * stride]);
+  for (Index j = 0; j < length; j += 4) {
+    const auto [a, b, c, d] = std::array{keys[j], keys[j + 1], keys[j + 2], keys[j + 3]};
+    for (Index first = 0; first < length; first += chunk_size) {
+      for (Index i = 0; i < chunk_size; ++i) {
+        const Key key = keys[first + i];
+        above[first + i] += static_cast<std::make_unsigned_t<Key>>((a > key) + (b > key) + (c > key) + (d > key));
+      }
+    }
+  }
+  for (Index j = 0; j < length; ++j) best[above[j] + placed[above[j]]++].index = j;
+  return best;
+}
+
+/// Outputs: the values and their indices. Input: x.
+template <class T>
+struct TopKLines {
+  Index k;
+
+  HEED_INLINE void operator()(const RowBlock& block) const {
+    const auto& [values, indices, x, unused] = block.arrays;
+    const Index length = block.columns;
+    Candidate<T> stack[max(max_counting, max_insertion)];
+    for (Index r = 0; r < block.rows; ++r) {
+      const T* line = x.template as<const T>() + r * x.row_stride;
+      const Candidate<T>* best =
+          suits_counting<T>(length, k) ? highest_by_counting(line, x.column_stride, length, stack)
+          : k <= max_insertion
+              ? highest_by_insertion(line, x.column_stride, length, k, stack)
+              : highest_by_sorting(line, x.column_stride, length, k, Arena(block.workspace).take<Candidate<T>>(0));
+      for (Index i = 0; i < k; ++i) {
+        const Index index = best[i].index;
+        values.template as<T>()[r * values.row_stride + i * values.column_stride] = line[index * x.column_stride];
+        indices.template as<std::int64_t>()[r * indices.row_stride + i * indices.column_stride] = index;
+      }
+    }
+  }
+};
+
+/// The index of the first of the highest in a contiguous line of at least a chunk. Vectors find its chunk.
+template <class T>
+HEED_INLINE Index first_highest(const T* line, Index length) {
+  auto highest = rank_key(line[0]);
+  Index found = 0;
+  for (Index next = 0; next < length; next += chunk_size) {
+    const Index first = min(next, length - chunk_size);  // The last chunk may overlap the one before.
+    auto top = lowest<decltype(highest)>;
+    for (Index i = 0; i < chunk_size; ++i) top = of_scalars(Maximum(), top, rank_key(line[first + i]));
+    found = top > highest ? first : found;
+    highest = of_scalars(Maximum(), highest, top);
+  }
+  while (rank_key(line[found]) != highest) ++found;
+  return found;
+}
+
+/// The same for a chunk of lines that lie side by side.
+template <class T>
+HEED_INLINE void first_highest_across(const T* lines, Index stride, Index length, std::int64_t* out, Index out_stride) {
+  using Key = decltype(Candidate<T>::key);
+  Key highest[chunk_size];
+  Index found[chunk_size];
+  for (Index i = 0; i < chunk_size; ++i) highest[i] = lowest<Key>, found[i] = 0;
+  for (Index j = 0; j < length; ++j) {
+    for (Index i = 0; i < chunk_size; ++i) {
+      const Key key = rank_key(lines[j * stride + i]);
+      found[i] += (j - found[i]) & -Index{key > highest[i]};
+      highest[i] = of_scalars(Maximum(), highest[i], key);
+    }
+  }
+  for (Index i = 0; i < chunk_size; ++i) out[i * out_stride] = found[i];
+}
+
+/// Output: the indices. Input: x.
+template <class T>
+struct ArgmaxLines {
+  HEED_INLINE void operator()(const RowBlock& block) const {
+    const MatrixRef x = block.arrays[1];
+    auto* out = block.arrays[0].as<std::int64_t>();
+    const Index out_stride = block.arrays[0].row_stride;
+    Index r = 0;
+    for (; x.row_stride == 1 && r + chunk_size <= block.rows; r += chunk_size)
+      first_highest_across(x.as<const T>() + r, x.column_stride, block.columns, out + r * out_stride, out_stride);
+    for (Candidate<T> best; r < block.rows; ++r) {
+      const T* line = x.as<const T>() + r * x.row_stride;
+      out[r * out_stride] = x.column_stride == 1 && block.columns >= chunk_size
+                                ? first_highest(line, block.columns)
+                                : highest_by_insertion(line, x.column_stride, block.columns, 1, &best)->index;
+    }
+  }
+};
+
+}  // namespace heed::detail
