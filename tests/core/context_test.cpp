@@ -106,6 +106,17 @@ TEST(Context, EveryThreadTakesTheCallersFloatingPointMode) {
   std::fill(v.begin(), v.end(), 1e-39F);
   check_mode_reaches_the_pool([] { _MM_SET_FLUSH_ZERO_MODE(_MM_FLUSH_ZERO_ON); }, v);
 }
+
+TEST(Context, RankingSeesSubnormalsAtAnyStrideThoughTheCallerDoesNot) {
+  Tensor<float, 2> x({2, 64});
+  x(0, 5) = 1e-40F;
+  const Tensor<float, 2> columns(x.transpose(0, 1));
+  const unsigned usual = _mm_getcsr();
+  _mm_setcsr(usual | 0x8040);  // flush to zero, and denormals are zero
+  const std::array found{argmax(x, 1)(0), argmax(columns, 0)(0), top_k(x, 1).indices(0, 0)};
+  _mm_setcsr(usual);
+  EXPECT_EQ(found, (std::array<std::int64_t, 3>{5, 5, 5}));
+}
 #endif
 
 #if !defined(__EMSCRIPTEN__)  // WebAssembly has one rounding mode, and no flags.

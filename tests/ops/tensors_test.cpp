@@ -232,9 +232,16 @@ TEST(Tensors, TopKAndArgmaxKeepEqualsInOrder) {
   check_ranking<float>({0.0F, -0.0F, 1e-45F, -1e-45F, -NAN, NAN, INFINITY, -INFINITY, -3.0F});
   check_ranking<double>({0.0, -0.0, 5e-324, -nan, nan, HUGE_VAL, -HUGE_VAL, -3.0});
   check_ranking<Half>({Half(-inf), Half(-0.0F), Half(0.0F), Half(1.0F), Half(NAN)});
+  using Bfloat = Eigen::bfloat16;
+  check_ranking<Bfloat>({Bfloat(-1.0F), Bfloat(0.0F), Bfloat(-0.0F), Bfloat(inf), Bfloat(-NAN)});
   check_ranking<bool>({false, false, false, true});
   check_ranking<std::int8_t>({-128, 127, 0, -1, 1});
   check_ranking<std::uint64_t>({0, 1, ~0ULL, 1ULL << 63});
+}
+
+TEST(Tensors, SumsOfManyLongColumnsKeepEachColumnApart) {
+  const auto row = arange<float>(1000);
+  EXPECT_TRUE(equal(sum(row.broadcast(Extents<2>(9000, 1000)), 0), row * 9000));  // No sum reaches 2^24.
 }
 
 TEST(Tensors, FullFillsLongRowsToTheirEnds) {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <array>
-#include <bit>
 #include <cstdint>
 
 #include "heed/kernels/rows/scalars.hpp"
@@ -18,16 +17,17 @@ template <class T>
 HEED_INLINE auto rank_key(T x) {
   if constexpr (std::is_integral_v<T>) {
     return x;
-  } else if constexpr (is_16_bit_float<T>) {
-    return rank_key(static_cast<float>(x));
   } else {
-    using Key = std::conditional_t<sizeof(T) == 4, std::int32_t, std::int64_t>;
+    using Key = std::conditional_t<sizeof(T) == 2, std::int16_t,
+                                   std::conditional_t<sizeof(T) == 4, std::int32_t, std::int64_t>>;
     constexpr Key highest = (std::numeric_limits<Key>::max)();
-    const Key bits = std::bit_cast<Key>(x);
+    constexpr int fraction_bits = std::numeric_limits<T>::digits - 1;
+    constexpr Key infinite = highest >> fraction_bits << fraction_bits;
+    const Key bits = Eigen::numext::bit_cast<Key>(x);
     const Key size = bits & highest;
-    const Key sign = bits >> (8 * sizeof(Key) - 1);
-    const Key nan = -Key{size > std::bit_cast<Key>(infinity<T>)};  // Masks, and no branch, so that loops vectorise.
-    return (((size ^ sign) - sign) & ~nan) | (highest & nan);
+    const auto sign = static_cast<Key>(bits >> (8 * sizeof(Key) - 1));
+    const auto nan = static_cast<Key>(-Key{size > infinite});  // Masks, and no branch, so that loops vectorise.
+    return static_cast<Key>((((size ^ sign) - sign) & ~nan) | (highest & nan));
   }
 }
 
@@ -37,7 +37,7 @@ struct Candidate {
   Index index;
 };
 
-/// Up to so many of the largest are kept in order as a line is read. More are sorted in workspace.
+/// Up to so many of the largest are kept in order as a line is read. More, of a long line, are sorted in workspace.
 inline constexpr Index max_insertion = 64;
 
 /// A stable radix sort, highest key first, which has no branch to mispredict. Returns whichever array has the result.
@@ -81,14 +81,16 @@ template <class T>
 const Candidate<T>* highest_by_insertion(const T* line, Index stride, Index length, Index k, Candidate<T>* best) {
   const auto value = [&](Index j) { return static_cast<Ordered<T>>(line[j * stride]); };
   const auto insert = [&](Index at, Index j) {
-    const auto key = rank_key(value(j));
+    const auto key = rank_key(line[j * stride]);
     for (; at > 0 && key > best[at - 1].key; --at) best[at] = best[at - 1];
     best[at] = {key, j};
   };
   for (Index j = 0; j < k; ++j) insert(j, j);
   Ordered<T> bar = value(best[k - 1].index);
   for (Index j = k; j < length; ++j) {
-    if (value(j) <= bar || rank_key(value(j)) <= best[k - 1].key) continue;  // The first test is the cheaper.
+    if (value(j) < bar) [[likely]]  // This test is cheaper than the next.
+      continue;
+    if (rank_key(line[j * stride]) <= best[k - 1].key) continue;
     insert(k - 1, j);
     bar = value(best[k - 1].index);
   }
@@ -101,10 +103,10 @@ inline constexpr Index max_counting = 128;
 /// Whether counting beats the other two ways, as measured with AVX2.
 template <class T>
 bool suits_counting(Index length, Index k) {
-  return length <= max_counting && length * size_of<Ordered<T>> <= min(32 * k, 512);
+  return length <= max_counting && length * size_of<T> <= min(32 * k, 512);
 }
 
-/// The same, with room for the whole line. An element's place is the number that rank above it, and counting those
+/// Ranks a whole line into `best`. An element's place is the number that rank above it, and counting those
 /// takes vectors and no branch. Only the indices are set.
 template <class T>
 HEED_INLINE const Candidate<T>* highest_by_counting(const T* line, Index stride, Index length, Candidate<T>* best) {
