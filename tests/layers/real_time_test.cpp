@@ -226,6 +226,8 @@ TEST(RealTimeDeathTest, TensorFunctionsNeedNoFirstCallAndRunOnASmallStack) {
   Tensor<Half, 2> narrow_out(x.extents());
   Tensor<bool, 2> mask(x.extents());
   Tensor<std::int64_t, 2> indices({2, 100});
+  const auto ones = full<float>({2}, 1);
+  Tensor<float, 1> counts({2});
   Context context;
   const auto steps = [&] {
     less_into(mask, x, x[0], context);
@@ -237,6 +239,7 @@ TEST(RealTimeDeathTest, TensorFunctionsNeedNoFirstCallAndRunOnASmallStack) {
       softmax_into(out.reshape(100, 600).transpose(0, 1), x, axis, context);
       mean_into(narrow_out.reshape(-1).slice(0, 0, x.extent(1 - axis)), narrow, axis, context);
     }
+    sum_into(counts, ones.broadcast(Extents<2>(1 << 22, 2)), 0, context);  // It is halved a dozen times.
     argmax_into(indices[0], x, 0, context);
     top_k_into(out.slice(0, 0, 2), indices, x, 2, 0, context);
     take_into(out.slice(0, 0, 2), x, {3, 4}, 0, context);
@@ -245,6 +248,7 @@ TEST(RealTimeDeathTest, TensorFunctionsNeedNoFirstCallAndRunOnASmallStack) {
     randn_into(out, 1, context);
   };
   EXPECT_EQ(allocations_in(steps), 0);
+  EXPECT_TRUE(equal(counts, {0x1p22, 0x1p22}));
   EXPECT_EXIT(run_confined(steps), ::testing::ExitedWithCode(0), "");
 }
 

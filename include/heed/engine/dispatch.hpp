@@ -4,6 +4,7 @@
 // Everything that the kernels use is included before a target region opens.
 #include <algorithm>
 #include <atomic>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <functional>

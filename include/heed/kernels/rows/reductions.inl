@@ -17,26 +17,26 @@ inline bool runs_across(const MatrixRef& x, Index length) {
 template <class F, class T>
 class Reduction {
  public:
-  /// So many lines' partial results fill L1. Fewer would cut the rows of a matrix into pieces, which are slower to
-  /// read.
+  /// So many lines' partial results take at most 32 KiB, which L1 holds, and their results at most 4 KiB of stack.
+  /// Fewer would cut the rows of a matrix into pieces, which are slower to read.
   static constexpr Index max_lines = min(32768 / size_of<Vec<T>>, 4096 / size_of<T>);
 
   /// How many of these lines to give `run` at a time.
   static Index batch_size(const MatrixRef& x, Index lines, Index length) {
-    if (!runs_across(x, length) && length > leaf_length) return lanes<T>;  // Each leaf is a pass over the batch.
     const Index most = runs_across(x, length) && !is_side_by_side(x, lines) ? staged_lines : max_lines;
     return round_up(ceil_div(lines, ceil_div(lines, most)), lanes<T>);
   }
 
   /// Writes a result for each row of `x`, and anything in the rest of the last vector.
   HEED_NOINLINE static void run(const MatrixRef& x, Index lines, Index length, T* results) {
-    if (length <= leaf_length)
-      return runs_across(x, length) ? across(x, lines, length, results) : along(x, lines, length, results);
-    const Index half = round_up(length / 2, Index{4} * lanes<T>);
-    T second[max_lines];
-    run(x, lines, half, results);
-    run(x.from(0, half), lines, length - half, second);
-    combine_rows(results, results, second, lines);
+    T pending[2 * max_lines];
+    // Each leaf is a pass over the lines, so contiguous ones go a few at a time.
+    const auto levels = static_cast<Index>(std::bit_width(to_size(length / leaf_length)));
+    const Index step = length <= leaf_length    ? lines
+                       : runs_across(x, length) ? 2 * max_lines / levels & -lanes<T>
+                                                : lanes<T>;
+    for (Index first = 0; first < lines; first += step)
+      halve(x.from(first, 0), min(step, lines - first), length, results + first, pending);
   }
 
  private:
@@ -47,6 +47,16 @@ class Reduction {
 
   static bool is_side_by_side(const MatrixRef& x, Index lines) {
     return x.type == element_of<T> && (x.row_stride == 1 || lines == 1);
+  }
+
+  /// `pending` has room for the results of a second half at each level.
+  HEED_NOINLINE static void halve(const MatrixRef& x, Index lines, Index length, T* results, T* pending) {
+    if (length <= leaf_length)
+      return runs_across(x, length) ? across(x, lines, length, results) : along(x, lines, length, results);
+    const Index half = round_up(length / 2, Index{4} * lanes<T>);
+    halve(x, lines, half, results, pending);
+    halve(x.from(0, half), lines, length - half, pending, pending + round_up(lines, lanes<T>));
+    combine_rows(results, results, pending, lines);
   }
 
   HEED_INLINE static Vec<T> of_four(Vec<T> total, Vec<T> a, Vec<T> b, Vec<T> c, Vec<T> d) {
@@ -75,6 +85,7 @@ class Reduction {
     T staged[leaf_length];
     for (Index first = 0; first < lines; first += lanes<T>) {
       Vec<T> partials[to_size(lanes<T>)];
+      // A lane past the last line takes no terms. Clearing the lanes first would cost as much as a short line.
       for (Index i = 0; i < lanes<T>; ++i) {
         const Index line = min(first + i, lines - 1);
         const Index terms = first + i < lines ? length : 0;
@@ -135,6 +146,7 @@ void run_block(const Reduce<F>& op, const RowBlock& block) {
   for (Index first = 0; first < block.rows; first += batch) {
     const Index lines = min(batch, block.rows - first);
     const MatrixRef out = block.arrays[0].from(first, 0);
+    // `run` writes whole vectors.
     const bool in_place = out.type == element_of<T> && out.row_stride == 1 && lines % lanes<T> == 0;
     T* results = in_place ? out.as<T>() : buffer;
     Reduction<F, T>::run(x.from(first, 0), lines, block.columns, results);
