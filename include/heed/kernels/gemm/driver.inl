@@ -41,7 +41,7 @@ class Gemm {
       Index begin = panels * (task % column_splits) / column_splits;
       Index end = panels * (task % column_splits + 1) / column_splits;
       Arena arena(scratch.data() + worker * bytes);
-      Gemm gemm(arena, tallest, depth);
+      Gemm gemm(arena, tallest, depth, held_depth(problem));
       for (const GemmProblem* product = &problem; end > 0; product = product->next) {
         GemmProblem one = *product;
         for (GemmOperand* matrix : {&one.a, &one.b, &one.c})
@@ -63,9 +63,10 @@ class Gemm {
   }
 
   /// Each row of A is padded to an odd number of cache lines, so that rows do not collide in L1.
-  Gemm(Arena& arena, Index rows, Index depth)
+  Gemm(Arena& arena, Index rows, Index depth, Index held = max_depth)
       : depth_(depth),
-        a_stride_((ceil_div(min(depth, max_depth), Layout::terms * a_line) | 1) * a_line),
+        held_depth_(held),
+        a_stride_((ceil_div(min(depth, held), Layout::terms * a_line) | 1) * a_line),
         a_(arena.take<A>(rows * a_stride_)),
         b_(arena.take<B>(packs_b ? panel_depth * widest_panel : 0)),
         c_(arena.take<C>(rows * c_stride)) {
@@ -92,13 +93,20 @@ class Gemm {
   /// Each block of rows packs B again, unless it is prepacked, so the blocks are then twice as tall.
   static Index block_height(Index rows, bool prepacked) { return min(rows, prepacked ? max_rows : 2 * max_rows); }
 
+  /// How much of A's depth is packed at once: a power of two. If it meets only one block of columns, then a panel's
+  /// worth, which is still in L2 when it is used.
+  static Index held_depth(const GemmProblem& problem) {
+    const bool used_once = problem.packed_b == nullptr && problem.next == nullptr && problem.c.columns() <= max_columns;
+    return used_once ? panel_depth : max_depth;
+  }
+
   static Index panels_of(const GemmProblem& problem) { return ceil_div(problem.c.columns(), task_columns); }
 
   /// Makes `rows_` the task's rows of A from depth k on, unless they are that already. They are read in place if they
   /// need no conversion, and do not all fall in one set of L1.
   void load_rows(const GemmProblem& problem, const Region& task, Index k) {
     if (std::exchange(loaded_depth_, k) == k) return;
-    const Region region{task.row, task.rows, k, min(max_depth, depth_ - k)};
+    const Region region{task.row, task.rows, k, min(held_depth_, depth_ - k)};
     if constexpr (std::is_same_v<A, C>) {
       rows_ = problem.a.in_place<A>(region);
       if (rows_.data != nullptr && (task.rows == 1 || rows_.row_stride * size_of<A> % 4096 != 0)) return;
@@ -116,21 +124,11 @@ class Gemm {
       const Region block{task.row, task.rows, column, min(width, end - column)};
       const MatrixRef sums = rows_of(c_, c_stride);
       MatrixRef old = rows_of(problem.bias != nullptr ? static_cast<const C*>(problem.bias) + column : zeros, 0);
-      if (problem.accumulate) {
-        for (Index r = 0; r < block.rows; ++r)
-          fill_vectors(c_ + r * c_stride, round_up(block.columns, panel_width<C>), C(0));
-        copy_in(problem.c, block, c_, c_stride);
-        for (Index r = 0; problem.bias != nullptr && r < block.rows; ++r) {
-          C* row = c_ + r * c_stride;
-          for (Index j = 0; j < block.columns; j += lanes<C>)
-            store(row + j, load(row + j) + load(old.as<const C>() + j));
-        }
-        old = sums;
-      }
       const MatrixRef out =
           block.columns % panel_width<C> == 0 && depth_ > 0 ? problem.c.in_place<C>(block) : MatrixRef();
+      if (problem.accumulate) old = start_from_c(problem, block, out, old.as<const C>());
       for (Index k = 0; k < depth_; k += panel_depth, old = sums) {
-        load_rows(problem, task, k - k % max_depth);
+        load_rows(problem, task, k & -held_depth_);
         multiply(problem, block, k, old, k + panel_depth >= depth_ && out.data != nullptr ? out : sums);
       }
       if (out.data != nullptr) continue;
@@ -140,13 +138,35 @@ class Gemm {
     }
   }
 
+  /// A block of C plus the bias, for the terms to be added to. `in_place` is that block, if it can be read there.
+  MatrixRef start_from_c(const GemmProblem& problem, const Region& block, MatrixRef in_place, const C* bias) {
+    const MatrixRef sums = rows_of(c_, c_stride);
+    if (in_place.data == nullptr) {
+      for (Index r = 0; r < block.rows; ++r)
+        fill_vectors(c_ + r * c_stride, round_up(block.columns, panel_width<C>), C(0));
+      copy_in(problem.c, block, c_, c_stride);
+      in_place = sums;
+    }
+    if (problem.bias == nullptr) return in_place;
+    for (Index r = 0; r < block.rows; ++r) {
+      const C* row = in_place.as<const C>() + r * in_place.row_stride;
+      for (Index j = 0; j < block.columns; j += lanes<C>) store(c_ + r * c_stride + j, load(row + j) + load(bias + j));
+    }
+    return sums;
+  }
+
   /// For a block of C, `out` = `old` + the terms from depth k on, as far as one panel reaches.
   HEED_NOINLINE void multiply(const GemmProblem& problem, const Region& block, Index k, const MatrixRef& old,
                               const MatrixRef& out) {
     const Index depth = min(panel_depth, depth_ - k);
-    GemmArgs<Kernel> args{
-        rows_.as<const A>() + k % max_depth / Layout::terms, rows_.row_stride, 1, b_, 0, out.as<C>(), out.row_stride,
-        ceil_div(depth, Layout::terms) * Layout::steps};
+    GemmArgs<Kernel> args{rows_.as<const A>() + (k & (held_depth_ - 1)) / Layout::terms,
+                          rows_.row_stride,
+                          1,
+                          b_,
+                          0,
+                          out.as<C>(),
+                          out.row_stride,
+                          ceil_div(depth, Layout::terms) * Layout::steps};
     args.old_c = old.as<const C>();
     args.old_c_row_stride = old.row_stride;
     const bool prepacked = problem.packed_b != nullptr;
@@ -240,6 +260,7 @@ class Gemm {
   }
 
   Index depth_;
+  Index held_depth_;
   Index a_stride_;
   Index loaded_depth_ = -1;
   MatrixRef rows_;                // `a_`, or A itself
