@@ -57,7 +57,7 @@ inline const StoredType* find_stored_type(std::string_view StoredType::*format, 
 
 /// The value as a To; nothing if To is an integer type that cannot hold it exactly.
 template <class To, class From>
-std::optional<To> convert(From value) {
+HEED_INLINE std::optional<To> convert(From value) {
   if constexpr (is_16_bit_float<From> && !std::is_same_v<To, From>) {
     return convert<To>(static_cast<float>(value));
   } else if constexpr (std::is_same_v<To, bool>) {
@@ -170,7 +170,7 @@ struct StoredArray {
   }
 
   template <class T, class From>
-  static T converted(const char* function, const std::string& label, From stored) {
+  HEED_INLINE static T converted(const char* function, const std::string& label, From stored) {
     if (const std::optional<T> value = convert<T>(stored)) return *value;
     fail(function, {label, " holds ", static_cast<double>(stored), ", which ",
                     std::is_same_v<T, bool> ? "a mask cannot: true or positive is set, and 0 is not"
