@@ -39,7 +39,7 @@ TEST(Limits, On32BitsAFileSaysWhatIsTooLarge) {
   const Folder folder;
   const auto write = [&](const std::string& entries) {
     const std::string header = R"({"small":{"dtype":"U8","shape":[1],"data_offsets":[0,1]},"large":)" + entries + "}";
-    return folder.write("model.safetensors", static_cast<char>(header.size()) + std::string(7, '\0') + header + "\7");
+    return folder.write("model.safetensors", safetensors(header, "\7"));
   };
   EXPECT_REFUSED(Checkpoint(write(R"({"dtype":"F32","shape":[1],"data_offsets":[2147483643,2147483647]})")),
                  "is cut short");

@@ -5,10 +5,6 @@ namespace {
 
 using namespace std::string_literals;
 
-std::string safetensors(const std::string& header, const std::string& data) {
-  return detail::little_endian(header.size(), 8) + header + data;
-}
-
 std::string one_bfloat(const std::string& before = "") {
   return safetensors("{" + before + R"("w":{"dtype":"BF16","shape":[1],"data_offsets":[0,2]}})", "\x80\x3F");
 }

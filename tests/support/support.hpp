@@ -179,6 +179,11 @@ class IsaScope {
   std::string before_ = detail::requested_isa();
 };
 
+/// The bytes of a file with this header and data.
+inline std::string safetensors(const std::string& header, const std::string& data) {
+  return detail::little_endian(header.size(), 8) + header + data;
+}
+
 /// A fresh folder, with a space and an accent in its name, that is removed with this object.
 class Folder {
  public:
