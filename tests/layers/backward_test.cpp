@@ -128,5 +128,22 @@ TEST(Parameters, AreCheckedBeforeAnyIsSet) {
   EXPECT_TRUE(equal(layer.query().weight(), before));
 }
 
+TEST(LinearBackward, ManyTokensAndOutputsGiveTheSameProducts) {
+  Random random(1);
+  Context context(2);
+  const auto values = random.normal<float, 2>({610, 32});
+  const Linear<float> linear(values);
+  const auto x = random.normal<float, 3>({2, 305, 32});
+  const auto grad_out = random.normal<float, 3>({2, 305, 610});
+  const auto found = backward(linear, grad_out, x, context);
+  const Eigen::MatrixXd g = grad_out.reshape(610, 610).matrix().cast<double>();
+  const Eigen::MatrixXd weight = values.matrix().cast<double>();
+  const Eigen::MatrixXd rows = x.reshape(610, 32).matrix().cast<double>();
+  EXPECT_TRUE(close(found.x.reshape(610, 32), Eigen::MatrixXd(g * weight), rounding<float>));
+  const View<const float, 2> dw(found.parameters.at("weight").values.data(), {610, 32});
+  EXPECT_TRUE(close(dw, Eigen::MatrixXd(g.transpose() * rows), rounding<float>));
+  EXPECT_TRUE(equal(found.x[1], backward(linear, grad_out[1], x[1]).x));  // So few tokens are not packed ahead.
+}
+
 }  // namespace
 }  // namespace heed::test

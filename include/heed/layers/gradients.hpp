@@ -66,10 +66,38 @@ Tensor<S, 2> without_masked_tokens(const GemmOperand& x, const GemmOperand& grad
   return clean;
 }
 
+/// `run_gemm` packs B again for each block of A's rows. From the third block on, it pays to pack it once, into scratch.
+/// B must not be a transposed operand.
+template <class S>
+void run_tall_gemm(GemmProblem problem, Context& context) {
+  constexpr Index strip = strip_width<S>;
+  constexpr Index step = 64;
+  constexpr Index least_rows = 600;
+  const Index depth = problem.a.columns();
+  const Index columns = problem.c.columns();
+  if (problem.c.rows() < least_rows || depth == 0 || columns % packed_multiple<S> != 0)
+    return run_gemm<S>(problem, context);
+  const TokenRows<S> packed({problem.function, context}, columns / strip * depth, strip);
+  const auto& converter = converter_for<S>(problem.function, context);
+  const auto pack = [&](Index task, Index /*worker*/) {
+    const Index k = task * step;
+    problem.b.for_each_block({k, min(step, depth - k), 0, columns}, [&](const MatrixRef& block, const Region& part) {
+      for (Index j = 0; j < columns; j += strip) {
+        S* to = packed.view.data() + j * depth + (k + part.row) * strip;
+        converter.copy(block.from(0, j), rows_of(to, strip), part.rows, strip);
+      }
+    });
+  };
+  parallel_for(problem.function, context, ceil_div(depth, step),
+               workers_for(context, 4 * static_cast<double>(packed.view.size())), pack);
+  problem.packed_b = packed.view.data();
+  run_gemm<S>(problem, context);
+}
+
 /// dW = G' x, with G the gradient of the result.
 template <class S>
 void weight_gradient(const GemmOperand& grads, const GemmOperand& x, const View<S, 2>& dw, Context& context) {
-  run_gemm<S>({"backward", grads.transposed(), x, {dw}}, context);
+  run_tall_gemm<S>({"backward", grads.transposed(), x, {dw}}, context);
   // A masked token has no gradient, and may hold NaN. 0 x NaN would then show in every row of dW.
   if (dw.size() > 0 &&
       !std::all_of(dw.data(), dw.data() + dw.extent(1), [](S value) { return std::isfinite(value); })) {
@@ -98,7 +126,7 @@ struct GradientTarget {
 template <class T>
 void input_gradient(const Linear<T>& linear, const GemmOperand& grads, const GradientTarget& dx, Context& context) {
   const auto multiply = [&](const AnyView& weight) {
-    run_gemm<ComputeType<T>>(
+    run_tall_gemm<ComputeType<T>>(
         {.function = "backward", .a = grads, .b = {weight}, .c = dx.operand, .accumulate = dx.adds}, context);
   };
   if constexpr (is_quantised<T>) {
