@@ -65,8 +65,14 @@ TEST(Gemm, DrivesAMicroKernelOfAnotherNumberFormat) {
     for (float& value : x) value = static_cast<float>(random.between(-9, 9));
     return x;
   };
-  for (const auto& [rows, depth, columns] :
-       {std::array<Index, 3>{1, 1, 1}, {7, 257, 33}, {150, 31, 270}, {4, 8195, 3}, {2, 0, 5}}) {
+  for (const auto& [rows, depth, columns] : {std::array<Index, 3>{1, 1, 1},
+                                             {7, 257, 33},
+                                             {150, 31, 270},
+                                             {4, 8195, 3},
+                                             {2, 0, 5},
+                                             {7, 257, 32},
+                                             {7, 257, 288},
+                                             {2, 0, 32}}) {
     const auto a = whole_numbers(rows, depth);
     const auto b = whole_numbers(depth, columns);
     auto c = whole_numbers(rows, columns);
@@ -75,6 +81,14 @@ TEST(Gemm, DrivesAMicroKernelOfAnotherNumberFormat) {
     Eigen::MatrixXf expected = Eigen::MatrixXf::Zero(rows, columns);
     if (depth > 0) expected = a.matrix().lazyProduct(b.matrix());
     EXPECT_TRUE(equal(c, expected)) << rows << " x " << depth;
+
+    Gemm<PairKernel>::run({.function = "test", .a = {a.view()}, .b = {b.view()}, .c = {c.view()}, .accumulate = true},
+                          context);
+    EXPECT_TRUE(equal(c, Eigen::MatrixXf(2 * expected))) << "added, " << rows << " x " << depth;
+    const auto bias = whole_numbers(1, round_up(columns, packed_multiple<float>));
+    Gemm<PairKernel>::run({"test", {a.view()}, {b.view()}, {c.view()}, nullptr, bias.data(), true}, context);
+    const Eigen::MatrixXf biased = (3 * expected).rowwise() + bias.matrix().row(0).head(columns);
+    EXPECT_TRUE(equal(c, biased)) << "added with a bias, " << rows << " x " << depth;
 
     Tensor<std::int16_t, 4> strips({round_up(columns, packed_multiple<float>) / 16, ceil_div(depth, 2), 16, 2});
     for_each_index(b.extents(), [&](const Extents<2>& at) {

@@ -79,6 +79,7 @@ class Gemm {
   static constexpr Index max_columns = 256 - 256 % std::lcm(widest_panel, panel_width<C>);  // NC
   static constexpr Index max_depth = 8192;  // of the packed A. A deeper one is packed again for each block of columns.
   static constexpr Index panel_depth = Kernel::panel_depth;
+  static_assert(max_depth % panel_depth == 0);
   static constexpr Index a_line = max(cache_line_elements<A>, 1);
   static constexpr bool packs_b = requires { &Kernel::pack_b; };
   static constexpr bool widens_b = requires { Kernel::widened_bytes(); };

@@ -24,7 +24,7 @@ HEED_INLINE auto rank_key(T x) {
     constexpr int fraction_bits = std::numeric_limits<T>::digits - 1;
     constexpr Key infinite = highest >> fraction_bits << fraction_bits;
     const Key bits = Eigen::numext::bit_cast<Key>(x);
-    const Key size = bits & highest;
+    const auto size = static_cast<Key>(bits & highest);
     const auto sign = static_cast<Key>(bits >> (8 * sizeof(Key) - 1));
     const auto nan = static_cast<Key>(-Key{size > infinite});  // Masks, and no branch, so that loops vectorise.
     return static_cast<Key>((((size ^ sign) - sign) & ~nan) | (highest & nan));
