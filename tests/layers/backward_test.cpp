@@ -128,21 +128,35 @@ TEST(Parameters, AreCheckedBeforeAnyIsSet) {
   EXPECT_TRUE(equal(layer.query().weight(), before));
 }
 
-TEST(LinearBackward, ManyTokensAndOutputsGiveTheSameProducts) {
+/// With more than 576 tokens the weight is packed ahead of dx, and with as many outputs the input is, ahead of dW.
+template <class T>
+void expect_large_gradients(Index inputs) {
+  SCOPED_TRACE(inputs);
+  using S = ComputeType<T>;
   Random random(1);
   Context context(2);
-  const auto values = random.normal<float, 2>({610, 32});
-  const Linear<float> linear(values);
-  const auto x = random.normal<float, 3>({2, 305, 32});
-  const auto grad_out = random.normal<float, 3>({2, 305, 610});
+  const auto values = random.normal<T, 2>({610, inputs});
+  const Linear<T> linear(values);
+  const auto x = random.normal<S, 3>({2, 305, inputs});
+  const auto grad_out = random.normal<S, 3>({2, 305, 610});
   const auto found = backward(linear, grad_out, x, context);
-  const Eigen::MatrixXd g = grad_out.reshape(610, 610).matrix().cast<double>();
-  const Eigen::MatrixXd weight = values.matrix().cast<double>();
-  const Eigen::MatrixXd rows = x.reshape(610, 32).matrix().cast<double>();
-  EXPECT_TRUE(close(found.x.reshape(610, 32), Eigen::MatrixXd(g * weight), rounding<float>));
-  const View<const float, 2> dw(found.parameters.at("weight").values.data(), {610, 32});
-  EXPECT_TRUE(close(dw, Eigen::MatrixXd(g.transpose() * rows), rounding<float>));
-  EXPECT_TRUE(equal(found.x[1], backward(linear, grad_out[1], x[1]).x));  // So few tokens are not packed ahead.
+  const Eigen::MatrixXd g = grad_out.reshape(610, 610).matrix().template cast<double>();
+  const Eigen::MatrixXd weight = values.matrix().template cast<double>();
+  const Eigen::MatrixXd rows = x.reshape(610, inputs).matrix().template cast<double>();
+  EXPECT_TRUE(close(found.x.reshape(610, inputs), Eigen::MatrixXd(g * weight), rounding<S>));
+  const View<const S, 2> dw(found.parameters.at("weight").values.data(), {610, inputs});
+  EXPECT_TRUE(close(dw, Eigen::MatrixXd(g.transpose() * rows), rounding<S>));
+
+  // Half of the tokens, or of the outputs, are too few to pack ahead for, and give the same bits.
+  EXPECT_TRUE(equal(found.x[1], backward(linear, grad_out[1], x[1]).x));
+  const auto fewer = backward(Linear<T>(values.slice(0, 0, 305)), grad_out.slice(2, 0, 305), x);
+  EXPECT_TRUE(equal(dw.slice(0, 0, 305), View<const S, 2>(fewer.parameters.at("weight").values.data(), {305, inputs})));
+}
+
+TEST(LinearBackward, ManyTokensAndOutputsGiveTheSameProducts) {
+  for (const Index inputs : {32, 288, 290}) expect_large_gradients<float>(inputs);
+  expect_large_gradients<double>(272);
+  expect_large_gradients<Eigen::half>(288);
 }
 
 }  // namespace

@@ -66,31 +66,33 @@ Tensor<S, 2> without_masked_tokens(const GemmOperand& x, const GemmOperand& grad
   return clean;
 }
 
-/// `run_gemm` packs B again for each block of A's rows. From the third block on, it pays to pack it once, into scratch.
-/// B must not be a transposed operand.
+/// Whether a product is faster if B is packed once, ahead of it. `run_gemm` would pack B again for each block of rows.
+template <class S>
+bool pays_to_prepack(const GemmProblem& problem) {
+  const Index columns = problem.c.columns();
+  const bool three_blocks = problem.c.rows() > 2 * (2 * gemm_block_rows);
+  const bool needs_no_padding = columns % packed_multiple<S> == 0;
+  // A transposed A must be packed too. Against one block of columns that is done in cache, unless B is prepacked.
+  const bool packs_a_in_cache = problem.a.is_transposed && columns <= gemm_block_columns;
+  return three_blocks && needs_no_padding && !packs_a_in_cache && problem.a.columns() > 0;
+}
+
+/// `run_gemm`, with B prepacked into scratch if that pays. It takes one product, whose B is plain and not transposed.
 template <class S>
 void run_tall_gemm(GemmProblem problem, Context& context) {
+  if (!pays_to_prepack<S>(problem)) return run_gemm<S>(problem, context);
   constexpr Index strip = strip_width<S>;
-  constexpr Index step = 64;
-  constexpr Index least_rows = 600;
+  const LayerCall call{problem.function, context};
   const Index depth = problem.a.columns();
   const Index columns = problem.c.columns();
-  if (problem.c.rows() < least_rows || depth == 0 || columns % packed_multiple<S> != 0)
-    return run_gemm<S>(problem, context);
-  const TokenRows<S> packed({problem.function, context}, columns / strip * depth, strip);
-  const auto& converter = converter_for<S>(problem.function, context);
-  const auto pack = [&](Index task, Index /*worker*/) {
-    const Index k = task * step;
-    problem.b.for_each_block({k, min(step, depth - k), 0, columns}, [&](const MatrixRef& block, const Region& part) {
-      for (Index j = 0; j < columns; j += strip) {
-        S* to = packed.view.data() + j * depth + (k + part.row) * strip;
-        converter.copy(block.from(0, j), rows_of(to, strip), part.rows, strip);
-      }
-    });
-  };
-  parallel_for(problem.function, context, ceil_div(depth, step),
-               workers_for(context, 4 * static_cast<double>(packed.view.size())), pack);
-  problem.packed_b = packed.view.data();
+  const Intermediate memory(call, checked_size(call.function, Extents<2>(depth, columns)) * size_of<S>);
+  S* const packed = Arena(memory.data()).take<S>(0);
+  const auto& converter = converter_for<S>(call.function, context);
+  for_each_token_block(call, problem.b, 0, depth, columns, [&](const MatrixRef& block, Index k, Index count) {
+    for (Index j = 0; j < columns; j += strip)
+      converter.copy(block.from(0, j), rows_of(packed + j * depth + k * strip, strip), count, strip);
+  });
+  problem.packed_b = packed;
   run_gemm<S>(problem, context);
 }
 

@@ -102,25 +102,34 @@ View<S, 4> as_heads(const View<S, 2>& rows, Index heads) {
   return {rows.data(), {1, heads, rows.extent(0), features}, {0, features, rows.strides()[0], 1}};
 }
 
+/// Shares `count` of an array's tokens, from `first` on, among the threads, for work as light as a copy.
+/// `visit(block, row, rows)` gets a run of them with even strides, and where it starts, counted from `first`.
+template <class Visit>
+void for_each_token_block(const LayerCall& call, const GemmOperand& array, Index first, Index count, Index width,
+                          const Visit& visit) {
+  constexpr Index step = 64;
+  const auto run = [&](Index task, Index /*worker*/) {
+    const Index row = task * step;
+    array.for_each_block({first + row, min(step, count - row), 0, width},
+                         [&](const MatrixRef& block, const Region& part) { visit(block, row + part.row, part.rows); });
+  };
+  parallel_for(call.function, call.context, ceil_div(count, step),
+               workers_for(call.context, 2 * static_cast<double>(count * width)), run);
+}
+
 enum class Towards : std::uint8_t { rows, array };
 
 /// Copies between the tokens of a caller's array, from `first` on, and rows that hold them end to end.
 template <class S>
 void copy_tokens(const LayerCall& call, const GemmOperand& array, Towards towards, const View<S, 2>& rows,
                  Index first = 0) {
-  constexpr Index step = 64;
   const auto& converter = converter_for<S>(call.function, call.context);
   const Index width = rows.extent(1);
   const bool to_rows = towards == Towards::rows;
-  const auto copy = [&](Index task, Index /*worker*/) {
-    const Region region{first + task * step, min(step, rows.extent(0) - task * step), 0, width};
-    array.for_each_block(region, [&](const MatrixRef& block, const Region& part) {
-      const MatrixRef own = rows_of(rows.data() + (task * step + part.row) * width, width);
-      converter.copy(to_rows ? block : own, to_rows ? own : block, part.rows, width);
-    });
-  };
-  parallel_for(call.function, call.context, ceil_div(rows.extent(0), step),
-               workers_for(call.context, 2 * static_cast<double>(rows.size())), copy);
+  for_each_token_block(call, array, first, rows.extent(0), width, [&](const MatrixRef& block, Index row, Index count) {
+    const MatrixRef own = rows_of(rows.data() + row * width, width);
+    converter.copy(to_rows ? block : own, to_rows ? own : block, count, width);
+  });
 }
 
 }  // namespace heed::detail

@@ -17,6 +17,11 @@ inline constexpr Index strip_width = cache_line_elements<T>;
 template <class T>
 inline constexpr Index packed_multiple = 2 * strip_width<T>;
 
+/// A product is worked in blocks of C that are at most this large: BLIS's MC and NC. If B is not prepacked, each block
+/// of rows packs it again, so those blocks are twice as tall.
+inline constexpr Index gemm_block_rows = 144;
+inline constexpr Index gemm_block_columns = 256;
+
 /// What one element of a packed operand stands for, where those of B have the type B, and C is summed in T.
 template <class B, class T>
 struct PackedLayout {

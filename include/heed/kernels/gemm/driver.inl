@@ -3,7 +3,8 @@
 // A task takes a block of A's rows, which up to a depth of about 1,000 stays in L2, and multiplies it by its share of
 // B's columns. B comes from memory once for each such block, a panel at a time, and a panel stays in cache while it
 // meets all the rows. If B is not prepacked, each panel is packed just before its use, from memory that was prefetched
-// during the panel before. A block of C is summed in scratch, and its last terms carry it to its place.
+// during the panel before; and so, if there is only one block of columns, is each panel of A. A block of C is summed in
+// scratch, and its last terms carry it to its place.
 
 template <class Kernel>
 class Gemm {
@@ -74,12 +75,12 @@ class Gemm {
   }
 
  private:
-  static constexpr Index max_rows = 144 - 144 % Kernel::rows;  // BLIS's MC
+  static constexpr Index max_rows = gemm_block_rows - gemm_block_rows % Kernel::rows;
   static constexpr Index widest_panel = Index{Kernel::vectors} * lanes<C>;
-  static constexpr Index max_columns = 256 - 256 % std::lcm(widest_panel, panel_width<C>);  // NC
+  static constexpr Index max_columns = gemm_block_columns - gemm_block_columns % std::lcm(widest_panel, panel_width<C>);
   static constexpr Index max_depth = 8192;  // of the packed A. A deeper one is packed again for each block of columns.
   static constexpr Index panel_depth = Kernel::panel_depth;
-  static_assert(max_depth % panel_depth == 0);
+  static_assert(std::has_single_bit(to_size(max_depth)) && max_depth % panel_depth == 0);
   static constexpr Index a_line = max(cache_line_elements<A>, 1);
   static constexpr bool packs_b = requires { &Kernel::pack_b; };
   static constexpr bool widens_b = requires { Kernel::widened_bytes(); };
@@ -91,7 +92,6 @@ class Gemm {
   static constexpr Index task_columns = packed_multiple<C>;  // Tasks split columns at multiples of this.
   static constexpr C zeros[to_size(max_columns)] = {};
 
-  /// Each block of rows packs B again, unless it is prepacked, so the blocks are then twice as tall.
   static Index block_height(Index rows, bool prepacked) { return min(rows, prepacked ? max_rows : 2 * max_rows); }
 
   /// How much of A's depth is packed at once: a power of two. If it meets only one block of columns, then a panel's
