@@ -1,3 +1,5 @@
+#include <fstream>
+
 #include "support/support.hpp"
 
 namespace heed::test {
@@ -152,6 +154,29 @@ TEST(Checkpoint, ReadsAnyTrueByteAsOne) {
   EXPECT_TRUE(equal(file.read<float, 1>("a"), {1, 0, 1}));
   EXPECT_TRUE(equal(file.read<std::int8_t, 1>("a"), {1, 0, 1}));
 }
+
+#ifdef __linux__
+/// How much of the mapping of this file counts as the process's memory.
+int resident_kilobytes(const std::filesystem::path& path) {
+  std::ifstream mappings("/proc/self/smaps");
+  std::string line;
+  while (std::getline(mappings, line) && !line.ends_with(canonical(path).string())) continue;
+  while (std::getline(mappings, line) && !line.starts_with("Rss:")) continue;
+  return std::stoi(line.substr(4));
+}
+
+TEST(Checkpoint, KeepsNoPagesOfWhatItHasCopied) {
+  const Folder folder;
+  const auto path = folder / "a.safetensors";
+  SafetensorsWriter().add("norm.weight", Tensor<float, 1>(4096)).write(path);
+  const Checkpoint file(path);
+  EXPECT_GT(resident_kilobytes(path), 0);  // the header's
+  EXPECT_EQ((file.read<float, 1>("norm.weight").size()), 4096);
+  EXPECT_EQ(resident_kilobytes(path), 0);
+  EXPECT_EQ(load_rms_norm<float>(file, "norm", 1e-6).width(), 4096);
+  EXPECT_EQ(resident_kilobytes(path), 0);
+}
+#endif
 
 }  // namespace
 }  // namespace heed::test

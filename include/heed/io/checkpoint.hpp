@@ -104,7 +104,7 @@ class Checkpoint {
   /// A copy, with its values converted to T.
   template <class T, int Rank>
   [[nodiscard]] Tensor<T, Rank> read(const std::string& name) const {
-    return find("Checkpoint::read", name).read<T, Rank>("Checkpoint::read", detail::quote(name));
+    return private_.read<T, Rank>(find("Checkpoint::read", name), "Checkpoint::read", detail::quote(name));
   }
 
   /// In alphabetical order.
@@ -200,6 +200,19 @@ class Checkpoint {
   struct Contents : detail::StoredFile {
     std::vector<detail::MappedFile> files;
     std::vector<std::filesystem::path> paths;  // of every file that was opened
+
+    /// Says that an array has been copied, so that its pages need not count as the process's memory.
+    void release(const detail::StoredArray& array) const {
+      for (const detail::MappedFile& file : files) file.release(array.data, array.bytes(file));
+    }
+
+    /// Even a small array is released, since reading it can map megabytes around it.
+    template <class T, int Rank>
+    Tensor<T, Rank> read(const detail::StoredArray& array, const char* function, const std::string& label) const {
+      auto tensor = array.read<T, Rank>(function, label);
+      release(array);
+      return tensor;
+    }
   } private_;
 };
 

@@ -79,7 +79,7 @@ class MappedFile : public FileBytes {
 
   /// If these bytes are this file's, lets the system take back the memory around them. They can still be read again.
   void release([[maybe_unused]] const std::byte* first, [[maybe_unused]] Index count) const {
-#if defined(MADV_DONTNEED)
+#if defined(MADV_DONTNEED) && !defined(__EMSCRIPTEN__)  // Its mappings are copies.
     if (std::less()(first, bytes.data()) || !std::less()(first, bytes.data() + size())) return;
     constexpr Index reach = Index{2} << 20;  // A read may have mapped this much around it.
     const Index begin = max((first - bytes.data()) / reach - 1, 0) * reach;

@@ -77,13 +77,11 @@ class PrefixReader {
 
   template <class T, int Rank>
   Tensor<T, Rank> read(const std::string& name, const Extents<Rank>& expected) {
-    return find(name, expected).template read<T, Rank>(function_, label(name));
+    return PrivateAccess::of(checkpoint_).read<T, Rank>(find(name, expected), function_, label(name));
   }
 
-  /// Says that an array has been copied, so that its pages need not count as the process's memory.
-  void release(const StoredArray& array) const {
-    for (const MappedFile& file : PrivateAccess::of(checkpoint_).files) file.release(array.data, array.bytes(file));
-  }
+  /// For an array that has been copied other than by `read`.
+  void release(const StoredArray& array) const { PrivateAccess::of(checkpoint_).release(array); }
 
   /// The names under the prefix, without it.
   std::vector<std::string> names() const {

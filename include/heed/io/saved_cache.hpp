@@ -107,6 +107,7 @@ class CacheReader {
     }
     auto tensor = array.read<E, Rank>("load_cache", quote(full));
     checksum_.add(array.shape, {reinterpret_cast<const char*>(array.data), to_size(array.bytes_of(tensor.size()))});
+    PrivateAccess::of(checkpoint_).release(array);
     return tensor;
   }
 
