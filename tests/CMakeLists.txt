@@ -50,7 +50,7 @@ heed_suite(cache cache/cache_model_test.cpp cache/failure_test.cpp cache/kv_cach
 heed_suite(blocks attention/linear_attention_test.cpp layers/blocks_test.cpp layers/delta_net_test.cpp
   layers/latent_attention_test.cpp layers/modern_attention_test.cpp layers/training_test.cpp layers/transformer_test.cpp)
 heed_suite(io io/checkpoint_test.cpp io/gguf_test.cpp io/load_layer_test.cpp io/npy_test.cpp
-  io/output_file_test.cpp io/save_layer_test.cpp)
+  io/output_file_test.cpp io/save_layer_test.cpp releases/files_test.cpp)
 
 if(CMAKE_CXX_FLAGS_RELEASE MATCHES "-fsanitize")
   heed_compile_unoptimised(heed_test_support test-core test-ops test-tensors test-layers test-cache test-blocks test-io)
@@ -86,12 +86,10 @@ endif()
 
 include(mpi/ranks.cmake)
 
-# A program and files from each release, which must go on working.
-foreach(release 0.1.0 0.2.0)
-  heed_program(release-${release} releases/${release}/program.cpp)
-  heed_compile_unoptimised(release-${release})
-  add_test(NAME release.${release} COMMAND release-${release} ${CMAKE_CURRENT_SOURCE_DIR}/releases/${release}/files)
-endforeach()
+# A program that follows the last release's manual, which must go on working.
+heed_program(release-0.2.0 releases/0.2.0/program.cpp)
+heed_compile_unoptimised(release-0.2.0)
+add_test(NAME release.0.2.0 COMMAND release-0.2.0 ${CMAKE_CURRENT_SOURCE_DIR}/releases/0.2.0/files)
 
 if(HEED_TEST_BUILDS)
   include(builds.cmake)

@@ -3,7 +3,7 @@ cmake_minimum_required(VERSION 3.21)
 project(consumer LANGUAGES CXX)
 
 if(HOW STREQUAL package)
-  find_package(heed 0.1.0 REQUIRED COMPONENTS io PATHS ${HEED} NO_DEFAULT_PATH)
+  find_package(heed 0.2.0 REQUIRED COMPONENTS io PATHS ${HEED} NO_DEFAULT_PATH)
 elseif(HOW STREQUAL subdirectory)
   set(CMAKE_DISABLE_FIND_PACKAGE_nlohmann_json ON) # heed::heed needs only Eigen.
   add_subdirectory(${HEED} heed)

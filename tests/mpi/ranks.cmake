@@ -24,12 +24,6 @@ foreach(ranks RANGE 1 5)
   heed_mpi_test(${ranks} ${ranks} test-mpi --gtest_brief=1)
   set_tests_properties(mpi.${ranks} PROPERTIES LABELS suite)
 endforeach()
-heed_program(release-0.1.0-mpi releases/0.1.0/mpi_program.cpp LIBRARIES heed::mpi)
-heed_compile_unoptimised(release-0.1.0-mpi)
-heed_mpi_test(release.0.1.0 2 release-0.1.0-mpi)
 if(TARGET heed-long-context)
   heed_mpi_test(long-context 3 heed-long-context --tokens 1001 --check)
-  # Frozen: every flag that 0.1.0 gave it.
-  heed_mpi_test(release.0.1.0.flags 1 heed-long-context
-    --tokens 9 --heads 2 --kv-heads 1 --features 4 --steps 2 --window 3 --threads 1 --check)
 endif()

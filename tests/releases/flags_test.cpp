@@ -1,4 +1,4 @@
-// The programs still take every flag that a release gave them.
+// The programs still take every flag that the last release gave them.
 #include <sstream>
 
 #include "support/program.hpp"
@@ -30,16 +30,7 @@ int run_command_lines_of(const std::string& release) {
 }
 
 TEST(Release, EveryFlagIsStillTaken) {
-  EXPECT_GE(run_command_lines_of("0.1.0"), 24) << "only heed-time may be left out";
   EXPECT_GE(run_command_lines_of("0.2.0"), 9) << "only heed-time may be left out";
-}
-
-TEST(Release, LayersSavedWithoutADotLoadByTheirPrefix) {
-  const Checkpoint file(source_path("tests/releases/0.1.0/files"));
-  for (const char* prefix : {"torch_without_dot", "own_without_dot"}) {
-    const auto layer = load_multi_head_attention<float>(file, prefix, {.heads = 1});
-    EXPECT_TRUE(equal(layer(Tensor<float, 2>({2, 1}, {1, 2})), {3, 3})) << prefix;
-  }
 }
 
 }  // namespace

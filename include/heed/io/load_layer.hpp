@@ -7,7 +7,7 @@
 
 #include "heed/io/fused_linear.hpp"
 #include "heed/io/gguf_attention.hpp"
-#include "heed/layers/parameters.hpp"
+#include "heed/layers/multi_head_attention.hpp"
 
 namespace heed {
 namespace detail {

@@ -188,15 +188,10 @@ class MultiHeadAttention {
   }
 
   /// The keys and values of an encoder's output, for `layer(x, projected)`.
-  template <Dense Memory>
-  [[nodiscard]] ProjectedKv<Compute> project_kv(const Memory& memory, const OptionalContext& context = {}) const {
-    return project_kv<Compute>(memory, context);
-  }
-
-  /// The same, stored in another floating type: `project_kv<Eigen::half>(memory)`.
-  template <class Storage, Dense Memory>
-  [[nodiscard]] ProjectedKv<Storage> project_kv(const Memory& memory, const OptionalContext& context = {}) const
-      requires(detail::is_supported_float<Storage>) {
+  /// They may be stored in another floating type: `project_kv<Eigen::half>(memory)`.
+  template <class Storage = Compute, Dense Memory>
+  [[nodiscard]] ProjectedKv<Storage> project_kv(const Memory& memory, const OptionalContext& context = {}) const {
+    static_assert(detail::is_supported_float<Storage>, "heed::project_kv: the storage must be of a floating type");
     detail::check_linear_input<Compute, Memory>();
     const detail::Input input(memory);
     const detail::QkvExtents extents = checked().extents_for(name, {}, &*input, &*input);

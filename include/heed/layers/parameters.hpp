@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "heed/layers/multi_head_attention.hpp"
+#include "heed/layers/linear.hpp"
 
 namespace heed {
 
@@ -60,68 +60,18 @@ std::vector<Index> shape_of(const Stored& stored) {
   return {stored.rows, stored.columns()};
 }
 
-template <class T, class Layer>
-Parameters<T> copy_parameters(const Layer& layer, const std::string& prefix) {
-  Parameters<T> all;
-  PrivateAccess::of(layer).for_each_parameter(prefix, [&](const std::string& name, const auto& stored) {
-    all.emplace(name, stored.read()).first->second.shape = shape_of(stored);
-  });
-  return all;
-}
-
-template <class T, class Layer>
-void assign_parameters(Layer& layer, const Parameters<T>& given, const std::string& prefix) {
-  Context context;
-  std::set<std::string> own;
-  std::vector<std::function<void()>> writes;  // None of them allocates.
-  PrivateAccess::of(layer).for_each_parameter(prefix, [&]<class Stored>(const std::string& name, const Stored& stored) {
-    const auto found = given.find(*own.insert(name).first);
-    if (found == given.end()) fail("set_parameters", {"'", name, "' is missing"});
-    const Parameter<T>& value = found->second;
-    if (value.shape != shape_of(stored) || value.values.size() != stored.rows * stored.columns()) {
-      fail("set_parameters", {"'", name, "' must be ", shape_of(stored), ", but is ", value.shape, " with ",
-                              value.values.size(), " values"});
-    }
-    const View<const T, 2> matrix(value.values.data(), {stored.rows, stored.columns()});
-    stored.check("set_parameters", join({"'", name, "'"}), matrix, 0, context);
-    // An optimiser hands quantised weights back unchanged, and quantising them again could move them.
-    if constexpr (!Stored::has_gradient) {
-      const auto old = stored.read();
-      if (std::equal(old.begin(), old.end(), matrix.data())) return;
-    }
-    writes.emplace_back([stored, matrix, &context] {
-      stored.write("set_parameters", matrix, 0, context);
-      if (stored.revision != nullptr) stored.revision->count_write();
-    });
-  });
-  for (auto at = given.lower_bound(prefix); at != given.end() && at->first.starts_with(prefix); ++at) {
-    if (!own.contains(at->first)) fail("set_parameters", {"the layer has no '", at->first, "'"});
-  }
-  for (const auto& write : writes) write();
-}
-
 }  // namespace detail
 
-/// Copies of a layer's parameters. A Linear has `prefix` + "weight", and "bias" if it has one.
+/// Copies of a layer's parameters, each under `prefix` and then its name in docs/layers.md.
 ///
 /// Use: for (const auto& [name, parameter] : heed::parameters(block)) std::cout << name;
-template <class T>
-[[nodiscard]] Parameters<ComputeType<T>> parameters(const Linear<T>& linear, const std::string& prefix = "") {
-  return detail::copy_parameters<ComputeType<T>>(linear, prefix);
-}
-
-/// Those of q_proj, k_proj, v_proj and out_proj, and of any gate_proj, sinks, q_norm, k_norm and
-/// relative_attention_bias.
-template <class T>
-[[nodiscard]] Parameters<ComputeType<T>> parameters(const MultiHeadAttention<T>& layer,
-                                                    const std::string& prefix = "") {
-  return detail::copy_parameters<ComputeType<T>>(layer, prefix);
-}
-
-/// Those of any other layer, under the names in docs/layers.md.
 template <Layer L>
 [[nodiscard]] Parameters<typename L::Compute> parameters(const L& layer, const std::string& prefix = "") {
-  return detail::copy_parameters<typename L::Compute>(layer, prefix);
+  Parameters<typename L::Compute> all;
+  detail::PrivateAccess::of(layer).for_each_parameter(prefix, [&](const std::string& name, const auto& stored) {
+    all.emplace(name, stored.read()).first->second.shape = detail::shape_of(stored);
+  });
+  return all;
 }
 
 /// Puts parameters back. `values` must hold, under the prefix, just what `parameters` gives. If it does not, nothing is
@@ -130,20 +80,37 @@ template <Layer L>
 /// Errors: a name that is missing or unknown; a wrong shape.
 ///
 /// Use: heed::set_parameters(linear, heed::parameters(linear));
-template <class T>
-void set_parameters(Linear<T>& linear, const Parameters<ComputeType<T>>& values, const std::string& prefix = "") {
-  detail::assign_parameters(linear, values, prefix);
-}
-
-template <class T>
-void set_parameters(MultiHeadAttention<T>& layer, const Parameters<ComputeType<T>>& values,
-                    const std::string& prefix = "") {
-  detail::assign_parameters(layer, values, prefix);
-}
-
 template <Layer L>
 void set_parameters(L& layer, const Parameters<typename L::Compute>& values, const std::string& prefix = "") {
-  detail::assign_parameters(layer, values, prefix);
+  using T = typename L::Compute;
+  Context context;
+  std::set<std::string> own;
+  std::vector<std::function<void()>> writes;  // None of them allocates.
+  detail::PrivateAccess::of(layer).for_each_parameter(
+      prefix, [&]<class Stored>(const std::string& name, const Stored& stored) {
+        const auto found = values.find(*own.insert(name).first);
+        if (found == values.end()) detail::fail("set_parameters", {"'", name, "' is missing"});
+        const Parameter<T>& value = found->second;
+        if (value.shape != detail::shape_of(stored) || value.values.size() != stored.rows * stored.columns()) {
+          detail::fail("set_parameters", {"'", name, "' must be ", detail::shape_of(stored), ", but is ", value.shape,
+                                          " with ", value.values.size(), " values"});
+        }
+        const View<const T, 2> matrix(value.values.data(), {stored.rows, stored.columns()});
+        stored.check("set_parameters", detail::join({"'", name, "'"}), matrix, 0, context);
+        // An optimiser hands quantised weights back unchanged, and quantising them again could move them.
+        if constexpr (!Stored::has_gradient) {
+          const auto old = stored.read();
+          if (std::equal(old.begin(), old.end(), matrix.data())) return;
+        }
+        writes.emplace_back([stored, matrix, &context] {
+          stored.write("set_parameters", matrix, 0, context);
+          if (stored.revision != nullptr) stored.revision->count_write();
+        });
+      });
+  for (auto at = values.lower_bound(prefix); at != values.end() && at->first.starts_with(prefix); ++at) {
+    if (!own.contains(at->first)) detail::fail("set_parameters", {"the layer has no '", at->first, "'"});
+  }
+  for (const auto& write : writes) write();
 }
 
 }  // namespace heed
