@@ -67,5 +67,34 @@ TEST(Rope, YarnsGainHoldsAtAnyPosition) {
     EXPECT_NEAR(rope(x, position).norm() / x.norm(), 1 + 0.1 * std::log(4), rounding<double>) << position;
 }
 
+TEST(Rope, EqualEndsMakeABlendAStep) {
+  // A pair turns once in 4,096 tokens at index 32 ln(4096 / 2 pi) / ln(50000) = 19.2.
+  const Rope plain(64, Pairing::half_split, {.base = 50000});
+  const YarnScaling yarn{.factor = 32, .original_context = 4096, .beta_fast = 1, .beta_slow = 1};
+  const Llama3Scaling llama{
+      .factor = 32, .original_context = 4096, .low_frequency_factor = 1, .high_frequency_factor = 1};
+  for (const RopeScaling& scaling : {RopeScaling(yarn), RopeScaling(llama)}) {
+    const Rope rope(64, Pairing::half_split, {.base = 50000, .scaling = scaling});
+    for (std::size_t pair = 0; pair < 32; ++pair)
+      EXPECT_DOUBLE_EQ(plain.frequencies()[pair] / rope.frequencies()[pair], pair <= 19 ? 1 : 32) << pair;
+  }
+  const YarnScaling reversed{.factor = 32, .original_context = 4096, .beta_fast = 1, .beta_slow = 2};
+  EXPECT_REFUSED(Rope(64, Pairing::half_split, {.scaling = reversed}), "beta_slow must be at most beta_fast");
+}
+
+TEST(Rope, ShortFactorsServeOnlyTheOriginalContext) {
+  const LongRopeScaling scaling{
+      .factor = 2, .original_context = 4, .short_factors = {1}, .long_factors = {2}, .context = 3};
+  const Rope rope(2, Pairing::half_split, {.scaling = scaling});
+  const Tensor<float, 2> x({4, 2});
+  EXPECT_TRUE(equal(rope(x), x));
+  EXPECT_REFUSED(rope(x, 1), "position 4 needs LongRoPE's long factors");
+  const auto layer = MultiHeadAttention<float>::random(2, {.heads = 1, .rope = rope}, 1);
+  auto cache = layer.make_cache({.capacity = 8});
+  (void)layer(x, cache);
+  EXPECT_REFUSED(layer(x[0], cache), "position 4 needs LongRoPE's long factors");
+  EXPECT_EQ(cache.length(), 4);
+}
+
 }  // namespace
 }  // namespace heed::test

@@ -63,5 +63,62 @@ TEST(State, OfPaddingIsEmptyWhateverItHeldBefore) {
   EXPECT_TRUE(equal(state.sum, {2, 0}));
 }
 
+TEST(State, BackwardRefusesOtherOptionsThanTheForwardCallHad) {
+  const Heads x = Random(1).normal({1, 1, 3, 2});
+  const Tensor<float, 2> first({1, 3}, {1, 1, 0});
+  const Tensor<float, 2> second({1, 3}, {1, 0, 1});
+  const auto same = [](auto score, Site) { return score; };
+  const auto one = [](auto, Site) { return 1.0F; };
+  const Tensor<int, 1> chosen({1});
+  const std::vector<std::pair<const char*, AttentionOptions>> calls{
+      {"scale", {.scale = 2}},
+      {"causal or window", {.causal = true}},
+      {"causal or window", {.window = Window::last(2)}},
+      {"align", {.align = Align::offset(1)}},
+      {"query_lengths or key_lengths", {.key_lengths = {2}}},
+      {"keep;", {.keep = first}},
+      {"keep;", {.keep = second}},
+      {"keep;", {.keep = Keep::where_false(first)}},
+      {"keep_keys", {.keep_keys = first}},
+      {"another bias", {.bias = first}},
+      {"another bias", {.bias = second}},
+      {"relative bias", {.bias = Bias::relative(first)}},
+      {"softcap", {.softcap = 1}},
+      {"alibi_slopes", {.alibi_slopes = {1}}},
+      {"mask_mod", {.mask_mod = [](Site s) { return s.key > 0; }}},
+      {"score_mod", {.score_mod = {same, one}}},
+      {"dropout", {.dropout = {.rate = 0.5, .seed = 1}}},
+      {"dropout", {.dropout = {.rate = 0.5, .seed = 2}}},
+      {"selected_keys", {.selected_keys = chosen}}};
+  for (const auto& call : calls) {
+    const auto state = attention_forward(x, x, x, call.second);
+    EXPECT_REFUSED(attention_backward(x, x, x, x, state), call.first);
+    for (const auto& other : calls) {
+      const auto run = [&] { (void)attention_backward(x, x, x, x, state, other.second); };
+      EXPECT_EQ(static_cast<bool>(refuses(run, "pass the same options to both")), &other != &call)
+          << call.first << ", " << other.first;
+    }
+  }
+}
+
+TEST(State, AMergedOneRemembersWhatItsPiecesAgreeOn) {
+  const Heads x = Random(1).normal({1, 1, 2, 2});
+  const auto piece = [&](Index key) {
+    const auto own = x.slice(2, key, key + 1);
+    return attention_forward(x, own, own, {.causal = true, .align = Align::offset(-key)});
+  };
+  const auto both = merge(piece(0), piece(1));
+  const auto whole = attention_backward(x, x, x, x, attention_forward(x, x, x, {.causal = true}), {.causal = true});
+  EXPECT_TRUE(close(attention_backward(x, x, x, x, both, {.causal = true}).q, whole.q, rounding<float>));
+  EXPECT_REFUSED(attention_backward(x, x, x, x, both), "causal or window");
+}
+
+TEST(State, BackwardKnowsThatTheForwardCallWasFast) {
+  const Heads x = Random(1).normal({1, 1, 128, 64});
+  const AttentionOptions fast{.precision = Precision::fast()};
+  const auto state = attention_forward(x, x, x, fast);
+  EXPECT_TRUE(equal(attention_backward(x, x, x, x, state).q, attention_backward(x, x, x, x, state, fast).q));
+}
+
 }  // namespace
 }  // namespace heed::test

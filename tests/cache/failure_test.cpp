@@ -182,5 +182,17 @@ TEST(FailedAllocation, LeavesAnOptimiserAndAWriterAsTheyWere) {
   expect_whole_assignment("a writer", SafetensorsWriter(), writer);
 }
 
+TEST(RollingCache, KeepsItsCapacityWhenAStepFailsAfterALongChunk) {
+  const auto layer = MultiHeadAttention<float>::random(2, {.heads = 1}, 1);
+  auto cache = layer.make_cache({.capacity = 128, .window = Window::last(4)});
+  const Tensor<float, 2> chunk({256, 2});
+  (void)layer(chunk, cache);
+  const auto failing = [](Site) -> bool { throw std::runtime_error("hook"); };
+  EXPECT_THROW((void)layer(chunk, cache, {.mask_mod = failing}), std::runtime_error);
+  EXPECT_GE(cache.keys().extent(1), 128);
+  cache.truncate(256 - 128 + 3);
+  EXPECT_EQ(cache.length(), 131);
+}
+
 }  // namespace
 }  // namespace heed::test

@@ -139,5 +139,37 @@ TEST(Positions, InACacheEachTokenGivesWhatItsWindowWouldAlone) {
   EXPECT_REFUSED(rotary_layer().make_cache({.capacity = 9, .positions_in_cache = true}), "needs a window");
 }
 
+TEST(SinkTokens, AreNotTakenByLeftPadding) {
+  const Window window = Window::last(2).and_first(1);
+  const auto layer = MultiHeadAttention<float>::random(2, {.heads = 1}, 1);
+  auto cache = layer.make_cache({.window = window});
+  const Tensor<float, 2> left({1, 4}, {0, 1, 1, 1});
+  const Tensor<float, 2> right({1, 4}, {1, 1, 1, 0});
+  const Tensor<float, 2> x({4, 2});
+  EXPECT_REFUSED(layer(x, cache, {.causal = true, .keep_keys = left}), "pad on the right");
+  EXPECT_REFUSED(layer(x, cache, {.causal = true, .keep = left}), "pad on the right");
+  EXPECT_REFUSED(layer(x, cache, {.causal = true, .bias = log(left)}), "pad on the right");
+  EXPECT_EQ(cache.length(), 0);
+  EXPECT_REFUSED(attention(zeros(4), zeros(4), counting(4), {.window = window, .keep_keys = left}), "pad on the right");
+  EXPECT_TRUE(
+      equal(attention(zeros(4), zeros(4), counting(4), {.window = window, .keep_keys = right}), {0, 0.5, 1, 1}));
+}
+
+TEST(OwnPositions, MustGoOnOnceTheyDifferFromTheCount) {
+  const auto layer = MultiHeadAttention<float>::random(2, {.heads = 1, .rope = Rope(2, Pairing::half_split)}, 1);
+  auto cache = layer.make_cache({.batch = 2, .capacity = 16});
+  const Tensor<float, 3> x({2, 2, 2});
+  (void)layer(x, cache, {.positions = 0});
+  (void)layer(x, cache, {.positions = Positions::per_token(std::vector{2, 3})});
+  (void)layer(x, cache);
+  (void)layer(x, cache, {.positions = Positions::starts({6, 3})});
+  EXPECT_REFUSED(layer(x, cache), "sequence 1 was given positions");
+  cache.fork(1, 0);
+  EXPECT_REFUSED(layer(x, cache), "sequence 0 was given positions");
+  cache.clear();
+  (void)layer(x, cache);
+  EXPECT_EQ(cache.length(), 2);
+}
+
 }  // namespace
 }  // namespace heed::test

@@ -10,15 +10,14 @@ concept Sliceable = requires {
   std::declval<A>().slice(0, 0, 1);
 };
 template <class A>
-concept Splittable = requires {
-  split_heads(std::declval<A>(), 1);
-};
+using Split = decltype(split_heads(std::declval<A>(), 1));
 template <class A>
 concept HasView = requires {
   view(std::declval<A>());
 };
 static_assert(Sliceable<Heads&> && !Sliceable<Heads>);
-static_assert(Splittable<Eigen::MatrixXf&> && !Splittable<Eigen::MatrixXf> && !Splittable<Tensor<float, 3>>);
+static_assert(std::is_same_v<Split<Eigen::MatrixXf&>, View<float, 4>> &&
+              std::is_same_v<Split<Eigen::MatrixXf>, Heads> && std::is_same_v<Split<Tensor<float, 3>>, Heads>);
 static_assert(HasView<const Heads&> && !HasView<Heads> && !HasView<const Heads>);
 static_assert(std::is_convertible_v<const Heads&, View<const float, 4>> &&
               !std::is_convertible_v<Heads, View<const float, 4>>);
@@ -104,7 +103,7 @@ TEST(Heads, SplitAndMergeAreViews) {
   EXPECT_TRUE(equal(merge_heads(heads), x));
   const Heads copy(heads);
   EXPECT_TRUE(equal(merge_heads(Heads(copy)), x));
-  EXPECT_REFUSED(merge_heads(copy), "side by side");
+  EXPECT_REFUSED(merge_heads(copy.view()), "side by side");
   EXPECT_REFUSED(split_heads(x, 3), "does not divide into 3 heads");
 }
 

@@ -262,7 +262,8 @@ TEST(RealTime, AWholeLayerAllocatesNothingAfterReserve) {
   auto cache = layer.make_cache({.batch = 2, .capacity = 80});
   Context context;  // A pool would take a lock, whenever it had to wake a worker.
   layer.reserve(context, 2, 40, 90);
-  EXPECT_EQ(allocations_in([&] { layer.apply_into(x, x, memory, {.dropout = {.rate = 0.1}}, {}, context); }), 0);
+  EXPECT_EQ(allocations_in([&] { layer.apply_into(x, x, memory, {.dropout = {.rate = 0.1, .seed = 1}}, {}, context); }),
+            0);
   layer.reserve(context, cache, 40, 90);
   EXPECT_EQ(allocations_in([&] { layer.apply_into(x, x, cache, projected, {.causal = true}, {}, context); }), 0);
 

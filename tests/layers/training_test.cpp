@@ -39,7 +39,7 @@ TEST(Dropout, SelectsByIndexAndNeverMultipliesByZero) {
   Context context(3);
   dropout_into(columns.transpose(0, 1), columns.transpose(0, 1), {.rate = 0.25, .seed = 1}, context);
   EXPECT_TRUE(equal(columns.transpose(0, 1), out));
-  EXPECT_REFUSED(dropout(x, {.rate = 1}), "below 1");
+  EXPECT_REFUSED(dropout(x, {.rate = 1.5, .seed = 1}), "from 0 to 1");
 }
 
 TEST(AdamW, DecaysBeforeTheStep) {

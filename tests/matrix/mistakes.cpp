@@ -1,4 +1,5 @@
-// Each value of MISTAKE must fail to compile, briefly, with the words in its comment.
+// Each value of MISTAKE must fail to compile, briefly, with the words in its comment. For a deleted function they are
+// on the line that the compiler shows.
 #include <heed/heed.hpp>
 
 void mistake() {
@@ -14,7 +15,7 @@ void mistake() {
   (void)heed::attention(q, heed::Tensor<double, 4>(), q);
 #elif MISTAKE == 4   // double for a layer of double
   (void)layer(Eigen::MatrixXd());
-#elif MISTAKE == 5   // x must be [tokens, width] or
+#elif MISTAKE == 5   // x must be [width], [tokens, width] or
   (void)layer(q);
 #elif MISTAKE == 6   // the output is read-only
   heed::attention_into(q, q, q, q);
@@ -26,14 +27,32 @@ void mistake() {
   (void)heed::where(q > 0, q, heed::Tensor<int, 1>());
 #elif MISTAKE == 10  // convert, as in heed::Tensor<float, 2>(x)
   (void)heed::exp(heed::Tensor<int, 1>());
-#elif MISTAKE == 11  // ColumnVectorNeedsTransposeOrView
+#elif MISTAKE == 11  // write v.transpose() for the rows
   (void)(q + Eigen::VectorXf());
 #elif MISTAKE == 12  // a quotient of integers is a double
   heed::Tensor<int, 1> x;
   x /= 2;
 #elif MISTAKE == 13  // write v.transpose()
-  (void)heed::all_close(heed::Tensor<float, 1>(), Eigen::VectorXf());
+  (void)heed::all_close(Eigen::MatrixXf(), Eigen::VectorXf());
 #elif MISTAKE == 14  // a sum of bools is a bool
   (void)((q > 0) + 1);
+#elif MISTAKE == 15  // write Linear<T>::random(inputs, outputs, seed)
+  (void)heed::Linear<float>(16, 24);
+#elif MISTAKE == 16  // write MultiHeadAttention<T>::random(
+  (void)heed::MultiHeadAttention<float>(16, {.heads = 4});
+#elif MISTAKE == 17  // write heed::matmul(a, b) for the product
+  (void)(Eigen::MatrixXf() * heed::Tensor<float, 2>());
+#elif MISTAKE == 18  // write heed::matmul(a, b) for the product
+  (void)(heed::Tensor<float, 2>() * Eigen::MatrixXf());
+#elif MISTAKE == 19  // as in x.transpose(-2, -1)
+  (void)q.transpose();
+#elif MISTAKE == 20  // write Tensor({extents}, {values})
+  const heed::Tensor<float, 2> x{{1, 2}, {3, 4}};
+#elif MISTAKE == 21  // write Tensor({n}) for n zeros
+  const heed::Tensor<int, 1> ids{5};
+#elif MISTAKE == 22  // name the Parameters first
+  (void)heed::parameters(layer).at("q_proj.weight").view<2>();
+#elif MISTAKE == 23  // name the Tensor first
+  (void)(q * 2)[0];
 #endif
 }

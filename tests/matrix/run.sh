@@ -52,7 +52,7 @@ check_windows_O2() { on_windows -O2; }
 refused() {
   if g++ -std=c++20 -fsyntax-only -DHEED_SEPARATE_KERNELS -I"$root/include" -isystem $eigen3 "${@:2}" 2>errors; then return 1; fi
   cat errors
-  grep 'error:' errors | grep -qF -- "$1"
+  grep -E 'error:|= delete;' errors | grep -qF -- "$1"
   [[ $(grep -c 'error:' errors) -eq 1 && $(wc -l <errors) -le 25 ]]
 }
 
@@ -138,12 +138,16 @@ check_cuda() {
   on_each_back_end
 }
 
-# With Emscripten's defaults: no threads and no exceptions. conda-forge pairs it with an older
+# With Emscripten's defaults: no threads, no exceptions, and a stack of 64 KB.
+# conda-forge pairs it with an older
 # Binaryen than it expects, which -O2 would use.
 check_wasm() {
   cd "$root" && need_wasm && cd "$OLDPWD"
-  threads= smoke em++ -O1 -Wno-version-check -msimd128 -fno-exceptions -isystem "$root/build/json/single_include" -sNODERAWFS -sSTACK_SIZE=256KB -sSTACK_OVERFLOW_CHECK=2 -sALLOW_MEMORY_GROWTH
+  threads= smoke em++ -O1 -Wno-version-check -msimd128 -fno-exceptions -isystem "$root/build/json/single_include" -sNODERAWFS -sSTACK_OVERFLOW_CHECK=2 -sALLOW_MEMORY_GROWTH
   [[ $(node smoke.exe) == "portable " ]]
+  em++ -std=c++20 -O0 -Wno-version-check -msimd128 "${strict[@]}" -isystem $eigen3 "$here/stack.cpp" -sSTACK_OVERFLOW_CHECK=2 -o stack.js
+  if node stack.js >said 2>&1; then return 1; fi
+  grep -x 'deepest kernels ran' said && grep 'link with -sSTACK_SIZE' said
 }
 
 check_conan() {

@@ -66,7 +66,7 @@ TEST(Operations, MaskedMeanSkipsHiddenTokens) {
 TEST(Operations, RunDownAnEigenVector) {
   const Eigen::Vector3f x(1, 2, 3);
   const Eigen::VectorXf ones = Eigen::VectorXf::Ones(3);
-  static_assert(std::is_same_v<decltype(softmax(x)), Eigen::MatrixXf>);
+  static_assert(std::is_same_v<decltype(softmax(x)), Eigen::VectorXf>);
   const Eigen::Vector3f shares(0.09003057F, 0.24472847F, 0.66524096F);  // e^x / (e + e^2 + e^3)
   EXPECT_TRUE(close(softmax(x), shares, rounding<float>));
   EXPECT_TRUE(close(softmax(x.transpose()), shares.transpose(), rounding<float>));

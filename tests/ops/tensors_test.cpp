@@ -3,51 +3,23 @@
 
 #include "support/support.hpp"
 
-// A program from before heed had these names, with its own versions of them.
-namespace earlier_program {
+namespace unqualified {
 
 using namespace heed;
 using Matrix = Tensor<float, 2>;
-
-template <class T, int Rank>
-const char* operator+(const Tensor<T, Rank>& /*x*/, const Tensor<T, Rank>& /*y*/) {
-  return "own";
-}
-inline const char* operator*(const Matrix& /*x*/, float /*y*/) { return "own"; }
-inline const char* operator/(double /*x*/, const Matrix& /*y*/) { return "own"; }
-inline const char* operator-(const Matrix& /*x*/) { return "own"; }
-inline const char* operator+=(Matrix& /*x*/, const Matrix& /*y*/) { return "own"; }
-inline const char* operator*=(Matrix& /*x*/, float /*y*/) { return "own"; }
-inline bool operator==(const Matrix& /*x*/, const Matrix& /*y*/) { return true; }
-inline const char* relu(const Matrix& /*x*/) { return "own"; }
-inline const char* sum(const Matrix& /*x*/, Index /*axis*/) { return "own"; }
-inline const char* maximum(const Matrix& /*x*/, float /*y*/) { return "own"; }
-inline const char* where(const Tensor<bool, 2>& /*mask*/, const Matrix& /*x*/, float /*y*/) { return "own"; }
-inline const char* operator*(const Matrix& /*x*/, const Eigen::MatrixXf& /*y*/) { return "own"; }
-template <class T, int Rank>
-const char* mean(const Tensor<T, Rank>& /*x*/) {
-  return "own";
-}
-
-TEST(Tensors, YieldToAProgramsOwnOverloads) {
-  Matrix x({1, 1});
-  for (const char* chosen : {x + x, Matrix() + x, x + Matrix(), Matrix() + Matrix(), x * 2, Matrix() * 0.5,
-                             1 / Matrix(), -Matrix(), x += Matrix(), x *= 2, relu(x), relu(Matrix()), sum(x, 1),
-                             maximum(x, 0), mean(x), where(x > 0, x, 0), Matrix() * Eigen::MatrixXf()})
-    EXPECT_STREQ(chosen, "own");
-  EXPECT_FALSE(x != Matrix());
-}
 
 TEST(Tensors, LeaveEigenAndTheStandardLibraryTheirOwnFunctions) {
   using namespace std;
   const Eigen::ArrayXf zeros = Eigen::ArrayXf::Zero(2);
   EXPECT_EQ((exp(zeros) + abs(zeros) + sqrt(zeros) + tanh(zeros)).sum(), 2);
+  const Eigen::ArrayXcf complex = Eigen::ArrayXcf::Constant(1, {3, 4});
+  EXPECT_EQ(abs(complex)(0), 5);
   EXPECT_EQ(max(1, clamp(5, 0, 3)) + static_cast<int>(exp(0.0)), 4);
   EXPECT_TRUE(greater<>()(2, 1));
   EXPECT_EQ(softmax(Matrix({1, 2}), {})(0, 0), 0.5);  // The braces are a context, and not axis 0.
 }
 
-}  // namespace earlier_program
+}  // namespace unqualified
 
 namespace heed::test {
 namespace {
@@ -64,8 +36,7 @@ concept Accumulable = requires(B b) {
   std::declval<A>() += b;
 };
 static_assert(Addable<Grid, Eigen::MatrixXf> && Addable<Eigen::RowVectorXf, Vector>);
-static_assert(!Addable<Grid, Eigen::VectorXf> && !Addable<Eigen::Vector3f, Grid>);
-static_assert(Accumulable<Grid&, Eigen::RowVectorXf> && !Accumulable<Grid&, Eigen::VectorXf>);
+static_assert(Accumulable<Grid&, Eigen::RowVectorXf> && Accumulable<Vector&, Eigen::VectorXf>);
 static_assert(Accumulable<View<float, 2>, float> && !Accumulable<Grid, float>, "linear.weight() += 1 would do nothing");
 
 TEST(Tensors, OperatorsBroadcastAndTakeNumbers) {
@@ -74,7 +45,7 @@ TEST(Tensors, OperatorsBroadcastAndTakeNumbers) {
   EXPECT_TRUE(equal((a - mean(a, -1).unsqueeze(-1)) * gain + 1.0F, {0, 3, -1, 5}));
   EXPECT_TRUE(equal(1 - 30 / a, {-29, -14, -9, -5}));
   EXPECT_TRUE(equal(gain.unsqueeze(1) / gain, Grid({2, 2}, {1, 0.5, 2, 1})));
-  EXPECT_TRUE(equal(Eigen::Matrix2f::Identity() * gain, {2, 0, 0, 4}));
+  EXPECT_TRUE(equal(Eigen::Matrix2f::Identity().array() * gain, {2, 0, 0, 4}));
   EXPECT_TRUE(equal(((a > 1) & ~(a == 3)) | (2 > a), {1, 1, 0, 1}));
   EXPECT_TRUE(equal(where(a < 3, 0.5F, -1), {0.5, 0.5, -1, -1}));
   EXPECT_TRUE(equal(divide(subtract(6, a), add(minimum(a, 1), multiply(maximum(0, a), 0))), {5, 4, 3, 1}));
@@ -145,11 +116,11 @@ TEST(Tensors, ErrorsNameBothShapesAndChangeNothing) {
   EXPECT_REFUSED(concat_into(x, x[0].unsqueeze(0), x[1].unsqueeze(0), 0), "out shares elements with x");
   EXPECT_REFUSED(take_into(out, x, {0, 3}, 1), "index 3 is outside axis 1 of [2, 3]");
   EXPECT_REFUSED(take(x, {-3}, 0), "index -3 is outside axis 0");
-  EXPECT_REFUSED(top_k(x, 4), "axis -1 of [2, 3], but is 4");
+  EXPECT_REFUSED(top_k(x, 4), "axis 1 of [2, 3], but is 4");
   EXPECT_REFUSED(all_close(x, out), "[2, 3] and [2, 2] do not broadcast");
-  EXPECT_REFUSED(ids * 0.5, "0.5 is not a whole number");
+  EXPECT_REFUSED(ids * 0.5, "0.5, but its new type holds only whole numbers");
   EXPECT_REFUSED(full<std::uint8_t>({1}, -1), "from 0 to 255");
-  EXPECT_REFUSED(arange<std::int8_t>(129), "128 is not a whole number from -128 to 127");
+  EXPECT_REFUSED(arange<std::int8_t>(129), "128, but its new type holds only whole numbers from -128 to 127");
   EXPECT_TRUE(equal(out, {0, 0, 0, 0}));
   EXPECT_EQ(sum(x), 6);
 }

@@ -11,7 +11,8 @@ TEST(Errors, NameTheFunctionTheExpectationAndTheFinding) {
                  "q has 4 heads, which is not a multiple of the 3");
   EXPECT_REFUSED(attention(q, q, Heads({2, 4, 6, 64})), "v has 6 tokens, but k has 5");
   EXPECT_REFUSED(attention(q, q, Heads({2, 2, 5, 64})), "v has 2 heads, but k has 4");
-  EXPECT_REFUSED(attention_into(Heads({2, 4, 5, 63}), q, q, q), "out must be [2, 4, 5, 64], but is [2, 4, 5, 63]");
+  Heads narrow({2, 4, 5, 63});
+  EXPECT_REFUSED(attention_into(narrow, q, q, q), "out must be [2, 4, 5, 64], but is [2, 4, 5, 63]");
 }
 
 TEST(Errors, BadOptionsLeaveTheOutputUntouched) {
@@ -40,7 +41,7 @@ TEST(Errors, BadOptionsLeaveTheOutputUntouched) {
       {{.alibi_slopes = {1, 2}}, "alibi_slopes has 2 entries, but there are 4 query heads"},
       {{.sinks = {0, inf, 0, 0}}, "sinks[1] must be finite or -inf"},
       {{.sinks = {1}}, "sinks has 1 entries"},
-      {{.dropout = {.rate = 1}}, "dropout.rate must be at least 0 and below 1"},
+      {{.dropout = {.rate = 1.5, .seed = 1}}, "dropout.rate must be from 0 to 1"},
   };
   for (const auto& entry : bad) {
     Heads out = before;

@@ -49,6 +49,15 @@ struct RandomCall {
     return {some(batch), some(heads), some(queries), some(keys)};
   }
 
+  /// A mask that is `shown` at key 0 if the window keeps first keys, since hiding that one would be left padding.
+  template <int Rank>
+  Tensor<bool, Rank> mask_of(const Extents<Rank>& extents, Index percent, bool shown = true, int key_axis = -1) {
+    auto mask = random.mask(extents, percent);
+    if (keeps_first_keys()) mask.slice(key_axis, 0, 1) = shown;
+    return mask;
+  }
+  bool keeps_first_keys() const { return detail::PrivateAccess::of(options.window).prefix > 0; }
+
   void add_positions() {
     const Index align = random.between(0, 3);
     options.align = align == 0   ? Align::top_left()
@@ -66,13 +75,13 @@ struct RandomCall {
     const Index percent = random.one_of({5, 50, 95});
     switch (random.between(0, 11)) {
       case 0:
-        options.keep = random.mask(broadcast(), percent);
+        options.keep = mask_of(broadcast(), percent);
         break;
       case 1:
-        options.keep = Keep::where_false(Tensor<float, 4>(random.mask(broadcast(), percent)));
+        options.keep = Keep::where_false(Tensor<float, 4>(mask_of(broadcast(), percent, false)));
         break;
       case 2: {
-        const auto mask = random.mask<2>({keys, queries}, percent);
+        const auto mask = mask_of<2>({keys, queries}, percent, true, 0);
         options.keep = Eigen::Matrix<bool, Eigen::Dynamic, Eigen::Dynamic>(mask.matrix().transpose());
         break;
       }
@@ -88,7 +97,7 @@ struct RandomCall {
       default:
         break;
     }
-    if (random.one_in(6)) options.keep_keys = Tensor<std::int64_t, 2>(random.mask<2>({batch, keys}, percent));
+    if (random.one_in(6)) options.keep_keys = Tensor<std::int64_t, 2>(mask_of<2>({batch, keys}, percent));
     if (random.one_in(6))
       options.mask_mod = [](Site s) { return (s.position + 2 * s.key / 9 + s.head + s.batch) % 4 != 0; };
   }
@@ -112,6 +121,7 @@ struct RandomCall {
     }
     auto bias = random.normal<float>(broadcast());
     for (float& value : bias) value = random.one_in(9) ? -inf : value;
+    if (keeps_first_keys()) bias.slice(3, 0, 1) = 0;
     switch (random.between(0, 11)) {  // clang-format off
       case 0: options.bias = std::move(bias); break;
       case 1: options.bias = Tensor<double, 4>(bias); break;

@@ -6,7 +6,7 @@
 
 namespace heed::test {
 
-void Values::read(const detail::AnyTensor& x) {
+void Values::read(const detail::WideView& x) {
   detail::for_each_index(x.extents, [&](const Extents<detail::max_rank>& at) {
     const Index offset = std::inner_product(at.begin(), at.end(), x.strides.begin(), Index{0});
     elements.push_back(detail::read_element<double>(x.type, x.data + offset * detail::element_size(x.type)));

@@ -98,13 +98,13 @@ struct Values {
   template <Dense A>
   Values(const A& array) {
     const auto& evaluated = detail::evaluated(array);
-    const detail::AnyTensor x = view(evaluated);
+    const detail::WideView x = view(evaluated);
     shape.assign(x.extents.begin(), x.extents.end());
     read(x);
   }
 
  private:
-  void read(const detail::AnyTensor& x);
+  void read(const detail::WideView& x);
 };
 
 /// Passes if no element is off by more than `tolerance` x the largest expected magnitude, or x 1 if that is smaller.

@@ -8,13 +8,16 @@
 namespace heed {
 namespace detail {
 
-template <class T, class K, class V>
+template <class T, bool LowPrecisionKv>
 void attend(const AnyView& out, const AnyView& q, const AnyView& k, const AnyView& v, const char* function,
             const AttentionOptions& options, Context& context) {
   const CheckedProblem problem(function, {q.extents, k.extents, v.extents}, options, context);
   check_output(problem, {"out", out}, output_extents(q, problem.value_features), {{"q", q}, {"k", k}, {"v", v}});
-  run_forward<T, is_16_bit_float<K> || is_16_bit_float<V>>(problem, {q, {k, {}}, {v, {}}, out, {}, {}}, context);
+  run_forward<T, LowPrecisionKv>(problem, {q, {k, {}}, {v, {}}, out, {}, {}}, context);
 }
+
+template <class... A>
+inline constexpr bool has_16_bit_floats = (is_16_bit_float<ScalarOf<A>> || ...);
 
 }  // namespace detail
 
@@ -26,7 +29,7 @@ void attend(const AnyView& out, const AnyView& q, const AnyView& k, const AnyVie
 ///   result  [batch, heads,    queries, value_features]  of q's type
 ///
 /// The heads are a multiple of the K/V heads. Q may be float, double, Eigen::half or Eigen::bfloat16, and K and V no
-/// wider than its compute type. A query that sees no key gives zeros.
+/// wider than its compute type. A vector `q` is one query. A query that sees no key gives zeros.
 ///
 /// Errors: shapes that disagree; an option that depends on position, without `align`, where queries and keys differ in
 /// number.
@@ -35,24 +38,20 @@ void attend(const AnyView& out, const AnyView& q, const AnyView& k, const AnyVie
 template <Dense Q, Dense K, Dense V>
 [[nodiscard]] auto attention(const Q& q, const K& k, const V& v, const AttentionOptions& options = {},
                              const OptionalContext& context = {}) {
-  detail::check_types<Q, K, V>();
-  const detail::Input queries(q);
-  const detail::Input values(v);
-  auto out = detail::uninitialized<detail::ResultLike<Q>>(detail::output_extents(*queries, values->extents[3]));
-  detail::attend<detail::ComputeOf<Q>, detail::ScalarOf<K>, detail::ScalarOf<V>>(
-      view(out), *queries, *detail::Input(k), *values, "attention", options, *context);
-  return out;
+  const detail::QkvInputs in(q, k, v);
+  auto out = detail::uninitialized<typename decltype(in)::Result>(detail::output_extents(*in.q, in.v->extents[3]));
+  detail::attend<detail::ComputeOf<Q>, detail::has_16_bit_floats<K, V>>(in.output(out), *in.q, *in.k, *in.v,
+                                                                        "attention", options, *context);
+  return detail::like_values<V>(std::move(out));
 }
 
 /// The same, into the caller's memory. With a context that has seen a call of this size, it allocates nothing.
-template <Dense Out, Dense Q, Dense K, Dense V>
+template <Viewable Out, Dense Q, Dense K, Dense V>
 void attention_into(Out&& out, const Q& q, const K& k, const V& v, const AttentionOptions& options = {},
                     const OptionalContext& context = {}) {
-  detail::check_types<Q, K, V, Out>();
-  detail::check_output_type<Out, Q>();
-  detail::attend<detail::ComputeOf<Q>, detail::ScalarOf<K>, detail::ScalarOf<V>>(
-      detail::output_view(out), *detail::Input(q), *detail::Input(k), *detail::Input(v), "attention_into", options,
-      *context);
+  const detail::QkvInputs in(q, k, v);
+  detail::attend<detail::ComputeOf<Q>, detail::has_16_bit_floats<K, V>>(in.output(out), *in.q, *in.k, *in.v,
+                                                                        "attention_into", options, *context);
 }
 
 /// The largest call that `reserve` makes room for.

@@ -16,9 +16,9 @@ struct AlsoGradients {
 /// In the compute type T, each shaped like what it is the gradient of. Every element is written, padding included.
 template <class T, class Output = Tensor<T, 4>>
 struct AttentionGradients {
-  Output q;              // of the queries
-  Output k;              // of the keys
-  Output v;              // of the values
+  Output q;                      // of the queries
+  detail::TokensLike<Output> k;  // of the keys
+  detail::TokensLike<Output> v;  // of the values
   Tensor<T, 4> bias{};   // with leading axes of 1 for a bias or a table that is a matrix; empty unless asked for
   Tensor<T, 1> sinks{};  // empty unless asked for
 };
@@ -77,17 +77,15 @@ void attention_backward_into(AttentionGradients<T, Output>& gradients, const G& 
                              const V& v, const AttentionState<T, StateOutput>& state,
                              const AttentionOptions& options = {}, const AlsoGradients& also = {},
                              const OptionalContext& context = {}) {
-  detail::check_types<Q, K, V, G, Output>();
+  detail::check_types<Q, G, Output>();
   static_assert(std::is_same_v<T, detail::ComputeOf<Q>>, "heed: a state and its gradients must have q's compute type");
   const char* function = "attention_backward";
-  const detail::Input grads(grad_out);
-  const detail::Input queries(q);
-  const detail::Input keys(k);
-  const detail::Input values(v);
+  const detail::QkvInputs in(q, k, v);
+  const detail::Input grads(detail::with_axes<detail::axes_of<detail::QueriesOf<Q, K>>>(grad_out));
   const detail::StateViews saved(function, state);
-  const detail::CheckedProblem problem(function, {queries->extents, keys->extents, values->extents}, options, *context);
+  detail::CheckedProblem problem(function, in.extents(), options, *context);
   detail::check_differentiable(problem, also);
-  const Extents<4> output = detail::output_extents(*queries, problem.value_features);
+  const Extents<4> output = detail::output_extents(*in.q, problem.value_features);
   if (grads->extents != output) detail::fail(function, {"grad_out must be ", output, ", but is ", grads->shape()});
   if (saved.output.extents != output)
     detail::fail(function, {"the state must be ", output, ", but is ", saved.output.shape()});
@@ -96,19 +94,21 @@ void attention_backward_into(AttentionGradients<T, Output>& gradients, const G& 
       detail::fail(function, {"the options' sinks are not those of the state"});
     }
   }
+  state.made_with.check(problem);
+  if (state.made_with.precision != Precision::full()) problem.precision = state.made_with.precision;
   using detail::AnyView;
   for (const AnyView& part : {AnyView(view(gradients.q)), AnyView(view(gradients.k)), AnyView(view(gradients.v)),
                               AnyView(view(gradients.bias)), AnyView(view(gradients.sinks))}) {
     detail::check_output(problem, {"a gradient", part}, part.extents,
-                         {{"grad_out", *grads}, {"q", *queries}, {"k", *keys}, {"v", *values}});
+                         {{"grad_out", *grads}, {"q", *in.q}, {"k", *in.k}, {"v", *in.v}});
   }
-  detail::resize_array(gradients.q, queries->extents);
-  detail::resize_array(gradients.k, keys->extents);
-  detail::resize_array(gradients.v, values->extents);
+  detail::resize_array(gradients.q, in.q->extents);
+  detail::resize_array(gradients.k, in.k->extents);
+  detail::resize_array(gradients.v, in.v->extents);
   detail::differentiate(problem,
-                        {{*queries, {*keys, {}}, {*values, {}}, saved.output, saved.max, saved.sum},
+                        {{*in.q, {*in.k, {}}, {*in.v, {}}, saved.output, saved.max, saved.sum},
                          *grads,
-                         view(gradients.q),
+                         detail::result_view(gradients.q),
                          view(gradients.k),
                          view(gradients.v),
                          {}},
@@ -119,7 +119,7 @@ void attention_backward_into(AttentionGradients<T, Output>& gradients, const G& 
 /// `options` are those of the forward pass. It is fused, its memory is linear in the tokens, and threads cannot change
 /// its bits.
 ///
-/// Errors: a `score_mod` with no derivative; a state of other extents or sinks.
+/// Errors: a `score_mod` with no derivative; a state of other extents, or one that was made with other options.
 ///
 /// Use: auto grads = heed::attention_backward(grad_out, q, k, v, heed::attention_forward(q, k, v));
 template <class T, class Output, Dense G, Dense Q, Dense K, Dense V>

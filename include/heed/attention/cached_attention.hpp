@@ -44,16 +44,15 @@ template <Dense Q, class Storage>
                              const OptionalContext& context = {}) {
   const detail::CacheCall<Q, Storage> call("attention", q, cache, options, *context);
   auto out = detail::uninitialized<detail::ResultLike<Q>>(detail::output_extents(*call.q, cache.value_features()));
-  call.run(view(out), *context);
+  call.run(detail::result_view(out), *context);
   return out;
 }
 
-template <Dense Out, Dense Q, class Storage>
+template <Viewable Out, Dense Q, class Storage>
 void attention_into(Out&& out, const Q& q, const KvCache<Storage>& cache, const AttentionOptions& options = {},
                     const OptionalContext& context = {}) {
-  detail::check_ranks<Q, Out>();
-  detail::check_output_type<Out, Q>();
-  detail::CacheCall<Q, Storage>("attention_into", q, cache, options, *context).run(detail::output_view(out), *context);
+  detail::CacheCall<Q, Storage>("attention_into", q, cache, options, *context)
+      .run(detail::output_view<detail::ScalarOf<Q>, detail::axes_of<Q>>(out), *context);
 }
 
 template <class T, class Output, Dense Q, class Storage>

@@ -33,10 +33,10 @@ struct ScoringParts {
   }
 };
 
-template <class T, class X>
+/// A copy with four axes. `Axes` is as in `with_axes`.
+template <class T, int Axes = 2, class X>
 Tensor<T, 4> as_heads(const X& x) {
-  const Input input(x);
-  return Tensor<T, 4>(with_rank<4>(input.typed()));
+  return Tensor<T, 4>(with_rank<4>(Input(with_axes<Axes>(x)).typed()));
 }
 
 template <class T, class W>
@@ -80,10 +80,10 @@ class Scoring {
 
 namespace detail {
 
-template <class Q, class K = Q>
+template <class Q, class K>
 auto scoring(ScoringParts<ComputeOf<Q>> parts) {
   check_types<Q, K>();
-  return PrivateAccess::make<classic::Scoring<ResultLike<Q>>>(std::move(parts));
+  return PrivateAccess::make<classic::Scoring<ResultLike<QueriesOf<Q, K>>>>(std::move(parts));
 }
 
 template <class T>
@@ -106,7 +106,7 @@ namespace classic {
 template <Dense Q, Dense K>
 [[nodiscard]] auto dot(const Q& q, const K& k) {
   using T = detail::ComputeOf<Q>;
-  return detail::scoring<Q, K>({detail::as_heads<T>(q), detail::as_heads<T>(k)});
+  return detail::scoring<Q, K>({detail::as_heads<T, detail::query_axes<K>>(q), detail::as_heads<T>(k)});
 }
 
 /// q' W k, with W of [query features, key features] (Luong)
@@ -115,9 +115,10 @@ template <Dense Q, Dense K>
 template <Dense Q, Dense K, Dense W>
 [[nodiscard]] auto general(const Q& q, const K& k, const W& weight) {
   using T = detail::ComputeOf<Q>;
-  const detail::Input w(weight);
+  const detail::Input w(detail::with_axes<2>(weight));
   return detail::scoring<Q, K>(
-      {detail::project_heads("classic::general", "q", detail::as_heads<T>(q), w.typed().permute(1, 0)),
+      {detail::project_heads("classic::general", "q", detail::as_heads<T, detail::query_axes<K>>(q),
+                             w.typed().permute(1, 0)),
        detail::as_heads<T>(k)});
 }
 
@@ -128,8 +129,9 @@ template <Dense Q, Dense K, Dense Wq, Dense Wk, Dense A>
 [[nodiscard]] auto additive(const Q& q, const K& k, const Wq& query_weight, const Wk& key_weight, const A& a) {
   using T = detail::ComputeOf<Q>;
   const char* function = "classic::additive";
-  detail::ScoringParts<T> parts{detail::project_heads(function, "q", detail::as_heads<T>(q), query_weight),
-                                detail::project_heads(function, "k", detail::as_heads<T>(k), key_weight)};
+  detail::ScoringParts<T> parts{
+      detail::project_heads(function, "q", detail::as_heads<T, detail::query_axes<K>>(q), query_weight),
+      detail::project_heads(function, "k", detail::as_heads<T>(k), key_weight)};
   const Index width = parts.q.extent(3);
   if (parts.k.extent(3) != width)
     detail::fail(function, {"the key's weight has ", parts.k.extent(3), " outputs, but the query's has ", width});
@@ -143,11 +145,11 @@ template <Dense Q, Dense K, Dense Wq, Dense Wk, Dense A>
 /// a . tanh(W [q; k]) (Luong), which is `additive` with the two halves of W.
 ///
 /// Use: auto y = heed::attention(heed::classic::concat(q, k, weight, bias), v);
-template <Dense Q, Dense K, Dense W, Dense A>
-[[nodiscard]] auto concat(const Q& q, const K& k, const W& weight, const A& a) {
-  const detail::Input w(weight);
-  const Index split = detail::Input(q)->extents[3];
-  const Index both = split + detail::Input(k)->extents[3];
+[[nodiscard]] auto concat(const Dense auto& q, const Dense auto& k, const Dense auto& weight, const Dense auto& a) {
+  const detail::Input w(detail::with_axes<2>(weight));
+  const detail::QkInputs in(q, k);
+  const Index split = in.q->extents[3];
+  const Index both = split + in.k->extents[3];
   if (w->extents[3] != both)
     detail::fail("classic::concat", {"q and k have ", both, " features together, but the weight is ", w->shape()});
   return additive(q, k, w.typed().slice(1, 0, split), w.typed().slice(1, split, both), a);
@@ -160,7 +162,7 @@ template <Dense Q, Dense W>
 [[nodiscard]] auto location(const Q& q, const W& weight) {
   using T = detail::ComputeOf<Q>;
   static_assert(rank_of<W> == 2, "heed::classic::location: the weight must be [keys, features]");
-  return detail::scoring<Q>({detail::as_heads<T>(q), detail::as_heads<T>(weight), {}, true});
+  return detail::scoring<Q, Tensor<T, rank_of<Q>>>({detail::as_heads<T, 1>(q), detail::as_heads<T>(weight), {}, true});
 }
 
 /// sharpness x cos(q, k) (Graves, Wayne and Danihelka, 2014). `sharpness` is one number, or one for each row of q.
@@ -169,7 +171,7 @@ template <Dense Q, Dense W>
 template <Dense Q, Dense K>
 [[nodiscard]] auto cosine(const Q& q, const K& k, const NumberList& sharpness) {
   using T = detail::ComputeOf<Q>;
-  Tensor<T, 4> queries = detail::as_heads<T>(q);
+  Tensor<T, 4> queries = detail::as_heads<T, detail::query_axes<K>>(q);
   const Index rows = queries.extent(0) * queries.extent(1) * queries.extent(2);
   const detail::AnyView each = detail::read_list("classic::cosine", "sharpness", sharpness);
   if (!each.given() || (each.size() != 1 && each.size() != rows))
@@ -192,7 +194,7 @@ template <Dense Q, Dense K>
   using T = detail::ComputeOf<Q>;
   if (!(temperature > 0))
     detail::fail("classic::with_temperature", {"the temperature must be positive, but is ", temperature});
-  Tensor<T, 4> queries = detail::as_heads<T>(q);
+  Tensor<T, 4> queries = detail::as_heads<T, detail::query_axes<K>>(q);
   const double divisor = std::sqrt(static_cast<double>(queries.extent(3))) * temperature;
   for (T& value : queries) value = static_cast<T>(static_cast<double>(value) / divisor);
   return detail::scoring<Q, K>({std::move(queries), detail::as_heads<T>(k)});
@@ -202,16 +204,18 @@ template <Dense Q, Dense K>
 
 /// With one of the scorings of heed::classic in place of Q and K.
 template <class Result, Dense V>
-[[nodiscard]] Result attention(const classic::Scoring<Result>& scoring, const V& v,
-                               const AttentionOptions& options = {}, const OptionalContext& context = {}) {
+[[nodiscard]] auto attention(const classic::Scoring<Result>& scoring, const V& v, const AttentionOptions& options = {},
+                             const OptionalContext& context = {}) {
   detail::check_types<Result, V>();
   const auto& parts = detail::PrivateAccess::of(scoring);
-  const detail::Input values(v);
+  const detail::Input values(detail::with_axes<2>(v));
   const detail::ScoringProblem problem("attention", parts, values->extents, options, *context);
   auto out = detail::uninitialized<Result>(detail::output_extents(parts.q.view(), problem.value_features));
   detail::run_forward<detail::ComputeOf<Result>, true>(
-      problem, {parts.q.view(), {parts.keys_beside(values->extents), {}}, {*values, {}}, view(out), {}, {}}, *context);
-  return out;
+      problem,
+      {parts.q.view(), {parts.keys_beside(values->extents), {}}, {*values, {}}, detail::result_view(out), {}, {}},
+      *context);
+  return detail::like_values<V>(std::move(out));
 }
 
 /// The weights of one of the scorings of heed::classic.

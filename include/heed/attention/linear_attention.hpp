@@ -10,17 +10,21 @@ namespace detail {
 
 template <class Q, class K, class V, class State>
 struct LinearCall {
-  Input<Q> q;
+  using Result = ResultLike<InputType<Q, axes_of<K>>>;
+
+  // Keys that are a vector are one token, and so then are the queries and the values.
+  Input<InputType<Q, axes_of<K>>> q;
   Input<K> k;
-  Input<V> v;
+  Input<InputType<V, axes_of<K>>> v;
   LinearProblem problem;
 
   LinearCall(const char* function, const Q& queries, const K& keys, const V& values, State& state,
              const LinearAttentionOptions& options)
-      : q(queries),
+      : q(with_axes<axes_of<K>>(queries)),
         k(keys),
-        v(values),
-        problem(checked_linear_problem(function, *q, *k, *v, output_view(state), options)) {
+        v(with_axes<axes_of<K>>(values)),
+        problem(checked_linear_problem(function, *q, *k, *v, output_view<ScalarOf<State>, rank_of<State>>(state),
+                                       options)) {
     check_types<Q, K, V>();
     static_assert(
         std::is_same_v<ScalarOf<State>, ComputeOf<Q>> && (rank_of<State> == 4 || rank_of<State> == 2),
@@ -28,7 +32,9 @@ struct LinearCall {
         "for queries of double");
   }
 
-  void run(const AnyView& out, Context& context) const {
+  template <class Out>
+  void run(Out& result, Context& context) const {
+    const AnyView out = output_view<ScalarOf<Q>, axes_of<Result>>(result);
     problem.check_written({"out", out}, problem.output(), problem.state);
     run_linear<ComputeOf<Q>>(problem, out, context);
   }
@@ -40,7 +46,7 @@ struct LinearCall {
 ///
 ///   S = exp(log_decay) S;   S += k (beta (v - S'k))', or k v' without beta;   out = scale S'q
 ///
-///   q       [batch, query heads, tokens, features]       or a matrix, with a row for each token
+///   q       [batch, query heads, tokens, features]       or a matrix, with a row for each token, or a vector for one
 ///   k       [batch, key heads,   tokens, features]
 ///   v       [batch, value heads, tokens, value_features]
 ///   state   [batch, value heads, features, value_features]: S, which is updated. A sequence starts from zeros.
@@ -53,17 +59,15 @@ template <Dense Q, Dense K, Dense V, Dense State>
 [[nodiscard]] auto linear_attention(const Q& q, const K& k, const V& v, State&& state,
                                     const LinearAttentionOptions& options = {}, const OptionalContext& context = {}) {
   const detail::LinearCall call("linear_attention", q, k, v, state, options);
-  auto out = detail::uninitialized<detail::ResultLike<Q>>(call.problem.output());
-  call.run(view(out), *context);
-  return out;
+  auto out = detail::uninitialized<typename decltype(call)::Result>(call.problem.output());
+  call.run(out, *context);
+  return detail::like_values<V>(std::move(out));
 }
 
-template <Dense Out, Dense Q, Dense K, Dense V, Dense State>
-void linear_attention_into(Out&& out, const Q& q, const K& k, const V& v, State&& state,
-                           const LinearAttentionOptions& options = {}, const OptionalContext& context = {}) {
-  detail::check_ranks<Q, Out>();
-  detail::check_output_type<Out, Q>();
-  detail::LinearCall("linear_attention_into", q, k, v, state, options).run(detail::output_view(out), *context);
+void linear_attention_into(Viewable auto&& out, const Dense auto& q, const Dense auto& k, const Dense auto& v,
+                           Dense auto&& state, const LinearAttentionOptions& options = {},
+                           const OptionalContext& context = {}) {
+  detail::LinearCall("linear_attention_into", q, k, v, state, options).run(out, *context);
 }
 
 }  // namespace heed

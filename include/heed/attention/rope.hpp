@@ -9,7 +9,8 @@
 #include "heed/attention/rope_scaling.hpp"
 #include "heed/core/all_or_nothing.hpp"
 #include "heed/core/move_guard.hpp"
-#include "heed/ops/row_arguments.hpp"
+#include "heed/ops/checks.hpp"
+#include "heed/problem/arguments.hpp"
 
 namespace heed {
 
@@ -47,20 +48,32 @@ struct RopeParts {
   template <class T>
   void rotate(const AnyView& out, const AnyView& x, const TokenSet& tokens, bool per_axis,
               FunctionRef<double(Index, Index, Index)> position, Context& context) const {
+    if (frequencies.context) check_within_context(tokens, per_axis ? axes : 1, position);
     run_rows<T>({"Rope", {out.permuted({0, 2, 1, 3})}, {x.permuted({0, 2, 1, 3})}, tokens},
                 Rotation{per_axis ? by_axis : frequencies.values, per_axis ? axes : 1, frequencies.gain,
                          pairing == Pairing::interleaved, position},
                 context);
   }
 
+  void check_within_context(const TokenSet& tokens, Index used_axes,
+                            FunctionRef<double(Index, Index, Index)> position) const {
+    tokens.for_each_span(0, tokens.size(), [&](Index b, Index first, Index /*done*/, Index count) {
+      for (Index i = 0; i < count * used_axes; ++i) {
+        const double at = std::abs(position(b, first + i % count, i / count));
+        if (at < static_cast<double>(*frequencies.context)) continue;
+        fail("Rope", {"position ", at, " needs LongRoPE's long factors; give the scaling a .context above ",
+                      *frequencies.context});
+      }
+    });
+  }
+
   /// Checks a user's call, and rotates forward if `direction` is 1, or back if it is -1.
   template <class Out, class X>
   void rotate_into(Out& out, const X& x, const PositionParts& positions, double direction, Context& context) const {
-    check_types<X, Out>();
-    check_output_type<Out, X>();
+    check_types<X>();
     guard.check("Rope");
     const Input input(x);
-    const AnyView result = output_view(out);
+    const AnyView result = output_view<ScalarOf<X>, axes_of<X>>(out);
     if (input->extents[3] != features)
       fail("Rope", {"x must have ", features, " features per head, but is ", input->shape()});
     const bool in_place = result.data == input->data && result.strides == input->strides;
@@ -149,18 +162,18 @@ class Rope {
     return private_.features;
   }
   /// Radians per position for each pair, after any scaling.
-  std::span<const double> frequencies() const { return private_.frequencies.values; }
+  std::span<const double> frequencies() const& { return private_.frequencies.values; }
+  std::vector<double> frequencies() const&& { return private_.frequencies.values; }
 
-  /// `x` is [tokens, features] or [batch, heads, tokens, features].
-  template <Dense X>
-  [[nodiscard]] auto operator()(const X& x, const Positions& positions = {},
+  /// `x` is one token, [tokens, features] or [batch, heads, tokens, features].
+  [[nodiscard]] auto operator()(const Dense auto& x, const Positions& positions = {},
                                 const OptionalContext& context = {}) const {
-    return detail::result_like(x, [&](auto& out, const auto& in) { apply_into(out, in, positions, context); });
+    return detail::result_like(x, [&](auto out, auto in) { apply_into(out, in, positions, context); });
   }
 
   /// `out` may be `x`.
-  template <Dense Out, Dense X>
-  void apply_into(Out&& out, const X& x, const Positions& positions = {}, const OptionalContext& context = {}) const {
+  void apply_into(Viewable auto&& out, const Dense auto& x, const Positions& positions = {},
+                  const OptionalContext& context = {}) const {
     private_.rotate_into(out, x, detail::PrivateAccess::of(positions), 1, *context);
   }
 
@@ -170,10 +183,9 @@ class Rope {
 };
 
 /// The gradient of `rope(x, positions)` with respect to x: the same rotation, the other way.
-template <Dense G>
-[[nodiscard]] auto backward(const Rope& rope, const G& grad_out, const Positions& positions = {},
+[[nodiscard]] auto backward(const Rope& rope, const Dense auto& grad_out, const Positions& positions = {},
                             const OptionalContext& context = {}) {
-  return detail::result_like(grad_out, [&](auto& out, const auto& in) {
+  return detail::result_like(grad_out, [&](auto out, auto in) {
     detail::PrivateAccess::of(rope).rotate_into(out, in, detail::PrivateAccess::of(positions), -1, *context);
   });
 }

@@ -44,7 +44,8 @@ struct LongRopeScaling {
   std::vector<double> long_factors{};   // likewise
 
   /// The longest sequence that the Rope will serve. Beyond the original context, it takes the long factors, and then
-  /// for every token: keys that were turned by the short ones would be of no use.
+  /// for every token: keys that were turned by the short ones would be of no use. With the short factors, a
+  /// position past the original context is an error.
   Index context = 0;
   std::optional<double> attention_factor{};  // by default, sqrt(1 + ln(factor) / ln(original_context))
 };
@@ -54,6 +55,12 @@ using RopeScaling = std::variant<std::monostate, LinearScaling, Llama3Scaling, Y
 
 namespace detail {
 
+inline void check_order(const char* lower_name, double lower, const char* upper_name, double upper) {
+  if (!(lower <= upper && std::isfinite(upper - lower)))
+    fail("Rope",
+         {lower_name, " must be at most ", upper_name, ", and both finite, but they are ", lower, " and ", upper});
+}
+
 inline void check_positive(const char* name, double value) {
   if (!(value > 0 && std::isfinite(value))) fail("Rope", {name, " must be positive and finite, but is ", value});
 }
@@ -62,6 +69,7 @@ inline void check_positive(const char* name, double value) {
 struct Frequencies {
   std::vector<double> values;
   double gain = 1;
+  std::optional<Index> context{};  // if they are right only for sequences of up to so many tokens
 
   Frequencies() = default;
 
@@ -92,11 +100,12 @@ struct Frequencies {
   }
 
   void apply(const Llama3Scaling& s) {
-    const auto context = static_cast<double>(s.original_context);
-    check_positive("original_context", context);
-    check_positive("high_frequency_factor - low_frequency_factor", s.high_frequency_factor - s.low_frequency_factor);
+    const auto original = static_cast<double>(s.original_context);
+    check_positive("original_context", original);
+    check_order("low_frequency_factor", s.low_frequency_factor, "high_frequency_factor", s.high_frequency_factor);
     slow_down(s.factor, [&](double /*pair*/, double frequency) {
-      const double turns = context * frequency / (2 * std::numbers::pi);
+      const double turns = original * frequency / (2 * std::numbers::pi);
+      if (turns >= s.high_frequency_factor) return 0.0;  // With equal factors the blend is a step.
       return (s.high_frequency_factor - turns) / (s.high_frequency_factor - s.low_frequency_factor);
     });
   }
@@ -107,6 +116,7 @@ struct Frequencies {
     if (original < 2) fail("Rope", {"original_context must be at least 2, but is ", s.original_context});
     check_positive("context, the longest sequence that it will serve,", static_cast<double>(s.context));
     const bool is_long = s.context > s.original_context;
+    if (!is_long) context = s.original_context;
     const std::vector<double>& factors = is_long ? s.long_factors : s.short_factors;
     if (factors.size() != values.size())
       fail("Rope", {is_long ? "long" : "short", "_factors has ", std::ssize(factors), " entries, but there are ",
@@ -120,14 +130,14 @@ struct Frequencies {
   }
 
   void apply(const YarnScaling& s, double base) {
-    const auto context = static_cast<double>(s.original_context);
-    check_positive("original_context", context);
+    const auto original = static_cast<double>(s.original_context);
+    check_positive("original_context", original);
     check_positive("beta_slow", s.beta_slow);
-    check_positive("beta_fast - beta_slow", s.beta_fast - s.beta_slow);
+    check_order("beta_slow", s.beta_slow, "beta_fast", s.beta_fast);
     check_positive("the base's logarithm", std::log(base));
     const auto pairs = static_cast<double>(values.size());
     const auto pair_that_turns = [&](double times) {
-      return pairs * std::log(context / (2 * std::numbers::pi * times)) / std::log(base);
+      return pairs * std::log(original / (2 * std::numbers::pi * times)) / std::log(base);
     };
     const double fast = pair_that_turns(s.beta_fast);
     const double slow = pair_that_turns(s.beta_slow);

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <vector>
 
+#include "heed/attention/option_record.hpp"
 #include "heed/engine/engine.hpp"
 #include "heed/problem/arguments.hpp"
 
@@ -22,6 +23,9 @@ struct AttentionState {
 
   /// The sinks, if any. `output` allows for them, but `max` and `sum` do not, so that merging counts each once.
   std::vector<double> sinks{};
+
+  /// By this, `attention_backward` knows the options of the call that made the state.
+  detail::OptionRecord made_with{};
 };
 
 namespace detail {
@@ -31,7 +35,7 @@ using StateFor = AttentionState<ComputeOf<Q>, ResultLike<Q, ComputeOf<Q>>>;
 
 template <class T, class Output, class Q>
 constexpr void check_state_type() {
-  static_assert(std::is_same_v<T, ComputeOf<Q>> && rank_of<Output> == rank_of<Q>,
+  static_assert(std::is_same_v<T, ComputeOf<Q>> && max(rank_of<Output>, 2) == max(rank_of<Q>, 2),
                 "heed: a state must have q's rank and compute type");
 }
 
@@ -58,7 +62,7 @@ struct StateViews {
 
   template <class T, class Output>
   StateViews(const char* function, const AttentionState<T, Output>& state)
-      : StateViews(view(state.output), per_query_view(state.max), per_query_view(state.sum), state.sinks) {
+      : StateViews(result_view(state.output), per_query_view(state.max), per_query_view(state.sum), state.sinks) {
     const Extents<4> rows = output_extents(output, 1);
     if (max.extents != rows || sum.extents != rows || (!state.sinks.empty() && std::ssize(state.sinks) != rows[1])) {
       fail(function, {"a state's output is ", output.shape(), ", but it has ", max.size(), " of max, ", sum.size(),
@@ -70,7 +74,7 @@ struct StateViews {
 /// Keeps an array's memory if it already has these extents.
 template <class Array>
 void resize_array(Array& array, const Extents<4>& extents) {
-  if (AnyView(view(array)).extents != extents) array = uninitialized<Array>(extents);
+  if (result_view(array).extents != extents) array = uninitialized<Array>(extents);
 }
 
 template <class T, class Output>
@@ -91,12 +95,13 @@ void resize(AttentionState<T, Output>& state, const Extents<4>& extents) {
 template <class T, class Output>
 void attend_to_state(AttentionState<T, Output>& state, const Problem& problem, const AnyView& q, const KvArray& k,
                      const KvArray& v, Context& context) {
-  for (const AnyView& part : {AnyView(view(state.output)), per_query_view(state.max), per_query_view(state.sum)}) {
+  for (const AnyView& part : {result_view(state.output), per_query_view(state.max), per_query_view(state.sum)}) {
     check_output(problem, {"the state", part}, part.extents, {{"q", q}, {"k", k.array}, {"v", v.array}});
   }
   resize(state, output_extents(q, problem.value_features));
-  run_forward<T, true>(problem, {q, k, v, view(state.output), per_query_view(state.max), per_query_view(state.sum)},
-                       context);
+  run_forward<T, true>(
+      problem, {q, k, v, result_view(state.output), per_query_view(state.max), per_query_view(state.sum)}, context);
+  state.made_with = OptionRecord(problem);
   state.sinks.resize(to_size(problem.sinks.size()));
   for (Index head = 0; head < problem.sinks.size(); ++head) state.sinks[to_size(head)] = problem.sink(head);
 }
@@ -104,12 +109,9 @@ void attend_to_state(AttentionState<T, Output>& state, const Problem& problem, c
 template <class State, class Q, class K, class V>
 void forward_into(const char* function, State& state, const Q& q, const K& k, const V& v,
                   const AttentionOptions& options, Context& context) {
-  check_types<Q, K, V>();
-  const Input queries(q);
-  const Input keys(k);
-  const Input values(v);
-  const CheckedProblem problem(function, {queries->extents, keys->extents, values->extents}, options, context);
-  attend_to_state(state, problem, *queries, {*keys, {}}, {*values, {}}, context);
+  const QkvInputs in(q, k, v);
+  const CheckedProblem problem(function, in.extents(), options, context);
+  attend_to_state(state, problem, *in.q, {*in.k, {}}, {*in.v, {}}, context);
 }
 
 /// Merges states of equal extents and of type T. `out` may be `a` or `b`.
@@ -127,7 +129,7 @@ void merge_states(const StateViews& out, const StateViews& a, const StateViews& 
 template <Dense Q, Dense K, Dense V>
 [[nodiscard]] auto attention_forward(const Q& q, const K& k, const V& v, const AttentionOptions& options = {},
                                      const OptionalContext& context = {}) {
-  detail::StateFor<Q> state;
+  detail::StateFor<detail::QueriesOf<Q, K>> state;
   detail::forward_into("attention_forward", state, q, k, v, options, *context);
   return state;
 }
@@ -152,8 +154,10 @@ void merge_into(AttentionState<T, Output>& out, const AttentionState<T, Output>&
   if (!a.sinks.empty() && !b.sinks.empty() && a.sinks != b.sinks)
     detail::fail("merge", {"the states have different sinks"});
   detail::resize(out, first.output.extents);
-  detail::merge_states<T>({view(out.output), detail::per_query_view(out.max), detail::per_query_view(out.sum)}, first,
-                          second, *context);
+  detail::merge_states<T>(
+      {detail::result_view(out.output), detail::per_query_view(out.max), detail::per_query_view(out.sum)}, first,
+      second, *context);
+  out.made_with = a.made_with.merged(b.made_with);
   out.sinks = a.sinks.empty() ? b.sinks : a.sinks;
 }
 

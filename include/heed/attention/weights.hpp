@@ -39,11 +39,11 @@ struct ChosenWeights {
   /// Allocates the result, and fills it.
   template <class R>
   R compute(const Problem& problem, Context& context) {
-    if (rank_of<R> == 2 && (extents[0] != 1 || extents[1] != 1)) {
+    if (rank_of<R> <= 2 && (extents[0] != 1 || extents[1] != 1)) {
       fail(problem.function, {"the weights are ", extents, ", which is not a matrix; give q and k four axes"});
     }
     R out = uninitialized<R>(extents);
-    run<ComputeOf<R>>(problem, view(out), context);
+    run<ComputeOf<R>>(problem, result_view(out), context);
     return out;
   }
 
@@ -59,41 +59,33 @@ struct ChosenWeights {
 /// The weights of the chosen heads and queries, [batch, chosen heads, chosen queries, keys], at the cost of only those.
 ///
 /// Use: auto chosen = heed::attention_weights(q, k, {.causal = true}, {.heads = {0, 3}, .queries = {7}});
-template <Dense Q, Dense K>
-[[nodiscard]] auto attention_weights(const Q& q, const K& k, const AttentionOptions& options,
+[[nodiscard]] auto attention_weights(const Dense auto& q, const Dense auto& k, const AttentionOptions& options,
                                      const Selection& selection, const OptionalContext& context = {}) {
-  detail::check_types<Q, K>();
-  const detail::Input queries(q);
-  const detail::Input keys(k);
-  const detail::CheckedProblem problem("attention_weights", {queries->extents, keys->extents, keys->extents}, options,
+  const detail::QkInputs in(q, k);
+  const detail::CheckedProblem problem("attention_weights", {in.q->extents, in.k->extents, in.k->extents}, options,
                                        *context);
-  return detail::ChosenWeights(problem, *queries, {*keys, {}}, selection)
-      .template compute<detail::ResultLike<Q>>(problem, *context);
+  return detail::ChosenWeights(problem, *in.q, {*in.k, {}}, selection)
+      .template compute<typename decltype(in)::Result>(problem, *context);
 }
 
 /// softmax(scale x Q K'): [batch, heads, queries, keys], or [queries, keys] for matrices.
-template <Dense Q, Dense K>
-[[nodiscard]] auto attention_weights(const Q& q, const K& k, const AttentionOptions& options = {},
+[[nodiscard]] auto attention_weights(const Dense auto& q, const Dense auto& k, const AttentionOptions& options = {},
                                      const OptionalContext& context = {}) {
   return attention_weights(q, k, options, Selection{}, context);
 }
 
-template <Dense Out, Dense Q, Dense K>
+template <Viewable Out, Dense Q, Dense K>
 void attention_weights_into(Out&& out, const Q& q, const K& k, const AttentionOptions& options,
                             const Selection& selection, const OptionalContext& context = {}) {
-  detail::check_types<Q, K, Out>();
-  detail::check_output_type<Out, Q>();
-  const detail::Input queries(q);
-  const detail::Input keys(k);
-  const detail::CheckedProblem problem("attention_weights_into", {queries->extents, keys->extents, keys->extents},
-                                       options, *context);
-  detail::ChosenWeights(problem, *queries, {*keys, {}}, selection)
-      .template run<detail::ComputeOf<Q>>(problem, detail::output_view(out), *context);
+  const detail::QkInputs in(q, k);
+  const detail::CheckedProblem problem("attention_weights_into", {in.q->extents, in.k->extents, in.k->extents}, options,
+                                       *context);
+  detail::ChosenWeights(problem, *in.q, {*in.k, {}}, selection)
+      .template run<detail::ComputeOf<Q>>(problem, in.output(out), *context);
 }
 
-template <Dense Out, Dense Q, Dense K>
-void attention_weights_into(Out&& out, const Q& q, const K& k, const AttentionOptions& options = {},
-                            const OptionalContext& context = {}) {
+void attention_weights_into(Viewable auto&& out, const Dense auto& q, const Dense auto& k,
+                            const AttentionOptions& options = {}, const OptionalContext& context = {}) {
   attention_weights_into(out, q, k, options, Selection{}, context);
 }
 

@@ -79,30 +79,34 @@ class KvCache {
     return read("KvCache::values", sequence, &detail::Paging::values);
   }
 
-  /// Adds [batch, heads, tokens, features], or a matrix for one sequence of one head. With `counts`, each sequence
-  /// takes only its first so many tokens, or its stretch of a packed batch.
+  /// Adds [batch, heads, tokens, features], or for one sequence of one head a matrix, or a vector for one token. With
+  /// `counts`, each sequence takes only its first so many tokens, or its stretch of a packed batch.
   template <Dense K, Dense V>
   void append(const K& k, const V& v, const Lengths& counts = {}, const OptionalContext& context = {}) {
     detail::check_ranks<K, V>();
     static_assert(detail::is_supported_float<detail::ScalarOf<K>> && detail::is_supported_float<detail::ScalarOf<V>>,
                   "heed::KvCache: k and v must be of a floating type");
     const char* function = "KvCache::append";
-    const detail::Input new_keys(k);
-    const detail::Input new_values(v);
-    const Index tokens = new_keys->extents[2];
+    const detail::Input given_k(k);
+    const detail::Input given_v(v);
+    // Where the cache has one feature, a column vector can only hold a number for each token.
+    const detail::AnyView new_keys = detail::ColumnVector<K> && features() == 1 ? given_k->transposed() : *given_k;
+    const detail::AnyView new_values =
+        detail::ColumnVector<V> && value_features() == 1 ? given_v->transposed() : *given_v;
+    const Index tokens = new_keys.extents[2];
     const Index rows = detail::PrivateAccess::of(counts).packed ? 1 : batch();
     const Extents<4> expected_k(rows, heads(), tokens, features());
     const Extents<4> expected_v(rows, heads(), tokens, value_features());
-    if (new_keys->extents != expected_k)
-      detail::fail(function, {"k must be ", expected_k, ", but is ", new_keys->shape()});
-    if (new_values->extents != expected_v)
-      detail::fail(function, {"v must be ", expected_v, ", but is ", new_values->shape()});
+    if (new_keys.extents != expected_k)
+      detail::fail(function, {"k must be ", expected_k, ", but is ", new_keys.shape()});
+    if (new_values.extents != expected_v)
+      detail::fail(function, {"v must be ", expected_v, ", but is ", new_values.shape()});
     const detail::SequenceLayout layout(function, "counts", counts, rows, tokens);
     if (layout.sequences() != batch())
       detail::fail(function, {"counts has ", layout.sequences(), " sequences, but the cache has ", batch()});
     detail::PendingAppend pending(private_);
     pending.write<detail::WidestOf<K, V, Tensor<Storage, 4>>>(
-        function, *new_keys, *new_values, [&](Index b) { return layout.place(b); }, {}, *context);
+        function, new_keys, new_values, [&](Index b) { return layout.place(b); }, {}, *context);
     pending.commit();
   }
 

@@ -158,6 +158,7 @@ Tensor<float, 3> read_tokens(const KvArray& pages, const Placement& place) {
     const Storage* from = row(pages.array).template as<const Storage>();
     const float scale = pages.scales.given() ? *row(pages.scales).template as<const float>() : 1;
     float* to = out[at[0]][at[1]].data();
+    check_in_range<float>("KvCache", "a token holds", View<const Storage, 1>(from, {features}));
     for (Index f = 0; f < features; ++f) to[f] = static_cast<float>(from[f]) * scale;
     if (pages.outliers.given()) row(pages.outliers).template as<const KeyOutliers>()->add_to(to);
   });

@@ -46,15 +46,15 @@ struct PagePool {
     allocator.tables.reserve(max(min(batch() * min(each, pool), 32 * pool + batch()), allocator.memory.pages()));
   }
 
-  /// Which sequences of a rolling cache drop old tokens before an append, because there are too few pages to wait until
-  /// it has succeeded. With `all`, the others lose what a long chunk left beyond their capacity.
+  /// Which sequences of a rolling cache let go, before an append, of what a long chunk left beyond their capacity. They
+  /// do so if there are too few pages to wait until it has succeeded.
   enum class EarlyDrop : std::uint8_t { none, appending, all };
 
-  Index oldest_before_append(EarlyDrop early, Index b, Index count, bool is_tree) const {
+  Index oldest_before_append(EarlyDrop early, Index b, Index count) const {
     const PageTable& table = allocator.tables[b];
-    if (early == EarlyDrop::none || !allocator.window.given || table.unsettled > 0) return table.oldest;
-    if (count > 0 && !is_tree) return allocator.oldest_after(table, table.length, count);
-    return early == EarlyDrop::all ? max(table.oldest, table.length - allocator.capacity) : table.oldest;
+    const bool drops = early == EarlyDrop::all || (early == EarlyDrop::appending && count > 0);
+    if (!drops || !allocator.window.given || table.unsettled > 0) return table.oldest;
+    return max(table.oldest, table.length - allocator.capacity);
   }
 
   /// Grows the pool and the tables for an append.
@@ -71,7 +71,7 @@ struct PagePool {
     }
     if (fixed_pages == 0 && allocator.window.given) allocator.grow(rolling_pool(count));
     EarlyDrop early = EarlyDrop::none;
-    const auto oldest = [&](Index b) { return oldest_before_append(early, b, count(b), is_tree); };
+    const auto oldest = [&](Index b) { return oldest_before_append(early, b, count(b)); };
     Index missing = allocator.missing_pages(count, oldest);
     for (const EarlyDrop next : {EarlyDrop::appending, EarlyDrop::all}) {
       if (missing <= 0 || (next == EarlyDrop::all && fixed_pages == 0)) break;
@@ -198,11 +198,12 @@ class PendingAppend {
     });
   }
 
-  /// The tokens of a tree stay unsettled, until the user chooses among them.
-  void commit() noexcept {
+  /// The tokens of a tree stay unsettled, until the user chooses among them. A layer gives the `call` that made them.
+  void commit(const Problem* call = nullptr) noexcept {
     committed_ = true;
     for (Index b = 0; b < pool_.allocator.tables.batch(); ++b) {
       PageTable& table = pool_.allocator.tables[b];
+      if (is_new(b) && call != nullptr && call->moves_last_query(b)) table.has_own_positions = true;
       if (is_new(b) && !is_tree_) pool_.allocator.settle(table, table.length);
     }
   }
@@ -217,7 +218,7 @@ class PendingAppend {
     if (is_tree_) pool_.parents.resize(tree.size());
     for (std::size_t i = 0; i < tree.size(); ++i) pool_.parents[i] = tree[i].parent;
     for (Index b = 0; b < pool_.batch(); ++b)
-      allocator.drop(allocator.tables[b], pool_.oldest_before_append(early, b, count(b), is_tree_));
+      allocator.drop(allocator.tables[b], pool_.oldest_before_append(early, b, count(b)));
     for (Index b = 0; b < pool_.batch(); ++b) {
       allocator.tables[b].in_last_append = count(b) > 0;
       allocator.extend(allocator.tables[b], count(b));

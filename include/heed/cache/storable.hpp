@@ -7,18 +7,12 @@
 
 namespace heed::detail {
 
-/// The least magnitude that a type rounds to infinity. An int8 key's outliers are bfloat16.
-inline double overflow_of(Element type) {
-  if (type == Element::f16) return 65520;
-  if (type == Element::bf16 || type == Element::i8) return 0x1.FFp127;
-  return type == Element::f32 ? 0x1.FFFFFFp127 : infinity<double>;
-}
-
 /// `place(b)` says where sequence b lies in `x`, which is read as T. A NaN or an infinity is stored as it is.
 template <class T>
 void check_storable(const char* function, const char* name, const AnyView& x, Index batch,
                     FunctionRef<Placement(Index)> place, Element storage, Context& context) {
-  const double limit = overflow_of(storage);
+  const double limit =
+      overflow_of(storage == Element::i8 ? Element::bf16 : storage);  // An int8 key's outliers are bfloat16.
   if (limit >= overflow_of(x.type)) return;
   const Converter<T>& converter = converter_for<T>(function, context);
   const Index heads = x.extents[1];

@@ -77,11 +77,16 @@ struct ErasedView {
 
   /// The extents as the caller knows them, for messages.
   std::span<const Index> shape() const { return {extents.end() - rank, extents.end()}; }
-};
 
-/// The arrays of attention and the layers, which have at most four axes.
-struct AnyView : ErasedView<4> {
-  using ErasedView::ErasedView;
+  /// With the last two axes swapped.
+  ErasedView transposed() const {
+    ErasedView result = *this;
+    std::swap(result.extents[Axes - 2], result.extents[Axes - 1]);
+    std::swap(result.strides[Axes - 2], result.strides[Axes - 1]);
+    return result;
+  }
+
+  // The rest is for four axes.
 
   std::byte* at(Index a, Index b, Index c, Index d) const {
     return data + (a * strides[0] + b * strides[1] + c * strides[2] + d * strides[3]) * element_size(type);
@@ -91,21 +96,25 @@ struct AnyView : ErasedView<4> {
   }
 
   /// Axis i of the result is axis `order[i]`.
-  AnyView permuted(const Extents<4>& order) const {
-    AnyView result = *this;
+  ErasedView permuted(const Extents<4>& order) const {
+    ErasedView result = *this;
     for (int axis = 0; axis < 4; ++axis) {
       result.extents[axis] = extents[static_cast<int>(order[axis])];
       result.strides[axis] = strides[static_cast<int>(order[axis])];
     }
     return result;
   }
-  AnyView transposed() const { return permuted({0, 1, 3, 2}); }
 
   template <class To = double>
   To read(Index a, Index b, Index c, Index d) const {
     return read_element<To>(type, at(a, b, c, d));
   }
 };
+
+/// The arrays of attention and the layers have at most four axes, and the loops of the tensor functions take six.
+inline constexpr int max_rank = 6;
+using AnyView = ErasedView<4>;
+using WideView = ErasedView<max_rank>;
 
 /// An option of attention has 2 axes or 4, since the first of 3 could mean the batch or the heads.
 inline bool has_option_rank(const AnyView& option) { return option.rank == 2 || option.rank == 4; }

@@ -27,10 +27,25 @@ inline constexpr bool is_tensor<Tensor<T, Rank>> = true;
 
 template <class Derived>
 void accept_dense(const Eigen::DenseBase<Derived>&);
+template <class Derived>
+void accept_matrix(const Eigen::MatrixBase<Derived>&);
 
 template <class A>
 concept EigenDense = requires(const std::remove_cvref_t<A>& a) {
   detail::accept_dense(a);
+};
+
+/// An Eigen type that always has one row or one column, such as `VectorXf` or `m.row(0)`.
+template <class A>
+concept EigenVector = EigenDense<A> && std::remove_cvref_t<A>::IsVectorAtCompileTime != 0;
+
+template <class A>
+concept ColumnVector = EigenDense<A> && std::remove_cvref_t<A>::ColsAtCompileTime == 1;
+
+/// Of Eigen's two kinds, the one whose `*` is the matrix product. The other is `Eigen::Array`.
+template <class A>
+concept EigenMatrix = requires(const std::remove_cvref_t<A>& a) {
+  detail::accept_matrix(a);
 };
 
 }  // namespace detail
@@ -39,11 +54,11 @@ concept EigenDense = requires(const std::remove_cvref_t<A>& a) {
 template <class A>
 concept TensorLike = detail::is_view<std::remove_cvref_t<A>> || detail::is_tensor<std::remove_cvref_t<A>>;
 
-/// What heed's functions take: a Tensor, a View, or any dense Eigen expression, which counts as rank 2.
+/// What heed's functions take: a Tensor, a View, or any dense Eigen expression.
 template <class A>
 concept Dense = TensorLike<A> || detail::EigenDense<A>;
 
-/// How many axes a Dense type has.
+/// How many axes `view` gives a Dense type: 2 for any Eigen one.
 template <class A>
 inline constexpr int rank_of = [] {
   if constexpr (detail::EigenDense<A>) {
@@ -57,6 +72,10 @@ namespace detail {
 
 template <class A>
 using ScalarOf = typename std::remove_cvref_t<A>::Scalar;
+
+/// How many axes a function sees in an argument. An Eigen vector has one, and a plain number none.
+template <class A>
+inline constexpr int axes_of = EigenVector<A> ? 1 : rank_of<std::conditional_t<Dense<A>, A, View<int, 0>>>;
 
 /// Its elements lie in memory at fixed strides; a sum or a product has yet to be evaluated.
 template <class A>
@@ -107,6 +126,18 @@ namespace detail {
 template <class A>
 using ConstViewOf = View<const ScalarOf<A>, rank_of<A>>;
 
+/// As `view`, but an Eigen vector gives one axis if that is the `Rank` asked for.
+template <int Rank, class A>
+auto view_with_axes(A& x) {
+  const auto all = view(x);
+  if constexpr (Rank < rank_of<A>) {
+    using T = std::remove_pointer_t<decltype(all.data())>;
+    return View<T, 1>(all.data(), {all.size()}, {all.stride(ColumnVector<A> ? 0 : 1)});
+  } else {
+    return all;
+  }
+}
+
 /// The same elements, with axes of extent 1 in front to make up the rank.
 template <int NewRank, class T, int Rank>
 View<T, NewRank> with_rank(const View<T, Rank>& x) {
@@ -123,7 +154,7 @@ View<T, NewRank> with_rank(const View<T, Rank>& x) {
 /// Whether a number or an array can be assigned to a `View<T, Rank>`.
 template <class A, class T, int Rank>
 concept Assignable =
-    !std::is_const_v<T> && (Number<A> || (Dense<A> && std::is_same_v<ScalarOf<A>, T> && rank_of<A> <= Rank));
+    !std::is_const_v<T> && (Number<A> || (Dense<A> && std::is_same_v<ScalarOf<A>, T> && axes_of<A> <= Rank));
 
 /// Copies the elements, as if `source` had been copied first.
 template <class T, int Rank, class A>
@@ -137,7 +168,12 @@ void assign_elements(const View<T, Rank>& target, const A& source) {
     assign_elements(target, View<const T, 0>(&number.value, {}));
   } else if constexpr (Assignable<A, T, Rank>) {
     const auto& values = evaluated(source);
-    const ConstViewOf<A> from = view(values);
+    constexpr int axes = Rank < rank_of<A> ? Rank : rank_of<A>;
+    const View<const T, axes> from = view_with_axes<axes>(values);
+    if (ColumnVector<A> && axes == 2 && target.extent(-1) != 1) {
+      fail("View", {"an Eigen column vector could fill each row of ", target.extents(),
+                    " or each column; write v.transpose() for the rows, or heed::view(v) for the columns"});
+    }
     const View<const T, Rank> repeated = from.broadcast(target.extents());
     for (int axis = 0; axis < Rank; ++axis) {
       if (target.strides()[axis] == 0 && target.extents()[axis] > 1 && target.size() > 0)
@@ -145,19 +181,10 @@ void assign_elements(const View<T, Rank>& target, const A& source) {
     }
     if (!may_overlap(repeated, target)) return copy_elements(repeated, target);
     Buffer<T> elements(from.size());
-    const View<T, rank_of<A>> copy(elements.data(), from.extents());
+    const View<T, axes> copy(elements.data(), from.extents());
     copy_elements(from, copy);
     copy_elements(copy.broadcast(target.extents()), target);
   }
-}
-
-/// A view of an argument that a function writes to.
-template <class A>
-auto output_view(A& out) {
-  static_assert(Strided<A>, "heed: an output must lie in memory: pass a Tensor, a View, or an Eigen matrix or block");
-  auto result = view(out);
-  static_assert(!std::is_const_v<std::remove_pointer_t<decltype(result.data())>>, "heed: the output is read-only");
-  return result;
 }
 
 }  // namespace detail

@@ -5,16 +5,16 @@
 
 namespace heed {
 
-/// Views [tokens, width] or [batch, tokens, width] as [batch, heads, tokens, width / heads].
+/// Views one token, [tokens, width] or [batch, tokens, width] as [batch, heads, tokens, width / heads].
 ///
 /// Errors: a width that the heads do not divide.
 ///
 /// Use: auto heads = heed::split_heads(rows, 8);
 template <Viewable A>
 auto split_heads(A&& x, Index heads) {
-  static_assert(rank_of<A> == 2 || rank_of<A> == 3,
-                "heed::split_heads takes [tokens, width] or [batch, tokens, width]");
-  const auto tokens = detail::with_rank<3>(view(x));
+  static_assert(rank_of<A> >= 1 && rank_of<A> <= 3,
+                "heed::split_heads takes [width], [tokens, width] or [batch, tokens, width]");
+  const auto tokens = detail::with_rank<3>(detail::view_with_axes<detail::axes_of<A>>(x));
   const Index width = tokens.extent(2);
   if (heads < 1 || width % heads != 0) {
     detail::fail("split_heads", {"a width of ", width, " does not divide into ", heads, " heads"});
@@ -22,14 +22,20 @@ auto split_heads(A&& x, Index heads) {
   return tokens.reshape(tokens.extent(0), tokens.extent(1), heads, width / heads).permute(0, 2, 1, 3);
 }
 
-/// Views [batch, heads, tokens, features] as [batch, tokens, heads x features], which undoes `split_heads`.
-/// Each token's heads must lie side by side in memory.
+/// A temporary or an Eigen expression cannot be viewed, so it gives a Tensor.
+template <Dense A>
+auto split_heads(A&& x, Index heads) requires(!Viewable<A>) {
+  const auto& values = detail::evaluated(x);
+  return Tensor(split_heads(values, heads));
+}
+
+/// Turns [batch, heads, tokens, features] into [batch, tokens, heads x features], which undoes `split_heads`. A Tensor
+/// gives a Tensor. A View gives a View, so each token's heads must lie side by side in its memory.
 ///
 /// Use: auto joined = heed::merge_heads(heed::attention(q, k, v));
-template <Viewable A>
-auto merge_heads(A&& x) {
-  static_assert(rank_of<A> == 4, "heed::merge_heads takes [batch, heads, tokens, features]");
-  const auto heads = view(x);
+template <class T, int Rank>
+auto merge_heads(const View<T, Rank>& heads) {
+  static_assert(Rank == 4, "heed::merge_heads takes [batch, heads, tokens, features]");
   if (heads.size() > 0 && heads.extent(1) > 1 && heads.extent(3) > 1 &&
       heads.stride(1) != heads.extent(3) * heads.stride(3)) {
     detail::fail("merge_heads",
@@ -39,12 +45,9 @@ auto merge_heads(A&& x) {
   return heads.permute(0, 2, 1, 3).reshape(heads.extent(0), heads.extent(2), heads.extent(1) * heads.extent(3));
 }
 
-/// A temporary cannot be viewed, so `merge_heads(attention(q, k, v))` gives a tensor of its own.
 template <class T>
-Tensor<T, 3> merge_heads(Tensor<T, 4>&& x) {
-  auto merged = detail::uninitialized<Tensor<T, 3>>({x.extent(0), x.extent(2), x.extent(1) * x.extent(3)});
-  if (merged.size() > 0) detail::copy_elements(x.view(), split_heads(merged, x.extent(1)));
-  return merged;
+Tensor<T, 3> merge_heads(const Tensor<T, 4>& x) {
+  return Tensor<T, 4>(x.permute(0, 2, 1, 3)).reshape(x.extent(0), x.extent(2), x.extent(1) * x.extent(3));
 }
 
 }  // namespace heed

@@ -100,31 +100,4 @@ bool repeats_elements(const ErasedView<Axes>& x) {
   return false;
 }
 
-struct Named {
-  const char* name;
-  const AnyView& view;
-};
-
-inline void check_disjoint(const char* function, Named out, std::initializer_list<Named> inputs) {
-  for (const Named& input : inputs) {
-    if (input.view.given() && share_elements(out.view, input.view)) {
-      fail(function, {out.name, " shares elements with ", input.name, "; give it memory of its own"});
-    }
-  }
-}
-
-/// Checks that an output has the expected extents, and that writing it can change no input.
-inline void check_output(const char* function, Named out, const Extents<4>& expected,
-                         std::initializer_list<Named> inputs) {
-  if (out.view.extents != expected) {
-    const Index* first = expected.begin();
-    while (expected.end() - first > out.view.rank && *first == 1) ++first;
-    fail(function,
-         {out.name, " must be ", std::span<const Index>(first, expected.end()), ", but is ", out.view.shape()});
-  }
-  if (repeats_elements(out.view))
-    fail(function, {"the strides of ", out.name, " put two of its elements in one place"});
-  check_disjoint(function, out, inputs);
-}
-
 }  // namespace heed::detail

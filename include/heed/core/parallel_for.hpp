@@ -7,6 +7,10 @@
 
 #include "heed/core/context.hpp"
 
+#ifdef __EMSCRIPTEN__
+#include <emscripten/stack.h>
+#endif
+
 namespace heed::detail {
 
 /// Gives this thread another's floating-point mode, such as flushing to zero, until the end of the scope. But it rounds
@@ -62,6 +66,12 @@ inline int workers_for(const Context& context, double work) {
 /// rest, and reaches the caller. Every task runs in a FloatModeScope of the caller's mode.
 inline void parallel_for(const char* function, Context& context, Index tasks, int workers,
                          FunctionRef<void(Index, Index)> task, Index grain = 1) {
+#ifdef __EMSCRIPTEN__  // Its stack is 64 KB by default, and runs over into other data with no fault.
+  constexpr std::size_t deepest_task = 44 << 10;  // a reduction across lines, unoptimised, by -fstack-usage
+  if (emscripten_stack_get_free() < deepest_task)
+    fail(function, {"it needs ", deepest_task, " bytes of stack, but has ", emscripten_stack_get_free(),
+                    "; link with -sSTACK_SIZE=256KB"});
+#endif
   const TaskScope scope(function, ContextAccess::scratch(context));
   const bool serial = workers <= 1 || tasks <= 1;
   if (serial && rounds_to_nearest()) {

@@ -72,14 +72,8 @@ class Printer {
 }  // namespace detail
 
 /// The stream's precision and format flags apply to the elements.
-template <class T, int Rank>
-std::ostream& operator<<(std::ostream& out, const View<T, Rank>& x) {
-  return out << detail::Printer(out, x.size()).print(x);
-}
-
-template <class T, int Rank>
-std::ostream& operator<<(std::ostream& out, const Tensor<T, Rank>& x) {
-  return out << x.view();
+std::ostream& operator<<(std::ostream& out, const TensorLike auto& x) {
+  return out << detail::Printer(out, x.size()).print(view(x));
 }
 
 template <int Rank>

@@ -14,6 +14,13 @@ namespace detail {
 template <class R, int Rank = rank_of<R>>
 R uninitialized(const Extents<Rank>& extents);
 
+/// Matches a number, or any nest of braces around numbers.
+struct Braces {
+  template <Number N>
+  Braces(N number);
+  Braces(std::initializer_list<Braces> list);
+};
+
 }  // namespace detail
 
 /// An array that owns its elements, in row-major order. Copies are deep.
@@ -21,11 +28,11 @@ R uninitialized(const Extents<Rank>& extents);
 /// It offers what a View does. A view would outlive a temporary, so there the members that change the shape give a
 /// Tensor, and the others that return a view are deleted.
 ///
-/// Errors: a negative extent, or more elements than memory can address.
+/// Errors: a negative extent, or more elements than memory can address; a source with a value outside T's range.
 ///
 /// Use: heed::Tensor<float, 2> zeros({2, 3}), given({1, 2}, {5, 6}), copy(x.transpose(0, 1));
 template <class T, int Rank>
-class Tensor : public TensorBase<Tensor<T, Rank>> {
+class Tensor {
   static_assert(!std::is_const_v<T>, "heed: write const Tensor<T, Rank>, not Tensor<const T, Rank>");
 
  public:
@@ -53,21 +60,39 @@ class Tensor : public TensorBase<Tensor<T, Rank>> {
     std::copy(values.begin(), values.end(), data());
   }
 
-  /// A copy of a view, of an Eigen expression, or of a tensor of another type.
+  // Numbers in braces could be extents or values, so both readings are refused.
+  // clang-format off
+  Tensor(std::initializer_list<std::initializer_list<detail::Braces>>) = delete;  // write Tensor({extents}, {values})
+  template <detail::Number... N> requires(Rank == 1 && sizeof...(N) > 0)
+  Tensor(N...) = delete;  // write Tensor({n}) for n zeros, or Tensor({n}, {values})
+  // clang-format on
+
+  /// A copy of a view, of an Eigen expression, or of a tensor of another type. An Eigen vector fits rank 1 or 2. A
+  /// fraction that becomes an integer is cut off.
   template <Dense A>
-  explicit Tensor(const A& source) requires(rank_of<A> == Rank) {
+  explicit Tensor(const A& source) requires(rank_of<A> == Rank || detail::axes_of<A> == Rank) {
     const auto& values = detail::evaluated(source);
-    *this = Tensor(heed::view(values).extents(), Uninitialized{});
-    detail::copy_elements(heed::view(values), view());
+    const auto from = detail::view_with_axes<Rank>(values);
+    detail::check_in_range<T>("Tensor", "the source holds", from);
+    *this = Tensor(from.extents(), Uninitialized{});
+    detail::copy_elements(from, view());
   }
 
   Tensor(const Tensor& other) : elements_(other.elements_), view_(elements_.data(), other.extents()) {}
   Tensor(Tensor&& other) noexcept : elements_(std::move(other.elements_)), view_(std::exchange(other.view_, {})) {}
 
-  /// Not for a temporary, since `linear.weight() = w` would change only a copy.
-  Tensor& operator=(Tensor other) & noexcept {
-    std::swap(elements_, other.elements_);
-    std::swap(view_, other.view_);
+  /// Copies the elements. If the extents are the same, the memory stays, and so do views of it. A temporary cannot be
+  /// assigned to, since `linear.weight() = w` would change only a copy.
+  Tensor& operator=(const Tensor& other) & {
+    if (extents() != other.extents() || size() != other.size()) return *this = Tensor(other);
+    if (this != &other) std::copy(other.begin(), other.end(), begin());
+    return *this;
+  }
+
+  /// Takes over the other's memory, which ends any view of this one's.
+  Tensor& operator=(Tensor&& other) & noexcept {
+    elements_ = std::move(other.elements_);
+    view_ = std::exchange(other.view_, {});
     return *this;
   }
   ~Tensor() = default;
@@ -84,9 +109,11 @@ class Tensor : public TensorBase<Tensor<T, Rank>> {
   /// The number of elements.
   Index size() const { return elements_.size(); }
   /// The size of each axis.
-  const Extents<Rank>& extents() const { return view_.extents(); }
-  /// Those of row-major order.
-  const Extents<Rank>& strides() const { return view_.strides(); }
+  const Extents<Rank>& extents() const& { return view_.extents(); }
+  Extents<Rank> extents() const&& { return view_.extents(); }
+  /// The strides of row-major order.
+  const Extents<Rank>& strides() const& { return view_.strides(); }
+  Extents<Rank> strides() const&& { return view_.strides(); }
   /// The size of one axis.
   Index extent(int axis) const { return view_.extent(axis); }
   /// The stride of one axis.
@@ -99,30 +126,33 @@ class Tensor : public TensorBase<Tensor<T, Rank>> {
   }
 
   // clang-format off
-  /// One element, by an index for each axis. It is always checked.
-  template <class... I> T& operator()(const I&... index) { return view_(index...); }
-  template <class... I> const T& operator()(const I&... index) const { return view_(index...); }
+  /// One element, by an index for each axis. It is always checked. A temporary's is a copy, and cannot be assigned to.
+  template <class... I> T& operator()(const I&... index) & { return view_(index...); }
+  template <class... I> const T& operator()(const I&... index) const& { return view_(index...); }
+  template <class... I> std::conditional_t<std::is_class_v<T>, const T, T> operator()(const I&... index) const&& {
+    return view_(index...);
+  }
 
   /// A View of all the elements.
   View<T, Rank> view() & { return view_; }
   View<const T, Rank> view() const& { return view_; }
-  void view() const&& = delete;
+  void view() const&& = delete;  // a view would outlive this temporary: name the Tensor first
 
   /// It converts to a View.
   operator View<T, Rank>() & { return view_; }
   /// It converts to a read-only View.
   operator View<const T, Rank>() const& { return view_; }
-  operator View<const T, Rank>() const&& = delete;
+  operator View<const T, Rank>() const&& = delete;  // a view would outlive this temporary: name the Tensor first
 
   /// A View of the elements at one index of the first axis.
   auto operator[](Index index) & { return view()[index]; }
   auto operator[](Index index) const& { return view()[index]; }
-  void operator[](Index) const&& = delete;
+  void operator[](Index) const&& = delete;  // a view would outlive this temporary: name the Tensor first
 
   /// As View::slice.
   auto slice(int axis, Index begin, Index end, Index step = 1) & { return view().slice(axis, begin, end, step); }
   auto slice(int axis, Index begin, Index end, Index step = 1) const& { return view().slice(axis, begin, end, step); }
-  void slice(int, Index, Index, Index = 1) const&& = delete;
+  void slice(int, Index, Index, Index = 1) const&& = delete;  // a view would outlive this temporary: name the Tensor first
 
   /// As View::permute.
   template <class Order = Extents<Rank>, class... I> auto permute(const Order& first, I... rest) & {
@@ -136,9 +166,9 @@ class Tensor : public TensorBase<Tensor<T, Rank>> {
   }
 
   /// As View::transpose.
-  auto transpose(int first, int second) & { return view().transpose(first, second); }
-  auto transpose(int first, int second) const& { return view().transpose(first, second); }
-  Tensor transpose(int first, int second) const&& { return Tensor(view_.transpose(first, second)); }
+  template <class... I> auto transpose(I... axes) & { return view().transpose(axes...); }
+  template <class... I> auto transpose(I... axes) const& { return view().transpose(axes...); }
+  template <class... I> Tensor transpose(I... axes) const&& { return Tensor(view_.transpose(axes...)); }
 
   /// As View::broadcast.
   template <int N> auto broadcast(const Extents<N>& extents) const& { return view_.broadcast(extents); }
@@ -170,15 +200,15 @@ class Tensor : public TensorBase<Tensor<T, Rank>> {
   template <std::size_t N> auto reshape(const ExtentList<N>& extents) && { return moved_into(view_.reshape(extents)); }
   template <std::size_t N> auto reshape(const ExtentList<N>& extents) const&& { return Tensor(*this).reshape(extents); }
 
-  /// As View::matrix.
-  auto matrix() & { return view().matrix(); }
-  auto matrix() const& { return view().matrix(); }
-  void matrix() const&& = delete;
+  /// The elements as a plain row-major `Eigen::Map`, which Eigen vectorises.
+  auto matrix() & { return view().contiguous_matrix(); }
+  auto matrix() const& { return view().contiguous_matrix(); }
+  void matrix() const&& = delete;  // a view would outlive this temporary: name the Tensor first
 
-  /// As View::contiguous_matrix.
+  /// The same as `matrix`, under the name that a View has for it.
   auto contiguous_matrix() & { return view().contiguous_matrix(); }
   auto contiguous_matrix() const& { return view().contiguous_matrix(); }
-  void contiguous_matrix() const&& = delete;
+  void contiguous_matrix() const&& = delete;  // a view would outlive this temporary: name the Tensor first
   // clang-format on
 
  private:
@@ -207,41 +237,24 @@ class Tensor : public TensorBase<Tensor<T, Rank>> {
 };
 
 template <Dense A>
-Tensor(const A&) -> Tensor<typename A::Scalar, rank_of<A>>;
+Tensor(const A&) -> Tensor<typename A::Scalar, detail::axes_of<A>>;
 
 namespace detail {
 
-template <class Like, class T>
-struct Result {
-  using Type = Tensor<T, rank_of<Like>>;
-};
-
-template <EigenDense Like, class T>
-struct Result<Like, T> {
-  using Type = Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, Like::IsRowMajor ? Eigen::RowMajor : Eigen::ColMajor>;
-};
-
-/// What a function returns for an argument of type `Like`: a matrix in the same storage order for Eigen, else a Tensor.
-template <class Like, class T = ScalarOf<Like>>
-using ResultLike = typename Result<std::remove_cvref_t<Like>, T>::Type;
-
-/// A Tensor or an Eigen matrix whose every element the caller is about to write. Surplus leading extents are dropped.
+/// A Tensor or an Eigen type whose every element the caller is about to write. Surplus leading extents are dropped.
 template <class R, int Rank>
 R uninitialized(const Extents<Rank>& extents) {
-  if constexpr (EigenDense<R>) {
+  if constexpr (EigenVector<R>) {
+    if (Rank > 1 && extents[Rank - 2] != 1)
+      fail("result", {"it has ", extents[Rank - 2], " rows, which an Eigen vector cannot hold; pass a matrix"});
+    return R(extents[Rank - 1]);
+  } else if constexpr (EigenDense<R>) {
     return R(extents[Rank - 2], extents[Rank - 1]);
   } else {
     Extents<R::rank> last;
     for (int axis = 0; axis < R::rank; ++axis) last[axis] = extents[Rank - R::rank + axis];
     return R(last, typename R::Uninitialized{});
   }
-}
-
-template <class R>
-R zeros_of(const Extents<4>& extents) {
-  R zeros = uninitialized<R>(extents);
-  std::fill_n(zeros.data(), zeros.size(), ScalarOf<R>(0));
-  return zeros;
 }
 
 }  // namespace detail

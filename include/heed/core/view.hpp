@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "heed/core/conversion.hpp"
 #include "heed/core/extents.hpp"
-#include "heed/core/plain_number.hpp"
 
 namespace heed {
 
@@ -21,13 +21,6 @@ void assign_elements(const View<T, Rank>& target, const A& source);
 
 }  // namespace detail
 
-/// The empty base of Tensor and View. The operators take their arguments as this, so a program's own overload for a
-/// Tensor is always the better match.
-///
-/// Use: static_assert(std::is_base_of_v<heed::TensorBase<decltype(x)>, decltype(x)>);
-template <class Derived>
-class TensorBase {};
-
 /// A borrowed array: a pointer, and an extent and a stride for each axis.
 ///
 /// Strides count elements, and may be zero or negative. `View<const T>` is read-only. Indices are always checked. A
@@ -37,7 +30,7 @@ class TensorBase {};
 ///
 /// Use: float data[6] = {}; const heed::View<float, 2> table(data, {2, 3}); table(1, 2) = 5;
 template <class T, int Rank>
-class View : public TensorBase<View<T, Rank>> {
+class View {
  public:
   /// The element type, without const.
   using Scalar = std::remove_const_t<T>;
@@ -83,9 +76,11 @@ class View : public TensorBase<View<T, Rank>> {
   /// The element at index 0 of every axis.
   T* data() const { return data_; }
   /// The size of each axis.
-  const Extents<Rank>& extents() const { return extents_; }
+  const Extents<Rank>& extents() const& { return extents_; }
+  Extents<Rank> extents() const&& { return extents_; }
   /// How many elements apart each axis's neighbours are.
-  const Extents<Rank>& strides() const { return strides_; }
+  const Extents<Rank>& strides() const& { return strides_; }
+  Extents<Rank> strides() const&& { return strides_; }
   /// The size of one axis.
   Index extent(int axis) const { return extents_[checked_axis("View::extent", axis)]; }
   /// The stride of one axis.
@@ -173,6 +168,12 @@ class View : public TensorBase<View<T, Rank>> {
     std::swap(result.extents_[first], result.extents_[second]);
     std::swap(result.strides_[first], result.strides_[second]);
     return result;
+  }
+
+  /// Swaps the two axes of a matrix.
+  View transpose() const {
+    static_assert(Rank == 2, "heed: only a matrix has one transpose; name the axes to swap, as in x.transpose(-2, -1)");
+    return transpose(0, 1);
   }
 
   /// Adds an axis of extent 1, which is axis `axis` of the result.
@@ -295,6 +296,24 @@ void copy_elements(const View<From, Rank>& from, const View<To, Rank>& to) {
   } else {
     if (from.size() == 0) return;  // An empty array's first axis may be of any length.
     for (Index i = 0; i < from.extent(0); ++i) copy_elements(from[i], to[i]);
+  }
+}
+
+/// Refuses an array that has an element outside the range of To. `subject` starts the message: "x holds".
+template <class To, class From, int Rank>
+void check_in_range(std::string_view function, std::string_view subject, const View<From, Rank>& x) {
+  using Stored = std::remove_const_t<From>;
+  if constexpr (Number<To> && Number<Stored> && !std::is_same_v<To, bool> && !std::is_same_v<To, Stored> &&
+                !(std::is_floating_point_v<To> && sizeof(To) > sizeof(Stored))) {
+    if constexpr (Rank > 1) {
+      for (Index i = 0; x.size() > 0 && i < x.extent(0); ++i) check_in_range<To>(function, subject, x[i]);
+    } else {
+      const Index stride = Rank == 0 ? 0 : x.stride(0);
+      for (Index i = 0, count = x.size(); i < count; ++i) {
+        const Stored value = x.data()[i * stride];
+        if (!is_in_range<To>(value)) refuse_value<To>(function, subject, static_cast<double>(value));
+      }
+    }
   }
 }
 

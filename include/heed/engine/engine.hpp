@@ -80,7 +80,7 @@ heed::Precision heed::Precision::fast() {
 
 template <heed::Dense A>
 heed::SelectedKeys::SelectedKeys(A&& indices)
-    : private_{detail::ArrayArgument(std::forward<A>(indices)), detail::selection_kernels<std::void_t<A>>()} {
+    : private_{detail::ArrayArgument::by_query(std::forward<A>(indices)), detail::selection_kernels<std::void_t<A>>()} {
   static_assert(std::signed_integral<detail::ScalarOf<A>>,
                 "heed: selected_keys must be signed integers, such as Index");
 }

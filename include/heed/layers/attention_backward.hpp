@@ -96,16 +96,16 @@ Result attention_layer_backward(const LayerCall& call, const LayerParts<T>& part
   const LayerBackward<T> backward(parts, source, also, call.context);
   const TokenSet queries = source.pass.queries();
   if (call.tape != nullptr) source.attend({inputs[0], queries});
-  const auto zeros = [](const AnyView& x) { return zeros_of<decltype(Result::x)>(x.extents); };
-  Result result{zeros(inputs[0])};
+  const auto zeros = [](const AnyView& x) { return zeros_of<decltype(Result::key)>(x.extents); };
+  Result result{zeros_of<decltype(Result::x)>(inputs[0].extents)};
   const bool cross = inputs[1].given();
   if (cross) result.key = zeros(inputs[1]);
   if (cross) result.value = zeros(inputs[2]);
   const auto target = [&](auto& own) {
-    return GradientTarget{{view(cross ? own : result.x), source.pass.keys()}, !cross};
+    return GradientTarget{{cross ? result_view(own) : result_view(result.x), source.pass.keys()}, !cross};
   };
   backward.run({grad_out, queries}, {inputs[0], queries},
-               {GradientTarget{{view(result.x), queries}}, target(result.key), target(result.value)},
+               {GradientTarget{{result_view(result.x), queries}}, target(result.key), target(result.value)},
                GradientTable<ComputeType<T>>(parts, result.parameters), result);
   return result;
 }
@@ -124,9 +124,14 @@ auto attention_layer_forward(const MultiHeadAttention<T>& layer, const Attention
   const OverInputs<T> source({"forward", context, &kept.tape}, PrivateAccess::of(layer), kept.options, kept.inputs[0],
                              kept.inputs[1], kept.inputs[2]);
   source.attend({kept.inputs[0], source.pass.queries()});
-  source.pass.finish(view(pass.output));
+  source.pass.finish(result_view(pass.output));
   return pass;
 }
+
+template <class L>
+concept Attends = requires(const L& layer) {
+  layer.weights(Tensor<float, 2>());
+};
 
 }  // namespace detail
 
@@ -185,15 +190,15 @@ template <class T, Dense G, Dense Q, Dense K, Dense V>
       {*detail::Input(query), *detail::Input(key), *detail::Input(value)}, options, also);
 }
 
-template <class T, Dense G, class Output>
-[[nodiscard]] auto backward(const MultiHeadAttention<T>& layer, const G& grad_out, const ForwardPass<Output>& pass,
-                            Context& context) {
+/// With a context, and no gradients beyond the usual ones. These two serve a TransformerLayer as well.
+template <detail::Attends L, Dense G, class Output>
+[[nodiscard]] auto backward(const L& layer, const G& grad_out, const ForwardPass<Output>& pass, Context& context) {
   return backward(layer, grad_out, pass, {}, context);
 }
 
-template <class T, Dense G, Dense X>
-[[nodiscard]] auto backward(const MultiHeadAttention<T>& layer, const G& grad_out, const X& x,
-                            const AttentionOptions& options, Context& context) {
+template <detail::Attends L, Dense G, Dense X>
+[[nodiscard]] auto backward(const L& layer, const G& grad_out, const X& x, const AttentionOptions& options,
+                            Context& context) {
   return backward(layer, grad_out, x, options, {}, context);
 }
 

@@ -157,7 +157,7 @@ class OverCache {
     pass.attend(x, paging_.keys, paging_.values);
   }
 
-  void commit() { append_.commit(); }
+  void commit() { append_.commit(&pass.problem); }
 
  private:
   Context& context_;

@@ -76,7 +76,7 @@ template <class T, Dense G, Dense X>
   detail::check_grad_out(*grads, detail::output_extents(*input, linear.outputs()));
   detail::GradientsFor<X> result{detail::uninitialized<decltype(result.x)>(input->extents)};
   const detail::GradientTable<ComputeType<T>> gradients(detail::PrivateAccess::of(linear), result.parameters);
-  detail::linear_backward(linear, {*grads}, {*input}, {{view(result.x)}}, gradients, *context);
+  detail::linear_backward(linear, {*grads}, {*input}, {{detail::result_view(result.x)}}, gradients, *context);
   return result;
 }
 
@@ -113,12 +113,12 @@ template <class T, Dense G, Dense X, std::same_as<Lengths> L = Lengths>
 [[nodiscard]] auto backward(const Conv1d<T>& convolution, const G& grad_out, const X& x, const L& lengths,
                             const OptionalContext& context = {}) {
   detail::check_linear_input<ComputeType<T>, G, X>();
-  const detail::Input grads(grad_out);
-  const detail::Input input(x);
+  const detail::Input grads(detail::with_axes<2>(grad_out));
+  const detail::Input input(detail::with_axes<2>(x));
   const auto& parts = detail::PrivateAccess::of(convolution);
   const detail::ConvolutionPass<T> pass({"backward", *context}, parts, *input, lengths);
   detail::check_grad_out(*grads, pass.output);
-  detail::GradientsFor<X> result{detail::zeros_of<decltype(result.x)>(input->extents)};
+  detail::GradientsFor<detail::InputType<X, 2>> result{detail::zeros_of<decltype(result.x)>(input->extents)};
   detail::convolution_backward(pass, *grads, view(result.x),
                                detail::GradientTable<ComputeType<T>>(parts, result.parameters));
   return result;

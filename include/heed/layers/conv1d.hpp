@@ -31,6 +31,11 @@ class Conv1d {
     private_.linear.set_bias(bias);
   }
 
+  // clang-format off
+  template <std::integral I, class... Rest>
+  Conv1d(I, const Rest&...) = delete;  // write Conv1d<T>::random(inputs, outputs, taps, options, seed)
+  // clang-format on
+
   /// Uniform, as PyTorch starts one; see Linear::random.
   static Conv1d random(Index inputs, Index outputs, Index taps, const ConvolutionOptions& options, std::uint64_t seed,
                        bool with_bias = true) {
@@ -56,9 +61,9 @@ class Conv1d {
   /// How many tokens a sequence of this length gives. One that is too short for the taps gives none.
   Index output_length(Index tokens) const { return private_.output_length(tokens); }
 
-  /// [tokens, inputs] to [output_length(tokens), outputs], or a batch of those.
-  template <Dense X>
-  [[nodiscard]] auto operator()(const X& x, const OptionalContext& context = {}) const {
+  /// [tokens, inputs] to [output_length(tokens), outputs], or a batch of those. A column vector is a signal of one
+  /// channel.
+  [[nodiscard]] auto operator()(const Dense auto& x, const OptionalContext& context = {}) const {
     return (*this)(x, Lengths(), context);
   }
 
@@ -66,22 +71,21 @@ class Conv1d {
   /// gives a packed result.
   template <Dense X, std::same_as<Lengths> L = Lengths>
   [[nodiscard]] auto operator()(const X& x, const L& lengths, const OptionalContext& context = {}) const {
-    const detail::Input input(x);
+    const detail::Input input(detail::with_axes<2>(x));
     const detail::ConvolutionPass<T> pass({name, *context}, private_, *input, lengths);
-    auto out = detail::uninitialized<detail::ResultLike<X>>(pass.output);
-    pass.run(detail::layer_output<Compute, X>(out));
+    auto out = detail::uninitialized<detail::ResultLike<X, detail::ScalarOf<X>, rank_of<X>>>(pass.output);
+    pass.run(detail::layer_output<Compute, detail::InputType<X, 2>>(out));
     return out;
   }
 
-  template <Dense Out, Dense X>
-  void apply_into(Out&& out, const X& x, const OptionalContext& context = {}) const {
+  void apply_into(Viewable auto&& out, const Dense auto& x, const OptionalContext& context = {}) const {
     apply_into(out, x, Lengths(), context);
   }
 
-  template <Dense Out, Dense X, std::same_as<Lengths> L = Lengths>
+  template <Viewable Out, Dense X, std::same_as<Lengths> L = Lengths>
   void apply_into(Out&& out, const X& x, const L& lengths, const OptionalContext& context = {}) const {
-    const detail::AnyView result = detail::layer_output<Compute, X>(out);
-    const detail::Input input(x);
+    const detail::AnyView result = detail::layer_output<Compute, detail::InputType<X, 2>>(out);
+    const detail::Input input(detail::with_axes<2>(x));
     const detail::ConvolutionPass<T> pass({name, *context}, private_, *input, lengths);
     detail::check_output(name, {"out", result}, pass.output, {{"x", *input}});
     pass.run(result);

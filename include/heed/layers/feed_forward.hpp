@@ -142,6 +142,11 @@ class FeedForward {
     private_.checked(name);
   }
 
+  // clang-format off
+  template <std::integral I, class... Rest>
+  FeedForward(I, const Rest&...) = delete;  // write FeedForward<T>::random(width, hidden, activation, seed)
+  // clang-format on
+
   /// A fresh layer from `width` to `width`; see Linear::random.
   static FeedForward random(Index width, Index hidden, Activation activation, std::uint64_t seed,
                             bool with_bias = true) {
@@ -170,12 +175,11 @@ class FeedForward {
   Activation activation() const { return private_.activation; }
 
   /// `x` is [tokens, width] or [batch, tokens, width].
-  template <Dense X>
-  [[nodiscard]] auto operator()(const X& x, const OptionalContext& context = {}) const {
-    return detail::layer_result(x, down().outputs(), [&](auto& out, const auto& in) { apply_into(out, in, context); });
+  [[nodiscard]] auto operator()(const Dense auto& x, const OptionalContext& context = {}) const {
+    return detail::call_layer(*this, down().outputs(), x, context);
   }
 
-  template <Dense Out, Dense X>
+  template <Viewable Out, Dense X>
   void apply_into(Out&& out, const X& x, const OptionalContext& context = {}) const {
     const detail::AnyView result = detail::layer_output<Compute, X>(out);
     const detail::Input input(x);

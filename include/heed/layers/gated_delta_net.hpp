@@ -41,21 +41,18 @@ class GatedDeltaNet {
   }
 
   /// Each sequence starts afresh.
-  template <Dense X>
-  [[nodiscard]] auto operator()(const X& x, const Lengths& lengths = {}, const OptionalContext& context = {}) const {
-    return detail::layer_result(x, private_.output.outputs(),
-                                [&](auto& out, const auto& in) { apply_into(out, in, lengths, context); });
+  [[nodiscard]] auto operator()(const Dense auto& x, const Lengths& lengths = {},
+                                const OptionalContext& context = {}) const {
+    return detail::call_layer(*this, private_.output.outputs(), x, lengths, context);
   }
 
   /// The tokens of `x` follow those that the cache has met, and it then has met them too.
-  template <Dense X>
-  [[nodiscard]] auto operator()(const X& x, DeltaNetCache<Compute>& cache, const Lengths& lengths = {},
+  [[nodiscard]] auto operator()(const Dense auto& x, DeltaNetCache<Compute>& cache, const Lengths& lengths = {},
                                 const OptionalContext& context = {}) const {
-    return detail::layer_result(x, private_.output.outputs(),
-                                [&](auto& out, const auto& in) { apply_into(out, in, cache, lengths, context); });
+    return detail::call_layer(*this, private_.output.outputs(), x, cache, lengths, context);
   }
 
-  template <Dense Out, Dense X>
+  template <Viewable Out, Dense X>
   void apply_into(Out&& out, const X& x, const Lengths& lengths = {}, const OptionalContext& context = {}) const {
     const detail::AnyView result = detail::layer_output<Compute, X>(out);
     const detail::Input input(x);
@@ -69,7 +66,7 @@ class GatedDeltaNet {
         .run(result, *input, {zeros.view.data(), state}, {zeros.view.data() + size, recent});
   }
 
-  template <Dense Out, Dense X>
+  template <Viewable Out, Dense X>
   void apply_into(Out&& out, const X& x, DeltaNetCache<Compute>& cache, const Lengths& lengths = {},
                   const OptionalContext& context = {}) const {
     const detail::AnyView result = detail::layer_output<Compute, X>(out);

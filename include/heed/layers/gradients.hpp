@@ -15,8 +15,8 @@ template <class X>
 struct LayerGradients {
   X x;                                          // of the input; in cross-attention, of the query's
   Parameters<typename X::Scalar> parameters{};  // under the names that `parameters` gives
-  X key{};                               // in cross-attention; for a TransformerLayer, the whole gradient of its memory
-  X value{};                             // in cross-attention
+  detail::TokensLike<X> key{};           // in cross-attention; for a TransformerLayer, the whole gradient of its memory
+  detail::TokensLike<X> value{};         // in cross-attention
   Tensor<typename X::Scalar, 4> bias{};  // of a call's own, on request
   Tensor<typename X::Scalar, 1> sinks{};  // on request, or if they are learned
 };

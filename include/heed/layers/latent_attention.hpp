@@ -36,29 +36,26 @@ class LatentAttention {
   Index heads() const { return private_.heads(); }
 
   /// Self-attention on [tokens, width] or [batch, tokens, width].
-  template <Dense X>
-  [[nodiscard]] auto operator()(const X& x, const AttentionOptions& options = {},
+  [[nodiscard]] auto operator()(const Dense auto& x, const AttentionOptions& options = {},
                                 const OptionalContext& context = {}) const {
-    return detail::layer_result(x, private_.output.outputs(),
-                                [&](auto& out, const auto& in) { apply_into(out, in, options, context); });
+    return detail::call_layer(*this, private_.output.outputs(), x, options, context);
   }
 
   /// Appends the tokens of `x` to the cache, and attends over all that it then holds.
   template <Dense X, class Storage>
   [[nodiscard]] auto operator()(const X& x, KvCache<Storage>& cache, const AttentionOptions& options = {},
                                 const OptionalContext& context = {}) const {
-    return detail::layer_result(x, private_.output.outputs(),
-                                [&](auto& out, const auto& in) { apply_into(out, in, cache, options, context); });
+    return detail::call_layer(*this, private_.output.outputs(), x, cache, options, context);
   }
 
-  template <Dense Out, Dense X>
+  template <Viewable Out, Dense X>
   void apply_into(Out&& out, const X& x, const AttentionOptions& options = {},
                   const OptionalContext& context = {}) const {
     run(detail::layer_output<Compute, X>(out), *detail::Input(x),
         private_.with_own_options(name, options, detail::KeySource::queries), nullptr, nullptr, *context);
   }
 
-  template <Dense Out, Dense X, class Storage>
+  template <Viewable Out, Dense X, class Storage>
   void apply_into(Out&& out, const X& x, KvCache<Storage>& cache, const AttentionOptions& options = {},
                   const OptionalContext& context = {}) const {
     check_cache(cache);
@@ -66,7 +63,6 @@ class LatentAttention {
     detail::PendingAppend append(detail::PrivateAccess::of(cache));
     run(detail::layer_output<Compute, X>(out), *detail::Input(x),
         detail::options_over_cache(name, private_, options, paging), &paging, &append, *context);
-    append.commit();
   }
 
   /// A cache of one head, whose keys are the latent and then the rotary key, and which has no values.
@@ -127,6 +123,7 @@ class LatentAttention {
     pass.project(x);
     if (append != nullptr) pass.append_to(*append);
     pass.attend(out);
+    if (append != nullptr) append->commit(&problem);
   }
 
   detail::AssignedWhole<detail::LatentParts<T>> private_;

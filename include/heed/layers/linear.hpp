@@ -9,15 +9,16 @@
 #include "heed/layers/stored_blocks.hpp"
 #include "heed/layers/stored_parameter.hpp"
 #include "heed/layers/tape.hpp"
-#include "heed/ops/row_arguments.hpp"
+#include "heed/ops/checks.hpp"
+#include "heed/problem/arguments.hpp"
 
 namespace heed {
 namespace detail {
 
 template <class Scalar, class... X>
 constexpr void check_linear_input() {
-  static_assert(((rank_of<X> == 2 || rank_of<X> == 3) && ...),
-                "heed: x must be [tokens, width] or [batch, tokens, width]");
+  static_assert(((rank_of<X> >= 1 && rank_of<X> <= 3) && ...),
+                "heed: x must be [width], [tokens, width] or [batch, tokens, width]");
   static_assert(((std::is_same_v<ComputeOf<X>, Scalar> && is_supported_float<ScalarOf<X>>)&&...),
                 "heed: x must be double for a layer of double, and else float, Eigen::half or Eigen::bfloat16");
 }
@@ -26,12 +27,12 @@ inline void check_width(const char* function, const AnyView& x, Index width) {
   if (x.extents[3] != width) fail(function, {"x must have ", width, " features in each row, but is ", x.shape()});
 }
 
-/// Allocates a layer's result for `x`, with rows of this width, and has `fill(out, x)` write it.
-template <class X, class Fill>
-auto layer_result(const X& x, Index width, const Fill& fill) {
+/// Allocates a layer's result for `x`, with rows of this width, and has its `apply_into` write that.
+template <class L, class X, class... Rest>
+auto call_layer(const L& layer, Index width, const X& x, Rest&&... rest) {
   const Input input(x);
   auto out = uninitialized<ResultLike<X>>(output_extents(*input, width));
-  fill(out, input.typed());
+  layer.apply_into(view_with_axes<axes_of<X>>(out), input.typed(), rest...);
   return out;
 }
 
@@ -39,8 +40,7 @@ auto layer_result(const X& x, Index width, const Fill& fill) {
 template <class S, class X, class Out>
 AnyView layer_output(Out& out) {
   check_linear_input<S, X>();
-  check_row_types<X, Out>();
-  return output_view(out);
+  return output_view<ScalarOf<X>, axes_of<X>>(out);
 }
 
 template <class T>
@@ -103,7 +103,7 @@ struct LinearParts {
 /// double, Eigen::half or Eigen::bfloat16, which are widened as they are read, or Q8 or Q4, for which each row of x is
 /// rounded to 8 bits too. A row's result is the same bits whatever other rows come with it.
 ///
-/// Errors: an `x` whose width is not `inputs()`; for Q8 and Q4, a weight that is not finite or is too large.
+/// Errors: an `x` whose width is not `inputs()`; a weight too large for T, or for Q8 and Q4 one that is not finite.
 ///
 /// Use: const heed::Linear<heed::Q8> projection(weight, bias); auto y = projection(x);
 template <class T>
@@ -116,17 +116,21 @@ class Linear {
   using Compute = ComputeType<T>;
 
   /// `weight` is [outputs, inputs], as PyTorch stores it. The context's threads quantise it.
-  template <Dense W>
-  explicit Linear(const W& weight, const OptionalContext& context = {}) {
-    const detail::Input values(weight);
+  explicit Linear(const Dense auto& weight, const OptionalContext& context = {}) {
+    const detail::Input values(detail::with_axes<2>(weight));
     private_ = detail::LinearParts<T>::zeros({values->extents[2], values->extents[3]});
     set_weight(values.typed(), context);
   }
 
-  template <Dense W, Dense B>
-  Linear(const W& weight, const B& bias, const OptionalContext& context = {}) : Linear(weight, context) {
+  Linear(const Dense auto& weight, const Dense auto& bias, const OptionalContext& context = {})
+      : Linear(weight, context) {
     set_bias(bias);
   }
+
+  // clang-format off
+  template <std::integral I, class... Rest>
+  Linear(I, const Rest&...) = delete;  // write Linear<T>::random(inputs, outputs, seed)
+  // clang-format on
 
   /// Uniform on +-1 / sqrt(inputs), as PyTorch starts one. A seed gives the same weights on every platform.
   static Linear random(Index inputs, Index outputs, std::uint64_t seed, bool with_bias = true) {
@@ -162,7 +166,7 @@ class Linear {
   template <Dense W>
   void set_weight(const W& weight, const OptionalContext& context = {}) {
     static_assert(rank_of<W> == 2, "heed::Linear: the weight must be [outputs, inputs]");
-    const detail::Input values(weight);
+    const detail::Input values(detail::with_axes<2>(weight));
     if (values->extents != Extents<4>(1, 1, outputs(), inputs())) {
       detail::fail("Linear", {"the weight must be ", Extents<2>(outputs(), inputs()), ", but is ", values->shape()});
     }
@@ -170,22 +174,18 @@ class Linear {
   }
 
   /// Copies a bias of [outputs].
-  template <Dense B>
-  void set_bias(const B& bias) {
-    const detail::Input values(bias);
-    const detail::AnyView row = detail::feature_row("Linear", "the bias", values, outputs());
-    for (Index i = 0; i < outputs(); ++i) private_.bias(i) = row.read<Compute>(0, 0, 0, i);
+  void set_bias(const Dense auto& bias) {
+    detail::copy_features("Linear", "the bias", bias, private_.bias, outputs());
     private_.has_bias = true;
     private_.revision.count_write();
   }
 
-  /// `x` is [tokens, inputs] or [batch, tokens, inputs]. The result has its type.
-  template <Dense X>
-  [[nodiscard]] auto operator()(const X& x, const OptionalContext& context = {}) const {
-    return detail::layer_result(x, outputs(), [&](auto& out, const auto& in) { apply_into(out, in, context); });
+  /// `x` is a vector, [tokens, inputs] or [batch, tokens, inputs]. The result has its kind and type.
+  [[nodiscard]] auto operator()(const Dense auto& x, const OptionalContext& context = {}) const {
+    return detail::call_layer(*this, outputs(), x, context);
   }
 
-  template <Dense Out, Dense X>
+  template <Viewable Out, Dense X>
   void apply_into(Out&& out, const X& x, const OptionalContext& context = {}) const {
     const detail::AnyView result = detail::layer_output<Compute, X>(out);
     const detail::Input input(x);
@@ -213,13 +213,7 @@ class Linear {
   detail::AssignedWhole<detail::LinearParts<T>> private_;
 };
 
-template <Dense W>
-Linear(const W&) -> Linear<typename W::Scalar>;
-template <Dense W, Dense B>
-Linear(const W&, const B&) -> Linear<typename W::Scalar>;
-template <Dense W>
-Linear(const W&, const OptionalContext&) -> Linear<typename W::Scalar>;
-template <Dense W, Dense B>
-Linear(const W&, const B&, const OptionalContext&) -> Linear<typename W::Scalar>;
+template <Dense W, class... Rest>
+Linear(const W&, Rest&&...) -> Linear<typename W::Scalar>;
 
 }  // namespace heed

@@ -38,9 +38,15 @@ class MultiHeadAttention {
   }
 
   /// From four matrices, each [outputs, inputs], with no biases.
-  template <Dense Wq, Dense Wk, Dense Wv, Dense Wo>
-  MultiHeadAttention(const Wq& query, const Wk& key, const Wv& value, const Wo& output, LayerOptions options)
+  MultiHeadAttention(const Dense auto& query, const Dense auto& key, const Dense auto& value, const Dense auto& output,
+                     LayerOptions options)
       : MultiHeadAttention(Linear<T>(query), Linear<T>(key), Linear<T>(value), Linear<T>(output), std::move(options)) {}
+
+  // clang-format off
+  template <std::integral I, class... Rest>
+  MultiHeadAttention(I, const Rest&...) = delete;  // write MultiHeadAttention<T>::random(width, {.heads = n}, seed)
+  MultiHeadAttention(Index, const LayerOptions&) = delete;  // write MultiHeadAttention<T>::random(width, options, seed)
+  // clang-format on
 
   /// A fresh layer from `width` to `width`; see Linear::random.
   static MultiHeadAttention random(Index width, const LayerOptions& options, std::uint64_t seed,
@@ -66,16 +72,17 @@ class MultiHeadAttention {
   const Linear<T>& value() const { return private_.value; }
   const Linear<T>& output() const { return private_.output; }
 
-  /// The weights of the Q/K norm, [features], as a checkpoint stores them. They start as the identity.
-  Tensor<Compute, 1>& query_norm() { return private_.query_norm; }
-  /// As `query_norm`.
-  Tensor<Compute, 1>& key_norm() { return private_.key_norm; }
-  const Tensor<Compute, 1>& query_norm() const { return private_.query_norm; }
-  const Tensor<Compute, 1>& key_norm() const { return private_.key_norm; }
+  /// The weights of the queries' norm, [features], as a checkpoint stores them. They start as the identity.
+  Tensor<Compute, 1>& query_norm() & { return private_.query_norm; }
+  const Tensor<Compute, 1>& query_norm() const& { return private_.query_norm; }
+  Tensor<Compute, 1> query_norm() const&& { return private_.query_norm; }
+  /// The weights of the keys' norm, in the same form.
+  Tensor<Compute, 1>& key_norm() & { return private_.key_norm; }
+  const Tensor<Compute, 1>& key_norm() const& { return private_.key_norm; }
+  Tensor<Compute, 1> key_norm() const&& { return private_.key_norm; }
 
   /// Copies the table, [buckets, heads], of a layer built with `t5_buckets`. Until then the bias is zero.
-  template <Dense Table>
-  void set_relative_bias(const Table& table) {
+  void set_relative_bias(const Dense auto& table) {
     Tensor<Compute, 2> copy(table);
     if (!private_.options.t5_buckets) detail::fail(name, {"set_relative_bias needs a layer built with t5_buckets"});
     if (copy.extent(1) != heads())
@@ -118,17 +125,15 @@ class MultiHeadAttention {
   Index value_features() const { return checked().value_features(); }
 
   /// Self-attention.
-  template <Dense X>
-  [[nodiscard]] auto operator()(const X& x, const AttentionOptions& options = {},
+  [[nodiscard]] auto operator()(const Dense auto& x, const AttentionOptions& options = {},
                                 const OptionalContext& context = {}) const {
-    return with_result(x, [&](auto& out, const auto& in) { apply_into(out, in, options, context); });
+    return detail::call_layer(*this, output().outputs(), x, options, context);
   }
 
   /// Cross-attention.
-  template <Dense Q, Dense K, Dense V>
-  [[nodiscard]] auto operator()(const Q& query, const K& key, const V& value, const AttentionOptions& options = {},
-                                const OptionalContext& context = {}) const {
-    return with_result(query, [&](auto& out, const auto& in) { apply_into(out, in, key, value, options, context); });
+  [[nodiscard]] auto operator()(const Dense auto& query, const Dense auto& key, const Dense auto& value,
+                                const AttentionOptions& options = {}, const OptionalContext& context = {}) const {
+    return detail::call_layer(*this, output().outputs(), query, key, value, options, context);
   }
 
   /// Cross-attention over a memory that `project_kv` has projected. If x has n times its batch, each of its sequences
@@ -136,7 +141,7 @@ class MultiHeadAttention {
   template <Dense X, class Storage>
   [[nodiscard]] auto operator()(const X& x, const ProjectedKv<Storage>& memory, const AttentionOptions& options = {},
                                 const OptionalContext& context = {}) const {
-    return with_result(x, [&](auto& out, const auto& in) { apply_into(out, in, memory, options, context); });
+    return detail::call_layer(*this, output().outputs(), x, memory, options, context);
   }
 
   /// Appends the tokens of `x` to the cache, and attends over all that it then holds. `query_lengths` gives each
@@ -144,10 +149,10 @@ class MultiHeadAttention {
   template <Dense X, class Storage>
   [[nodiscard]] auto operator()(const X& x, KvCache<Storage>& cache, const AttentionOptions& options = {},
                                 const OptionalContext& context = {}) const {
-    return with_result(x, [&](auto& out, const auto& in) { apply_into(out, in, cache, options, context); });
+    return detail::call_layer(*this, output().outputs(), x, cache, options, context);
   }
 
-  template <Dense Out, Dense X>
+  template <Viewable Out, Dense X>
   void apply_into(Out&& out, const X& x, const AttentionOptions& options = {},
                   const OptionalContext& context = {}) const {
     const detail::AnyView result = detail::layer_output<Compute, X>(out);
@@ -156,7 +161,7 @@ class MultiHeadAttention {
     run(source, result, *input, {{"the query", *input}});
   }
 
-  template <Dense Out, Dense Q, Dense K, Dense V>
+  template <Viewable Out, Dense Q, Dense K, Dense V>
   void apply_into(Out&& out, const Q& query, const K& key, const V& value, const AttentionOptions& options = {},
                   const OptionalContext& context = {}) const {
     detail::check_linear_input<Compute, K, V>();
@@ -168,7 +173,7 @@ class MultiHeadAttention {
     run(source, result, *queries, {{"the query", *queries}, {"the key", *keys}, {"the value", *values}});
   }
 
-  template <Dense Out, Dense X, class Storage>
+  template <Viewable Out, Dense X, class Storage>
   void apply_into(Out&& out, const X& x, const ProjectedKv<Storage>& memory, const AttentionOptions& options = {},
                   const OptionalContext& context = {}) const {
     const detail::AnyView result = detail::layer_output<Compute, X>(out);
@@ -177,7 +182,7 @@ class MultiHeadAttention {
     run(source, result, *input, {{"x", *input}, {"the memory", source.k.array}, {"the memory", source.v.array}});
   }
 
-  template <Dense Out, Dense X, class Storage>
+  template <Viewable Out, Dense X, class Storage>
   void apply_into(Out&& out, const X& x, KvCache<Storage>& cache, const AttentionOptions& options = {},
                   const OptionalContext& context = {}) const {
     const detail::AnyView result = detail::layer_output<Compute, X>(out);
@@ -258,8 +263,8 @@ class MultiHeadAttention {
     return weights_of(pass, *input, {}, paging.keys, selection, *context);
   }
 
-  template <Dense X>
-  [[nodiscard]] Tensor<Compute, 4> weights(const X& x, const AttentionOptions& options, Context& context) const {
+  [[nodiscard]] Tensor<Compute, 4> weights(const Dense auto& x, const AttentionOptions& options,
+                                           Context& context) const {
     return weights(x, options, {}, context);
   }
 
@@ -323,11 +328,6 @@ class MultiHeadAttention {
   void check_options(const AttentionOptions& options) const {
     Context context;
     const detail::CheckedProblem problem(name, checked().extents(0, 0, 0, 0), options, context);
-  }
-
-  template <class X, class Fill>
-  auto with_result(const X& x, const Fill& fill) const {
-    return detail::layer_result(x, private_.output.outputs(), fill);
   }
 
   template <class Source>

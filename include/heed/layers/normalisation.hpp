@@ -58,19 +58,19 @@ class Normalisation {
   /// Whether it was given one.
   bool has_bias() const { return private_.has_bias; }
   /// The gain of each feature, [width].
-  const Tensor<S, 1>& weight() const { return private_.weight; }
+  const Tensor<S, 1>& weight() const& { return private_.weight; }
+  Tensor<S, 1> weight() const&& { return private_.weight; }
 
   /// Zeros, if it has none.
-  const Tensor<S, 1>& bias() const { return private_.bias; }
+  const Tensor<S, 1>& bias() const& { return private_.bias; }
+  Tensor<S, 1> bias() const&& { return private_.bias; }
 
   /// Along the last axis of an array of rank 1 to 4.
-  template <Dense X>
-  [[nodiscard]] auto operator()(const X& x, const OptionalContext& context = {}) const {
-    return detail::result_like(x, [&](auto& out, const auto& in) { apply_into(out, in, context); });
+  [[nodiscard]] auto operator()(const Dense auto& x, const OptionalContext& context = {}) const {
+    return detail::result_like(x, [&](auto out, auto in) { apply_into(out, in, context); });
   }
 
-  template <Dense Out, Dense X>
-  void apply_into(Out&& out, const X& x, const OptionalContext& context = {}) const {
+  void apply_into(Viewable auto&& out, const Dense auto& x, const OptionalContext& context = {}) const {
     private_.width();
     if (is_rms()) return detail::norm_into("RmsNorm", *context, out, x, epsilon(), detail::Input(weight()));
     detail::norm_into("LayerNorm", *context, out, x, epsilon(), detail::Input(weight()), detail::Input(bias()));
@@ -86,21 +86,14 @@ class Normalisation {
 
   template <class W, class... B>
   void set(const W& weight, const B&... bias) {
-    read(private_.weight, "the weight", weight);
-    (read(private_.bias, "the bias", bias), ...);
+    detail::copy_features(name(), "the weight", weight, private_.weight, width());
+    (detail::copy_features(name(), "the bias", bias, private_.bias, width()), ...);
   }
 
  private:
   friend detail::PrivateAccess;
 
   const char* name() const { return is_rms() ? "RmsNorm" : "LayerNorm"; }
-
-  template <class A>
-  void read(Tensor<S, 1>& to, const char* what, const A& from) {
-    const detail::Input values(from);
-    const detail::AnyView row = detail::feature_row(name(), what, values, to.size());
-    for (Index i = 0; i < to.size(); ++i) to(i) = row.read<S>(0, 0, 0, i);
-  }
 
   detail::AssignedWhole<detail::NormParts<S>> private_;
 };
@@ -119,13 +112,12 @@ class LayerNorm : public Normalisation<ComputeType<T>> {
   explicit LayerNorm(Index width, double epsilon = 1e-5, bool with_bias = true)
       : Base({true, epsilon}, width, with_bias) {}
 
-  template <Dense W>
-  LayerNorm(const W& weight, double epsilon) : LayerNorm(weight.size(), epsilon, false) {
-    this->set(weight);
-  }
+  // A bool would be taken for an epsilon of 0 or 1.
+  LayerNorm(Index, std::same_as<bool> auto) = delete;  // write LayerNorm<T>(width, 1e-5, with_bias)
 
-  template <Dense W, Dense B>
-  LayerNorm(const W& weight, const B& bias, double epsilon) : LayerNorm(weight.size(), epsilon) {
+  LayerNorm(const Dense auto& weight, double epsilon) : LayerNorm(weight.size(), epsilon, false) { this->set(weight); }
+
+  LayerNorm(const Dense auto& weight, const Dense auto& bias, double epsilon) : LayerNorm(weight.size(), epsilon) {
     this->set(weight, bias);
   }
 };
@@ -143,10 +135,7 @@ class RmsNorm : public Normalisation<ComputeType<T>> {
   /// A fresh one, with a weight of ones; or from its weight.
   explicit RmsNorm(Index width, double epsilon = 1e-5) : Base({false, epsilon}, width, false) {}
 
-  template <Dense W>
-  RmsNorm(const W& weight, double epsilon) : RmsNorm(weight.size(), epsilon) {
-    this->set(weight);
-  }
+  RmsNorm(const Dense auto& weight, double epsilon) : RmsNorm(weight.size(), epsilon) { this->set(weight); }
 };
 
 template <Dense W, class... Rest>

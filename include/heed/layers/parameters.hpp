@@ -23,7 +23,9 @@ struct Parameter {
   template <class S, int Rank>
   explicit Parameter(const Tensor<S, Rank>& tensor)
       : shape(tensor.extents().begin(), tensor.extents().end()),
-        values(Eigen::Array<S, Eigen::Dynamic, 1>::Map(tensor.data(), tensor.size()).template cast<T>()) {}
+        values(Eigen::Array<S, Eigen::Dynamic, 1>::Map(tensor.data(), tensor.size()).template cast<T>()) {
+    detail::check_in_range<T>("Parameter", "the tensor holds", tensor.view());
+  }
 
   /// The values under their shape, which must have this rank.
   template <int Rank>
@@ -37,12 +39,31 @@ struct Parameter {
     return {values.data(), extents};
   }
   template <int Rank>
-  void view() const&& = delete;
+  void view() const&& = delete;  // a view would outlive this temporary: name the Parameters first
 };
 
-/// The names are PyTorch's. Gradients come in the same form, under the same names.
+/// A std::map from PyTorch's names to parameters. Gradients come in the same form, under the same names.
+///
+/// Use: const auto all = heed::parameters(linear); auto weights = all.at("weight").view<2>();
 template <class T>
-using Parameters = std::map<std::string, Parameter<T>>;
+class Parameters : public std::map<std::string, Parameter<T>> {
+  using Map = std::map<std::string, Parameter<T>>;
+
+ public:
+  using Map::Map;
+
+  /// From a plain map.
+  Parameters(Map map) : Map(std::move(map)) {}
+
+  /// The parameter of this name. A temporary gives it up, so that no reference or view is left dangling.
+  Parameter<T>& at(const std::string& name) & { return Map::at(name); }
+  const Parameter<T>& at(const std::string& name) const& { return Map::at(name); }
+  Parameter<T> at(const std::string& name) && { return std::move(Map::at(name)); }
+
+  /// As `at`, but a named map gets an empty parameter if it has none of this name.
+  Parameter<T>& operator[](const std::string& name) & { return Map::operator[](name); }
+  Parameter<T> operator[](const std::string& name) && { return std::move(*this).at(name); }
+};
 
 /// Any of heed's layers.
 template <class L>

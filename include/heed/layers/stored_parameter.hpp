@@ -50,10 +50,12 @@ struct StoredParameter {
     copy_elements(strips[row / strips.extent(1)][row % strips.extent(1)], to);
   }
 
-  /// Refuses what `write` cannot store, which here is nothing.
+  /// Refuses what `write` cannot store.
   template <class From>
-  void check(const char* /*function*/, std::string_view /*name*/, const View<From, 2>& /*matrix*/, Index /*first*/,
-             Context& /*context*/) const {}
+  void check(const char* function, std::string_view name, const View<From, 2>& matrix, Index /*first*/,
+             Context& /*context*/) const {
+    check_in_range<S>(function, join({name, " holds"}), matrix);
+  }
 
   /// Only for a layer that is not const. `matrix` has the rows from `first` on, which is a multiple of 32.
   template <class From>

@@ -8,15 +8,23 @@
 namespace heed {
 
 /// The rows of `table.weight()` for ids of [tokens] or [batch, tokens]. `out` may be of any floating type.
-template <Dense Out, class T, TokenIds Ids>
+template <Viewable Out, class T, TokenIds Ids>
 void embedding_into(Out&& out, const Linear<T>& table, const Ids& ids, const OptionalContext& context = {}) {
-  static_assert(rank_of<Out> == detail::id_rank<Ids> + 1 && detail::is_supported_float<detail::ScalarOf<Out>>,
-                "heed::embedding: the output must be of a floating type, and have one more axis than the ids");
+  static_assert(detail::is_supported_float<detail::ScalarOf<Out>>,
+                "heed::embedding: the output must be of a floating type");
+  using To = detail::ScalarOf<Out>;
   const detail::CheckedIds tokens("embedding", ids, table.outputs());
-  detail::check_output("embedding", {"out", detail::output_view(out)}, tokens.row_extents(table.inputs()),
-                       {{"the ids", tokens.view()}});
-  const auto result = detail::with_rank<3>(detail::output_view(out));
+  detail::check_output("embedding", {"out", detail::output_view<To, detail::id_rank<Ids> + 1>(out)},
+                       tokens.row_extents(table.inputs()), {{"the ids", tokens.view()}});
+  const auto result = detail::with_rank<3>(view(out));
   const auto stored = detail::PrivateAccess::of(table).stored_weight();
+  if constexpr (sizeof(To) < sizeof(ComputeType<T>) && !std::is_same_v<To, T>) {
+    const detail::TokenRows<ComputeType<T>> row({"embedding", *context}, 1, table.inputs());
+    for (Index i = 0; i < tokens.size(); ++i) {
+      stored.read_row(tokens[i], row.view[0]);
+      detail::check_in_range<To>("embedding", "the table holds", row.view);
+    }
+  }
   const auto copy = [&](Index i, Index /*worker*/) {
     stored.read_row(tokens[i], result[i / result.extent(1)][i % result.extent(1)]);
   };
@@ -46,13 +54,18 @@ class Embedding {
   using Compute = ComputeType<T>;
 
   /// `weight` is [vocabulary, width].
-  template <Dense W>
-  explicit Embedding(const W& weight, const OptionalContext& context = {}) : private_{Linear<T>(weight, context)} {}
+  explicit Embedding(const Dense auto& weight, const OptionalContext& context = {})
+      : private_{Linear<T>(weight, context)} {}
 
   /// The same weights, with no copy.
   explicit Embedding(Linear<T> table) : private_{std::move(table)} {
     if (head().has_bias()) detail::fail("Embedding", {"a table has no bias, but this Linear has one"});
   }
+
+  // clang-format off
+  template <std::integral I, class... Rest>
+  Embedding(I, const Rest&...) = delete;  // write Embedding<T>::random(vocabulary, width, seed)
+  // clang-format on
 
   /// Standard normal, as PyTorch starts one.
   static Embedding random(Index vocabulary, Index width, std::uint64_t seed) {
@@ -76,7 +89,7 @@ class Embedding {
     return heed::embedding(head(), ids, context);
   }
 
-  template <Dense Out, TokenIds Ids = std::initializer_list<Index>>
+  template <Viewable Out, TokenIds Ids = std::initializer_list<Index>>
   void apply_into(Out&& out, const Ids& ids, const OptionalContext& context = {}) const {
     heed::embedding_into(out, head(), ids, context);
   }

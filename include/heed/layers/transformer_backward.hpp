@@ -43,7 +43,7 @@ Result feed_forward_layer_backward(const LayerCall& call, const FeedForwardParts
   const FeedForwardPass<T> pass(call, parts, x.extents[1] * x.extents[2]);
   if (call.tape != nullptr) pass.raise({x});
   Result result{uninitialized<decltype(Result::x)>(x.extents)};
-  feed_forward_backward(pass, {grad_out}, {x}, {{view(result.x)}},
+  feed_forward_backward(pass, {grad_out}, {x}, {{result_view(result.x)}},
                         GradientTable<ComputeType<T>>(parts, result.parameters));
   return result;
 }
@@ -98,8 +98,8 @@ auto transformer_forward(const char* function, const TransformerLayer<T>& layer,
   (kept.keep(0, memory), ...);
   const LayerCall call{function, context, &kept.tape};
   KeptSources<T> sources(call, parts, kept, *input);
-  if (sources.cross) run_transformer(call, parts, view(pass.output), *input, sources.self, *sources.cross);
-  if (!sources.cross) run_transformer(call, parts, view(pass.output), *input, sources.self);
+  if (sources.cross) run_transformer(call, parts, result_view(pass.output), *input, sources.self, *sources.cross);
+  if (!sources.cross) run_transformer(call, parts, result_view(pass.output), *input, sources.self);
   return pass;
 }
 
@@ -116,7 +116,7 @@ template <class T, Dense X>
   const detail::FeedForwardPass<T> steps({"forward", *context, &kept.tape}, detail::PrivateAccess::of(layer),
                                          rows.rows());
   steps.raise(rows);
-  steps.project_output({view(pass.output)}, false);
+  steps.project_output({detail::result_view(pass.output)}, false);
   return pass;
 }
 
@@ -185,7 +185,7 @@ template <class T, Dense G, class Output>
                               detail::feed_forward_backward(pass.feed_forward, g, x, dx, gradients);
                             });
   if (sources.cross) {
-    result.key = detail::zeros_of<decltype(Result::x)>(kept.inputs[0].extents);
+    result.key = detail::zeros_of<decltype(Result::key)>(kept.inputs[0].extents);
     const GemmOperand memory{view(result.key), sources.cross->pass.keys()};
     const detail::LayerBackward<T> cross(detail::PrivateAccess::of(*parts.cross_attention), *sources.cross, {},
                                          *context);
@@ -199,7 +199,7 @@ template <class T, Dense G, class Output>
                               const GradientTarget keys{sources.self.inputs(dx.operand)[1], true};
                               self.run(g, x, {dx, keys, keys}, gradients, result);
                             });
-  pass.write(view(result.x));
+  pass.write(detail::result_view(result.x));
   return result;
 }
 
@@ -220,18 +220,6 @@ template <class T, Dense G, Dense X, Dense Memory>
   return backward(layer, grad_out,
                   detail::transformer_forward("backward", layer, options, memory_options, *context, x, memory), {},
                   context);
-}
-
-template <class T, Dense G, class Output>
-[[nodiscard]] auto backward(const TransformerLayer<T>& layer, const G& grad_out, const ForwardPass<Output>& pass,
-                            Context& context) {
-  return backward(layer, grad_out, pass, {}, context);
-}
-
-template <class T, Dense G, Dense X>
-[[nodiscard]] auto backward(const TransformerLayer<T>& layer, const G& grad_out, const X& x,
-                            const AttentionOptions& options, Context& context) {
-  return backward(layer, grad_out, x, options, {}, context);
 }
 
 }  // namespace heed

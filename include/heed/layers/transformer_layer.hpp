@@ -73,6 +73,11 @@ class TransformerLayer {
     private_.check(name, true);
   }
 
+  // clang-format off
+  template <std::integral I, class... Rest>
+  TransformerLayer(I, const Rest&...) = delete;  // write TransformerLayer<T>::random(shape, options, seed)
+  // clang-format on
+
   /// A fresh layer; see Linear::random.
   static TransformerLayer random(const TransformerShape& shape, const TransformerOptions& options, std::uint64_t seed) {
     using Norm = Normalisation<Compute>;
@@ -124,81 +129,54 @@ class TransformerLayer {
   Index width() const { return private_.width(); }
 
   /// `options` are those of the self-attention.
-  template <Dense X>
-  [[nodiscard]] auto operator()(const X& x, const AttentionOptions& options = {},
+  [[nodiscard]] auto operator()(const Dense auto& x, const AttentionOptions& options = {},
                                 const OptionalContext& context = {}) const {
-    return detail::layer_result(x, width(), [&](auto& out, const auto& in) { apply_into(out, in, options, context); });
+    return detail::call_layer(*this, width(), x, options, context);
   }
 
   /// Appends the tokens of `x` to the cache, as MultiHeadAttention does.
   template <Dense X, class Storage>
   [[nodiscard]] auto operator()(const X& x, KvCache<Storage>& cache, const AttentionOptions& options = {},
                                 const OptionalContext& context = {}) const {
-    return detail::layer_result(x, width(),
-                                [&](auto& out, const auto& in) { apply_into(out, in, cache, options, context); });
+    return detail::call_layer(*this, width(), x, cache, options, context);
   }
 
   /// With cross-attention, which has options of its own, such as the memory's `key_lengths`.
-  template <Dense X, EncoderMemory Memory>
-  [[nodiscard]] auto operator()(const X& x, const Memory& memory, const AttentionOptions& options = {},
-                                const AttentionOptions& memory_options = {},
+  [[nodiscard]] auto operator()(const Dense auto& x, const EncoderMemory auto& memory,
+                                const AttentionOptions& options = {}, const AttentionOptions& memory_options = {},
                                 const OptionalContext& context = {}) const {
-    return detail::layer_result(
-        x, width(), [&](auto& out, const auto& in) { apply_into(out, in, memory, options, memory_options, context); });
+    return detail::call_layer(*this, width(), x, memory, options, memory_options, context);
   }
 
   template <Dense X, class Storage, EncoderMemory Memory>
   [[nodiscard]] auto operator()(const X& x, KvCache<Storage>& cache, const Memory& memory,
                                 const AttentionOptions& options = {}, const AttentionOptions& memory_options = {},
                                 const OptionalContext& context = {}) const {
-    return detail::layer_result(x, width(), [&](auto& out, const auto& in) {
-      apply_into(out, in, cache, memory, options, memory_options, context);
-    });
+    return detail::call_layer(*this, width(), x, cache, memory, options, memory_options, context);
   }
 
-  template <Dense Out, Dense X>
-  void apply_into(Out&& out, const X& x, const AttentionOptions& options = {},
+  void apply_into(Viewable auto&& out, const Dense auto& x, const AttentionOptions& options = {},
                   const OptionalContext& context = {}) const {
-    const detail::AnyView result = detail::layer_output<Compute, X>(out);
-    const detail::Input input(x);
-    private_.check(name, false);
-    detail::OverInputs<T> self({name, *context}, detail::PrivateAccess::of(attention()), options, *input);
-    detail::run_transformer({name, *context}, private_, result, *input, self);
+    run(out, x, nullptr, options, *context);
   }
 
-  template <Dense Out, Dense X, class Storage>
+  template <Viewable Out, Dense X, class Storage>
   void apply_into(Out&& out, const X& x, KvCache<Storage>& cache, const AttentionOptions& options = {},
                   const OptionalContext& context = {}) const {
-    const detail::AnyView result = detail::layer_output<Compute, X>(out);
-    const detail::Input input(x);
-    private_.check(name, false);
-    detail::OverCache<T> self({name, *context}, detail::PrivateAccess::of(attention()), options, *input, cache);
-    detail::run_transformer({name, *context}, private_, result, *input, self);
+    run(out, x, &cache, options, *context);
   }
 
-  template <Dense Out, Dense X, EncoderMemory Memory>
-  void apply_into(Out&& out, const X& x, const Memory& memory, const AttentionOptions& options = {},
-                  const AttentionOptions& memory_options = {}, const OptionalContext& context = {}) const {
-    const detail::AnyView result = detail::layer_output<Compute, X>(out);
-    const detail::Input input(x);
-    private_.check(name, true);
-    detail::OverInputs<T> self({name, *context}, detail::PrivateAccess::of(attention()), options, *input);
-    with_memory(memory, *input, options, memory_options, *context, [&](const auto& cross) {
-      detail::run_transformer({name, *context}, private_, result, *input, self, cross);
-    });
+  void apply_into(Viewable auto&& out, const Dense auto& x, const EncoderMemory auto& memory,
+                  const AttentionOptions& options = {}, const AttentionOptions& memory_options = {},
+                  const OptionalContext& context = {}) const {
+    run(out, x, nullptr, options, *context, memory, memory_options);
   }
 
-  template <Dense Out, Dense X, class Storage, EncoderMemory Memory>
+  template <Viewable Out, Dense X, class Storage, EncoderMemory Memory>
   void apply_into(Out&& out, const X& x, KvCache<Storage>& cache, const Memory& memory,
                   const AttentionOptions& options = {}, const AttentionOptions& memory_options = {},
                   const OptionalContext& context = {}) const {
-    const detail::AnyView result = detail::layer_output<Compute, X>(out);
-    const detail::Input input(x);
-    private_.check(name, true);
-    detail::OverCache<T> self({name, *context}, detail::PrivateAccess::of(attention()), options, *input, cache);
-    with_memory(memory, *input, options, memory_options, *context, [&](const auto& cross) {
-      detail::run_transformer({name, *context}, private_, result, *input, self, cross);
-    });
+    run(out, x, &cache, options, *context, memory, memory_options);
   }
 
   /// The self-attention's weights, [batch, heads, queries, keys].
@@ -206,7 +184,7 @@ class TransformerLayer {
   [[nodiscard]] Tensor<Compute, 4> weights(const X& x, const AttentionOptions& options = {},
                                            const Selection& selection = {}, const OptionalContext& context = {}) const {
     if (!private_.options.norm_first) return attention().weights(x, options, selection, context);
-    const Tensor<Compute, rank_of<X>> wide(x);
+    const Tensor<Compute, detail::axes_of<X>> wide(x);
     return attention().weights(attention_norm()(wide, context), options, selection, context);
   }
 
@@ -218,7 +196,7 @@ class TransformerLayer {
                                                  const OptionalContext& context = {}) const {
     detail::check_linear_input<Compute, X>();
     private_.check(name, true);
-    Tensor<Compute, rank_of<X>> rows(x);
+    Tensor<Compute, detail::axes_of<X>> rows(x);
     detail::OverInputs<T> self({name, *context}, detail::PrivateAccess::of(attention()), options, rows.view());
     const detail::KeysInStream keys({name, *context}, self);
     const detail::TransformerPass<T> pass({name, *context}, private_, self.pass.problem);
@@ -268,10 +246,35 @@ class TransformerLayer {
     return *part;
   }
 
+  /// `cache` is a pointer to one, or nullptr. `memory` is an encoder's output and its options, or nothing.
+  template <class Out, class X, class Cache, class... Memory>
+  void run(Out& out, const X& x, Cache cache, const AttentionOptions& options, Context& context,
+           const Memory&... memory) const {
+    const detail::AnyView result = detail::layer_output<Compute, X>(out);
+    const detail::Input input(x);
+    private_.check(name, sizeof...(Memory) > 0);
+    auto self = [&] {
+      const auto& parts = detail::PrivateAccess::of(attention());
+      if constexpr (std::is_pointer_v<Cache>) {
+        return detail::OverCache<T>({name, context}, parts, options, *input, *cache);
+      } else {
+        return detail::OverInputs<T>({name, context}, parts, options, *input);
+      }
+    }();
+    const auto run_with = [&](const auto&... cross) {
+      detail::run_transformer({name, context}, private_, result, *input, self, cross...);
+    };
+    if constexpr (sizeof...(Memory) > 0) {
+      with_memory(memory..., *input, options, context, run_with);
+    } else {
+      run_with();
+    }
+  }
+
   /// Calls `use` with the checked source of the cross-attention.
   template <class Memory, class Use>
-  void with_memory(const Memory& memory, const detail::AnyView& x, const AttentionOptions& options,
-                   const AttentionOptions& memory_options, Context& context, const Use& use) const {
+  void with_memory(const Memory& memory, const AttentionOptions& memory_options, const detail::AnyView& x,
+                   const AttentionOptions& options, Context& context, const Use& use) const {
     const AttentionOptions all = private_.cross_options(name, options, memory_options);
     const auto& parts = detail::PrivateAccess::of(cross_attention());
     if constexpr (Dense<Memory>) {

@@ -72,8 +72,8 @@ struct TransformerParts {
       fail(function, {"give query_lengths in the first options; those for the memory take key_lengths"});
     const bool only_keys_packed = PrivateAccess::of(self.key_lengths).packed && !self.query_lengths.given();
     cross.query_lengths = only_keys_packed ? self.key_lengths : self.query_lengths;
-    if (options.dropout_everywhere && cross.dropout.rate == 0)
-      cross.dropout = {self.dropout.rate, split_mix(self.dropout.seed, -9)};
+    if (options.dropout_everywhere && cross.dropout.rate == 0 && self.dropout.seed)
+      cross.dropout = {self.dropout.rate, split_mix(*self.dropout.seed, -9)};
     return cross;
   }
 };

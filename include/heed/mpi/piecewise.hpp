@@ -160,7 +160,7 @@ ResultLike<Q> as_result(Tensor<T, 4>&& values) {
     return std::move(values);
   } else {
     auto result = uninitialized<ResultLike<Q>>(values.extents());
-    copy_elements(values.view(), with_rank<4>(view(result)));
+    copy_elements(values.view(), with_rank<4>(view_with_axes<axes_of<Q>>(result)));
     return result;
   }
 }

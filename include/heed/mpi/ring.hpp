@@ -147,24 +147,21 @@ namespace mpi {
 template <Dense Q, Dense K, Dense V>
 [[nodiscard]] auto attention(const Group& group, const Share& share, const Q& q, const K& k, const V& v,
                              const AttentionOptions& options = {}, const OptionalContext& context = {}) {
-  detail::check_types<Q, K, V>();
   using T = detail::ComputeOf<Q>;
-  const detail::Input queries(q);
-  const detail::Input keys(k);
-  const detail::Input values(v);
+  const detail::QkvInputs in(q, k, v);
   detail::CollectiveCheck collective("mpi::attention", group);
   std::optional<detail::Piecewise<T>> piecewise;
   Tensor<T, 4> out;
   collective.attempt([&] {
-    detail::check_share(collective.function(), share, keys->extents[2]);
-    if (queries->extents[2] != share.size())
-      detail::fail(collective.function(), {"the share has ", share.size(), " tokens, but q has ", queries->extents[2]});
-    piecewise.emplace(collective, *queries, *keys, *values, options, *context);
-    out = detail::uninitialized<Tensor<T, 4>>(detail::output_extents(*queries, values->extents[3]));
+    detail::check_share(collective.function(), share, in.k->extents[2]);
+    if (in.q->extents[2] != share.size())
+      detail::fail(collective.function(), {"the share has ", share.size(), " tokens, but q has ", in.q->extents[2]});
+    piecewise.emplace(collective, *in.q, *in.k, *in.v, options, *context);
+    out = detail::uninitialized<Tensor<T, 4>>(detail::output_extents(*in.q, in.v->extents[3]));
   });
   collective.settle();
-  detail::Ring<T>::run(collective, share, *queries, *keys, *values, *piecewise, out.view());
-  return detail::as_result<Q>(std::move(out));
+  detail::Ring<T>::run(collective, share, *in.q, *in.k, *in.v, *piecewise, out.view());
+  return detail::like_values<V>(detail::as_result<detail::QueriesOf<Q, K>>(std::move(out)));
 }
 
 }  // namespace mpi

@@ -37,16 +37,16 @@ struct Generator {
 
 template <class Out, class ValueAt>
 void generate_into(const char* function, Context& context, Out& out, double cost, const ValueAt& value_at) {
-  const AnyTensor result = erased(output_view(out));
-  check_output(function, result, result.extents, {});
+  const WideView result = output_view<ScalarOf<Out>, rank_of<Out>, max_rank>(out);
+  check_output(function, {"out", result}, result.extents, {});
   run_plain_loops({function, {result, numbering_of(result)}}, Generator<ScalarOf<Out>, ValueAt>{value_at}, context,
                   cost);
 }
 
 }  // namespace detail
 
-template <Dense Out>
-void full_into(Out&& out, NumberFor<std::remove_cvref_t<Out>> value, const OptionalContext& context = {}) {
+template <Viewable Out>
+void full_into(Out&& out, NumberFor<Out> value, const OptionalContext& context = {}) {
   detail::check_element_types<Out>();
   detail::generate_into("full", *context, out, 4, [value](auto /*index*/) { return value.value; });
 }
@@ -66,13 +66,13 @@ template <class T, std::size_t Rank>
   return heed::full<T>(detail::extents_of(extents), value, context);
 }
 
-template <Dense Out>
+template <Viewable Out>
 void arange_into(Out&& out, const OptionalContext& context = {}) {
   detail::check_element_types<Out>();
   const PlainNumber<detail::ScalarOf<Out>> last [[maybe_unused]] (detail::max(out.size() - 1, 0));
   detail::generate_into("arange", *context, out, 4, [](auto index) { return index; });
 }
-/// 0, 1, 2 and so on, in row-major order. It is an error if an integer type cannot hold the last.
+/// 0, 1, 2 and so on, in row-major order. It is an error if the type cannot hold the last.
 ///
 /// Use: auto count = heed::arange<int>(10);
 template <class T>
@@ -82,7 +82,7 @@ template <class T>
   return out;
 }
 
-template <Dense Out>
+template <Viewable Out>
 void randn_into(Out&& out, std::uint64_t seed, const OptionalContext& context = {}) {
   detail::check_floating<Out>();
   const std::uint64_t stream = detail::split_mix(seed, 0);

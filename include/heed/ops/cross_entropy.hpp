@@ -1,7 +1,6 @@
 #pragma once
 
 #include "heed/ops/embedding.hpp"
-#include "heed/ops/tensor_arguments.hpp"
 
 namespace heed {
 
@@ -19,26 +18,25 @@ struct CrossEntropy {
 };
 
 /// `logits` are [rows, classes] with targets of [rows], or [batch, tokens, classes] with targets of [batch, tokens].
-/// Returns the loss.
-template <Dense Out, Dense X, TokenIds Ids>
+/// A vector is one row. Returns the loss.
+template <Viewable Out, Dense X, TokenIds Ids>
 auto cross_entropy_into(Out&& gradient, const X& logits, const Ids& targets, const CrossEntropyOptions& options = {},
                         const OptionalContext& context = {}) {
   detail::check_floating<X>();
-  static_assert(rank_of<X> == detail::id_rank<Ids> + 1,
+  static_assert(std::max(rank_of<X>, 2) == detail::id_rank<Ids> + 1,
                 "heed::cross_entropy: the logits need one more axis than the targets");
   using S = detail::KernelType<detail::ScalarOf<X>>;
-  using detail::AnyTensor;
   const char* function = "cross_entropy";
   const double smoothing = options.label_smoothing;
   if (!(smoothing >= 0 && smoothing <= 1))
     detail::fail(function, {"label_smoothing must be from 0 to 1, but is ", smoothing});
-  const AnyTensor result = detail::tensor_output<S, rank_of<X>>(gradient);
+  const auto result = detail::output_view<S, detail::axes_of<X>, detail::max_rank>(gradient);
   const detail::Input input(logits);
   const Index classes = input->extents[3];
   const detail::CheckedIds ids(function, targets, classes, options.ignore);
   if (input->extents != ids.row_extents(classes))
     detail::fail(function, {"the logits are ", input->shape(), ", but the targets are ", ids.view().shape()});
-  const detail::AnyView rows = detail::output_view(gradient);
+  const detail::AnyView rows = detail::output_view<S, detail::axes_of<X>>(gradient);
   detail::check_output(function, {"the gradient", rows}, input->extents,
                        {{"the logits", *input}, {"the targets", ids.view()}});
 

@@ -5,7 +5,8 @@
 #include <optional>
 #include <ranges>
 
-#include "heed/ops/row_arguments.hpp"
+#include "heed/ops/checks.hpp"
+#include "heed/problem/arguments.hpp"
 
 namespace heed {
 
@@ -19,23 +20,14 @@ namespace detail {
 
 /// A range or an Eigen vector of ids is one sequence; anything else keeps its rank.
 template <class Ids>
-inline constexpr int id_rank = [] {
-  if constexpr (EigenDense<Ids>) {
-    return Ids::IsVectorAtCompileTime ? 1 : 2;
-  } else if constexpr (Dense<Ids>) {
-    return rank_of<Ids>;
-  } else {
-    return 1;
-  }
-}();
+inline constexpr int id_rank = axes_of<std::conditional_t<Dense<Ids>, Ids, View<int, 1>>>;
 
 /// Token ids as [batch, tokens], each of which is in the vocabulary, or else is the `ignored` one.
 template <class Ids>
 class CheckedIds {
  public:
   CheckedIds(const char* function, const Ids& ids, Index vocabulary, std::optional<Index> ignored = {})
-      : given_(ids), ids_(given_.view()) {
-    if (id_rank<Ids> == 1 && ids_.extents[2] != 1) ids_ = ids_.transposed();
+      : given_(index_input(ids)) {
     for (Index i = 0; i < size(); ++i) {
       const auto id = static_cast<double>(read(i));
       if (id >= 0 && id < static_cast<double>(vocabulary)) continue;
@@ -60,31 +52,31 @@ class CheckedIds {
   Index sequence(Index i) const { return i < ids_.extents[3] ? 0 : i / ids_.extents[3]; }
   auto read(Index i) const {
     const Index offset = sequence(i) * ids_.strides[2] + (i - sequence(i) * ids_.extents[3]) * ids_.strides[3];
-    if constexpr (Dense<Ids>) {
-      return ids_.block(0, 0, 0).as<const typename Ids::Scalar>()[offset];
-    } else {
-      return ids_.block(0, 0, 0).as<const std::ranges::range_value_t<Ids>>()[offset];
-    }
+    return given_.typed().data()[offset];
   }
 
-  ArrayArgument given_;
-  AnyView ids_;
+  IndexInput<Ids> given_;
+  const AnyView& ids_ = *given_;
 };
 
 }  // namespace detail
 
 /// `out` may be of any floating type.
-template <Dense Out, Dense Table, TokenIds Ids>
+template <Viewable Out, Dense Table, TokenIds Ids>
 void embedding_into(Out&& out, const Table& table, const Ids& ids, const OptionalContext& context = {}) {
-  static_assert(rank_of<Table> == 2 && rank_of<Out> == detail::id_rank<Ids> + 1,
-                "heed::embedding: the table must be a matrix, and the output must have one more axis than the ids");
-  const detail::Input rows(table);
+  static_assert(rank_of<Table> == 2, "heed::embedding: the table must be a matrix");
+  using T = detail::ScalarOf<Out>;
+  const detail::Input rows(detail::with_axes<2>(table));
   const detail::CheckedIds tokens("embedding", ids, rows->extents[2]);
-  detail::check_output("embedding", {"out", detail::output_view(out)}, tokens.row_extents(rows->extents[3]),
+  const detail::AnyView result = detail::output_view<T, detail::id_rank<Ids> + 1>(out);
+  detail::check_output("embedding", {"out", result}, tokens.row_extents(rows->extents[3]),
                        {{"the table", *rows}, {"the ids", tokens.view()}});
+  if constexpr (!std::is_same_v<T, detail::ScalarOf<Table>> && !std::is_same_v<T, detail::ComputeOf<Table>>) {
+    for (Index i = 0; i < tokens.size(); ++i)
+      detail::check_in_range<T>("embedding", "the table holds", rows.typed()[tokens[i]]);
+  }
   if constexpr (detail::is_supported_float<detail::ScalarOf<Table>> &&
                 detail::is_supported_float<detail::ScalarOf<Out>>) {
-    const detail::AnyView result = detail::output_view(out);
     const auto& converter = detail::converter_for<detail::WidestOf<Table, Out>>("embedding", *context);
     const auto copy = [&](Index i, Index /*worker*/) {
       converter.copy(rows->block(0, 0, tokens[i]), tokens.row(result, i), 1, result.extents[3]);
@@ -92,9 +84,9 @@ void embedding_into(Out&& out, const Table& table, const Ids& ids, const Optiona
     detail::parallel_for("embedding", *context, tokens.size(),
                          detail::workers_for(*context, static_cast<double>(result.size())), copy, 32);
   } else {
-    const auto result = detail::with_rank<3>(detail::output_view(out));
+    const auto to = detail::with_rank<3>(view(out));
     for (Index i = 0; i < tokens.size(); ++i)
-      detail::copy_elements(rows.typed()[tokens[i]], result[i / result.extent(1)][i % result.extent(1)]);
+      detail::copy_elements(rows.typed()[tokens[i]], to[i / to.extent(1)][i % to.extent(1)]);
   }
 }
 
@@ -106,9 +98,9 @@ void embedding_into(Out&& out, const Table& table, const Ids& ids, const Optiona
 /// Use: auto vectors = heed::embedding(weight, ids);
 template <Dense Table, TokenIds Ids>
 [[nodiscard]] auto embedding(const Table& table, const Ids& ids, const OptionalContext& context = {}) {
-  const detail::Input rows(table);
+  const detail::Input rows(detail::with_axes<2>(table));
   const detail::CheckedIds tokens("embedding", ids, rows->extents[2]);
-  auto out = detail::uninitialized<Tensor<detail::ComputeOf<Table>, detail::id_rank<Ids> + 1>>(
+  auto out = detail::uninitialized<detail::ResultLike<Table, detail::ComputeOf<Table>, detail::id_rank<Ids> + 1>>(
       tokens.row_extents(rows->extents[3]));
   embedding_into(out, rows.typed(), ids, context);
   return out;
@@ -132,16 +124,14 @@ template <class T = float>
   return table;
 }
 
-template <Dense Out, Dense X, MaskArray Mask>
+template <Viewable Out, Dense X, MaskArray Mask>
 void masked_mean_into(Out&& out, const X& x, const Mask& keep, const OptionalContext& context = {}) {
-  static_assert(
-      rank_of<X> == 3 && rank_of<Mask> == 2 && rank_of<Out> == 2,
-      "heed::masked_mean: expected x of [batch, tokens, width], keep of [batch, tokens] and out of [batch, width]");
-  detail::check_output_type<Out, X>();
-  detail::check_row_types<X>();
-  const detail::Input input(x);
-  const detail::Input mask(keep);
-  const detail::AnyView result = detail::output_view(out);
+  static_assert((rank_of<X> == 2 || rank_of<X> == 3) && rank_of<Mask> <= 2,
+                "heed::masked_mean: expected x of [batch, tokens, width] and keep of [batch, tokens], or one sequence");
+  detail::check_floating<X>();
+  const detail::Input input(detail::with_axes<2>(x));
+  const detail::Input mask(detail::with_axes<rank_of<X> - 1>(keep));
+  const detail::AnyView result = detail::output_view<detail::ScalarOf<X>, rank_of<X> - 1>(out);
   const Index batch = input->extents[1];
   const Index tokens = input->extents[2];
   if (mask->extents != Extents<4>(1, 1, batch, tokens)) {
@@ -160,13 +150,15 @@ void masked_mean_into(Out&& out, const X& x, const Mask& keep, const OptionalCon
 }
 
 /// The mean of the tokens of [batch, tokens, width] where `keep`, [batch, tokens], is nonzero, as [batch, width].
-/// The others are not read, and a sequence with none gives zeros.
+/// The others are not read, and a sequence with none gives zeros. A matrix is one sequence, and gives a vector.
 ///
 /// Use: auto sentences = heed::masked_mean(rows, mask);
 template <Dense X, MaskArray Mask>
 [[nodiscard]] auto masked_mean(const X& x, const Mask& keep, const OptionalContext& context = {}) {
-  Tensor<detail::ScalarOf<X>, 2> out({x.extent(0), x.extent(rank_of<X> - 1)});
-  masked_mean_into(out, x, keep, context);
+  const detail::Input input(detail::with_axes<2>(x));
+  auto out = detail::zeros_of<detail::ResultLike<detail::InputType<X, 2>, detail::ScalarOf<X>, rank_of<X> - 1>>(
+      {1, 1, input->extents[1], input->extents[3]});
+  masked_mean_into(out, input.typed(), keep, context);
   return out;
 }
 

@@ -1,23 +1,27 @@
 // What every element-wise function does: broadcast its inputs, deal with overlaps, and run.
 #pragma once
 
+#include <algorithm>
 #include <initializer_list>
 #include <utility>
 
-#include "heed/ops/tensor_arguments.hpp"
+#include "heed/engine/plain_loops.hpp"
+#include "heed/kernels/rows/copy_bits.hpp"
+#include "heed/kernels/rows/scalars.hpp"
+#include "heed/ops/checks.hpp"
 
 namespace heed::detail {
 
-using MapInputs = std::initializer_list<AnyTensor>;
+using MapInputs = std::initializer_list<WideView>;
 
 /// NumPy's rule: axes are matched from the last, and one of extent 1 stretches to fit the other.
 inline Extents<max_rank> broadcast_extents(const char* function, MapInputs inputs) {
   Extents<max_rank> extents = inputs.begin()->extents;
-  for (const AnyTensor* input = inputs.begin() + 1; input != inputs.end(); ++input) {
+  for (const WideView* input = inputs.begin() + 1; input != inputs.end(); ++input) {
     for (int axis = 0; axis < max_rank; ++axis) {
       const Index extent = input->extents[axis];
       if (extent == 1 || extent == extents[axis]) continue;
-      for (const AnyTensor* other = inputs.begin(); other != input; ++other) {
+      for (const WideView* other = inputs.begin(); other != input; ++other) {
         if (other->extents[axis] != 1)
           fail(function, {other->shape(), " and ", input->shape(), " do not broadcast together"});
       }
@@ -38,9 +42,16 @@ void run_any_map(const TensorProblem& problem, Context& context) {
   }
 }
 
+/// Between arrays of one type. `from` broadcasts.
+inline void copy_tensor(const char* function, const WideView& from, const WideView& to, Context& context) {
+  LoopNest({function, {to, from}}).run(context, [](const RowBlock& block) {
+    copy_bits(block.arrays[1], block.arrays[0], block.rows, block.columns);
+  });
+}
+
 /// Makes `input` a view of a copy of itself, in which what it repeats is still stored once.
-HEED_NOINLINE inline Buffer<std::byte> detach(const char* function, AnyTensor& input, Context& context) {
-  AnyTensor copy = input;
+HEED_NOINLINE inline Buffer<std::byte> detach(const char* function, WideView& input, Context& context) {
+  WideView copy = input;
   Index size = 1;
   for (int axis = max_rank - 1; axis >= 0; --axis) {
     if (input.strides[axis] == 0) copy.extents[axis] = 1;
@@ -55,22 +66,22 @@ HEED_NOINLINE inline Buffer<std::byte> detach(const char* function, AnyTensor& i
 }
 
 /// Detaches an input that the output overlaps in any way but element for element.
-inline Buffer<std::byte> detach_if_overlapped(const char* function, const AnyTensor& out, AnyTensor& input,
+inline Buffer<std::byte> detach_if_overlapped(const char* function, const WideView& out, WideView& input,
                                               Context& context) {
   const bool same_elements = input.data == out.data && input.strides == out.strides && input.type == out.type;
   return !same_elements && share_elements(out, input) ? detach(function, input, context) : Buffer<std::byte>();
 }
 
 /// An array with no data, whose offsets number the elements in row-major order.
-inline AnyTensor numbering_of(const AnyTensor& array) {
-  AnyTensor numbering;
+inline WideView numbering_of(const WideView& array) {
+  WideView numbering;
   numbering.strides = row_major_strides(array.extents);
   return numbering;
 }
 
-HEED_NOINLINE inline void checked_map(const char* function, RunMap run, const AnyTensor& out, MapInputs inputs,
+HEED_NOINLINE inline void checked_map(const char* function, RunMap run, const WideView& out, MapInputs inputs,
                                       Context& context) {
-  check_output(function, out, broadcast_extents(function, inputs), {});
+  check_output(function, {"out", out}, broadcast_extents(function, inputs), {});
   TensorProblem problem{function, {out}};
   std::array<Buffer<std::byte>, max_tensors> copies;
   for (std::size_t i = 1; i <= inputs.size(); ++i) {
@@ -85,7 +96,6 @@ template <class F, class A, class... Rest>
 constexpr auto map_element() {
   if constexpr (std::is_same_v<F, Where>) {
     static_assert(std::is_same_v<ElementOf<A>, bool>, "heed: a condition must be of bools; compare, as in x != 0");
-    check_vectors<A, Rest...>();
     return map_element<Maximum, Rest...>();
   } else if constexpr (F::inputs == 1 && !std::is_same_v<F, Abs>) {
     check_floating<A>();
@@ -101,39 +111,72 @@ constexpr auto map_element() {
   }
 }
 
+/// A plain number as an input of rank 0.
+template <class T>
+struct NumberInput : PlainNumber<T> {
+  View<const T, 0> typed() const { return {&this->value, {}}; }
+};
+
+/// The types in a call of F on inputs of types A, each an array or a number.
+template <class F, class... A>
+struct MapTypes {
+  static_assert(!(ColumnVector<A> || ...) || ((ColumnVector<A> || (axes_of<A> < 2 && !EigenDense<A>)) && ...),
+                "heed: an Eigen column vector could meet each row or each column; write v.transpose() for the rows, or "
+                "heed::view(v) for the columns");
+
+  using T = typename decltype(map_element<F, A...>())::type;
+  static constexpr int rank = std::max({axes_of<A>...});
+
+  /// The result, if it is to have the kind of `Like`.
+  template <class Like>
+  using Result = ResultLike<Like, MapResult<F, T>, rank>;
+
+  /// Arithmetic on 16-bit floats runs in float, so a number in it stays a float. A number that is compared with an
+  /// element, or stands in for one, is rounded as the elements were.
+  template <class X>
+  static auto input(const X& x) {
+    if constexpr (Dense<X>) {
+      return Input(x);
+    } else {
+      constexpr bool as_element = std::is_base_of_v<Comparison, F> || std::is_same_v<F, Where>;
+      using N = std::conditional_t<as_element, T, Widened<T>>;
+      const NumberInput<N> number{{x}};
+      if (!as_element && number.value == N(0) && x != X(0))
+        fail("PlainNumber", {static_cast<double>(x),
+                             " would become 0 as a float; convert the array, as in heed::Tensor<double, 2>(x)"});
+      return number;
+    }
+  }
+};
+
 /// out = F(inputs...)
 template <class F, class Out, class... A>
 void map_into(const char* function, Context& context, Out& out, const A&... inputs) {
-  using T = typename decltype(map_element<F, A...>())::type;
-  checked_map(function, &run_any_map<F, T>, tensor_output<MapResult<F, T>, broadcast_rank<A...>>(out),
-              {*TensorInput<A, T>(inputs)...}, context);
+  using Types = MapTypes<F, A...>;
+  using T = typename Types::T;
+  checked_map(function, &run_any_map<F, T>, output_view<MapResult<F, T>, Types::rank, max_rank>(out),
+              {Types::input(inputs).typed()...}, context);
 }
 
 template <class R>
 R mapped(const char* function, RunMap run, MapInputs inputs, Context& context) {
   R out = uninitialized<R>(broadcast_extents(function, inputs));
-  checked_map(function, run, view(out), inputs, context);
+  checked_map(function, run, view_with_axes<axes_of<R>>(out), inputs, context);
   return out;
 }
 
-/// F(inputs...), as a Tensor.
-template <class F, class... A>
-auto map(const char* function, Context& context, const A&... inputs) {
-  using T = typename decltype(map_element<F, A...>())::type;
-  return mapped<Tensor<MapResult<F, T>, broadcast_rank<A...>>>(function, &run_any_map<F, T>,
-                                                               {*TensorInput<A, T>(inputs)...}, context);
+/// F(inputs...), with the kind of `Like`.
+template <class F, class Like, class... A>
+auto map_like(const char* function, Context& context, const A&... inputs) {
+  using Types = MapTypes<F, A...>;
+  return mapped<typename Types::template Result<Like>>(function, &run_any_map<F, typename Types::T>,
+                                                       {Types::input(inputs).typed()...}, context);
 }
 
-/// The same, but of the kind that `x` is: an Eigen matrix for Eigen, unless the result has more axes.
-template <class F, class X, class... A>
-auto map_like(const char* function, Context& context, const X& x, const A&... inputs) {
-  if constexpr (EigenDense<X> && broadcast_rank<X, A...> == 2) {
-    using T = typename decltype(map_element<F, X, A...>())::type;
-    return mapped<ResultLike<X>>(function, &run_any_map<F, T>, {*TensorInput(x), *TensorInput<A, T>(inputs)...},
-                                 context);
-  } else {
-    return map<F>(function, context, x, inputs...);
-  }
+/// F(inputs...), with the kind of the first array among them.
+template <class F, class... A>
+auto map(const char* function, Context& context, const A&... inputs) {
+  return map_like<F, FirstArray<A...>>(function, context, inputs...);
 }
 
 }  // namespace heed::detail

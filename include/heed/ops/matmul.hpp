@@ -1,6 +1,9 @@
 #pragma once
 
-#include "heed/ops/row_arguments.hpp"
+#include <algorithm>
+
+#include "heed/ops/checks.hpp"
+#include "heed/problem/arguments.hpp"
 
 namespace heed {
 namespace detail {
@@ -28,34 +31,73 @@ inline GemmProblem describe_product(const AnyView& a, const AnyView& b, const An
           .batches = {out.extents[0], b.extents[1]}};
 }
 
+/// The operands as matrices. A vector on the right is a column, unless its type says that it is a row, and a vector on
+/// the left is a row, unless its type says that it is a column.
+template <class A, class B>
+struct Product {
+  static_assert(rank_of<A> >= 1 && rank_of<A> <= 4 && rank_of<B> >= 1 && rank_of<B> <= 4 &&
+                    readable_for<ScalarOf<B>, ScalarOf<A>>,
+                "heed::matmul: expected arrays of 1 to 4 axes, and b of a's type or a narrower one");
+
+  // The result drops the axis of extent 1 that a vector gives it.
+  static constexpr bool one_row = axes_of<A> == 1 && !ColumnVector<A>;
+  static constexpr bool one_column = ColumnVector<B> || rank_of<B> == 1;
+  static constexpr int full_rank = std::max({2, rank_of<A>, rank_of<B>});
+  static constexpr int rank = std::max(full_rank - int{one_row} - int{one_column}, int{EigenDense<A> || EigenDense<B>});
+  using Result = ResultLike<std::conditional_t<ColumnVector<B> && rank == 1 && (!EigenDense<A> || one_row), B, A>,
+                            ScalarOf<A>, rank>;
+
+  Input<InputType<A, 2>> left;
+  Input<InputType<B, 2>> right;
+  AnyView b = rank_of<B> == 1 ? right->transposed() : *right;
+  Extents<4> extents = product_extents(*left, b);
+
+  Product(const A& first, const B& second) : left(with_axes<2>(first)), right(with_axes<2>(second)) {
+    check_floating<A>();
+  }
+
+  /// The order of the four axes that puts the dropped ones in front, where an erased result has its padding.
+  static constexpr Extents<4> dropped_first = one_row && one_column ? Extents<4>(2, 3, 0, 1)
+                                              : one_row             ? Extents<4>(2, 0, 1, 3)
+                                              : one_column          ? Extents<4>(3, 0, 1, 2)
+                                                                    : Extents<4>(0, 1, 2, 3);
+
+  Extents<4> result_extents() const {
+    AnyView shape;
+    shape.extents = extents;
+    return shape.permuted(dropped_first).extents;
+  }
+
+  template <class Out>
+  void run(Out& out, Context& context) const {
+    const AnyView given = output_view<ScalarOf<A>, rank>(out);
+    check_output("matmul", {"out", given}, result_extents(), {{"a", *left}, {"b", b}});
+    AnyView result = given;
+    result.extents = extents;
+    for (int axis = 0; axis < 4; ++axis) result.strides[static_cast<int>(dropped_first[axis])] = given.strides[axis];
+    run_gemm<ComputeOf<A>>(describe_product(*left, b, result), context);
+  }
+};
+
 }  // namespace detail
 
-template <Dense Out, Dense A, Dense B>
+template <Viewable Out, Dense A, Dense B>
 void matmul_into(Out&& out, const A& a, const B& b, const OptionalContext& context = {}) {
-  detail::check_row_types<A, Out>();
-  static_assert(
-      rank_of<B> >= 2 && rank_of<B> <= rank_of<A> && detail::readable_for<detail::ScalarOf<B>, detail::ScalarOf<A>>,
-      "heed::matmul: b must have from 2 axes up to a's rank, and a's type or a narrower one");
-  const detail::Input left(a);
-  const detail::Input right(b);
-  const detail::AnyView result = detail::output_view(out);
-  detail::check_output("matmul", {"out", result}, detail::product_extents(*left, *right),
-                       {{"a", *left}, {"b", *right}});
-  detail::run_gemm<detail::ComputeOf<A>>(detail::describe_product(*left, *right, result), *context);
+  detail::Product<A, B>(a, b).run(out, *context);
 }
 
-/// The matrix product over the last two axes. Leading axes of extent 1 broadcast, and `b` may have fewer. An element's
-/// bits depend only on its row of `a` and its column of `b`.
+/// The matrix product over the last two axes. Leading axes broadcast. An element's bits depend only on its row of `a`
+/// and its column of `b`.
 ///
-/// `a` is [..., m, n] and `b` [..., n, p], with up to 4 axes.
+/// `a` is [..., m, n] and `b` [..., n, p], with up to 4 axes. Either may be a vector, and the result then lacks that
+/// axis, as in NumPy. A matrix of either library times an Eigen column vector is an Eigen column vector.
 ///
-/// Use: auto gram = heed::matmul(x, x.transpose(0, 1));
+/// Use: auto gram = heed::matmul(x, x.transpose());
 template <Dense A, Dense B>
 [[nodiscard]] auto matmul(const A& a, const B& b, const OptionalContext& context = {}) {
-  const detail::Input left(a);
-  const detail::Input right(b);
-  auto out = detail::uninitialized<detail::ResultLike<A>>(detail::product_extents(*left, *right));
-  matmul_into(out, left.typed(), right.typed(), context);
+  const detail::Product<A, B> product(a, b);
+  auto out = detail::uninitialized<typename detail::Product<A, B>::Result>(product.result_extents());
+  product.run(out, *context);
   return out;
 }
 

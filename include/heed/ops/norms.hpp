@@ -1,9 +1,9 @@
-// Norms along the last axis, or down an Eigen column vector.
+// Norms along the last axis.
 #pragma once
 
 #include <cmath>
 
-#include "heed/ops/row_arguments.hpp"
+#include "heed/ops/checks.hpp"
 
 namespace heed {
 namespace detail {
@@ -17,15 +17,14 @@ inline void check_epsilon(const char* function, double epsilon) {
 template <class Out, class X, class W, class... B>
 void norm_into(const char* function, Context& context, Out& out, const X& x, double epsilon, const Input<W>& weight,
                const Input<B>&... bias) {
-  check_row_types<X, Out>();
+  check_floating<X>();
   const Input input(x);
-  const AnyView rows = as_rows<X>(*input);
-  const AnyView result = output_view(out);
-  check_output(function, {"out", result}, input->extents,
-               {{"x", *input}, {"the weight", *weight}, {"the bias", *bias}...});
+  const AnyView rows = input.typed();
+  const AnyView result = output_view<ScalarOf<X>, axes_of<X>>(out);
+  check_output(function, {"out", result}, rows.extents, {{"x", rows}, {"the weight", *weight}, {"the bias", *bias}...});
   check_epsilon(function, epsilon);
   run_rows<ComputeOf<X>>({function,
-                          {as_rows<X>(result)},
+                          {result},
                           {rows, feature_row(function, "the weight", weight, rows.extents[3]),
                            feature_row(function, "the bias", bias, rows.extents[3])...}},
                          Norm{sizeof...(B) > 0, epsilon}, context);
@@ -33,27 +32,24 @@ void norm_into(const char* function, Context& context, Out& out, const X& x, dou
 
 }  // namespace detail
 
-template <Dense Out, Dense X, Dense W, Dense B>
-void layer_norm_into(Out&& out, const X& x, const W& weight, const B& bias, double epsilon,
-                     const OptionalContext& context = {}) {
+void layer_norm_into(Viewable auto&& out, const Dense auto& x, const Dense auto& weight, const Dense auto& bias,
+                     double epsilon, const OptionalContext& context = {}) {
   detail::norm_into("layer_norm", *context, out, x, epsilon, detail::Input(weight), detail::Input(bias));
 }
 
-template <Dense Out, Dense X, Dense W>
-void rms_norm_into(Out&& out, const X& x, const W& weight, double epsilon, const OptionalContext& context = {}) {
+void rms_norm_into(Viewable auto&& out, const Dense auto& x, const Dense auto& weight, double epsilon,
+                   const OptionalContext& context = {}) {
   detail::norm_into("rms_norm", *context, out, x, epsilon, detail::Input(weight));
 }
 
 /// (x - mean) / sqrt(variance + epsilon) x weight + bias. Models differ in epsilon, so it has no default.
 ///
-/// It runs along the last axis of an array of rank 1 to 4, or down an Eigen column vector.
+/// It runs along the last axis of an array of rank 1 to 4.
 ///
 /// Use: auto y = heed::layer_norm(x, bias, bias, 1e-5);
-template <Dense X, Dense W, Dense B>
-[[nodiscard]] auto layer_norm(const X& x, const W& weight, const B& bias, double epsilon,
+[[nodiscard]] auto layer_norm(const Dense auto& x, const Dense auto& weight, const Dense auto& bias, double epsilon,
                               const OptionalContext& context = {}) {
-  return detail::result_like(
-      x, [&](auto& out, const auto& in) { layer_norm_into(out, in, weight, bias, epsilon, context); });
+  return detail::result_like(x, [&](auto out, auto in) { layer_norm_into(out, in, weight, bias, epsilon, context); });
 }
 
 /// x / sqrt(mean square + epsilon) x weight.
@@ -61,9 +57,9 @@ template <Dense X, Dense W, Dense B>
 /// The shapes are those of `layer_norm`.
 ///
 /// Use: auto y = heed::rms_norm(x, bias, 1e-6);
-template <Dense X, Dense W>
-[[nodiscard]] auto rms_norm(const X& x, const W& weight, double epsilon, const OptionalContext& context = {}) {
-  return detail::result_like(x, [&](auto& out, const auto& in) { rms_norm_into(out, in, weight, epsilon, context); });
+[[nodiscard]] auto rms_norm(const Dense auto& x, const Dense auto& weight, double epsilon,
+                            const OptionalContext& context = {}) {
+  return detail::result_like(x, [&](auto out, auto in) { rms_norm_into(out, in, weight, epsilon, context); });
 }
 
 }  // namespace heed

@@ -1,7 +1,4 @@
-// Operators on tensors and views. They run on the calling thread.
-//
-// Their arguments are conversions, to TensorBase or PlainNumber, so that a program's own operator for a Tensor is
-// always the better match, even for a temporary.
+// Operators on tensors and views. They run on the calling thread, and give a Tensor.
 #pragma once
 
 #include <utility>
@@ -9,40 +6,31 @@
 #include "heed/ops/map.hpp"
 
 namespace heed {
-
 namespace detail {
 
-/// An Eigen column vector is [n, 1], and so would not broadcast as NumPy's vectors do. The operators refuse it, and
-/// this name shows in the error: write `v.transpose()` for a row, or `heed::view(v)` to keep the column.
-struct ColumnVectorNeedsTransposeOrView {};
-
-template <class A, class B>
-concept ColumnWithTensor = TensorPair<A, B> &&(ColumnVector<A> || ColumnVector<B>);
-
-// clang-format off
-template <class A> const A& derived(const TensorBase<A>& x) { return static_cast<const A&>(x); }
-template <class A> A&& derived(TensorBase<A>&& x) { return static_cast<A&&>(x); }
-// clang-format on
+/// A Tensor or a View, and another, an Eigen expression or a number, in either order.
+template <class X, class Y>
+concept OperatorArguments = DenseOrNumber<X> && DenseOrNumber<Y> &&(TensorLike<X> || TensorLike<Y>);
 
 /// F(x, y), in the memory of an operand that is a temporary Tensor of the result's type and extents, if there is one.
 template <class F, class X, class Y>
 auto operate(const char* function, X&& x, Y&& y) {
+  using Types = MapTypes<F, std::remove_cvref_t<X>, std::remove_cvref_t<Y>>;
+  using R = typename Types::template Result<Tensor<int, 0>>;
   const OptionalContext context;
-  using R = decltype(map<F>(function, *context, x, y));
+  const auto first = Types::input(x);
+  const auto second = Types::input(y);
+  const MapInputs inputs{first.typed(), second.typed()};
+  const RunMap run = &run_any_map<F, typename Types::T>;
+  R* spare = nullptr;
   if constexpr (std::is_same_v<X, R> || std::is_same_v<Y, R>) {
-    using T = ScalarOf<std::conditional_t<std::is_same_v<X, R>, X, Y>>;
-    const TensorInput<std::remove_cvref_t<X>, T> first(x);
-    const TensorInput<std::remove_cvref_t<Y>, T> second(y);
-    const Extents<max_rank> extents = broadcast_extents(function, {*first, *second});
-    R* spare = nullptr;
-    if constexpr (std::is_same_v<Y, R>) spare = second->extents == extents ? &y : spare;
-    if constexpr (std::is_same_v<X, R>) spare = first->extents == extents ? &x : spare;
-    if (spare != nullptr) {
-      checked_map(function, &run_any_map<F, ElementOf<X, Y>>, spare->view(), {*first, *second}, *context);
-      return R(std::move(*spare));
-    }
+    const Extents<max_rank> extents = broadcast_extents(function, inputs);
+    if constexpr (std::is_same_v<Y, R>) spare = inputs.begin()[1].extents == extents ? &y : spare;
+    if constexpr (std::is_same_v<X, R>) spare = inputs.begin()[0].extents == extents ? &x : spare;
   }
-  return map<F>(function, *context, x, y);
+  if (spare == nullptr) return mapped<R>(function, run, inputs, *context);
+  checked_map(function, run, spare->view(), inputs, *context);
+  return R(std::move(*spare));
 }
 
 template <class F, class X, class Y>
@@ -69,99 +57,58 @@ void operate_in_place(const char* function, X& x, const Y& y) {
 }  // namespace detail
 
 // clang-format off
-#define HEED_OVERLOAD(op, call, Left, x_value, Right, y_value, ...) \
-  template <__VA_ARGS__> [[nodiscard]] auto operator op(Left x, Right y) { return call("operator" #op, x_value, y_value); }
-#define HEED_KEPT(x) detail::derived(x)
-#define HEED_MOVED(x) detail::derived(std::move(x))
-#define HEED_OPERATOR(op, call)                                                                                    \
-  HEED_OVERLOAD(op, call, const TensorBase<X>&, HEED_KEPT(x), const TensorBase<Y>&, HEED_KEPT(y), class X, class Y) \
-  HEED_OVERLOAD(op, call, const TensorBase<X>&, HEED_KEPT(x), TensorBase<Y>&&, HEED_MOVED(y), class X, class Y)     \
-  HEED_OVERLOAD(op, call, TensorBase<X>&&, HEED_MOVED(x), const TensorBase<Y>&, HEED_KEPT(y), class X, class Y)     \
-  HEED_OVERLOAD(op, call, TensorBase<X>&&, HEED_MOVED(x), TensorBase<Y>&&, HEED_MOVED(y), class X, class Y)         \
-  HEED_OVERLOAD(op, call, const TensorBase<X>&, HEED_KEPT(x), NumberFor<X>, y, class X)                             \
-  HEED_OVERLOAD(op, call, TensorBase<X>&&, HEED_MOVED(x), NumberFor<X>, y, class X)                                 \
-  HEED_OVERLOAD(op, call, NumberFor<Y>, x, const TensorBase<Y>&, HEED_KEPT(y), class Y)                             \
-  HEED_OVERLOAD(op, call, NumberFor<Y>, x, TensorBase<Y>&&, HEED_MOVED(y), class Y)                                 \
-  HEED_OVERLOAD(op, call, const TensorBase<X>&, HEED_KEPT(x), const Eigen::DenseBase<Y>&, y.derived(), class X, class Y) \
-  HEED_OVERLOAD(op, call, TensorBase<X>&&, HEED_MOVED(x), const Eigen::DenseBase<Y>&, y.derived(), class X, class Y) \
-  HEED_OVERLOAD(op, call, const Eigen::DenseBase<X>&, x.derived(), const TensorBase<Y>&, HEED_KEPT(y), class X, class Y) \
-  HEED_OVERLOAD(op, call, const Eigen::DenseBase<X>&, x.derived(), TensorBase<Y>&&, HEED_MOVED(y), class X, class Y) \
-  template <class Y, detail::ColumnWithTensor<Y> X>                                                                 \
-  detail::ColumnVectorNeedsTransposeOrView operator op(const X& x, const Y& y) = delete
+#define HEED_OPERATOR(op, call)                                \
+  template <class X, class Y> requires detail::OperatorArguments<X, Y> \
+  [[nodiscard]] auto operator op(X&& x, Y&& y) { return detail::call("operator" #op, std::forward<X>(x), std::forward<Y>(y)); }
 
-HEED_OPERATOR(+, detail::operate<detail::Add>);
-HEED_OPERATOR(-, detail::operate<detail::Subtract>);
-HEED_OPERATOR(*, detail::operate<detail::Multiply>);
-HEED_OPERATOR(/, detail::operate<detail::Divide>);
-HEED_OPERATOR(==, detail::operate<detail::Equal>);
-HEED_OPERATOR(!=, detail::operate<detail::NotEqual>);
-HEED_OPERATOR(<, detail::operate<detail::Less>);
-HEED_OPERATOR(<=, detail::operate<detail::LessEqual>);
-HEED_OPERATOR(>, detail::operate_reversed<detail::Less>);
-HEED_OPERATOR(>=, detail::operate_reversed<detail::LessEqual>);
-HEED_OPERATOR(&, detail::operate_on_masks<detail::Minimum>);
-HEED_OPERATOR(|, detail::operate_on_masks<detail::Maximum>);
+HEED_OPERATOR(+, operate<detail::Add>)
+HEED_OPERATOR(-, operate<detail::Subtract>)
+HEED_OPERATOR(*, operate<detail::Multiply>)
+HEED_OPERATOR(/, operate<detail::Divide>)
+HEED_OPERATOR(==, operate<detail::Equal>)
+HEED_OPERATOR(!=, operate<detail::NotEqual>)
+HEED_OPERATOR(<, operate<detail::Less>)
+HEED_OPERATOR(<=, operate<detail::LessEqual>)
+HEED_OPERATOR(>, operate_reversed<detail::Less>)
+HEED_OPERATOR(>=, operate_reversed<detail::LessEqual>)
+HEED_OPERATOR(&, operate_on_masks<detail::Minimum>)
+HEED_OPERATOR(|, operate_on_masks<detail::Maximum>)
 
-// The left side is a named Tensor or any View. The right side broadcasts to it, and may overlap it.
-#define HEED_COMPOUND_OPERATOR(op, F)                                                                      \
-  template <TensorLike X, class Y> X operator op(X&& x, const TensorBase<Y>& y) requires(Viewable<X>) {   \
-    return detail::operate_in_place<F>("operator" #op, x, detail::derived(y)), x;                          \
-  }                                                                                                        \
-  template <TensorLike X> X operator op(X&& x, NumberFor<std::remove_cvref_t<X>> y) requires(Viewable<X>) { \
-    return detail::operate_in_place<F>("operator" #op, x, y), x;                                           \
-  }                                                                                                        \
-  template <TensorLike X, class Y> X operator op(X&& x, const Eigen::DenseBase<Y>& y) requires(Viewable<X>) { \
-    return detail::operate_in_place<F>("operator" #op, x, y.derived()), x;                                 \
-  }                                                                                                        \
-  template <TensorLike X, detail::ColumnVector Y>                                                          \
-  detail::ColumnVectorNeedsTransposeOrView operator op(X&& x, const Y& y) = delete;
+// The left side is anything but a temporary that owns its elements. The right side broadcasts to it, and may overlap it.
+#define HEED_COMPOUND_OPERATOR(op, F)                                          \
+  template <class X, class Y> requires detail::OperatorArguments<X, Y> && Viewable<X> \
+  X operator op(X&& x, const Y& y) { return detail::operate_in_place<detail::F>("operator" #op, x, y), x; }
 
-HEED_COMPOUND_OPERATOR(+=, detail::Add)
-HEED_COMPOUND_OPERATOR(-=, detail::Subtract)
-HEED_COMPOUND_OPERATOR(*=, detail::Multiply)
-HEED_COMPOUND_OPERATOR(/=, detail::Divide)
-HEED_COMPOUND_OPERATOR(&=, detail::Minimum)
-HEED_COMPOUND_OPERATOR(|=, detail::Maximum)
+HEED_COMPOUND_OPERATOR(+=, Add)
+HEED_COMPOUND_OPERATOR(-=, Subtract)
+HEED_COMPOUND_OPERATOR(*=, Multiply)
+HEED_COMPOUND_OPERATOR(/=, Divide)
+HEED_COMPOUND_OPERATOR(&=, Minimum)
+HEED_COMPOUND_OPERATOR(|=, Maximum)
+
+// To an Eigen matrix `*` is the matrix product, and to a Tensor it is element by element.
+template <class X, class Y> requires detail::OperatorArguments<X, Y> && (detail::EigenMatrix<X> || detail::EigenMatrix<Y>)
+void operator*(X&&, Y&&) = delete;  // write heed::matmul(a, b) for the product, or heed::multiply(a, b) by elements
+template <class X, class Y> requires detail::OperatorArguments<X, Y> && Viewable<X> && (detail::EigenMatrix<X> || detail::EigenMatrix<Y>)
+void operator*=(X&&, const Y&) = delete;  // write heed::matmul(a, b) for the product, or heed::multiply_into(a, a, b)
 // clang-format on
 
-#undef HEED_OVERLOAD
-#undef HEED_KEPT
-#undef HEED_MOVED
 #undef HEED_OPERATOR
 #undef HEED_COMPOUND_OPERATOR
 
-namespace detail {
-
-/// Integers are taken from 0, and floats multiplied by -1, which also changes the sign of a zero.
-template <class X>
-auto negated(X&& x) {
-  if constexpr (std::is_integral_v<ScalarOf<X>>) {
-    return operate<Subtract>("operator-", 0, std::forward<X>(x));
-  } else {
-    return operate<Multiply>("operator-", -1, std::forward<X>(x));
-  }
-}
-
-}  // namespace detail
-
 /// Minus each element.
-template <class X>
-[[nodiscard]] auto operator-(const TensorBase<X>& x) {
-  return detail::negated(detail::derived(x));
-}
-template <class X>
-[[nodiscard]] auto operator-(TensorBase<X>&& x) {
-  return detail::negated(detail::derived(std::move(x)));
+template <TensorLike X>
+[[nodiscard]] auto operator-(X&& x) {
+  // Floats are multiplied by -1, which also changes the sign of a zero.
+  constexpr bool is_integer = std::is_integral_v<detail::ScalarOf<X>>;
+  using F = std::conditional_t<is_integer, detail::Subtract, detail::Multiply>;
+  return detail::operate<F>("operator-", is_integer ? 0 : -1, std::forward<X>(x));
 }
 
 /// The opposite of each bool.
-template <class X>
-[[nodiscard]] auto operator~(const TensorBase<X>& x) {
-  return detail::operate_on_masks<detail::Equal>("operator~", detail::derived(x), false);
-}
-template <class X>
-[[nodiscard]] auto operator~(TensorBase<X>&& x) {
-  return detail::operate_on_masks<detail::Equal>("operator~", detail::derived(std::move(x)), false);
+template <TensorLike X>
+[[nodiscard]] auto operator~(X&& x) {
+  return detail::operate_on_masks<detail::Equal>("operator~", std::forward<X>(x), false);
 }
 
 }  // namespace heed

@@ -4,8 +4,10 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "heed/engine/plain_loops.hpp"
 #include "heed/kernels/rows/ranking.hpp"
-#include "heed/ops/tensor_arguments.hpp"
+#include "heed/kernels/rows/scalars.hpp"
+#include "heed/ops/checks.hpp"
 
 namespace heed {
 namespace detail {
@@ -33,7 +35,7 @@ template <class How, class T>
 using ReducedType = decltype(reduced_type<How, T>());
 
 template <class How>
-void check_not_empty(const char* function, const AnyTensor& x, Index length) {
+void check_not_empty(const char* function, const WideView& x, Index length) {
   if (length == 0 && !std::is_same_v<How, Add> && !std::is_same_v<How, Mean>)
     fail(function, {"there is no element to choose along an empty axis of ", x.shape()});
 }
@@ -52,34 +54,47 @@ void run_reduction(const TensorProblem& problem, Index count, Context& context) 
   }
 }
 
+/// The extents that are left when an axis is dropped.
+inline Extents<max_rank> reduced_extents(const WideView& x, int axis) {
+  Extents<max_rank> rest = with_extent(x.extents, 0, 1);
+  for (int i = axis; i > 0; --i) rest[i] = x.extents[i - 1];
+  return rest;
+}
+
 template <class How, class Out, class X>
 void reduce_into(const char* function, Context& context, Out& out, const X& x, Axis axis) {
   check_element_types<X>();
-  const TensorInput input(x);
-  const int along = erased_axis(function, axis, *input);
-  AnyTensor result = tensor_output<ReducedType<How, ScalarOf<X>>, rank_of<X> - 1>(out);
-  Extents<max_rank> expected = with_extent(input->extents, 0, 1);
-  for (int i = along; i > 0; --i) expected[i] = input->extents[i - 1];
-  check_output(function, result, expected, {{"x", *input}});
-  check_not_empty<How>(function, *input, input->extents[along]);
+  const Input input(x);
+  const WideView lines = input.typed();
+  const int along = erased_axis<X>(function, axis, lines);
+  WideView result = output_view<ReducedType<How, ScalarOf<X>>, axes_of<X> - 1, max_rank>(out);
+  check_output(function, {"out", result}, reduced_extents(lines, along), {{"x", lines}});
+  check_not_empty<How>(function, lines, lines.extents[along]);
   for (int i = 0; i <= along; ++i) {  // The kernels want the dropped axis back, with extent 1.
     result.extents[i] = i < along ? result.extents[i + 1] : 1;
     result.strides[i] = i < along ? result.strides[i + 1] : 0;
   }
-  run_reduction<How, ScalarOf<X>>({function, {result, *input}, along}, input->extents[along], context);
+  run_reduction<How, ScalarOf<X>>({function, {result, lines}, along}, lines.extents[along], context);
 }
 
+/// An Eigen matrix gives a column vector, and an Eigen vector a number.
 template <class How, class X>
 auto reduce(const char* function, Context& context, const X& x, Axis axis) {
   static_assert(rank_of<X> > 0, "heed: an array of rank 0 has no axis to reduce");
-  auto out = uninitialized<Tensor<ReducedType<How, ScalarOf<X>>, rank_of<X> - 1>>(
-      without_axis(x.extents(), checked_axis(function, axis, x.extents())));
-  reduce_into<How>(function, context, out, x, axis);
-  return out;
+  const auto& values = evaluated(x);
+  const WideView lines = Input(values).typed();
+  auto out = uninitialized<ResultLike<X, ReducedType<How, ScalarOf<X>>, axes_of<X> - 1>>(
+      reduced_extents(lines, erased_axis<X>(function, axis, lines)));
+  reduce_into<How>(function, context, out, values, axis);
+  if constexpr (EigenVector<X>) {
+    return ScalarOf<decltype(out)>(out());
+  } else {
+    return out;
+  }
 }
 
 /// The last axis that is longer than 1, or failing that the last.
-inline int last_long_axis(const AnyTensor& x) {
+inline int last_long_axis(const WideView& x) {
   int axis = max_rank - 1;
   while (axis > 0 && x.extents[axis] == 1) --axis;
   return x.extents[axis] == 1 ? max_rank - 1 : axis;
@@ -93,7 +108,8 @@ auto reduce_all(const char* function, Context& context, const X& array) {
   using T = ScalarOf<X>;
   using First = std::conditional_t<std::is_same_v<How, Argmax>, Maximum, How>;
   using Partial = std::conditional_t<std::is_integral_v<T>, ReducedType<First, T>, KernelType<T>>;
-  AnyTensor x = erased(view(array));
+  const Input input(array);
+  WideView x = input.typed();
   check_not_empty<How>(function, x, x.size());
   if (x.size() == 0) x = View<const T, 1>(nullptr, {0});
   const int axis = last_long_axis(x);
@@ -104,7 +120,7 @@ auto reduce_all(const char* function, Context& context, const X& array) {
   run_reduction<First, T>({function, {View<Partial, max_rank>(partials, lines), x}, axis}, 1, context);
 
   ReducedType<How, T> result{};
-  const AnyTensor out = View<decltype(result), 0>(&result, {});
+  const WideView out = View<decltype(result), 0>(&result, {});
   run_reduction<How, Partial>({function, {out, View<Partial, 1>(partials, {count})}, max_rank - 1}, x.size(), context);
   if constexpr (std::is_same_v<How, Argmax>) {
     const std::int64_t line = result;
@@ -124,32 +140,26 @@ auto reduce_all(const char* function, Context& context, const X& array) {
 /// bits.
 ///
 /// Use: float total = heed::sum(x); auto by_row = heed::sum(x, -1);
-template <TensorLike X>
-[[nodiscard]] auto sum(const X& x, const OptionalContext& context = {}) {
+[[nodiscard]] auto sum(const Dense auto& x, const OptionalContext& context = {}) {
   return detail::reduce_all<detail::Add>("sum", *context, x);
 }
-template <TensorLike X>
-[[nodiscard]] auto sum(const X& x, Axis axis, const OptionalContext& context = {}) {
+[[nodiscard]] auto sum(const Dense auto& x, Axis axis, const OptionalContext& context = {}) {
   return detail::reduce<detail::Add>("sum", *context, x, axis);
 }
-template <Dense Out, Dense X>
-void sum_into(Out&& out, const X& x, Axis axis, const OptionalContext& context = {}) {
+void sum_into(Viewable auto&& out, const Dense auto& x, Axis axis, const OptionalContext& context = {}) {
   detail::reduce_into<detail::Add>("sum", *context, out, x, axis);
 }
 
 /// As `sum`, over the count. Integers and bools give double. The mean of nothing is NaN.
 ///
 /// Use: auto centred = x - heed::mean(x, -1).unsqueeze(-1);
-template <TensorLike X>
-[[nodiscard]] auto mean(const X& x, const OptionalContext& context = {}) {
+[[nodiscard]] auto mean(const Dense auto& x, const OptionalContext& context = {}) {
   return detail::reduce_all<detail::Mean>("mean", *context, x);
 }
-template <TensorLike X>
-[[nodiscard]] auto mean(const X& x, Axis axis, const OptionalContext& context = {}) {
+[[nodiscard]] auto mean(const Dense auto& x, Axis axis, const OptionalContext& context = {}) {
   return detail::reduce<detail::Mean>("mean", *context, x, axis);
 }
-template <Dense Out, Dense X>
-void mean_into(Out&& out, const X& x, Axis axis, const OptionalContext& context = {}) {
+void mean_into(Viewable auto&& out, const Dense auto& x, Axis axis, const OptionalContext& context = {}) {
   detail::reduce_into<detail::Mean>("mean", *context, out, x, axis);
 }
 
@@ -158,32 +168,26 @@ void mean_into(Out&& out, const X& x, Axis axis, const OptionalContext& context 
 /// Errors: an empty axis.
 ///
 /// Use: auto by_column = heed::max(x, 0);
-template <TensorLike X>
-[[nodiscard]] auto max(const X& x, const OptionalContext& context = {}) {
+[[nodiscard]] auto max(const Dense auto& x, const OptionalContext& context = {}) {
   return detail::reduce_all<detail::Maximum>("max", *context, x);
 }
-template <TensorLike X>
-[[nodiscard]] auto max(const X& x, Axis axis, const OptionalContext& context = {}) {
+[[nodiscard]] auto max(const Dense auto& x, Axis axis, const OptionalContext& context = {}) {
   return detail::reduce<detail::Maximum>("max", *context, x, axis);
 }
-template <Dense Out, Dense X>
-void max_into(Out&& out, const X& x, Axis axis, const OptionalContext& context = {}) {
+void max_into(Viewable auto&& out, const Dense auto& x, Axis axis, const OptionalContext& context = {}) {
   detail::reduce_into<detail::Maximum>("max", *context, out, x, axis);
 }
 
 /// The smallest, as `max`.
 ///
 /// Use: float least = heed::min(x);
-template <TensorLike X>
-[[nodiscard]] auto min(const X& x, const OptionalContext& context = {}) {
+[[nodiscard]] auto min(const Dense auto& x, const OptionalContext& context = {}) {
   return detail::reduce_all<detail::Minimum>("min", *context, x);
 }
-template <TensorLike X>
-[[nodiscard]] auto min(const X& x, Axis axis, const OptionalContext& context = {}) {
+[[nodiscard]] auto min(const Dense auto& x, Axis axis, const OptionalContext& context = {}) {
   return detail::reduce<detail::Minimum>("min", *context, x, axis);
 }
-template <Dense Out, Dense X>
-void min_into(Out&& out, const X& x, Axis axis, const OptionalContext& context = {}) {
+void min_into(Viewable auto&& out, const Dense auto& x, Axis axis, const OptionalContext& context = {}) {
   detail::reduce_into<detail::Minimum>("min", *context, out, x, axis);
 }
 
@@ -192,16 +196,13 @@ void min_into(Out&& out, const X& x, Axis axis, const OptionalContext& context =
 /// Errors: an empty axis.
 ///
 /// Use: auto classes = heed::argmax(x, -1);
-template <TensorLike X>
-[[nodiscard]] auto argmax(const X& x, const OptionalContext& context = {}) {
+[[nodiscard]] auto argmax(const Dense auto& x, const OptionalContext& context = {}) {
   return detail::reduce_all<detail::Argmax>("argmax", *context, x);
 }
-template <TensorLike X>
-[[nodiscard]] auto argmax(const X& x, Axis axis, const OptionalContext& context = {}) {
+[[nodiscard]] auto argmax(const Dense auto& x, Axis axis, const OptionalContext& context = {}) {
   return detail::reduce<detail::Argmax>("argmax", *context, x, axis);
 }
-template <Dense Out, Dense X>
-void argmax_into(Out&& out, const X& x, Axis axis, const OptionalContext& context = {}) {
+void argmax_into(Viewable auto&& out, const Dense auto& x, Axis axis, const OptionalContext& context = {}) {
   detail::reduce_into<detail::Argmax>("argmax", *context, out, x, axis);
 }
 

@@ -21,13 +21,25 @@ struct NormGradients {
 
 namespace detail {
 
+/// The gradient of a result that has the type and the extents of `x`.
+template <class Erased, class G, class X>
+Erased gradient_of(const char* function, const Input<G>& grad_out, const Input<X>& x) {
+  check_floating<X>();
+  static_assert(std::is_same_v<ScalarOf<G>, ScalarOf<X>>, "heed: grad_out must have the element type of x");
+  Erased grads = grad_out.typed();
+  const Erased input = x.typed();
+  // A matrix of one column can be the gradient of a vector, and a vector that of such a matrix.
+  if ((EigenVector<G> || EigenVector<X>)&&grads.extents != input.extents) grads = grads.transposed();
+  if (grads.extents != input.extents) fail(function, {"grad_out is ", grad_out->shape(), ", but x is ", x->shape()});
+  return grads;
+}
+
 template <class F, class G, class X>
 auto activation_backward(const char* function, const G& grad_out, const X& x, Context& context) {
-  check_row_types<X, G>();
-  const TensorInput grads(grad_out);
-  const TensorInput input(x);
-  if (grads->extents != input->extents) fail(function, {"grad_out is ", grads->shape(), ", but x is ", input->shape()});
-  return mapped<ResultLike<X>>(function, &run_map<ComputeOf<X>, UnlessZero<Derivative<F>>>, {*grads, *input}, context);
+  const Input grads(grad_out);
+  const Input input(x);
+  return mapped<ResultLike<X>>(function, &run_map<ComputeOf<X>, UnlessZero<Derivative<F>>>,
+                               {gradient_of<WideView>(function, grads, input), input.typed()}, context);
 }
 
 /// Runs the backward pass of a norm on so many `rows`, and writes the gradients of the weight and, if it is not
@@ -50,21 +62,19 @@ void run_norm_backward(const RowProblem& problem, Index rows, const Norm& norm, 
 template <class G, class X, class W>
 auto norm_backward(const char* function, const G& grad_out, const X& x, const W& weight, const Norm& norm,
                    Context& context) {
-  check_row_types<X, G>();
   using Vector = Tensor<ComputeOf<X>, 1>;
   const Input grads(grad_out);
   const Input input(x);
   const Input weights(weight);
-  const AnyView rows = as_rows<X>(*input);
+  const AnyView rows = input.typed();
   const Index width = rows.extents[3];
   const AnyView gain = feature_row(function, "the weight", weights, width);
-  if (grads->extents != input->extents) fail(function, {"grad_out is ", grads->shape(), ", but x is ", input->shape()});
+  const auto upstream = gradient_of<AnyView>(function, grads, input);
   check_epsilon(function, norm.epsilon);
   NormGradients<ResultLike<X>> result{uninitialized<ResultLike<X>>(input->extents), Vector({width}),
                                       Vector({norm.centred ? width : 0})};
-  run_norm_backward({function, {as_rows<X>(view(result.x))}, {as_rows<X>(*grads), rows, gain}},
-                    rows.size() / max(width, 1), norm, result.weight.data(),
-                    norm.centred ? result.bias.data() : nullptr, context);
+  run_norm_backward({function, {result_view(result.x)}, {upstream, rows, gain}}, rows.size() / max(width, 1), norm,
+                    result.weight.data(), norm.centred ? result.bias.data() : nullptr, context);
   return result;
 }
 
@@ -73,50 +83,45 @@ auto norm_backward(const char* function, const G& grad_out, const X& x, const W&
 /// The gradient of `x`, from that of `relu(x)`.
 ///
 /// Use: auto dx = heed::relu_backward(out, x);
-template <Dense G, TensorPair<G> X>
-[[nodiscard]] auto relu_backward(const G& grad_out, const X& x, const OptionalContext& context = {}) {
+[[nodiscard]] auto relu_backward(const Dense auto& grad_out, const Dense auto& x, const OptionalContext& context = {}) {
   return detail::activation_backward<detail::Relu>("relu_backward", grad_out, x, *context);
 }
 
 /// The gradient of `x`, from that of `gelu(x)`.
 ///
 /// Use: auto dx = heed::gelu_backward(out, x);
-template <Dense G, Dense X>
-[[nodiscard]] auto gelu_backward(const G& grad_out, const X& x, const OptionalContext& context = {}) {
+[[nodiscard]] auto gelu_backward(const Dense auto& grad_out, const Dense auto& x, const OptionalContext& context = {}) {
   return detail::activation_backward<detail::Gelu>("gelu_backward", grad_out, x, *context);
 }
 
 /// The gradient of `x`, from that of `gelu_tanh(x)`.
 ///
 /// Use: auto dx = heed::gelu_tanh_backward(out, x);
-template <Dense G, Dense X>
-[[nodiscard]] auto gelu_tanh_backward(const G& grad_out, const X& x, const OptionalContext& context = {}) {
+[[nodiscard]] auto gelu_tanh_backward(const Dense auto& grad_out, const Dense auto& x,
+                                      const OptionalContext& context = {}) {
   return detail::activation_backward<detail::GeluTanh>("gelu_tanh_backward", grad_out, x, *context);
 }
 
 /// The gradient of `x`, from that of `silu(x)`.
 ///
 /// Use: auto dx = heed::silu_backward(out, x);
-template <Dense G, Dense X>
-[[nodiscard]] auto silu_backward(const G& grad_out, const X& x, const OptionalContext& context = {}) {
+[[nodiscard]] auto silu_backward(const Dense auto& grad_out, const Dense auto& x, const OptionalContext& context = {}) {
   return detail::activation_backward<detail::Silu>("silu_backward", grad_out, x, *context);
 }
 
 /// The NormGradients of `layer_norm`, from the gradient of its result.
 ///
 /// Use: auto grads = heed::layer_norm_backward(out, x, bias, 1e-5);
-template <Dense G, Dense X, Dense W>
-[[nodiscard]] auto layer_norm_backward(const G& grad_out, const X& x, const W& weight, double epsilon,
-                                       const OptionalContext& context = {}) {
+[[nodiscard]] auto layer_norm_backward(const Dense auto& grad_out, const Dense auto& x, const Dense auto& weight,
+                                       double epsilon, const OptionalContext& context = {}) {
   return detail::norm_backward("layer_norm_backward", grad_out, x, weight, {true, epsilon}, *context);
 }
 
 /// As `layer_norm_backward`, for `rms_norm`.
 ///
 /// Use: auto grads = heed::rms_norm_backward(out, x, bias, 1e-6);
-template <Dense G, Dense X, Dense W>
-[[nodiscard]] auto rms_norm_backward(const G& grad_out, const X& x, const W& weight, double epsilon,
-                                     const OptionalContext& context = {}) {
+[[nodiscard]] auto rms_norm_backward(const Dense auto& grad_out, const Dense auto& x, const Dense auto& weight,
+                                     double epsilon, const OptionalContext& context = {}) {
   return detail::norm_backward("rms_norm_backward", grad_out, x, weight, {false, epsilon}, *context);
 }
 
@@ -126,14 +131,14 @@ template <Dense G, Dense X, Dense W>
 template <Dense G, TokenIds Ids>
 [[nodiscard]] auto embedding_backward(const G& grad_out, const Ids& ids, Index vocabulary,
                                       const OptionalContext& context = {}) {
-  detail::check_row_types<G>();
+  detail::check_floating<G>();
   const detail::Input grads(grad_out);
   const detail::CheckedIds tokens("embedding_backward", ids, vocabulary);
   const Index width = grads->extents[3];
   if (grads->extents != tokens.row_extents(width)) {
     detail::fail("embedding_backward", {"grad_out is ", grads->shape(), ", but the ids are ", tokens.view().shape()});
   }
-  auto table = detail::uninitialized<Tensor<detail::ComputeOf<G>, 2>>({vocabulary, width});
+  auto table = detail::uninitialized<detail::ResultLike<G, detail::ComputeOf<G>, 2>>({vocabulary, width});
   // Each id's tokens, as a list that is linked through `next`.
   std::vector<Index> first(detail::to_size(width == 0 ? 0 : vocabulary), -1);
   std::vector<Index> next(detail::to_size(tokens.size()));
@@ -144,7 +149,7 @@ template <Dense G, TokenIds Ids>
       add(tokens.row(*grads, token), 1);
   };
   detail::run_sums<detail::ComputeOf<G>>({"embedding_backward", vocabulary, vocabulary + tokens.size(), width,
-                                          detail::rows_of(table.data(), width), add_uses},
+                                          detail::result_view(table).block(0, 0, 0), add_uses},
                                          *context);
   return table;
 }

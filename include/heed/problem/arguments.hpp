@@ -1,42 +1,16 @@
-// What the public functions share: compile-time checks, and arguments in the form that the kernels take.
+// What the attention functions share: compile-time checks, and Q, K and V in the form that the kernels take.
 #pragma once
 
-#include "heed/core/overlap.hpp"
-#include "heed/core/tensor.hpp"
+#include "heed/core/arguments.hpp"
 #include "heed/problem/describe.hpp"
 
 namespace heed::detail {
 
-/// An array argument, evaluated if it is an Eigen expression. `*input` is its AnyView, and `typed()` its View.
-template <Dense A>
-class Input {
- public:
-  explicit Input(const A& x) : values_(evaluated(x)), erased_(view(values_)) {}
-  Input(const Input&) = delete;
-  Input& operator=(const Input&) = delete;
-  ~Input() = default;
-
-  const AnyView& operator*() const { return erased_; }
-  const AnyView* operator->() const { return &erased_; }
-  ConstViewOf<A> typed() const { return view(values_); }
-
- private:
-  decltype(evaluated(std::declval<const A&>())) values_;
-  AnyView erased_;
-};
-
-template <class Q>
-using ComputeOf = ComputeType<ScalarOf<Q>>;
-
-/// The compute type that holds the elements of all these arrays.
-template <class... A>
-using WidestOf = std::common_type_t<ComputeOf<A>...>;
-
 template <class Q, class... Others>
 constexpr void check_ranks() {
-  static_assert(rank_of<Q> == 2 || rank_of<Q> == 4,
-                "heed: q must be [tokens, features] or [batch, heads, tokens, features]; see split_heads");
-  static_assert(((rank_of<Others> == rank_of<Q>)&&...), "heed: q, k, v and the output must have the same rank");
+  static_assert(rank_of<Q> == 1 || rank_of<Q> == 2 || rank_of<Q> == 4,
+                "heed: q must be [features], [tokens, features] or [batch, heads, tokens, features]; see split_heads");
+  static_assert(((max(rank_of<Others>, 2) == max(rank_of<Q>, 2)) && ...), "heed: q, k and v must have the same rank");
 }
 
 /// Whether the kernels can read K or V stored as `Storage` for queries of type `Query`.
@@ -52,9 +26,50 @@ constexpr void check_types() {
                 "heed: k and v must be of q's type or a narrower floating one");
 }
 
-template <class Out, class Q>
-constexpr void check_output_type() {
-  static_assert(std::is_same_v<ScalarOf<Out>, ScalarOf<Q>>, "heed: the output must have the input's scalar type");
+/// An Eigen vector of queries is one query. But keys and values keep their shape, so a column vector of keys has one
+/// feature for each token, and beside it so has a column vector of queries.
+template <class K>
+inline constexpr int query_axes = ColumnVector<K> ? 2 : 1;
+
+template <class Q, class K>
+using QueriesOf = InputType<Q, query_axes<K>>;
+
+/// The queries and the keys of a call.
+template <class Q, class K, class... V>
+struct QkInputs {
+  using Result = ResultLike<QueriesOf<Q, K>>;
+
+  Input<QueriesOf<Q, K>> q;
+  Input<InputType<K, 2>> k;
+
+  QkInputs(const Q& queries, const K& keys) : q(with_axes<query_axes<K>>(queries)), k(with_axes<2>(keys)) {
+    check_types<Q, K, V...>();
+  }
+
+  template <class Out>
+  static AnyView output(Out& out) {
+    return output_view<ScalarOf<Q>, axes_of<Result>>(out);
+  }
+};
+
+template <class Q, class K, class V>
+struct QkvInputs : QkInputs<Q, K, V> {
+  Input<InputType<V, 2>> v;
+
+  QkvInputs(const Q& queries, const K& keys, const V& values)
+      : QkInputs<Q, K, V>(queries, keys), v(with_axes<2>(values)) {}
+
+  QkvExtents extents() const { return {this->q->extents, this->k->extents, v->extents}; }
+};
+
+/// A matrix of results as a column vector, if the values were one.
+template <class V, class R>
+auto like_values(R result) {
+  if constexpr (ColumnVector<V> && EigenDense<R> && !EigenVector<R>) {
+    return ResultLike<R, ScalarOf<R>, 1>(result);
+  } else {
+    return result;
+  }
 }
 
 inline Extents<4> output_extents(const AnyView& q, Index value_features) {

@@ -39,7 +39,7 @@ class Bias {
 
   /// [queries, keys] or [batch, heads, queries, keys].
   template <BiasArray A>
-  Bias(A&& values) : private_{detail::ArrayArgument(std::forward<A>(values))} {}
+  Bias(A&& values) : private_{detail::ArrayArgument::by_query(std::forward<A>(values))} {}
 
   /// [heads, 2 x reach + 1], read at column `reach + key - position`. Keys further off than `reach` share the end ones.
   template <BiasArray A>
@@ -52,7 +52,8 @@ class Bias {
   /// T5's `relative_attention_bias.weight`, [buckets, heads].
   template <BiasArray A>
   static Bias t5(A&& table, T5Buckets buckets) {
-    Bias bias = relative(std::forward<A>(table));
+    Bias bias;
+    bias.private_ = {detail::ArrayArgument(std::forward<A>(table)), true};
     bias.private_.bucket_count = bias.private_.values.view().extents[2];
     bias.private_.buckets = std::make_shared<std::vector<Index>>(bucket_map(bias.private_.bucket_count, buckets));
     return bias;

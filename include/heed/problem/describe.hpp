@@ -39,6 +39,7 @@ class CheckedProblem : public Problem {
   void apply_cache_window(const Band& kept);
   void describe_masks(const AttentionOptions& options, bool cached);
   void describe_bias(const AttentionOptions& options, bool cached);
+  void refuse_left_padding(bool cached) const;
   const char* positional_option(const QkvExtents& arguments, const AttentionOptions& options) const;
   void align(const QkvExtents& arguments, const AttentionOptions& options);
 

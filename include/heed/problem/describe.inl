@@ -18,8 +18,9 @@ HEED_SEPARABLE CheckedProblem::CheckedProblem(const char* name, const QkvExtents
   describe_band(options, arguments.cache);
   describe_masks(options, arguments.cache != nullptr);
   describe_bias(options, arguments.cache != nullptr);
-  describe_positions(arguments, options);
+  if (band.prefix > 0) refuse_left_padding(arguments.cache != nullptr);
   align(arguments, options);
+  describe_positions(arguments, options);
   const auto& indices = PrivateAccess::of(options.selected_keys);
   selected_keys = indices.values.view();
   selection = indices.kernels;
@@ -114,6 +115,11 @@ inline void CheckedProblem::describe_tree(const Paging* cache, const AnyView& pa
 
 inline void CheckedProblem::describe_positions(const QkvExtents& arguments, const AttentionOptions& options) {
   positions_in_cache = arguments.cache != nullptr && arguments.cache->positions_in_cache;
+  for (Index b = 0; arguments.cache != nullptr && arguments.rotary_axes > 0 && !options.positions && b < batch; ++b) {
+    if (sequence(b).keys.table->has_own_positions && sequence(b).queries.valid > 0)
+      fail(function, {"sequence ", b,
+                      " was given positions that differ from its count of tokens, so each later step needs them too"});
+  }
   if (!options.positions) return;
   if (arguments.rotary_axes == 0) fail(function, {"positions are for a layer's Rope, and here there is none"});
   if (positions_in_cache) fail(function, {"positions cannot be given with a cache that has positions_in_cache"});
@@ -145,7 +151,7 @@ inline void CheckedProblem::describe_scores(const AttentionOptions& options) {
   hooks.derivative.check();
   if (hooks.function.given()) score_mod = &hooks.function;
   if (hooks.derivative.given()) score_mod_derivative = &hooks.derivative;
-  dropout = DropoutRule::checked(function, options.dropout.rate, options.dropout.seed);
+  dropout = DropoutRule::checked(function, options.dropout);
   precision = options.precision;
 }
 
@@ -229,6 +235,26 @@ inline void CheckedProblem::describe_bias(const AttentionOptions& options, bool 
   }
   if (bucketed) values = values.transposed();
   relative = {values, bucketed ? buckets->data() : nullptr, (bucketed ? std::ssize(*buckets) : values.extents[3]) / 2};
+}
+
+/// A window's first keys count from key 0. If a mask hides that one as padding, it would take a real token's place.
+inline void CheckedProblem::refuse_left_padding(bool cached) const {
+  for (Index b = 0; b < batch; ++b) {
+    const auto is_hidden = [&](Index key) {
+      for (Index i = 0; i < sequence(b).queries.valid * heads; ++i) {
+        const auto at = [&](const AnyView& array) { return array.read(b, i % heads, i / heads, key); };
+        const auto shows = [&](const DenseMask& mask) {
+          return !mask.values.given() || (at(mask.values) != 0) != mask.inverted;
+        };
+        if (shows(keep) && shows(keep_keys) && (!bias.given() || at(bias) != -infinity<double>)) return false;
+      }
+      return true;
+    };
+    const Index length = sequence(b).keys.valid;
+    if (length <= (cached ? 0 : band.before + 1) || !is_hidden(0) || is_hidden(length - 1)) continue;
+    fail(function, {"sequence ", b, " starts with a masked key, which would count among the window's first ",
+                    band.prefix, "; pad on the right and give query_lengths, or pack the batch"});
+  }
 }
 
 /// The name of something in the call that depends on where the queries stand, if there is one.

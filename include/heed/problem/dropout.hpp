@@ -1,9 +1,22 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
+#include <optional>
 
 #include "heed/core/error.hpp"
 #include "heed/problem/tile.hpp"
+
+namespace heed {
+
+/// Zeroes each weight with probability `rate` and scales the rest by 1 / (1 - rate). Which are zeroed is a function of
+/// (seed, batch, head, query, key), so give each training step and each layer its own seed.
+struct Dropout {
+  double rate = 0;                      // from 0 to 1
+  std::optional<std::uint64_t> seed{};  // Any rate above 0 needs one, since a default would repeat its mask.
+};
+
+}  // namespace heed
 
 namespace heed::detail {
 
@@ -20,11 +33,15 @@ constexpr std::uint64_t split_mix(std::uint64_t seed, Index counter) {
 struct DropoutRule {
   std::uint64_t seed = 0;
   std::uint32_t threshold = 0;  // rate x 2^32
-  double gain = 1;              // 1 / (1 - rate)
+  double gain = 1;              // 1 / (1 - rate), or 0 if the rate is 1
 
-  static DropoutRule checked(const char* function, double rate, std::uint64_t seed) {
-    if (!(rate >= 0 && rate < 1)) fail(function, {"dropout.rate must be at least 0 and below 1, but is ", rate});
-    return {seed, static_cast<std::uint32_t>(rate * 0x1p32), 1 / (1 - rate)};
+  static DropoutRule checked(const char* function, const Dropout& options) {
+    const double rate = options.rate;
+    if (!(rate >= 0 && rate <= 1)) fail(function, {"dropout.rate must be from 0 to 1, but is ", rate});
+    if (rate > 0 && !options.seed)
+      fail(function, {"dropout needs a seed, as in {.rate = ", rate, ", .seed = step}; give each call another"});
+    const auto threshold = static_cast<std::uint32_t>(std::fmin(rate * 0x1p32, 0x1p32 - 1));
+    return {options.seed.value_or(0), threshold, rate == 1 ? 0 : 1 / (1 - rate)};
   }
 
   bool active() const { return threshold > 0; }

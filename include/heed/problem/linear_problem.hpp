@@ -5,7 +5,7 @@
 #include <optional>
 #include <utility>
 
-#include "heed/core/overlap.hpp"
+#include "heed/core/arguments.hpp"
 #include "heed/problem/tokens.hpp"
 
 namespace heed {

@@ -49,7 +49,8 @@ class ArrayArgument {
       }
       view_of_ = &view_of<Plain>;
     } else if constexpr (Dense<A>) {
-      *this = ArrayArgument(Tensor(array));  // An expression, or a block of what may be a temporary.
+      *this = ArrayArgument(
+          Tensor<ScalarOf<A>, rank_of<A>>(array));  // An expression, or a block of what may be a temporary.
     } else {
       std::vector<double> values;
       for (auto&& value : array) values.push_back(static_cast<double>(value));
@@ -57,7 +58,19 @@ class ArrayArgument {
     }
   }
 
-  AnyView view() const { return container_.given() ? view_of_(container_.get()) : view_; }
+  /// For an option with a row for each query. An Eigen column vector gets one axis, and is not taken for such rows.
+  template <Dense A>
+  static ArrayArgument by_query(A&& array) {
+    ArrayArgument argument(std::forward<A>(array));
+    argument.is_column_ = ColumnVector<A>;
+    return argument;
+  }
+
+  AnyView view() const {
+    AnyView array = container_.given() ? view_of_(container_.get()) : view_;
+    if (is_column_) (array = array.transposed()).rank = 1;
+    return array;
+  }
   bool given() const { return container_.given() || view_.given(); }
 
  private:
@@ -74,6 +87,7 @@ class ArrayArgument {
   AnyView view_;
   GuardedPointer<const void> container_;
   AnyView (*view_of_)(const void*) = nullptr;
+  bool is_column_ = false;
 };
 
 /// A function argument of an option. A small temporary, such as a lambda with a few captures, needs no allocation.

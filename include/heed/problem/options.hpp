@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "heed/problem/bias.hpp"
+#include "heed/problem/dropout.hpp"
 #include "heed/problem/hooks.hpp"
 #include "heed/problem/number_list.hpp"
 #include "heed/problem/pattern.hpp"
@@ -156,7 +157,7 @@ class Keep {
 
   /// From an array whose axes of extent 1 broadcast, or from a Pattern.
   template <MaskArray A>
-  Keep(A&& mask) : private_{detail::ArrayArgument(std::forward<A>(mask))} {}
+  Keep(A&& mask) : private_{detail::ArrayArgument::by_query(std::forward<A>(mask))} {}
 
   Keep(const Pattern& pattern) : private_{{}, false, detail::PrivateAccess::of(pattern)} {}
 
@@ -176,13 +177,6 @@ class Keep {
     bool inverted = false;
     detail::GuardedPointer<const detail::BlockMask> pattern{};
   } private_;
-};
-
-/// Zeroes each weight with probability `rate` and scales the rest by 1 / (1 - rate). Which are zeroed is a function of
-/// (seed, batch, head, query, key), so give each training step and each layer its own seed.
-struct Dropout {
-  double rate = 0;         // from 0 to 1
-  std::uint64_t seed = 0;  // any number
 };
 
 /// What a call of attention may ask for. C++ wants designated fields in this order.

@@ -101,6 +101,17 @@ struct Problem : Shape {
   }
   Index query_position(Index b, Index query) const { return key_position(b, query + sequence(b).offset); }
 
+  /// Whether the call's own positions put a sequence's last query anywhere but at its usual one.
+  bool moves_last_query(Index b) const {
+    const Placement& place = sequence(b).queries;
+    if (has_rotary_starts) return rotary_positions.read(0, 0, b, 0) != static_cast<double>(sequence(b).offset);
+    for (Index axis = 0; axis < rotary_positions.extents[1]; ++axis) {
+      const double given = rotary_positions.read(0, axis, place.batch, place.start + place.valid - 1);
+      if (given != static_cast<double>(query_position(b, place.valid - 1))) return true;
+    }
+    return false;
+  }
+
   /// Whether the queries are turned a second time, to where they stand from a stream's first keys.
   bool needs_first_queries(Index rotary_axes) const { return positions_in_cache && band.prefix > 0 && rotary_axes > 0; }
 

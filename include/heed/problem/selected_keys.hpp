@@ -24,7 +24,7 @@ struct SelectionKernels {
 
 }  // namespace detail
 
-/// The keys that each query may see, as signed integers: [batch, K/V heads, queries, k], or [queries, k]. The first
+/// The keys that each query may see, as signed integers: [batch, K/V heads, queries, k], [queries, k] or [k]. The first
 /// three axes broadcast if their extent is 1. The indices come in any order, and -1 selects nothing.
 ///
 /// Errors: an index that is out of range, or is twice in its row.

@@ -9,17 +9,14 @@
 
 namespace heed::detail {
 
-inline constexpr int max_rank = 6;
 inline constexpr std::size_t max_tensors = 4;
-
-using AnyTensor = ErasedView<max_rank>;
 
 /// Either an element-wise map, whose inputs broadcast to the output with strides of 0, or an operation on each line. A
 /// line is the elements along one axis, and the arrays then differ in extent along that axis alone.
 struct TensorProblem {
   const char* function;
-  std::array<AnyTensor, max_tensors> arrays;  // the outputs, and then the inputs
-  int axis = -1;                              // of the lines, among all six; -1 for a map
+  std::array<WideView, max_tensors> arrays;  // the outputs, and then the inputs
+  int axis = -1;                             // of the lines, among all six; -1 for a map
   std::size_t outputs = 1;
 };
 

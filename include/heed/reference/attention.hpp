@@ -78,20 +78,19 @@ T final_score(const Problem& problem, T score, const Site& at) {
   return problem.score_mod != nullptr ? modified_score(problem, score, at) : score;
 }
 
+/// An argument or a result as [batch, heads, tokens, features].
+template <class A>
+auto heads_of(A& array) {
+  return with_rank<4>(view_with_axes<axes_of<A>>(array));
+}
+
 /// One head of one sequence, without its padding.
 template <class T, class A>
 reference::Matrix<T> tokens_of(const A& array, const Placement& place, Index head) {
-  const auto& values = evaluated(array);
-  const auto tokens = with_rank<4>(view(values))[place.batch][head].slice(0, place.start, place.start + place.valid);
+  const auto tokens = array[place.batch][head].slice(0, place.start, place.start + place.valid);
   reference::Matrix<T> matrix(tokens.extent(0), tokens.extent(1));
   copy_elements(tokens, view(matrix));
   return matrix;
-}
-
-template <class A>
-Extents<4> extents_of(const A& array) {
-  const auto& values = evaluated(array);
-  return with_rank<4>(view(values)).extents();
 }
 
 template <class T>
@@ -144,26 +143,29 @@ template <Dense Q, Dense K, Dense V>
 [[nodiscard]] auto attention(const Q& q, const K& k, const V& v, const AttentionOptions& options = {}) {
   using T = detail::ComputeOf<Q>;
   detail::check_ranks<Q, K, V>();
-  const auto& queries = detail::evaluated(q);
-  const auto& keys = detail::evaluated(k);
-  const auto& values = detail::evaluated(v);
-  Extents<4> extents = detail::extents_of(queries);
+  const detail::Input given_q(detail::with_axes<detail::query_axes<K>>(q));
+  const detail::Input given_k(detail::with_axes<2>(k));
+  const detail::Input given_v(detail::with_axes<2>(v));
+  const auto queries = detail::heads_of(given_q.typed());
+  const auto keys = detail::heads_of(given_k.typed());
+  const auto values = detail::heads_of(given_v.typed());
+  Extents<4> extents = queries.extents();
   Context context;
-  const detail::CheckedProblem problem(
-      "reference::attention", {extents, detail::extents_of(keys), detail::extents_of(values)}, options, context);
+  const detail::CheckedProblem problem("reference::attention", {extents, keys.extents(), values.extents()}, options,
+                                       context);
   extents[3] = problem.value_features;
-  auto out = detail::zeros_of<detail::ResultLike<Q>>(extents);
+  auto out = detail::zeros_of<detail::ResultLike<detail::QueriesOf<Q, K>>>(extents);
   for (Index b = 0; b < problem.batch; ++b) {
     const detail::Sequence& sequence = problem.sequence(b);
     const detail::Placement& place = sequence.queries;
     for (Index h = 0; h < problem.heads; ++h) {
       const detail::ReferenceHead<T> head(problem, queries, keys, b, h);
       const Matrix<T> rows = head.output(detail::tokens_of<T>(values, sequence.keys, h / problem.group_size()));
-      detail::copy_elements(
-          view(rows), detail::with_rank<4>(view(out))[place.batch][h].slice(0, place.start, place.start + place.valid));
+      detail::copy_elements(view(rows),
+                            detail::heads_of(out)[place.batch][h].slice(0, place.start, place.start + place.valid));
     }
   }
-  return out;
+  return detail::like_values<V>(std::move(out));
 }
 
 /// What heed::attention_weights computes, for any scalar type.
@@ -172,22 +174,24 @@ template <Dense Q, Dense K, Dense V>
 template <Dense Q, Dense K>
 [[nodiscard]] auto attention_weights(const Q& q, const K& k, const AttentionOptions& options = {}) {
   detail::check_ranks<Q, K>();
-  const auto& queries = detail::evaluated(q);
-  const auto& keys = detail::evaluated(k);
+  const detail::Input given_q(detail::with_axes<detail::query_axes<K>>(q));
+  const detail::Input given_k(detail::with_axes<2>(k));
+  const auto queries = detail::heads_of(given_q.typed());
+  const auto keys = detail::heads_of(given_k.typed());
   Context context;
-  const detail::CheckedProblem problem(
-      "reference::attention_weights", {detail::extents_of(queries), detail::extents_of(keys), detail::extents_of(keys)},
-      options, context);
-  if (rank_of<Q> == 2 && problem.batch != 1) {
+  const detail::CheckedProblem problem("reference::attention_weights",
+                                       {queries.extents(), keys.extents(), keys.extents()}, options, context);
+  if (rank_of<Q> <= 2 && problem.batch != 1) {
     detail::fail(problem.function,
                  {"the weights of ", problem.batch, " sequences are not a matrix; give q and k four axes"});
   }
-  auto out = detail::zeros_of<detail::ResultLike<Q>>({problem.batch, problem.heads, problem.queries, problem.keys});
+  auto out = detail::zeros_of<detail::ResultLike<detail::QueriesOf<Q, K>>>(
+      {problem.batch, problem.heads, problem.queries, problem.keys});
   for (Index b = 0; b < problem.batch; ++b) {
     for (Index h = 0; h < problem.heads; ++h) {
       const auto weights = detail::ReferenceHead<detail::ComputeOf<Q>>(problem, queries, keys, b, h).weights;
-      detail::copy_elements(
-          view(weights), detail::with_rank<4>(view(out))[b][h].slice(0, 0, weights.rows()).slice(1, 0, weights.cols()));
+      detail::copy_elements(view(weights),
+                            detail::heads_of(out)[b][h].slice(0, 0, weights.rows()).slice(1, 0, weights.cols()));
     }
   }
   return out;

@@ -14,13 +14,14 @@ template <Dense Q, Dense K, Dense V, Dense State>
                                     const LinearAttentionOptions& options = {}) {
   using T = detail::ComputeOf<Q>;
   detail::check_ranks<Q, K, V>();
-  const detail::Input queries(q);
+  const detail::Input queries(detail::with_axes<detail::axes_of<K>>(q));
   const detail::Input keys(k);
-  const detail::Input values(v);
-  const auto states = detail::with_rank<4>(detail::output_view(state));
+  const detail::Input values(detail::with_axes<detail::axes_of<K>>(v));
+  const auto states = detail::with_rank<4>(view(state));
   const auto problem =
       detail::checked_linear_problem("reference::linear_attention", *queries, *keys, *values, states, options);
-  auto out = detail::zeros_of<detail::ResultLike<Q>>(problem.output());
+  using Result = detail::ResultLike<detail::InputType<Q, detail::axes_of<K>>>;
+  auto out = detail::zeros_of<Result>(problem.output());
   const Index group = problem.heads() / values->extents[1];
   for (Index b = 0; b < problem.layout.sequences(); ++b) {
     const detail::Placement place = problem.layout.place(b);
@@ -43,13 +44,13 @@ template <Dense Q, Dense K, Dense V, Dense State>
         for (Index h = head * group; h < (head + 1) * group; ++h) {
           const Matrix<T> row =
               static_cast<T>(problem.scale) * column(*queries, problem.head_of(*queries, h), s.rows()).transpose() * s;
-          detail::copy_elements(view(row), detail::with_rank<4>(view(out))[place.batch][h].slice(0, t, t + 1));
+          detail::copy_elements(view(row), detail::heads_of(out)[place.batch][h].slice(0, t, t + 1));
         }
       }
       detail::copy_elements(view(s), states[b][head]);
     }
   }
-  return out;
+  return detail::like_values<V>(std::move(out));
 }
 
 }  // namespace heed::reference

@@ -100,9 +100,10 @@ class KeyList {
 inline void check_selection(const Problem& problem, Context& context) {
   const AnyView& indices = problem.selected_keys;
   const Extents<3> full(problem.batch, problem.kv_heads, problem.queries);
-  if (!option_broadcasts_to(indices, {full[0], full[1], full[2], indices.extents[3]})) {
-    fail(problem.function, {"selected_keys must be [queries, k] or [batch, K/V heads, queries, k], and broadcast to ",
-                            full, " in all but k, but is ", indices.shape()});
+  if (indices.rank != 1 && !option_broadcasts_to(indices, {full[0], full[1], full[2], indices.extents[3]})) {
+    fail(problem.function,
+         {"selected_keys must be [k], [queries, k] or [batch, K/V heads, queries, k], and broadcast to ", full,
+          " in all but k, but is ", indices.shape()});
   }
   const ScratchFrame scratch = take_scratch(problem.function, context, bytes_for<KeyList>(problem));
   Arena arena(scratch.data());

@@ -125,7 +125,7 @@ class LoopNest {
         block.offsets[i] += row % loops_[level].extent * loops_[level].strides[i];
     }
     for (std::size_t i = 0; i < max_tensors; ++i) {
-      const AnyTensor& array = problem_.arrays[i];
+      const WideView& array = problem_.arrays[i];
       block.offsets[i] += column * loops_[0].strides[i];
       std::byte* data = array.data == nullptr ? nullptr : array.data + block.offsets[i] * element_size(array.type);
       block.arrays[i] = {data, array.type, loops_[1].strides[i], loops_[0].strides[i]};

@@ -12,7 +12,7 @@ using MapKernel = void (*)(const RowBlock&);
 /// Runs a map on any block. An array that the kernel cannot take goes through a tile in L1.
 template <class T>
 HEED_NOINLINE void run_staged(MapKernel kernel, const RowBlock& block, const Copier<T>& copier) {
-  constexpr Index side = 32;
+  constexpr Index side = sizeof(Index) < 8 ? 16 : 32;  // WebAssembly has a small stack.
   std::array<bool, max_tensors> staged{};
   bool transposes = false;
   for (std::size_t i = 0; i < max_tensors; ++i) {
@@ -56,7 +56,7 @@ inline constexpr Index softmax_buffer_bytes = 8192;
 /// allocates.
 template <class T>
 Index softmax_workspace(const TensorProblem& problem, Context& context) {
-  const auto in_place = [&](const AnyTensor& array) {
+  const auto in_place = [&](const WideView& array) {
     return array.type == element_of<T> && array.strides[problem.axis] == 1;
   };
   const Index bytes = problem.arrays[0].extents[problem.axis] * size_of<T>;
