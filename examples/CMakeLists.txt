@@ -34,7 +34,7 @@ endif()
 
 add_library(heed_text STATIC text/settings.cpp text/tokenizer.cpp text/tokenizer_config.cpp)
 target_include_directories(heed_text INTERFACE .)
-target_link_libraries(heed_text PUBLIC heed_unicode nlohmann_json::nlohmann_json heed_warnings)
+target_link_libraries(heed_text PUBLIC heed_unicode heed::io heed_warnings)
 target_compile_features(heed_text PUBLIC cxx_std_20)
 set_target_properties(heed_text PROPERTIES UNITY_BUILD ON)
 

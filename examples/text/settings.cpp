@@ -1,8 +1,8 @@
 #include "settings.hpp"
 
 #include <algorithm>
+#include <heed/io/json.hpp>
 #include <iostream>
-#include <nlohmann/json.hpp>
 #include <sstream>
 #include <stdexcept>
 #include <unordered_set>
@@ -12,23 +12,6 @@
 namespace text {
 
 using Json = nlohmann::json;
-
-namespace {
-
-/// The parser's own callback could tell, but it makes reading a long list of lists quadratic.
-int depth_of(std::string_view json) {
-  int depth = 0;
-  int deepest = 0;
-  bool in_string = false;
-  for (std::size_t at = 0; at < json.size(); at += in_string && json[at] == '\\' ? 2U : 1U) {
-    if (json[at] == '"') in_string = !in_string;
-    if (!in_string && (json[at] == '[' || json[at] == '{')) deepest = std::max(deepest, ++depth);
-    if (!in_string && (json[at] == ']' || json[at] == '}')) --depth;
-  }
-  return deepest;
-}
-
-}  // namespace
 
 struct Settings::Document {
   std::string file;
@@ -52,14 +35,9 @@ Settings Settings::parse(std::string_view json, std::string file) {
   if (json.starts_with("version https://git-lfs")) {
     throw std::runtime_error(file + " is a Git LFS pointer, not the data; run `git lfs pull` in its repository");
   }
-  if (depth_of(json) > 64) throw std::runtime_error(file + " has JSON nested more than 64 deep");
   auto document = std::make_shared<Document>();
-  try {
-    document->root = Json::parse(json);
-  } catch (const Json::exception& error) {
-    const std::string_view complaint = error.what();
-    throw std::runtime_error(file + " has invalid JSON: " + shown(complaint.substr(complaint.find("] ") + 2, 300)));
-  }
+  const std::string complaint = heed::detail::parse_json(json, heed::detail::RepeatedKeys::take_last, document->root);
+  if (!complaint.empty()) throw std::runtime_error(file + " " + shown(complaint));
   document->file = std::move(file);
   return {document, &document->root, ""};
 }

@@ -21,13 +21,13 @@ void read_as_each_kind(const StoredArray& array) {
   read<int>(array);
 }
 
-void npy(const FileBytes& file) { read_as_each_kind(parse_npy(file)); }
+void npy(const InputFile& file) { read_as_each_kind(parse_npy(file)); }
 
-void safetensors(const FileBytes& file) {
+void safetensors(const InputFile& file) {
   for (const auto& [name, array] : parse_safetensors(file).arrays) read_as_each_kind(array);
 }
 
-void gguf(const FileBytes& file) {
+void gguf(const InputFile& file) {
   const StoredFile contents = parse_gguf(file);
   for (const auto& [key, value] : contents.metadata) {
     if (value.kind == StoredValue::Kind::strings) (void)value.read<std::vector<std::string>>("fuzz", key);
@@ -38,7 +38,7 @@ void gguf(const FileBytes& file) {
   }
 }
 
-void index(const FileBytes& file) {
+void index(const InputFile& file) {
   for (const auto& [shard, names] : parse_shard_index(file)) {
     const std::filesystem::path path =
         (std::filesystem::path("/folder") / path_from_utf8(shard) / "").lexically_normal();
@@ -49,9 +49,9 @@ void index(const FileBytes& file) {
 }  // namespace fuzz
 
 // NOLINTNEXTLINE(readability-identifier-naming)
-extern "C" int LLVMFuzzerTestOneInput(const std::byte* data, std::size_t size) {
+extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
   try {
-    fuzz::FORMAT({"fuzz", "it", {data, size}});
+    fuzz::FORMAT({"fuzz", "it", std::string(data, size)});
   } catch (const heed::Error&) {
   }
   return 0;

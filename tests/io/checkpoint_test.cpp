@@ -155,28 +155,52 @@ TEST(Checkpoint, ReadsAnyTrueByteAsOne) {
   EXPECT_TRUE(equal(file.read<std::int8_t, 1>("a"), {1, 0, 1}));
 }
 
-#ifdef __linux__
-/// How much of the mapping of this file counts as the process's memory.
-int resident_kilobytes(const std::filesystem::path& path) {
-  std::ifstream mappings("/proc/self/smaps");
-  std::string line;
-  while (std::getline(mappings, line) && !line.ends_with(canonical(path).string())) continue;
-  while (std::getline(mappings, line) && !line.starts_with("Rss:")) continue;
-  return std::stoi(line.substr(4));
-}
-
-TEST(Checkpoint, KeepsNoPagesOfWhatItHasCopied) {
+TEST(Checkpoint, GivesTheValuesThatItOpenedOrRefuses) {
+  namespace fs = std::filesystem;
   const Folder folder;
   const auto path = folder / "a.safetensors";
-  SafetensorsWriter().add("norm.weight", Tensor<float, 1>(4096)).write(path);
-  const Checkpoint file(path);
-  EXPECT_GT(resident_kilobytes(path), 0);  // the header's
-  EXPECT_EQ((file.read<float, 1>("norm.weight").size()), 4096);
-  EXPECT_EQ(resident_kilobytes(path), 0);
-  EXPECT_EQ(load_rms_norm<float>(file, "norm", 1e-6).width(), 4096);
-  EXPECT_EQ(resident_kilobytes(path), 0);
+  for (const Index size : {Index{1000}, detail::InputFile::head_bytes}) {
+    const auto opened = [&] {
+      SafetensorsWriter().add("x.weight", full<float>({size}, 2)).write(folder / "b");
+      SafetensorsWriter().add("x.weight", full<float>({size}, 1)).write(path);
+      return Checkpoint(path);
+    };
+    const auto expect_no_other_values = [&](const Checkpoint& file) {
+      if (size == 1000) {  // A small file is read whole at once.
+        EXPECT_EQ(max(file.read<float, 1>("x.weight")), 1);
+      } else {
+        EXPECT_REFUSED((file.read<float, 1>("x.weight")), "has changed since it was opened");
+        EXPECT_REFUSED(load_rms_norm<double>(file, "x", 0), "has changed since it was opened");
+      }
+    };
+    Checkpoint file = opened();
+    fs::resize_file(path, 100);
+    expect_no_other_values(file);
+
+    file = opened();
+    const auto written = fs::last_write_time(path);
+    fs::copy_file(folder / "b", path, fs::copy_options::overwrite_existing);
+    expect_no_other_values(file);
+    fs::last_write_time(path, written);  // as `cp -p` may leave it
+    expect_no_other_values(file);
+
+    file = opened();
+    fs::rename(folder / "b", path);
+    EXPECT_EQ(max(file.read<float, 1>("x.weight")), 1);
+  }
 }
-#endif
+
+TEST(Checkpoint, RefusesAValueThatTheTypeAskedForWouldMakeInfinite) {
+  const Folder folder;
+  const Tensor<double, 2> values({1, 2}, {1e5, -HUGE_VAL});
+  SafetensorsWriter().add("a.weight", values).add("huge", values * 1e290).write(folder / "a.safetensors");
+  write_npy(folder / "a.npy", values);
+  const Checkpoint file(folder.path());
+  EXPECT_REFUSED(load_linear<Half>(file, "a"), "'a.weight' holds 100000");
+  EXPECT_REFUSED((read_npy<Half, 2>(folder / "a.npy")), "holds 100000");
+  EXPECT_REFUSED((file.read<float, 2>("huge")), "'huge' holds 1e+295");
+  EXPECT_TRUE(equal(file.read<float, 2>("a.weight"), values));
+}
 
 }  // namespace
 }  // namespace heed::test

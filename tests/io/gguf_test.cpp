@@ -40,7 +40,7 @@ TEST(Gguf, GivesItsMetadata) {
   EXPECT_EQ(file.metadata<std::vector<int>>("numbers"), (std::vector{1, -2, 3}));
   EXPECT_EQ(file.metadata<std::vector<std::string>>("words"), (std::vector<std::string>{"a", "", "bank"}));
   EXPECT_EQ(file.metadata_keys().size(), 10U);
-  EXPECT_REFUSED(file.metadata<int>("large"), "the integer type asked for cannot");
+  EXPECT_REFUSED(file.metadata<int>("large"), "holds only whole numbers from -2147483648 to 2147483647");
   EXPECT_REFUSED(file.metadata<int>("text"), "is a string, but a number was asked for");
   EXPECT_REFUSED(file.metadata<std::vector<int>>("nested"), "is a list of lists");
   EXPECT_REFUSED(file.metadata<int>("smal"), "the nearest names are 'small'");

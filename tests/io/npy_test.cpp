@@ -76,5 +76,20 @@ TEST(Npy, ReadsAnyTrueByteAsOneAndRefusesJunkInTheHeader) {
   EXPECT_REFUSED(npy_shape(folder.write("a.npy", bytes)), "damaged header");
 }
 
+TEST(Npy, ReadsAHeaderHoweverPythonSpeltIt) {
+  const Folder folder;
+  const auto file = [&](const std::string& header) {
+    return folder.write("a.npy",
+                        std::string("\x93NUMPY\1\0", 8) + detail::little_endian(header.size(), 2) + header + "\1\2");
+  };
+  for (const char* header : {"{'descr': '|u1', 'fortran_order': False, 'shape': (2,), }  \n",
+                             R"({"shape":(2L, ),"descr":"u1","fortran_order":True})"})
+    EXPECT_TRUE(equal(read_npy<int, 1>(file(header)), {1, 2})) << header;
+  EXPECT_REFUSED(npy_shape(file("{'descr': [('a', '|u1')], 'fortran_order': False, 'shape': (2,)}")),
+                 "structured array");
+  EXPECT_REFUSED(npy_shape(file("{'descr': '|u1', 'shape': (2,)}")), "must have just descr, fortran_order and shape");
+  EXPECT_REFUSED(npy_shape(file("{'descr': '|u1', 'fortran_order': False, 'shape': (-2,)}")), "whole numbers");
+}
+
 }  // namespace
 }  // namespace heed::test

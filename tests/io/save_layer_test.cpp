@@ -53,5 +53,32 @@ TEST(SaveLayer, LoadsByTheSamePrefixWithOrWithoutItsDot) {
   }
 }
 
+TEST(SaveLayer, WithoutADotLoadsBesideLongerPrefixesAndFindsItsOwnUnusedTensors) {
+  const Folder folder;
+  const auto layer = [](std::uint64_t seed) { return MultiHeadAttention<float>::random(2, {.heads = 1}, seed); };
+  const auto block = TransformerLayer<float>::random({.width = 2, .hidden = 2}, {.attention = {.heads = 1}}, 1);
+  const auto saved_with = [&](const std::string& extra) {
+    SafetensorsWriter writer;
+    add_parameters(writer, parameters(layer(1), "layer1"));
+    add_parameters(writer, parameters(layer(10), "layer10"));
+    add_parameters(writer, parameters(layer(1).query(), "layer1_head"));
+    add_parameters(writer, parameters(block, "block"));
+    writer.add(extra, Tensor<float, 1>({2})).write(folder / "a.safetensors");
+    return Checkpoint(folder.path());
+  };
+  const Tensor<float, 2> x({2, 2}, {1, 2, 3, 5});
+  const Checkpoint file = saved_with("layer1_norm.weight");
+  EXPECT_TRUE(equal(load_multi_head_attention<float>(file, "layer1", {.heads = 1})(x), layer(1)(x)));
+  EXPECT_TRUE(equal(load_multi_head_attention<float>(file, "layer10", {.heads = 1})(x), layer(10)(x)));
+  EXPECT_TRUE(equal(load_linear<float>(file, "layer1_head")(x), layer(1).query()(x)));
+  EXPECT_TRUE(equal(load_transformer_layer<float>(file, "block", {.attention = {.heads = 1}})(x), block(x)));
+  for (const char* extra :
+       {"layer1q_proj.lora_A", "layer1out_proj.weight_scale", "layer1k_norm.weight", "layer1bias_k"}) {
+    const Checkpoint more = saved_with(extra);
+    EXPECT_REFUSED(load_multi_head_attention<float>(more, "layer1", {.heads = 1}), "has no use for it") << extra;
+    EXPECT_TRUE(equal(load_multi_head_attention<float>(more, "layer10", {.heads = 1})(x), layer(10)(x)));
+  }
+}
+
 }  // namespace
 }  // namespace heed::test

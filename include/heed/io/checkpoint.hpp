@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -14,8 +15,8 @@ namespace heed {
 namespace detail {
 
 /// For each shard that an index names, its tensors. A shard must lie in the index's folder or below it.
-inline std::map<std::string, std::vector<std::string>> parse_shard_index(const FileBytes& file) {
-  const Json index = parse_object(file, file.text(), RepeatedKeys::take_last);  // as transformers does
+inline std::map<std::string, std::vector<std::string>> parse_shard_index(const InputFile& file) {
+  const Json index = parse_object(file, 0, file.size(), RepeatedKeys::take_last);  // as transformers does
   const Json& map = member(index, "weight_map");
   if (!map.is_object())
     file.refuse({"is JSON, but has no weight_map, so it is not a shard index; give the model's folder"});
@@ -64,11 +65,11 @@ inline std::filesystem::path weights_in(const std::filesystem::path& folder) {
 
 }  // namespace detail
 
-/// Named tensors in a .safetensors or GGUF file, in the shards of one, or in a model's folder. The files are mapped,
-/// and checked when opened. While a Checkpoint lives, its files must not be overwritten in place or cut short: reading
-/// past a mapped file's new end kills the process with SIGBUS.
+/// Named tensors in a .safetensors or GGUF file, in the shards of one, or in a model's folder. The files are checked
+/// when opened, and a tensor is read when it is asked for.
 ///
-/// Errors: a file that is missing, damaged or of another kind; a name that it lacks; a value that T cannot hold.
+/// Errors: a file that is missing, damaged, of another kind, or was changed after it was opened; a name that it lacks;
+/// a value that T cannot hold.
 ///
 /// Use: auto table = heed::Checkpoint("model.safetensors").read<float, 2>("wte.weight");
 class Checkpoint {
@@ -77,7 +78,7 @@ class Checkpoint {
   explicit Checkpoint(const std::filesystem::path& path) {
     std::error_code ignored;
     const std::filesystem::path source = std::filesystem::is_directory(path, ignored) ? detail::weights_in(path) : path;
-    const detail::MappedFile file = map(source);
+    const detail::InputFile& file = open(source);
     name_ = file.name;
     const bool safetensors = detail::looks_like_safetensors(file);
     if (detail::looks_like_gguf(file) || (!safetensors && source.extension() == ".gguf")) {
@@ -104,7 +105,7 @@ class Checkpoint {
   /// A copy, with its values converted to T.
   template <class T, int Rank>
   [[nodiscard]] Tensor<T, Rank> read(const std::string& name) const {
-    return private_.read<T, Rank>(find("Checkpoint::read", name), "Checkpoint::read", detail::quote(name));
+    return find("Checkpoint::read", name).read<T, Rank>("Checkpoint::read", detail::quote(name));
   }
 
   /// In alphabetical order.
@@ -134,23 +135,22 @@ class Checkpoint {
     return keys;
   }
 
-  detail::MappedFile map(const std::filesystem::path& path) {
+  const detail::InputFile& open(const std::filesystem::path& path) {
     private_.paths.push_back(path);
-    return private_.files.emplace_back("Checkpoint", path);
+    return *private_.files.emplace_back(std::make_shared<detail::InputFile>("Checkpoint", path));
   }
 
-  void add(const detail::FileBytes& file, detail::StoredFile contents) {
+  void add(const detail::InputFile& file, detail::StoredFile contents) {
     private_.arrays.merge(contents.arrays);
     if (!contents.arrays.empty())
       file.refuse({"has ", detail::quote(contents.arrays.begin()->first), ", as another part does"});
     private_.metadata.merge(contents.metadata);
   }
 
-  void add_shards(const detail::MappedFile& index, const std::filesystem::path& folder) {
-    private_.files.clear();  // Nothing will point into the index.
+  void add_shards(const detail::InputFile& index, const std::filesystem::path& folder) {
     index.refuse_impostors("a shard index");
     for (const auto& [shard, names] : detail::parse_shard_index(index)) {
-      detail::StoredFile contents = detail::parse_safetensors(map(folder / detail::path_from_utf8(shard)));
+      detail::StoredFile contents = detail::parse_safetensors(open(folder / detail::path_from_utf8(shard)));
       for (const std::string& name : names) {
         if (!contents.arrays.contains(name))
           index.refuse({"puts ", detail::quote(name), " in ", detail::quote(shard), ", which does not hold it"});
@@ -161,7 +161,7 @@ class Checkpoint {
   }
 
   /// The parts of a split model are found by their names, which end as -00001-of-00003.gguf does.
-  void add_gguf_parts(const detail::FileBytes& first, const std::filesystem::path& path) {
+  void add_gguf_parts(const detail::InputFile& first, const std::filesystem::path& path) {
     const int count = metadata<std::uint16_t>("split.count");
     if (count <= 1) return;
     const auto ending = [&](int part) {
@@ -173,7 +173,7 @@ class Checkpoint {
     if (detail::path_from_utf8(start + ending(1)) != path)
       first.refuse({"is one of ", count, " parts; open the first, whose name must end in ", ending(1)});
     for (int part = 2; part <= count; ++part) {
-      const detail::MappedFile file = map(detail::path_from_utf8(start + ending(part)));
+      const detail::InputFile& file = open(detail::path_from_utf8(start + ending(part)));
       add(file, detail::parse_gguf(file));
     }
   }
@@ -198,21 +198,8 @@ class Checkpoint {
   detail::MoveGuard guard_;
   std::string name_;
   struct Contents : detail::StoredFile {
-    std::vector<detail::MappedFile> files;
-    std::vector<std::filesystem::path> paths;  // of every file that was opened
-
-    /// Says that an array has been copied, so that its pages need not count as the process's memory.
-    void release(const detail::StoredArray& array) const {
-      for (const detail::MappedFile& file : files) file.release(array.data, array.bytes(file));
-    }
-
-    /// Even a small array is released, since reading it can map megabytes around it.
-    template <class T, int Rank>
-    Tensor<T, Rank> read(const detail::StoredArray& array, const char* function, const std::string& label) const {
-      auto tensor = array.read<T, Rank>(function, label);
-      release(array);
-      return tensor;
-    }
+    std::vector<std::shared_ptr<const detail::InputFile>> files;  // The arrays point to these.
+    std::vector<std::filesystem::path> paths;                     // of every file that was opened
   } private_;
 };
 

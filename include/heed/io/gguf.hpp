@@ -11,7 +11,7 @@
 
 namespace heed::detail {
 
-inline bool looks_like_gguf(const FileBytes& file) { return file.text().starts_with("GGUF"); }
+inline bool looks_like_gguf(const InputFile& file) { return file.head().starts_with("GGUF"); }
 
 /// By their numbers, as the `gguf` package 0.19 has them. An empty name is a type that was withdrawn.
 inline constexpr std::array<std::string_view, 42> ggml_type_names{
@@ -27,10 +27,10 @@ class GgufParser {
   static constexpr Index max_axes = 4;
   static constexpr int max_nesting = 8;
 
-  explicit GgufParser(const FileBytes& file) : file_(file) {}
+  explicit GgufParser(const InputFile& file) : file_(file) {}
 
   StoredFile parse() {
-    take(4);
+    skip(4);
     check_version(number(4));
     const Index tensors = at_most(number(8), max_entries, "tensors");
     const Index keys = at_most(number(8), max_entries, "keys of metadata");
@@ -52,19 +52,22 @@ class GgufParser {
   static constexpr std::uint64_t string_type = 8;
   static constexpr std::uint64_t list_type = 9;
 
-  /// So many things of a size, which the file must still hold.
-  std::span<const std::byte> take(std::uint64_t count, Index size = 1) {
+  /// Passes over so many things of a size, which the file must still hold, and returns where they start.
+  Index skip(std::uint64_t count, Index size = 1) {
     if (count > static_cast<std::uint64_t>((file_.size() - at_) / size)) file_.refuse_as_cut("more for its header");
-    const Index bytes = static_cast<Index>(count) * size;
-    return file_.bytes.subspan(to_size(std::exchange(at_, at_ + bytes)), to_size(bytes));
+    return std::exchange(at_, at_ + static_cast<Index>(count) * size);
+  }
+
+  /// The next bytes. They last until the next call.
+  std::string_view take(std::uint64_t bytes) {
+    const Index start = skip(bytes);
+    if (at_ > buffered_from_ + std::ssize(buffer_))
+      buffer_ = file_.read(buffered_from_ = start, max(at_ - start, min(InputFile::head_bytes, file_.size() - start)));
+    return std::string_view(buffer_).substr(to_size(start - buffered_from_), to_size(at_ - start));
   }
 
   std::uint64_t number(std::uint64_t bytes) { return read_little_endian(take(bytes)); }
-
-  std::string text(std::uint64_t bytes) {
-    const auto taken = take(bytes);
-    return {reinterpret_cast<const char*>(taken.data()), taken.size()};
-  }
+  std::string text(std::uint64_t bytes) { return std::string(take(bytes)); }
 
   std::string name() { return text(static_cast<std::uint64_t>(at_most(number(8), max_name_bytes, "bytes in a name"))); }
 
@@ -93,24 +96,24 @@ class GgufParser {
     }
     if (item_type != string_type) return {Kind::numbers, numbers(key, item_type, count, true)};
     const Index start = at_;
-    for (std::uint64_t i = 0; i < count; ++i) take(number(8));
-    return {.kind = Kind::strings, .strings = file_.bytes.subspan(to_size(start), to_size(at_ - start))};
+    for (std::uint64_t i = 0; i < count; ++i) skip(number(8));
+    return {Kind::strings, {.shape = {at_ - start}, .file = &file_, .offset = start}};
   }
 
   StoredArray numbers(const std::string& key, std::uint64_t type, std::uint64_t count, bool is_list) {
     constexpr std::array<std::string_view, 13> names{"U8",   "I8", "U16", "I16", "U32", "I32", "F32",
                                                      "BOOL", "",   "",    "U64", "I64", "F64"};
     if (type >= names.size()) file_.refuse({"gives ", quote(key), " the unknown type ", type});
-    StoredArray array;
+    StoredArray array{.file = &file_};
     array.type = find_stored_type(&StoredType::safetensors, names[static_cast<std::size_t>(type)]);
-    array.data = take(count, array.bytes_of(1)).data();
+    array.offset = skip(count, array.bytes_of(1));
     if (is_list) array.shape = {static_cast<Index>(count)};
     return array;
   }
 
   Place tensor() {
     const std::string label = name();
-    StoredArray array;
+    StoredArray array{.file = &file_};
     array.shape.resize(to_size(at_most(number(4), max_axes, "axes in a tensor")));
     for (Index& extent : array.shape) extent = at_most(number(8), largest_position, "elements along an axis");
     std::reverse(array.shape.begin(), array.shape.end());  // The file gives the last axis first.
@@ -124,7 +127,7 @@ class GgufParser {
       file_.refuse({"gives ", quote(label), " the shape ", std::span<const Index>(array.shape), ", but a row of ",
                     array.type_name, " is whole blocks of ", array.encoding->values});
     }
-    const Index bytes = array.is_readable() ? array.bytes(file_) : 0;
+    const Index bytes = array.is_readable() ? array.bytes() : 0;
     if (!contents_.arrays.emplace(label, std::move(array)).second)
       file_.refuse({"has the tensor ", quote(label), " twice"});
     return {at_most(number(8), most_bytes, "bytes before a tensor"), bytes, label};
@@ -151,16 +154,18 @@ class GgufParser {
       covered = offset + bytes;
       if (covered > file_.size() - start)
         file_.refuse_as_cut(join({"at least ", std::int64_t{start} + covered, " for ", quote(label)}));
-      contents_.arrays.at(label).data = file_.bytes.data() + start + offset;
+      contents_.arrays.at(label).offset = start + offset;
     }
   }
 
-  const FileBytes& file_;
+  const InputFile& file_;
   Index at_ = 0;
+  std::string buffer_;
+  Index buffered_from_ = 0;
   StoredFile contents_;
 };
 
-inline StoredFile parse_gguf(const FileBytes& file) {
+inline StoredFile parse_gguf(const InputFile& file) {
   if (!looks_like_gguf(file)) {
     file.refuse_impostors("GGUF");
     file.refuse({"is not a GGUF file"});

@@ -313,7 +313,8 @@ class LayerLoader {
           {"needs .qk_norm: QkNorm::rms(epsilon)",
            norm_prefix_.empty() ? " for Qwen3, or QkNorm::rms_one_plus(epsilon) for Gemma 3 and Qwen3-Next" : ""});
     }
-    reader_.check_all_used();
+    reader_.check_all_used({"in_proj_weight", "in_proj_bias", "q_proj", "k_proj", "v_proj", "q_norm", "k_norm",
+                            "gate_proj", "bias_k", "bias_v"});
     return layer;
   }
 

@@ -13,7 +13,9 @@ namespace detail {
 template <class Format>
 void copy_blocks(const PrefixReader& reader, const std::string& name, const StoredArray& rows, Index first,
                  const StoredBlocks<Format>& to) {
-  EncodedBlock block{rows.data};
+  Buffer<std::byte> stored(rows.bytes());
+  rows.file->read(rows.offset, stored.size(), stored.data());
+  EncodedBlock block{stored.data()};
   for (Index row = first; row < first + rows.shape[0]; ++row) {
     for (Index k = 0; k < to.inputs; k += block_terms, block.bytes += rows.encoding->bytes) {
       if (!std::isfinite(block.scale(0)))
@@ -48,11 +50,8 @@ Linear<T> read_linear(PrefixReader& reader, const std::string& name, const Exten
     reader.refuse(name, {"is ", Extents<2>(outputs, inputs), ", so it has no weights"});
   auto parts = LinearParts<T>::zeros({outputs, inputs});
   const Index step = round_up(ceil_div(Index{1} << 17, max(inputs, 1)), block_columns) * context.threads();
-  for (Index first = 0; first < outputs && inputs > 0; first += step) {
-    const StoredArray rows = array.rows(first, min(step, outputs - first));
-    write_rows(reader, name, rows, first, parts, context);
-    reader.release(rows);
-  }
+  for (Index first = 0; first < outputs && inputs > 0; first += step)
+    write_rows(reader, name, array.rows(first, min(step, outputs - first)), first, parts, context);
   return PrivateAccess::make<Linear<T>>(std::move(parts));
 }
 

@@ -101,7 +101,7 @@ class ModuleLoader {
     if (has("input_layernorm") && (gate_in_query || (qk_norm && qk_norm->weight_offset != 0)))
       reader_.refuse("input_layernorm.weight",
                      {"is like Qwen3.5's, which multiplies by 1 + its weight; build the layer from parts"});
-    reader_.check_all_used();
+    reader_.check_all_used({"multihead_attn", "norm3", "gate"});
     return layer;
   }
 

@@ -22,13 +22,10 @@ class PrefixReader {
     // GPT-2 is published both with and without this.
     const std::string optional = "transformer.";
     const std::string other = prefix_.starts_with(optional) ? prefix_.substr(optional.size()) : optional + prefix_;
-    // `parameters` joins a prefix to a name as it is, with no dot between.
-    const auto is_there = [&](const char* name) { return checkpoint.contains(prefix + name); };
-    if (is_there("out_proj.weight") &&
-        (is_there("q_proj.weight") || is_there("in_proj_weight") || is_there("q_proj_weight"))) {
-      prefix_ = prefix;
-    } else if (!under(other).empty()) {
+    if (!under(other).empty()) {
       prefix_ = other;
+    } else if (!under(prefix).empty()) {
+      prefix_ = prefix;  // `parameters` joins a prefix to a name as it is, with no dot between.
     }
   }
 
@@ -77,11 +74,8 @@ class PrefixReader {
 
   template <class T, int Rank>
   Tensor<T, Rank> read(const std::string& name, const Extents<Rank>& expected) {
-    return PrivateAccess::of(checkpoint_).read<T, Rank>(find(name, expected), function_, label(name));
+    return find(name, expected).template read<T, Rank>(function_, label(name));
   }
-
-  /// For an array that has been copied other than by `read`.
-  void release(const StoredArray& array) const { PrivateAccess::of(checkpoint_).release(array); }
 
   /// The names under the prefix, without it.
   std::vector<std::string> names() const {
@@ -91,10 +85,16 @@ class PrefixReader {
   }
 
   /// A tensor that nothing read means that the layer would compute something other than the model does.
-  void check_all_used() const {
-    if (!prefix_.empty() && !prefix_.ends_with('.')) return;  // Without a dot, "layer1" is also the start of "layer10".
+  ///
+  /// A prefix with no dot, such as "layer1", is also the start of others, such as "layer10" and "layer1_norm". There a
+  /// tensor is known to be this layer's only if it lies in a module that was read, or in one of `modules`.
+  void check_all_used(std::set<std::string> modules = {}) const {
+    const auto module_of = [&](const std::string& name) {
+      return name.substr(prefix_.size(), name.find('.', prefix_.size()) - prefix_.size());
+    };
+    for (const std::string& name : used_) modules.insert(module_of(name));
     for (const std::string& name : under(prefix_)) {
-      if (!used_.contains(name)) {
+      if (!used_.contains(name) && (prefix_.empty() || prefix_.ends_with('.') || modules.contains(module_of(name)))) {
         fail(function_,
              {quote(name), " lies under the prefix, but the layer has no use for it, so it would not match the model",
               near_names(name, checkpoint_.names())});

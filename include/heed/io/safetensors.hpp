@@ -17,54 +17,34 @@
 namespace heed {
 namespace detail {
 
-inline std::vector<Index> whole_numbers(const FileBytes& file, const std::string& name, const Json& entry,
-                                        const char* key) {
-  const Json& list = member(entry, key);
-  const auto whole = [](const Json& n) {
-    return n.is_number_unsigned() && n.get<std::uint64_t>() < std::uint64_t{1} << 62;
-  };
-  if (!list.is_array() || std::ssize(list) > max_stored_axes || !std::all_of(list.begin(), list.end(), whole)) {
-    file.refuse({"must give ", key, " of ", quote(name), " as a list of at most ", max_stored_axes,
-                 " whole numbers below 2^62"});
-  }
-  std::vector<Index> numbers;
-  for (const Json& n : list) {
-    const auto number = n.get<std::int64_t>();
-    if (to_index(number) != number)
-      file.refuse({"has ", number, " in ", key, " of ", quote(name), ", which is more than this platform can address"});
-    numbers.push_back(to_index(number));
-  }
-  return numbers;
-}
-
 /// Where each tensor starts and ends in the data, and its name.
 using ByteRanges = std::vector<std::tuple<Index, Index, std::string_view>>;
 
-inline StoredArray parse_entry(const FileBytes& file, Index data_start, const std::string& name, const Json& entry,
+inline StoredArray parse_entry(const InputFile& file, Index data_start, const std::string& name, const Json& entry,
                                ByteRanges& ranges) {
   if (!member(entry, "dtype").is_string()) file.refuse({"gives no dtype for ", quote(name)});
-  StoredArray array;
+  StoredArray array{.file = &file};
   array.type_name = member(entry, "dtype").get<std::string>();
   array.type = find_stored_type(&StoredType::safetensors, array.type_name);
   array.encoding = find_encoding(fp8_encodings, array.type_name);
-  array.shape = whole_numbers(file, name, entry, "shape");
-  const std::vector<Index> offsets = whole_numbers(file, name, entry, "data_offsets");
+  array.shape = whole_numbers(file, quote(name), entry, "shape");
+  const std::vector<Index> offsets = whole_numbers(file, quote(name), entry, "data_offsets");
   if (offsets.size() != 2 || offsets[0] > offsets[1])
     file.refuse(
         {"gives ", quote(name), " the data_offsets ", std::span(offsets), ", which are not a start and an end"});
-  if (array.is_readable() && offsets[1] - offsets[0] != array.bytes(file)) {
+  if (array.is_readable() && offsets[1] - offsets[0] != array.bytes()) {
     file.refuse({"gives ", quote(name), " ", offsets[1] - offsets[0], " bytes, but ", array.type_name, " ",
-                 std::span<const Index>(array.shape), " takes ", array.bytes(file)});
+                 std::span<const Index>(array.shape), " takes ", array.bytes()});
   }
   if (offsets[1] > file.size() - data_start)
     file.refuse_as_cut(join({"at least ", std::int64_t{data_start} + offsets[1], " for ", quote(name)}));
-  array.data = file.bytes.data() + data_start + offsets[0];
+  array.offset = data_start + offsets[0];
   ranges.emplace_back(offsets[0], offsets[1], name);
   return array;
 }
 
 /// The format has each byte of the data belong to exactly one tensor, so that a file can hide nothing.
-inline void check_coverage(const FileBytes& file, ByteRanges ranges, Index data_bytes) {
+inline void check_coverage(const InputFile& file, ByteRanges ranges, Index data_bytes) {
   std::sort(ranges.begin(), ranges.end());
   Index covered = 0;
   for (const auto& [begin, end, name] : ranges) {
@@ -76,7 +56,7 @@ inline void check_coverage(const FileBytes& file, ByteRanges ranges, Index data_
   if (covered < data_bytes) file.refuse({"has ", data_bytes - covered, " bytes after its last tensor"});
 }
 
-inline std::map<std::string, StoredValue> parse_metadata(const FileBytes& file, const Json& metadata) {
+inline std::map<std::string, StoredValue> parse_metadata(const InputFile& file, const Json& metadata) {
   const auto is_string = [](const Json& value) { return value.is_string(); };
   if (!metadata.is_null() && !(metadata.is_object() && std::all_of(metadata.begin(), metadata.end(), is_string)))
     file.refuse({"has __metadata__ that is not a map of strings"});
@@ -87,21 +67,21 @@ inline std::map<std::string, StoredValue> parse_metadata(const FileBytes& file, 
 }
 
 /// A header's length can begin with any bytes, but its text begins with a brace.
-inline bool looks_like_safetensors(const FileBytes& file) {
-  return file.size() > 8 && file.text()[8] == '{' && file.text().substr(5, 3) == std::string_view("\0\0\0", 3);
+inline bool looks_like_safetensors(const InputFile& file) {
+  return file.size() > 8 && file.head()[8] == '{' && file.head().substr(5, 3) == std::string_view("\0\0\0", 3);
 }
 
-inline StoredFile parse_safetensors(const FileBytes& file) {
+inline StoredFile parse_safetensors(const InputFile& file) {
   if (!looks_like_safetensors(file)) {
     file.refuse_impostors("safetensors");
     if (file.size() <= 8) file.refuse_as_cut("more");
-    file.refuse({file.text().starts_with("\x93NUMPY") ? "is a .npy file; read it with read_npy"
+    file.refuse({file.head().starts_with("\x93NUMPY") ? "is a .npy file; read it with read_npy"
                                                       : "is not a safetensors file, a shard index or GGUF"});
   }
-  const auto length = to_index(read_little_endian(file.bytes.first(8)));
+  const auto length = to_index(read_little_endian(file.head().substr(0, 8)));
   if (length > max_json_bytes) file.refuse({"has a header of ", length, " bytes; the limit is ", max_json_bytes});
   if (8 + length > file.size()) file.refuse_as_cut(join({"over ", 8 + length}));
-  const Json header = parse_object(file, file.text().substr(8, to_size(length)), RepeatedKeys::refuse);
+  const Json header = parse_object(file, 8, length, RepeatedKeys::refuse);
   StoredFile contents{{}, parse_metadata(file, member(header, "__metadata__"))};
   ByteRanges ranges;
   for (auto entry = header.begin(); entry != header.end(); ++entry) {

@@ -106,8 +106,7 @@ class CacheReader {
               " was asked for; load a cache with the storage type that it had"});
     }
     auto tensor = array.read<E, Rank>("load_cache", quote(full));
-    checksum_.add(array.shape, {reinterpret_cast<const char*>(array.data), to_size(array.bytes_of(tensor.size()))});
-    PrivateAccess::of(checkpoint_).release(array);
+    checksum_.add(array.shape, stored_bytes(view(std::as_const(tensor))));
     return tensor;
   }
 

@@ -6,7 +6,6 @@
 #include <bit>
 #include <cmath>
 #include <limits>
-#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -14,11 +13,9 @@
 #include "heed/core/element.hpp"
 #include "heed/core/tensor.hpp"
 #include "heed/io/encodings.hpp"
-#include "heed/io/mapped_file.hpp"
+#include "heed/io/input_file.hpp"
 
 namespace heed::detail {
-
-inline constexpr Index max_stored_axes = 32;
 
 /// How each format names a type. NumPy has no bfloat16.
 struct StoredType {
@@ -55,34 +52,12 @@ inline const StoredType* find_stored_type(std::string_view StoredType::*format, 
   return nullptr;
 }
 
-/// The value as a To; nothing if To is an integer type that cannot hold it exactly.
-template <class To, class From>
-HEED_INLINE std::optional<To> convert(From value) {
-  if constexpr (is_16_bit_float<From> && !std::is_same_v<To, From>) {
-    return convert<To>(static_cast<float>(value));
-  } else if constexpr (std::is_same_v<To, bool>) {
-    if constexpr (std::is_signed_v<From>) {  // An additive mask would come out as its own opposite.
-      if (!(value >= 0)) return std::nullopt;
-    }
-    return value != 0;
-  } else if constexpr (std::is_integral_v<To> && std::is_integral_v<From>) {
-    return std::in_range<To>(value) ? std::optional(static_cast<To>(value)) : std::nullopt;
-  } else if constexpr (std::is_integral_v<To>) {
-    const bool fits = value >= static_cast<From>(std::numeric_limits<To>::lowest()) &&
-                      value < std::ldexp(From(1), std::numeric_limits<To>::digits);
-    return fits && value == std::trunc(value) ? std::optional(static_cast<To>(value)) : std::nullopt;
-  } else if constexpr (is_16_bit_float<To> && !std::is_same_v<To, From>) {
-    return To(static_cast<float>(value));
-  } else {
-    return static_cast<To>(value);
-  }
-}
-
 struct StoredArray {
-  std::string type_name;
+  std::string type_name{};
   const StoredType* type = nullptr;  // If this and `encoding` are both null, it cannot be read.
-  std::vector<Index> shape;
-  const std::byte* data = nullptr;
+  std::vector<Index> shape{};
+  const InputFile* file = nullptr;
+  Index offset = 0;  // of its first byte in that file
   std::endian byte_order = std::endian::little;
   bool column_major = false;
   const Encoding* encoding = nullptr;
@@ -98,7 +73,7 @@ struct StoredArray {
   /// Part of a row-major matrix.
   StoredArray rows(Index first, Index count) const {
     StoredArray part = *this;
-    part.data += bytes_of(first * shape[1]);
+    part.offset += bytes_of(first * shape[1]);
     part.shape[0] = count;
     return part;
   }
@@ -109,16 +84,16 @@ struct StoredArray {
   }
 
   /// The size that the shape implies, refusing one that overflows. The array may still be too large to read whole.
-  Index bytes(const FileBytes& file) const {
+  Index bytes() const {
     if (std::ssize(shape) > max_stored_axes)
-      file.refuse({"has an array of ", shape.size(), " axes; the limit is ", max_stored_axes});
+      file->refuse({"has an array of ", shape.size(), " axes; the limit is ", max_stored_axes});
     double size = 1;
     for (const Index extent : shape) size *= static_cast<double>(max(extent, 1));
-    if (size > 0x1p52) file.refuse({"has an array of shape ", std::span(shape), ", which no file could hold"});
+    if (size > 0x1p52) file->refuse({"has an array of shape ", std::span(shape), ", which no file could hold"});
     const auto bytes_each = static_cast<double>(bytes_of(Encoding::most_values)) / Encoding::most_values;
     if (size * bytes_each > static_cast<double>(most_bytes))
-      file.refuse({"has an array of shape ", std::span(shape), ", which is more than this platform can address"});
-    return bytes_of(checked_size(file.function, shape, (std::numeric_limits<Index>::max)()));
+      file->refuse({"has an array of shape ", std::span(shape), ", which is more than this platform can address"});
+    return bytes_of(checked_size(file->function, shape, (std::numeric_limits<Index>::max)()));
   }
 
   /// `label` names the array in messages.
@@ -141,8 +116,22 @@ struct StoredArray {
   }
 
  private:
+  /// Reads a piece at a time, so that the stored bytes stay in the CPU's cache and take no more memory than that.
   template <class T>
   void read_elements(const char* function, const std::string& label, T* to, Index count) const {
+    if (type != nullptr && type->element == element_of<T> && type != &stored_type_of<bool>() &&
+        !std::is_same_v<T, bool> && byte_order == std::endian::native)
+      return file->read(offset, bytes_of(count), to);
+    constexpr Index piece = 128 * Encoding::most_values;
+    Buffer<std::byte> stored(bytes_of(min(piece, count)));
+    for (Index done = 0; done < count; done += piece) {
+      file->read(offset + bytes_of(done), bytes_of(min(piece, count - done)), stored.data());
+      convert(function, label, stored.data(), to + done, min(piece, count - done));
+    }
+  }
+
+  template <class T>
+  void convert(const char* function, const std::string& label, const std::byte* data, T* to, Index count) const {
     if (encoding != nullptr) {
       float values[Encoding::most_values];
       for (Index done = 0; done < count; done += encoding->values) {
@@ -171,10 +160,16 @@ struct StoredArray {
 
   template <class T, class From>
   HEED_INLINE static T converted(const char* function, const std::string& label, From stored) {
-    if (const std::optional<T> value = convert<T>(stored)) return *value;
-    fail(function, {label, " holds ", static_cast<double>(stored), ", which ",
-                    std::is_same_v<T, bool> ? "a mask cannot: true or positive is set, and 0 is not"
-                                            : "the integer type asked for cannot"});
+    const auto value = static_cast<Widened<From>>(stored);
+    if constexpr (std::is_same_v<T, bool>) {  // An additive mask would come out as its own opposite.
+      if (value == 0 || value > 0) return value != 0;
+      fail(function, {label, " holds ", static_cast<double>(value),
+                      ", which a mask cannot: true or positive is set, and 0 is not"});
+    } else {
+      if (!can_hold<T>(stored)) refuse_value<T>(function, label + " holds", static_cast<double>(value));
+      if constexpr (std::is_same_v<T, From>) return stored;
+      return static_cast<T>(static_cast<Widened<T>>(value));
+    }
   }
 };
 
@@ -189,9 +184,9 @@ std::string stored_bytes(const View<const T, Rank>& x) {
   return bytes;
 }
 
-inline std::uint64_t read_little_endian(std::span<const std::byte> bytes) {
+inline std::uint64_t read_little_endian(std::string_view bytes) {
   std::uint64_t value = 0;
-  for (std::size_t i = bytes.size(); i-- > 0;) value = value << 8 | static_cast<std::uint64_t>(bytes[i]);
+  for (std::size_t i = bytes.size(); i-- > 0;) value = value << 8 | static_cast<unsigned char>(bytes[i]);
   return value;
 }
 

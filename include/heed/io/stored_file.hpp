@@ -19,9 +19,8 @@ struct StoredValue {
   enum class Kind { number, numbers, string, strings, lists };
 
   Kind kind;
-  StoredArray numbers{};
+  StoredArray numbers{};  // For a list of strings, these are its bytes: each string after its length, in 8 bytes.
   std::string string{};
-  std::span<const std::byte> strings{};  // each after its length, in 8 bytes
 
   template <class T>
   T read(const char* function, const std::string& label) const {
@@ -37,8 +36,9 @@ struct StoredValue {
     } else if constexpr (std::is_same_v<T, std::vector<std::string>>) {
       expect(Kind::strings);
       T list;
-      for (auto rest = strings; !rest.empty(); rest = rest.subspan(8 + list.back().size()))
-        list.emplace_back(reinterpret_cast<const char*>(rest.data() + 8), read_little_endian(rest.first(8)));
+      const std::string bytes = numbers.file->read(numbers.offset, numbers.shape[0]);
+      for (std::string_view rest = bytes; !rest.empty(); rest.remove_prefix(8 + list.back().size()))
+        list.emplace_back(rest.substr(8, static_cast<std::size_t>(read_little_endian(rest.substr(0, 8)))));
       return list;
     } else if constexpr (is_std_vector<T>) {
       expect(Kind::numbers);
