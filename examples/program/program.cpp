@@ -32,7 +32,13 @@ Program::~Program() = default;
 
 void Program::section(Name title) { app_->option_defaults()->group(title); }
 
-/// CLI11 only collects the strings. Its own conversions read "" as 0 or as absent, and "010" as 8.
+/// Whole numbers are read as floating ones too, since CLI11 would take the integer "010" for 8.
+long double Program::number_in(Name text) {
+  long double value = 0;
+  return CLI::detail::lexical_cast(CLI::detail::trim_copy(text), value) ? value : NAN;
+}
+
+/// `set` gets each value as it was typed, since CLI11 would take "" for 0 or for no value.
 CLI::Option* Program::add_option(Name name, Name type, Name help, Setter set) {
   const auto set_each = [name, set = std::move(set)](const CLI::results_t& values) {
     try {

@@ -4,15 +4,17 @@
 
 #include <cstdint>
 #include <functional>
+#include <heed/core/conversion.hpp>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <sstream>
 #include <stdexcept>
 #include <string>
+#include <type_traits>
 #include <vector>
 
 #include "files.hpp"
-#include "numbers.hpp"
 
 namespace CLI {  // NOLINT(readability-identifier-naming)
 class App;
@@ -20,6 +22,13 @@ class Option;
 }  // namespace CLI
 
 namespace example {
+
+/// The values that a flag takes. NaN is in no range.
+template <class T>
+struct Range {
+  T least = std::is_floating_point_v<T> ? -std::numeric_limits<T>::infinity() : std::numeric_limits<T>::lowest();
+  T most = std::is_floating_point_v<T> ? std::numeric_limits<T>::infinity() : (std::numeric_limits<T>::max)();
+};
 
 /// A declared flag. Each call adds a rule, and returns the flag again.
 class Flag {
@@ -104,10 +113,13 @@ class Program {
     return text.str();
   }
 
+  /// NaN if the text is not a number.
+  static long double number_in(Name text);
+
   template <class T>
   static T read(Name text, Range<T> range) {
-    const std::optional<T> value = parse_number<T>(text);
-    if (value && *value >= range.least && *value <= range.most) return *value;
+    const long double value = number_in(text);
+    if (heed::detail::can_hold<T>(value) && value >= range.least && value <= range.most) return static_cast<T>(value);
     throw std::invalid_argument("'" + text + "' is not a " + (std::is_integral_v<T> ? "whole " : "") + "number from " +
                                 spelt(range.least) + " to " + spelt(range.most));
   }

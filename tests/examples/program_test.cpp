@@ -101,11 +101,12 @@ TEST(ProgramFiles, ALinkToStandardOutputIsWrittenThrough) {
 TEST(ProgramFlags, NumbersAreReadAsWritten) {
   const Attend attend;
   // A window of 10 shows the last query keys 2 to 11.
-  for (const char* ten : {"10", "010", "+10", "0xA"}) EXPECT_EQ(attend.last_output({"--window", ten}), 6.5F) << ten;
+  for (const char* ten : {"10", "010", "+10", "0xA", "1e1"})
+    EXPECT_EQ(attend.last_output({"--window", ten}), 6.5F) << ten;
   for (const char* list : {"09,0", "[9, 0]"}) EXPECT_EQ(attend.last_output({"--around", list}), 6.5F) << list;
   EXPECT_EQ(attend.last_output({"--around", "9,", "0"}), 6.5F);
   EXPECT_EQ(attend.last_output({"--causal", "--offset", "-010"}), 0.5F);
-  for (const char* bad : {"", " ", "1.5", "1e1", "10x", "true", "+-1", "99999999999999999999"})
+  for (const char* bad : {"", " ", "1.5", "10x", "true", "+-1", "99999999999999999999"})
     EXPECT_TRUE(refused(attend({"--window", bad, "-o", "/dev/null"}), "--window: '")) << bad;
   for (const char* bad : {"", ",", ",4", "4,,6"})
     EXPECT_TRUE(refused(attend({"--key-lengths", bad, "-o", "/dev/null"}), "--key-lengths: '")) << bad;
