@@ -9,7 +9,7 @@
 
 namespace models {
 
-/// A model as downloaded from Hugging Face. Its settings are checked, but its weights are only mapped.
+/// A model as downloaded from Hugging Face. Its settings are checked, but its weights are not yet read.
 struct Folder {
   /// Declares a program's first argument, and the model's files in it as inputs. `example` names a model that
   /// would do, for the message about a folder that holds none.

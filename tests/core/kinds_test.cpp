@@ -95,6 +95,14 @@ class EachKind : public ::testing::Test {
     return detail::zeros_of<Same<T>>({1, 1, rows, width});
   }
 
+  /// Whether a result, and what `write(out)` puts in an output, are both right.
+  static ::testing::AssertionResult both_give(const std::vector<double>& both_rows, const auto& result,
+                                              const auto& write) {
+    auto out = room(std::ssize(both_rows) / 2);
+    write(out);
+    return is(result, both_rows) ? is(out, both_rows) : is(result, both_rows);
+  }
+
   Values23 values;
   decltype(Kind::of(values)) argument = Kind::of(values);
   const Tensor<float, 1> ones = full<float>({3}, 1);
@@ -112,13 +120,8 @@ TYPED_TEST_SUITE(EachKind, Kinds, );
 #define EXPECT_GIVES(call, ...) EXPECT_TRUE(this->is(call, __VA_ARGS__))
 
 /// Checks `f(arguments...)` and `f_into(out, arguments...)`.
-#define EXPECT_BOTH_GIVE(expected, f, ...)                                        \
-  do {                                                                            \
-    const std::vector<double> wanted = expected;                                  \
-    auto out = this->room(std::ssize(wanted) / 2);                                \
-    heed::f##_into(out, __VA_ARGS__);                                             \
-    EXPECT_TRUE(this->is(heed::f(__VA_ARGS__), wanted) && this->is(out, wanted)); \
-  } while (false)
+#define EXPECT_BOTH_GIVE(expected, f, ...) \
+  EXPECT_TRUE(this->both_give(expected, heed::f(__VA_ARGS__), [&](auto& out) { heed::f##_into(out, __VA_ARGS__); }))
 
 using List = std::vector<double>;
 
@@ -304,17 +307,16 @@ TYPED_TEST(EachKind, Attention) {
 
 TYPED_TEST(EachKind, Layers) {
   const auto& x = this->argument;
-  const auto both_give = [&](const auto& layer, const List& expected, const auto&... arguments) {
-    auto out = this->room(std::ssize(expected) / 2);
-    layer.apply_into(out, x, arguments...);
-    return this->is(layer(x, arguments...), expected) && this->is(out, expected);
+  const auto gives = [&](const auto& layer, const List& expected, const auto&... arguments) {
+    return this->both_give(expected, layer(x, arguments...),
+                           [&](auto& out) { layer.apply_into(out, x, arguments...); });
   };
   const Linear same(this->identity);
   const Linear zero(this->identity * 0);
-  EXPECT_TRUE(both_give(Linear(this->weight), {1, 6, 4, 15}));
-  EXPECT_TRUE(both_give(LayerNorm<float>(3, 0.0), this->centred));
+  EXPECT_TRUE(gives(Linear(this->weight), {1, 6, 4, 15}));
+  EXPECT_TRUE(gives(LayerNorm<float>(3, 0.0), this->centred));
   const FeedForward<float> feed_forward(same, Linear(this->weight), Activation::relu);
-  EXPECT_TRUE(both_give(feed_forward, {1, 6, 4, 15}));
+  EXPECT_TRUE(gives(feed_forward, {1, 6, 4, 15}));
   const auto kept = forward(feed_forward, x);
   EXPECT_GIVES(kept.output, {1, 6, 4, 15});
   EXPECT_GIVES(backward(feed_forward, kept.output, kept).x, {7, 6, 6, 19, 15, 15});
@@ -323,9 +325,9 @@ TYPED_TEST(EachKind, Layers) {
   const MultiHeadAttention<float> averaging(zero, zero, same, same, {.heads = 1});
   const AttentionOptions causal{.causal = true};
   const List means{1, 2, 3, 2.5, 3.5, 4.5};
-  EXPECT_TRUE(both_give(averaging, means, causal));
-  EXPECT_TRUE(both_give(averaging, List(6, 1.0 / 3), this->identity, this->identity));
-  EXPECT_TRUE(both_give(averaging, List(6, 1.0 / 3), averaging.project_kv(this->identity)));
+  EXPECT_TRUE(gives(averaging, means, causal));
+  EXPECT_TRUE(gives(averaging, List(6, 1.0 / 3), this->identity, this->identity));
+  EXPECT_TRUE(gives(averaging, List(6, 1.0 / 3), averaging.project_kv(this->identity)));
   auto cache = averaging.make_cache({.capacity = 2});
   EXPECT_GIVES(averaging(x, cache, causal), means);
   EXPECT_EQ(averaging.weights(x, causal)(0, 0, 0, 0), 1);
@@ -338,12 +340,12 @@ TYPED_TEST(EachKind, Layers) {
   const TransformerLayer<float> block(averaging, norm, {zero, zero, Activation::relu}, norm, {.norm_first = true});
   List sums = this->unchanged;
   for (std::size_t i = 0; i < sums.size(); ++i) sums[i] += this->centred[i];
-  EXPECT_TRUE(both_give(block, sums));
+  EXPECT_TRUE(gives(block, sums));
   EXPECT_GIVES(backward(block, divide(x, x), forward(block, x)).x, List(6, 1));
 
   if constexpr (!TypeParam::is_vector) {  // It runs along the tokens.
     const Conv1d<float> summing(full<float>({1, 3, 2}, 1), {.causal = true});
-    EXPECT_TRUE(both_give(summing, {6, 21}));
+    EXPECT_TRUE(gives(summing, {6, 21}));
     EXPECT_GIVES(backward(summing, summing(x), x).x, {27, 27, 27, 21, 21, 21});
   }
 }

@@ -16,8 +16,9 @@ concept HasView = requires {
   view(std::declval<A>());
 };
 static_assert(Sliceable<Heads&> && !Sliceable<Heads>);
-static_assert(std::is_same_v<Split<Eigen::MatrixXf&>, View<float, 4>> &&
-              std::is_same_v<Split<Eigen::MatrixXf>, Heads> && std::is_same_v<Split<Tensor<float, 3>>, Heads>);
+static_assert(std::is_same_v<Split<Eigen::MatrixXf&>, View<float, 4>>);
+static_assert(std::is_same_v<Split<Eigen::MatrixXf>, Heads>);
+static_assert(std::is_same_v<Split<Tensor<float, 3>>, Heads>);
 static_assert(HasView<const Heads&> && !HasView<Heads> && !HasView<const Heads>);
 static_assert(std::is_convertible_v<const Heads&, View<const float, 4>> &&
               !std::is_convertible_v<Heads, View<const float, 4>>);

@@ -122,7 +122,7 @@ struct StoredArray {
     if (type != nullptr && type->element == element_of<T> && type != &stored_type_of<bool>() &&
         !std::is_same_v<T, bool> && byte_order == std::endian::native)
       return file->read(offset, bytes_of(count), to);
-    constexpr Index piece = 128 * Encoding::most_values;
+    constexpr Index piece = Index{128} * Encoding::most_values;
     Buffer<std::byte> stored(bytes_of(min(piece, count)));
     for (Index done = 0; done < count; done += piece) {
       file->read(offset + bytes_of(done), bytes_of(min(piece, count - done)), stored.data());
