@@ -105,7 +105,8 @@ class Embedder {
 void rank(const std::vector<text::Line>& texts, Rows vectors, Rows query, std::size_t top) {
   for (Index i = 0; i < vectors.extent(0); ++i) models::normalise(vectors[i]);
   models::normalise(query[0]);
-  const auto [cosines, order] = heed::top_k(heed::sum(std::move(vectors) * query, -1), std::min(top, texts.size()));
+  const auto [cosines, order] =
+      heed::top_k(heed::sum(std::move(vectors) * query, -1), static_cast<heed::Index>(std::min(top, texts.size())));
   for (Index i = 0; i < order.size(); ++i) {
     const text::Line& line = texts[static_cast<std::size_t>(order(i))];
     std::cout << std::fixed << std::setprecision(4) << cosines(i) << '\t' << line.number << '\t'

@@ -76,10 +76,13 @@ TEST(State, BackwardRefusesOtherOptionsThanTheForwardCallHad) {
       {"causal or window", {.window = Window::last(2)}},
       {"align", {.align = Align::offset(1)}},
       {"query_lengths or key_lengths", {.key_lengths = {2}}},
-      {"keep;", {.keep = first}},
-      {"keep;", {.keep = second}},
-      {"keep;", {.keep = Keep::where_false(first)}},
-      {"keep_keys", {.keep_keys = first}},
+      {"keep", {.keep = first}},
+      {"keep", {.keep = second}},
+      {"keep", {.keep = Keep::where_false(first)}},
+      {"keep_keys", {.keep_keys = first * second}},
+      {"keep", {.keep = Pattern({1, 1, 3, 3}, [](Site s) { return s.key == s.query; })}},
+      {"keep", {.keep = Pattern({1, 1, 3, 3}, [](Site s) { return s.key != s.query; })}},
+      {"mask_mod", {.mask_mod = [](Site s) { return s.key == 1; }}},
       {"another bias", {.bias = first}},
       {"another bias", {.bias = second}},
       {"relative bias", {.bias = Bias::relative(first)}},
@@ -111,6 +114,7 @@ TEST(State, AMergedOneRemembersWhatItsPiecesAgreeOn) {
   const auto whole = attention_backward(x, x, x, x, attention_forward(x, x, x, {.causal = true}), {.causal = true});
   EXPECT_TRUE(close(attention_backward(x, x, x, x, both, {.causal = true}).q, whole.q, rounding<float>));
   EXPECT_REFUSED(attention_backward(x, x, x, x, both), "causal or window");
+  EXPECT_REFUSED(attention_backward(x, x, x, x, both, {.causal = true, .softcap = 1}), "softcap");
 }
 
 TEST(State, BackwardKnowsThatTheForwardCallWasFast) {

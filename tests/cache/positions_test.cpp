@@ -149,6 +149,10 @@ TEST(SinkTokens, AreNotTakenByLeftPadding) {
   EXPECT_REFUSED(layer(x, cache, {.causal = true, .keep_keys = left}), "pad on the right");
   EXPECT_REFUSED(layer(x, cache, {.causal = true, .keep = left}), "pad on the right");
   EXPECT_REFUSED(layer(x, cache, {.causal = true, .bias = log(left)}), "pad on the right");
+  EXPECT_REFUSED(layer(x, cache, {.causal = true, .bias = (left - 1) * 1e9}), "pad on the right");
+  EXPECT_REFUSED(layer(x, cache, {.causal = true, .keep = Pattern(left.broadcast({4, 4}))}), "pad on the right");
+  EXPECT_REFUSED(layer(x, cache, {.causal = true, .mask_mod = [](Site s) { return s.key > 0; }}), "pad on the right");
+  EXPECT_REFUSED(layer(x, cache, {.causal = true, .keep_keys = left * right}), "pad on the right");
   EXPECT_EQ(cache.length(), 0);
   EXPECT_REFUSED(attention(zeros(4), zeros(4), counting(4), {.window = window, .keep_keys = left}), "pad on the right");
   EXPECT_TRUE(
@@ -166,9 +170,13 @@ TEST(OwnPositions, MustGoOnOnceTheyDifferFromTheCount) {
   EXPECT_REFUSED(layer(x, cache), "sequence 1 was given positions");
   cache.fork(1, 0);
   EXPECT_REFUSED(layer(x, cache), "sequence 0 was given positions");
-  cache.clear();
+  const Folder folder;
+  save_cache(folder / "a.cache", cache);
+  cache = load_cache<float>(folder / "a.cache");
+  EXPECT_REFUSED(layer(x, cache), "sequence 0 was given positions");
+  cache.truncate(6);
   (void)layer(x, cache);
-  EXPECT_EQ(cache.length(), 2);
+  EXPECT_EQ(cache.length(), 8);
 }
 
 }  // namespace

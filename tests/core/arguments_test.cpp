@@ -33,6 +33,10 @@ TEST(Vectors, LoseTheirAxisInAProduct) {
   EXPECT_TRUE(equal(matmul(batch, Eigen::Vector2f(1, 10)), Grid({2, 2}, {10, 32, 54, 76})));
   EXPECT_TRUE(equal(matmul(v, batch), Grid({2, 2}, {20, 31, 64, 75})));
   EXPECT_EQ(matmul(v, v)(), 101);
+  const Eigen::Vector2f column(1, 10);
+  EXPECT_TRUE(equal(matmul(column, column), {101}));
+  EXPECT_TRUE(equal(matmul(column, batch[0]), Eigen::Vector2f(20, 31)));
+  EXPECT_TRUE(equal(matmul(batch[0], column.transpose()), Eigen::RowVector2f(10, 32)));
   EXPECT_TRUE(equal(matmul(Eigen::RowVector2f(1, 10), Eigen::Vector2f(1, 10)), {101}));
   EXPECT_TRUE(equal(matmul(Eigen::Vector2f(1, 2), Eigen::RowVector2f(1, 10)), Grid({2, 2}, {1, 10, 2, 20})));
   EXPECT_TRUE(equal(matmul(batch[0], batch).reshape(-1), {2, 3, 6, 11, 6, 7, 26, 31}));
@@ -40,7 +44,7 @@ TEST(Vectors, LoseTheirAxisInAProduct) {
 
 TEST(Vectors, KeepTheirShapeWhereAMatrixIsMeant) {
   const Eigen::Vector2f v(1, 3);
-  EXPECT_TRUE(equal(attention(v * 0, v * 0, v, {.causal = true}), {1, 2}));  // two tokens of one feature
+  EXPECT_TRUE(equal(attention(Grid({2, 1}), v * 0, v, {.causal = true}), {1, 2}));  // two tokens of one feature
   EXPECT_TRUE(equal(concat(Grid({2, 1}), v, 1), Grid({2, 2}, {0, 1, 0, 3})));
   EXPECT_TRUE(equal(concat(Grid({1, 2}), v.transpose(), 0), Grid({2, 2}, {0, 0, 1, 3})));
   EXPECT_TRUE(equal(Linear(v)(Grid({1, 1}, {2})), {2, 6}));
@@ -121,6 +125,8 @@ concept ViewsAParameter = requires(P p) {
 || requires(P p) { std::forward<P>(p)["weight"].template view<2>(); };
 static_assert(ViewsAParameter<Parameters<float>&> && !ViewsAParameter<Parameters<float>>);
 
+static_assert(!std::is_assignable_v<View<float, 1>&, Line&> && std::is_assignable_v<View<const float, 1>&, Line&>);
+
 template <class N>
 concept ViewsItsWeight = requires(N norm) {
   std::forward<N>(norm).weight().view();
@@ -154,7 +160,6 @@ TEST(Numbers, MeetHalvesAsFloats) {
   EXPECT_TRUE(equal(x / 131072, {0.03125}));
   EXPECT_TRUE(equal(x * 0x1p-30, {0x1p-18}));
   EXPECT_TRUE(equal(x * 15 - 70000, {-8560}));
-  EXPECT_TRUE(equal(clamp(x, -1e9, 1e9), {4096}));
   EXPECT_TRUE(equal(full<Bfloat>({1}, 256) - 257, {-1}));
   EXPECT_TRUE(equal(full<Half>({1}, 0.1) == 0.1, {1}));  // as in NumPy
 }
@@ -162,6 +167,7 @@ TEST(Numbers, MeetHalvesAsFloats) {
 TEST(Numbers, ThatWouldBecomeInfiniteOrZeroAreRefused) {
   auto x = full<Half>({1}, 1);
   EXPECT_REFUSED(where(x > 0, x, -1e9), "only numbers from -65504 to 65504");
+  EXPECT_REFUSED(maximum(x, 1e5), "the number is 100000");
   EXPECT_REFUSED(x < 1e5, "the number is 100000");
   EXPECT_REFUSED(x.assign(65520), "the number is 65520");
   EXPECT_REFUSED(full<float>({1}, 1e39), "the number is 1e+39");

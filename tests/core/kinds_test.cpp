@@ -210,11 +210,7 @@ TYPED_TEST(EachKind, FunctionsAlongAnAxis) {
 TYPED_TEST(EachKind, ProductsNormsAndTables) {
   const auto& x = this->argument;
   using Rows = typename TestFixture::template Table<>;
-  if constexpr (detail::ColumnVector<decltype(this->argument)>) {
-    EXPECT_BOTH_GIVE((List{1, 6, 4, 15}), matmul, this->weight, x);
-  } else {
-    EXPECT_BOTH_GIVE((List{1, 6, 4, 15}), matmul, x, this->weight.transpose());
-  }
+  EXPECT_BOTH_GIVE((List{1, 6, 4, 15}), matmul, x, this->weight.transpose());
   EXPECT_BOTH_GIVE(this->centred, layer_norm, x, this->ones, this->ones * 0, 0);
   const double first = std::sqrt(3.0 / 14);
   const double second = std::sqrt(3.0 / 77);

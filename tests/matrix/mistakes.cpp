@@ -54,5 +54,8 @@ void mistake() {
   (void)heed::parameters(layer).at("q_proj.weight").view<2>();
 #elif MISTAKE == 23  // name the Tensor first
   (void)(q * 2)[0];
+#elif MISTAKE == 24  // could be one token or many
+  const Eigen::VectorXf v;
+  (void)heed::attention(v, v, v);
 #endif
 }

@@ -11,6 +11,8 @@ void run_deepest_kernels() {
   (void)heed::max(halves, 0);
   (void)heed::sum(x.slice(1, 0, 64, 2), 0);
   (void)heed::softmax(halves, 0);
+  (void)heed::log_softmax(x.slice(1, 0, 64, 2), 0);
+  (void)heed::softmax(x.slice(1, 0, 32, 2));
   (void)heed::gelu_backward(x.transpose(), x);
   (void)heed::layer_norm_backward(x.transpose(), x, x[0], 0);
   auto block = heed::TransformerLayer<double>::random({.width = 64, .hidden = 64}, {.attention = {.heads = 2}}, 1);

@@ -3,7 +3,7 @@
 
 struct Things {
   heed::Context context{2};
-  heed::Tensor<float, 2> x{{40, 70}};
+  heed::Tensor<float, 2> x{heed::Extents<2>(40, 70)};
   heed::Linear<float> linear = heed::Linear<float>::random(70, 70, 1);
   heed::Parameters<float> parameters = heed::parameters(linear);
   heed::KvCache<Eigen::half> cache{{.heads = 1, .features = 70, .capacity = 64}};

@@ -101,7 +101,7 @@ TEST(Ring, TakesSeveralRoundsOverMatrices) {
   const Share share = group.share(Index{9000} * group.ranks());
   const auto positions =
       Eigen::VectorXf::NullaryExpr(share.size(), [&](Index i) { return static_cast<float>(share.position(i)); }).eval();
-  const Eigen::VectorXf zeros = Eigen::VectorXf::Zero(share.size());
+  const Eigen::MatrixXf zeros = Eigen::MatrixXf::Zero(share.size(), 1);
   const Eigen::MatrixXf out = mpi::attention(group, share, zeros, zeros, positions, {.window = Window::last(3)});
   EXPECT_TRUE(close(out, (positions.array() - 1).max(positions.array().min(1) / 2), 1e-6));
 }

@@ -28,7 +28,8 @@ TEST(Reference, TheTextbookLayerMatchesPyTorch) {
 
 TEST(Reference, RunsInLongDouble) {
   using Column = Eigen::Matrix<long double, Eigen::Dynamic, 1>;
-  const long double first = reference::attention(Column{{1}}, Column{{1, 0}}, Column{{1, 0}})(0, 0);
+  const long double first =
+      reference::attention(reference::Matrix<long double>{{1}}, Column{{1, 0}}, Column{{1, 0}})(0, 0);
   EXPECT_LE(std::abs(first - 1 / (1 + std::exp(-1.0L))), 2 * std::numeric_limits<long double>::epsilon());
 }
 

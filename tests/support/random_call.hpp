@@ -86,7 +86,9 @@ struct RandomCall {
         break;
       }
       case 3: {
-        const auto visible = [](Site s) { return (s.query / 20 + s.key / 70 + s.head + s.batch) % 3 != 0; };
+        const auto visible = [first = keeps_first_keys()](Site s) {
+          return (s.query / 20 + s.key / 70 + s.head + s.batch) % 3 != 0 || (first && s.key == 0);
+        };
         auto& mask = pattern_mask.emplace(Extents<4>(random.one_of({1, batch}), heads, queries, keys));
         detail::for_each_index(mask.extents(), [&](const Extents<4>& at) {
           mask(at[0], at[1], at[2], at[3]) = visible({at[0], at[1], at[2], at[3], 0});
@@ -99,7 +101,9 @@ struct RandomCall {
     }
     if (random.one_in(6)) options.keep_keys = Tensor<std::int64_t, 2>(mask_of<2>({batch, keys}, percent));
     if (random.one_in(6))
-      options.mask_mod = [](Site s) { return (s.position + 2 * s.key / 9 + s.head + s.batch) % 4 != 0; };
+      options.mask_mod = [first = keeps_first_keys()](Site s) {
+        return (s.position + 2 * s.key / 9 + s.head + s.batch) % 4 != 0 || (first && s.key == 0);
+      };
   }
 
   void add_scores() {

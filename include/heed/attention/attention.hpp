@@ -39,9 +39,9 @@ template <Dense Q, Dense K, Dense V>
 [[nodiscard]] auto attention(const Q& q, const K& k, const V& v, const AttentionOptions& options = {},
                              const OptionalContext& context = {}) {
   const detail::QkvInputs in(q, k, v);
-  auto out = detail::uninitialized<typename decltype(in)::Result>(detail::output_extents(*in.q, in.v->extents[3]));
-  detail::attend<detail::ComputeOf<Q>, detail::has_16_bit_floats<K, V>>(in.output(out), *in.q, *in.k, *in.v,
-                                                                        "attention", options, *context);
+  auto out = detail::uninitialized<detail::ResultLike<Q>>(detail::output_extents(*in.q, in.v->extents[3]));
+  detail::attend<detail::ComputeOf<Q>, detail::has_16_bit_floats<K, V>>(detail::output_like<Q>(out), *in.q, *in.k,
+                                                                        *in.v, "attention", options, *context);
   return detail::like_values<V>(std::move(out));
 }
 
@@ -50,8 +50,8 @@ template <Viewable Out, Dense Q, Dense K, Dense V>
 void attention_into(Out&& out, const Q& q, const K& k, const V& v, const AttentionOptions& options = {},
                     const OptionalContext& context = {}) {
   const detail::QkvInputs in(q, k, v);
-  detail::attend<detail::ComputeOf<Q>, detail::has_16_bit_floats<K, V>>(in.output(out), *in.q, *in.k, *in.v,
-                                                                        "attention_into", options, *context);
+  detail::attend<detail::ComputeOf<Q>, detail::has_16_bit_floats<K, V>>(detail::output_like<Q>(out), *in.q, *in.k,
+                                                                        *in.v, "attention_into", options, *context);
 }
 
 /// The largest call that `reserve` makes room for.

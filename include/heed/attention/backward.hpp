@@ -81,7 +81,7 @@ void attention_backward_into(AttentionGradients<T, Output>& gradients, const G& 
   static_assert(std::is_same_v<T, detail::ComputeOf<Q>>, "heed: a state and its gradients must have q's compute type");
   const char* function = "attention_backward";
   const detail::QkvInputs in(q, k, v);
-  const detail::Input grads(detail::with_axes<detail::axes_of<detail::QueriesOf<Q, K>>>(grad_out));
+  const detail::Input grads(grad_out);
   const detail::StateViews saved(function, state);
   detail::CheckedProblem problem(function, in.extents(), options, *context);
   detail::check_differentiable(problem, also);

@@ -52,7 +52,7 @@ template <Viewable Out, Dense Q, class Storage>
 void attention_into(Out&& out, const Q& q, const KvCache<Storage>& cache, const AttentionOptions& options = {},
                     const OptionalContext& context = {}) {
   detail::CacheCall<Q, Storage>("attention_into", q, cache, options, *context)
-      .run(detail::output_view<detail::ScalarOf<Q>, detail::axes_of<Q>>(out), *context);
+      .run(detail::output_like<Q>(out), *context);
 }
 
 template <class T, class Output, Dense Q, class Storage>

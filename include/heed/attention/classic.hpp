@@ -82,8 +82,8 @@ namespace detail {
 
 template <class Q, class K>
 auto scoring(ScoringParts<ComputeOf<Q>> parts) {
-  check_types<Q, K>();
-  return PrivateAccess::make<classic::Scoring<ResultLike<QueriesOf<Q, K>>>>(std::move(parts));
+  check_types<Q, K>(), check_vectors<Q, K>();
+  return PrivateAccess::make<classic::Scoring<ResultLike<Q>>>(std::move(parts));
 }
 
 template <class T>
@@ -106,7 +106,7 @@ namespace classic {
 template <Dense Q, Dense K>
 [[nodiscard]] auto dot(const Q& q, const K& k) {
   using T = detail::ComputeOf<Q>;
-  return detail::scoring<Q, K>({detail::as_heads<T, detail::query_axes<K>>(q), detail::as_heads<T>(k)});
+  return detail::scoring<Q, K>({detail::as_heads<T, 1>(q), detail::as_heads<T>(k)});
 }
 
 /// q' W k, with W of [query features, key features] (Luong)
@@ -117,8 +117,7 @@ template <Dense Q, Dense K, Dense W>
   using T = detail::ComputeOf<Q>;
   const detail::Input w(detail::with_axes<2>(weight));
   return detail::scoring<Q, K>(
-      {detail::project_heads("classic::general", "q", detail::as_heads<T, detail::query_axes<K>>(q),
-                             w.typed().permute(1, 0)),
+      {detail::project_heads("classic::general", "q", detail::as_heads<T, 1>(q), w.typed().permute(1, 0)),
        detail::as_heads<T>(k)});
 }
 
@@ -129,9 +128,8 @@ template <Dense Q, Dense K, Dense Wq, Dense Wk, Dense A>
 [[nodiscard]] auto additive(const Q& q, const K& k, const Wq& query_weight, const Wk& key_weight, const A& a) {
   using T = detail::ComputeOf<Q>;
   const char* function = "classic::additive";
-  detail::ScoringParts<T> parts{
-      detail::project_heads(function, "q", detail::as_heads<T, detail::query_axes<K>>(q), query_weight),
-      detail::project_heads(function, "k", detail::as_heads<T>(k), key_weight)};
+  detail::ScoringParts<T> parts{detail::project_heads(function, "q", detail::as_heads<T, 1>(q), query_weight),
+                                detail::project_heads(function, "k", detail::as_heads<T>(k), key_weight)};
   const Index width = parts.q.extent(3);
   if (parts.k.extent(3) != width)
     detail::fail(function, {"the key's weight has ", parts.k.extent(3), " outputs, but the query's has ", width});
@@ -147,7 +145,7 @@ template <Dense Q, Dense K, Dense Wq, Dense Wk, Dense A>
 /// Use: auto y = heed::attention(heed::classic::concat(q, k, weight, bias), v);
 [[nodiscard]] auto concat(const Dense auto& q, const Dense auto& k, const Dense auto& weight, const Dense auto& a) {
   const detail::Input w(detail::with_axes<2>(weight));
-  const detail::QkInputs in(q, k);
+  const detail::QkvInputs in(q, k);
   const Index split = in.q->extents[3];
   const Index both = split + in.k->extents[3];
   if (w->extents[3] != both)
@@ -171,7 +169,7 @@ template <Dense Q, Dense W>
 template <Dense Q, Dense K>
 [[nodiscard]] auto cosine(const Q& q, const K& k, const NumberList& sharpness) {
   using T = detail::ComputeOf<Q>;
-  Tensor<T, 4> queries = detail::as_heads<T, detail::query_axes<K>>(q);
+  Tensor<T, 4> queries = detail::as_heads<T, 1>(q);
   const Index rows = queries.extent(0) * queries.extent(1) * queries.extent(2);
   const detail::AnyView each = detail::read_list("classic::cosine", "sharpness", sharpness);
   if (!each.given() || (each.size() != 1 && each.size() != rows))
@@ -194,7 +192,7 @@ template <Dense Q, Dense K>
   using T = detail::ComputeOf<Q>;
   if (!(temperature > 0))
     detail::fail("classic::with_temperature", {"the temperature must be positive, but is ", temperature});
-  Tensor<T, 4> queries = detail::as_heads<T, detail::query_axes<K>>(q);
+  Tensor<T, 4> queries = detail::as_heads<T, 1>(q);
   const double divisor = std::sqrt(static_cast<double>(queries.extent(3))) * temperature;
   for (T& value : queries) value = static_cast<T>(static_cast<double>(value) / divisor);
   return detail::scoring<Q, K>({std::move(queries), detail::as_heads<T>(k)});

@@ -4,8 +4,11 @@
 #include <array>
 #include <bit>
 #include <cstdint>
+#include <functional>
+#include <numeric>
 
-#include "heed/problem/problem.hpp"
+#include "heed/core/function_ref.hpp"
+#include "heed/problem/visibility.hpp"
 
 namespace heed::detail {
 
@@ -30,21 +33,22 @@ class OptionRecord {
                hash_of(p.relative.table, samples),
                p.dropout.active() ? hash(split_mix(p.dropout.seed, 0), p.dropout.threshold) : absent,
                p.score_mod != nullptr ? hash(absent, 0) : absent,
-               hash(absent, p.mask_mod != nullptr),
                lengths,
                offsets,
-               hash(hash_of(p.keep.values, samples), p.keep.inverted, p.pattern != nullptr),
-               hash(hash_of(p.keep_keys.values, samples), p.keep_keys.inverted),
                hash_of(p.bias, samples),
-               hash_of(p.selected_keys, samples)};
+               hash_of(p.selected_keys, samples),
+               hash_of_masks(p)};
   }
 
-  /// What still holds once two states are merged: the options that both had, and that do not depend on their keys.
+  /// What still holds once two states are merged: that both lacked an option, or shared one that their keys do not
+  /// affect.
   OptionRecord merged(const OptionRecord& other) const {
     OptionRecord both;
     both.precision = precision == Precision::full() ? other.precision : precision;
-    for (std::size_t i = 0; i < independent_of_keys; ++i)
-      both.hashes_[i] = hashes_[i] == other.hashes_[i] && hashes_[i] != absent ? hashes_[i] : unknown;
+    for (std::size_t i = 0; i < names.size(); ++i) {
+      if (hashes_[i] == other.hashes_[i] && (i < independent_of_keys || hashes_[i] == absent))
+        both.hashes_[i] = hashes_[i];
+    }
     return both;
   }
 
@@ -59,11 +63,9 @@ class OptionRecord {
   Precision precision;
 
  private:
-  static constexpr std::array names{"scale",        "softcap",       "causal or window",
-                                    "alibi_slopes", "relative bias", "dropout",
-                                    "score_mod",    "mask_mod",      "query_lengths or key_lengths",
-                                    "align",        "keep",          "keep_keys",
-                                    "bias",         "selected_keys"};
+  static constexpr std::array names{"scale",         "softcap", "causal or window", "alibi_slopes",
+                                    "relative bias", "dropout", "score_mod",        "query_lengths or key_lengths",
+                                    "align",         "bias",    "selected_keys",    "keep, keep_keys or mask_mod"};
   static constexpr std::size_t independent_of_keys = 7;  // the first so many of those
   static constexpr std::uint64_t unknown = 0;
   static constexpr std::uint64_t absent = 1;
@@ -74,16 +76,40 @@ class OptionRecord {
     return start;
   }
 
-  /// Of every element, or in a larger array of so many samples, which keeps the cost linear in the tokens.
+  /// Calls `visit(index)` for each index below `extents`, or if there are more for so many samples of them.
+  static void for_some(const Extents<4>& extents, Index samples, FunctionRef<void(const Extents<4>&)> visit) {
+    const double size = std::accumulate(extents.begin(), extents.end(), 1.0, std::multiplies<double>());
+    if (size <= static_cast<double>(samples)) return for_each_index(extents, visit);
+    for (Index i = 0; i < samples; ++i) {
+      const auto draw = [&](int axis) {
+        return split_mix(static_cast<std::uint64_t>(i), axis) % to_size(extents[axis]);
+      };
+      visit({draw(0), draw(1), draw(2), draw(3)});
+    }
+  }
+
   static std::uint64_t hash_of(const AnyView& array, Index samples) {
     std::uint64_t result = absent;
-    const auto size = static_cast<std::uint64_t>(array.size());
-    for (Index i = 0; i < min(array.size(), samples); ++i) {
-      Index rest = array.size() <= samples ? i : static_cast<Index>(split_mix(0, i) % size);
-      Extents<4> at;
-      for (int axis = 3; axis >= 0; rest /= array.extents[axis--]) at[axis] = rest % array.extents[axis];
-      result = hash(result, array.read(at[0], at[1], at[2], at[3]));
-    }
+    for_some(array.extents, samples,
+             [&](const Extents<4>& at) { result = hash(result, array.read(at[0], at[1], at[2], at[3])); });
+    return result;
+  }
+
+  /// Of which keys the masks show, in up to 1,024 tiles, or in 16 if a hook must be asked about each site.
+  static std::uint64_t hash_of_masks(Problem p) {
+    p.selection = nullptr;
+    std::uint64_t result = absent;
+    const Extents<4> tiles(p.has_masks() ? p.batch : 0, p.masks_differ_by_head() ? p.heads : min(p.heads, 1),
+                           ceil_div(p.queries, max_tile_queries), ceil_div(p.keys, max_tile_keys));
+    for_some(tiles, p.mask_mod != nullptr ? 16 : 1024, [&](const Extents<4>& at) {
+      const Index query = at[2] * max_tile_queries;
+      const Index count = min(p.sequence(at[0]).queries.valid - query, max_tile_queries);
+      const Index end = min(p.sequence(at[0]).keys.valid, (at[3] + 1) * max_tile_keys);
+      if (count <= 0 || end <= at[3] * max_tile_keys) return;
+      const TileMask mask(p, p.tile(at[0], at[1], query, count).with_keys(at[3] * max_tile_keys, end));
+      for (Index key = at[3] * max_tile_keys; key < end; ++key)
+        result = 0x9E3779B97F4A7C15 * result + (mask.bits(key) & bits_below(count));
+    });
     return result;
   }
 

@@ -73,7 +73,7 @@ struct RopeParts {
     check_types<X>();
     guard.check("Rope");
     const Input input(x);
-    const AnyView result = output_view<ScalarOf<X>, axes_of<X>>(out);
+    const AnyView result = output_like<X>(out);
     if (input->extents[3] != features)
       fail("Rope", {"x must have ", features, " features per head, but is ", input->shape()});
     const bool in_place = result.data == input->data && result.strides == input->strides;

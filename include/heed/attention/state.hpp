@@ -129,7 +129,7 @@ void merge_states(const StateViews& out, const StateViews& a, const StateViews& 
 template <Dense Q, Dense K, Dense V>
 [[nodiscard]] auto attention_forward(const Q& q, const K& k, const V& v, const AttentionOptions& options = {},
                                      const OptionalContext& context = {}) {
-  detail::StateFor<detail::QueriesOf<Q, K>> state;
+  detail::StateFor<Q> state;
   detail::forward_into("attention_forward", state, q, k, v, options, *context);
   return state;
 }

@@ -59,13 +59,13 @@ struct ChosenWeights {
 /// The weights of the chosen heads and queries, [batch, chosen heads, chosen queries, keys], at the cost of only those.
 ///
 /// Use: auto chosen = heed::attention_weights(q, k, {.causal = true}, {.heads = {0, 3}, .queries = {7}});
-[[nodiscard]] auto attention_weights(const Dense auto& q, const Dense auto& k, const AttentionOptions& options,
+template <Dense Q>
+[[nodiscard]] auto attention_weights(const Q& q, const Dense auto& k, const AttentionOptions& options,
                                      const Selection& selection, const OptionalContext& context = {}) {
-  const detail::QkInputs in(q, k);
-  const detail::CheckedProblem problem("attention_weights", {in.q->extents, in.k->extents, in.k->extents}, options,
-                                       *context);
+  const detail::QkvInputs in(q, k);
+  const detail::CheckedProblem problem("attention_weights", in.extents(), options, *context);
   return detail::ChosenWeights(problem, *in.q, {*in.k, {}}, selection)
-      .template compute<typename decltype(in)::Result>(problem, *context);
+      .template compute<detail::ResultLike<Q>>(problem, *context);
 }
 
 /// softmax(scale x Q K'): [batch, heads, queries, keys], or [queries, keys] for matrices.
@@ -77,11 +77,10 @@ struct ChosenWeights {
 template <Viewable Out, Dense Q, Dense K>
 void attention_weights_into(Out&& out, const Q& q, const K& k, const AttentionOptions& options,
                             const Selection& selection, const OptionalContext& context = {}) {
-  const detail::QkInputs in(q, k);
-  const detail::CheckedProblem problem("attention_weights_into", {in.q->extents, in.k->extents, in.k->extents}, options,
-                                       *context);
+  const detail::QkvInputs in(q, k);
+  const detail::CheckedProblem problem("attention_weights_into", in.extents(), options, *context);
   detail::ChosenWeights(problem, *in.q, {*in.k, {}}, selection)
-      .template run<detail::ComputeOf<Q>>(problem, in.output(out), *context);
+      .template run<detail::ComputeOf<Q>>(problem, detail::output_like<Q>(out), *context);
 }
 
 void attention_weights_into(Viewable auto&& out, const Dense auto& q, const Dense auto& k,

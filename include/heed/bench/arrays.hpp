@@ -77,9 +77,7 @@ class Arrays {
         out(q.view.extents()) {
     fill();
   }
-  Arrays(const Arrays&) = delete;
-  Arrays& operator=(const Arrays&) = delete;
-  ~Arrays() = default;
+  Arrays(Arrays&&) = delete;
 
   heed::bench::Call call(Context& context) const {
     return {

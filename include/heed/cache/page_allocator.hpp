@@ -117,7 +117,7 @@ class PageAllocator {
     if (length <= window.prefix) table.oldest = table.dropped_pages = 0;
     release(table, ceil_div(length, page_tokens) - table.dropped_pages, table.size);
     table.length = length;
-    if (length == 0) table.has_own_positions = false;
+    if (length <= table.own_positions) table.own_positions = -1;
     if (length > before) drop(table, oldest_after(table, before, length - before));
   }
 
@@ -152,7 +152,7 @@ class PageAllocator {
     table.dropped_pages = tables[from].dropped_pages;
     table.length = tables[from].length;
     table.oldest = tables[from].oldest;
-    table.has_own_positions = tables[from].has_own_positions;
+    table.own_positions = tables[from].own_positions;
   }
 
   /// Sequence b becomes what sequence `source(b)` was, as in `fork`.

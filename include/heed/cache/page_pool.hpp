@@ -165,8 +165,7 @@ struct PagePool {
 class PendingAppend {
  public:
   explicit PendingAppend(PagePool& pool) : pool_(pool), pages_(pool.allocator.memory.pages()) {}
-  PendingAppend(const PendingAppend&) = delete;
-  PendingAppend& operator=(const PendingAppend&) = delete;
+  PendingAppend(PendingAppend&&) = delete;
   ~PendingAppend() {
     if (committed_) return;
     for (Index b = 0; extended_ && b < pool_.allocator.tables.batch(); ++b) {
@@ -203,7 +202,8 @@ class PendingAppend {
     committed_ = true;
     for (Index b = 0; b < pool_.allocator.tables.batch(); ++b) {
       PageTable& table = pool_.allocator.tables[b];
-      if (is_new(b) && call != nullptr && call->moves_last_query(b)) table.has_own_positions = true;
+      if (is_new(b) && call != nullptr && table.own_positions < 0 && call->moves_last_query(b))
+        table.own_positions = table.length - table.unsettled;
       if (is_new(b) && !is_tree_) pool_.allocator.settle(table, table.length);
     }
   }

@@ -11,8 +11,7 @@ template <class Undo>
 class OnFailure {
  public:
   explicit OnFailure(Undo undo) : undo_(std::move(undo)) {}
-  OnFailure(const OnFailure&) = delete;
-  OnFailure& operator=(const OnFailure&) = delete;
+  OnFailure(OnFailure&&) = delete;
   ~OnFailure() {
     if (std::uncaught_exceptions() > exceptions_) undo_();
   }

@@ -16,17 +16,13 @@ namespace heed::detail {
 template <Dense A>
 class Input {
   using Typed = View<const ScalarOf<A>, axes_of<A>>;
-  // The reference takes scalars that no kernel knows, and those stay typed.
-  using Erased =
-      std::conditional_t<!Number<ScalarOf<A>>, Typed, std::conditional_t<(axes_of<A> > 4), WideView, AnyView>>;
+  using Erased = std::conditional_t<(axes_of<A> > 4), WideView, AnyView>;
 
  public:
   explicit Input(const A& x) : values_(evaluated(x)), typed_(view_with_axes<axes_of<A>>(values_)), erased_(typed_) {
     if constexpr (axes_of<A> == 0) typed_();  // Fails for a Tensor that was moved from.
   }
-  Input(const Input&) = delete;
-  Input& operator=(const Input&) = delete;
-  ~Input() = default;
+  Input(Input&&) = delete;
 
   const Erased& operator*() const { return erased_; }
   const Erased* operator->() const { return &erased_; }
@@ -61,6 +57,12 @@ ErasedView<Axes> output_view(Out& out) {
   if constexpr (rank_of<Out> == 0) view(out)();  // Fails for a Tensor that was moved from.
   const ErasedView<Axes> erased = view(out);
   return Rank == 1 && erased.extents[Axes - 1] == 1 ? erased.transposed() : erased;
+}
+
+/// An output that is to have the type and the rank of an X.
+template <class X, class Out>
+AnyView output_like(Out& out) {
+  return output_view<ScalarOf<X>, axes_of<X>>(out);
 }
 
 /// An Eigen or a Tensor type that the library made itself, as the kernels see it.

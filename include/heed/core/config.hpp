@@ -94,6 +94,9 @@ constexpr Index to_index(I n) {
 inline constexpr Index most_bytes = (std::numeric_limits<Index>::max)() / (sizeof(Index) < 8 ? 2 : 64);
 inline constexpr Index most_elements = (std::numeric_limits<Index>::max)() / (sizeof(Index) < 8 ? 16 : 64);
 
+/// The kernels' buffers on the stack are this many times smaller on a 32-bit platform, since WebAssembly's is 64 KB.
+inline constexpr Index stack_divisor = sizeof(Index) < 8 ? 4 : 1;
+
 template <class T>
 inline constexpr Index size_of = static_cast<Index>(sizeof(T));
 

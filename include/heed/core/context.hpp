@@ -154,9 +154,7 @@ class OptionalContext {
   OptionalContext() : context_(own_.emplace()) { detail::ContextAccess::scratch(context_).keeps_memory = false; }
   OptionalContext(Context& context) : context_(context) {}
   OptionalContext(Context&& context) : context_(context) {}
-  OptionalContext(const OptionalContext&) = delete;
-  OptionalContext& operator=(const OptionalContext&) = delete;
-  ~OptionalContext() = default;
+  OptionalContext(OptionalContext&&) = delete;
 
   /// The context to use.
   Context& operator*() const { return context_; }

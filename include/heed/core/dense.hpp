@@ -10,9 +10,6 @@
 
 namespace heed {
 
-template <class T, int Rank>
-class Tensor;
-
 namespace detail {
 
 template <class A>
@@ -122,9 +119,6 @@ auto view(A&& x) {
 }
 
 namespace detail {
-
-template <class A>
-using ConstViewOf = View<const ScalarOf<A>, rank_of<A>>;
 
 /// As `view`, but an Eigen vector gives one axis if that is the `Rank` asked for.
 template <int Rank, class A>

@@ -22,7 +22,8 @@ auto split_heads(A&& x, Index heads) {
   return tokens.reshape(tokens.extent(0), tokens.extent(1), heads, width / heads).permute(0, 2, 1, 3);
 }
 
-/// A temporary or an Eigen expression cannot be viewed, so it gives a Tensor.
+/// A temporary Tensor or matrix, or an expression that has yet to be evaluated, gives a Tensor. An Eigen block gives a
+/// view, which like the block itself must not outlive its matrix.
 template <Dense A>
 auto split_heads(A&& x, Index heads) requires(!Viewable<A>) {
   const auto& values = detail::evaluated(x);

@@ -22,8 +22,7 @@ class FloatModeScope {
     std::fesetenv(&mode);
     std::fesetround(FE_TONEAREST);
   }
-  FloatModeScope(const FloatModeScope&) = delete;
-  FloatModeScope& operator=(const FloatModeScope&) = delete;
+  FloatModeScope(FloatModeScope&&) = delete;
   ~FloatModeScope() { std::feupdateenv(&own_); }  // This keeps the exception flags that were raised meanwhile.
 
  private:
@@ -43,8 +42,7 @@ class TaskScope {
     stack.enter(function);
     stack.in_tasks = true;
   }
-  TaskScope(const TaskScope&) = delete;
-  TaskScope& operator=(const TaskScope&) = delete;
+  TaskScope(TaskScope&&) = delete;
   ~TaskScope() {
     stack_.in_tasks = false;
     stack_.leave(false);
@@ -67,7 +65,7 @@ inline int workers_for(const Context& context, double work) {
 inline void parallel_for(const char* function, Context& context, Index tasks, int workers,
                          FunctionRef<void(Index, Index)> task, Index grain = 1) {
 #ifdef __EMSCRIPTEN__  // Its stack is 64 KB by default, and runs over into other data with no fault.
-  constexpr std::size_t deepest_task = 44 << 10;  // a reduction across lines, unoptimised, by -fstack-usage
+  constexpr std::size_t deepest_task = 44 << 10;  // a strided softmax of doubles, unoptimised, by -fstack-usage
   if (emscripten_stack_get_free() < deepest_task)
     fail(function, {"it needs ", deepest_task, " bytes of stack, but has ", emscripten_stack_get_free(),
                     "; link with -sSTACK_SIZE=256KB"});

@@ -94,8 +94,7 @@ class ScratchFrame {
     }
     complete_ = true;
   }
-  ScratchFrame(const ScratchFrame&) = delete;
-  ScratchFrame& operator=(const ScratchFrame&) = delete;
+  ScratchFrame(ScratchFrame&&) = delete;
   HEED_NOINLINE ~ScratchFrame() {
     if (overflow_.size() > stack_.spare.size()) std::swap(overflow_, stack_.spare);
     overflow_ = {};

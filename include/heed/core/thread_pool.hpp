@@ -46,8 +46,7 @@ class ThreadPool {
   explicit ThreadPool(int threads) : ThreadPool() {  // Delegating makes a failed start run the destructor.
     for (int helper = 1; helper < threads; ++helper) helpers_.emplace_back([this] { help(); });
   }
-  ThreadPool(const ThreadPool&) = delete;
-  ThreadPool& operator=(const ThreadPool&) = delete;
+  ThreadPool(ThreadPool&&) = delete;
   ~ThreadPool() {
     stopping_ = true;
     wake();

@@ -12,6 +12,8 @@ namespace heed {
 
 template <class T, int Rank>
 class View;
+template <class T, int Rank>
+class Tensor;
 
 namespace detail {
 
@@ -60,6 +62,11 @@ class View {
 
   /// A named view is rebound, as a pointer is.
   View& operator=(const View&) & = default;
+
+  // clang-format off
+  template <class U> requires(std::is_same_v<U, T>)
+  void operator=(const Tensor<U, Rank>&) & = delete;  // write assign(x) to copy the elements, or = x.view() to rebind
+  // clang-format on
 
   /// A temporary one is assigned to: `a[0] = b[1]`. Being a template, this leaves View trivially copyable.
   template <class A>

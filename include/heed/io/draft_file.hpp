@@ -30,8 +30,7 @@ class DraftFile {
       : target_(std::move(target)), path_(target_.parent_path() / join({".heed-", std::random_device()(), ".part"})) {
     create();
   }
-  DraftFile(const DraftFile&) = delete;
-  DraftFile& operator=(const DraftFile&) = delete;
+  DraftFile(DraftFile&&) = delete;
   ~DraftFile() {
     std::error_code ignored;
     if (stream_ != nullptr) std::fclose(stream_);

@@ -99,11 +99,11 @@ template <class T, int Rank>
 template <Dense A>
 void write_npy(const std::filesystem::path& path, const A& array) {
   if constexpr (std::is_same_v<detail::ScalarOf<A>, Eigen::bfloat16>) {
-    write_npy(path, Tensor<float, rank_of<A>>(array));
+    write_npy(path, Tensor<float, detail::axes_of<A>>(array));
   } else {
     using T = detail::ScalarOf<A>;
     const auto& values = detail::evaluated(array);
-    const detail::ConstViewOf<A> x = view(values);
+    const View<const T, detail::axes_of<A>> x = detail::view_with_axes<detail::axes_of<A>>(values);
     std::string header = detail::join({"{'descr': '", sizeof(T) == 1 ? "|" : "<", detail::stored_type_of<T>().npy,
                                        "', 'fortran_order': False, 'shape': ("});
     for (const Index extent : x.extents()) header += detail::join({extent, ", "});

@@ -108,7 +108,7 @@ class SafetensorsWriter {
     if (name == "__metadata__" || private_.entries.contains(name))
       detail::fail("SafetensorsWriter", {"the name ", detail::quote(name), " is taken"});
     const auto& values = detail::evaluated(array);
-    const detail::ConstViewOf<A> x = view(values);
+    const View<const detail::ScalarOf<A>, detail::axes_of<A>> x = detail::view_with_axes<detail::axes_of<A>>(values);
     private_.entries.emplace(name, Entry{std::ssize(private_.entries),
                                          &detail::stored_type_of<detail::ScalarOf<A>>(),
                                          {x.extents().begin(), x.extents().end()},

@@ -36,15 +36,8 @@ struct Checksum {
 
   void add(std::span<const Index> shape, std::string_view bytes) {
     for (const Index extent : shape) value = split_mix(value ^ static_cast<std::uint64_t>(extent), 0);
-    for (std::size_t at = 0; at < bytes.size(); at += 8) {
-      std::array<unsigned char, 8> b{};
-      at + 8 <= bytes.size() ? std::memcpy(b.data(), &bytes[at], 8)
-                             : std::memcpy(b.data(), &bytes[at], bytes.size() - at);
-      std::uint64_t word = 0;
-      HEED_UNROLL
-      for (std::size_t i = 0; i < 8; ++i) word |= std::uint64_t{b[i]} << 8 * i;
-      value = split_mix(value ^ word, 0);
-    }
+    for (std::size_t at = 0; at < bytes.size(); at += 8)
+      value = split_mix(value ^ read_little_endian(bytes.substr(at, 8)), 0);
   }
 };
 
@@ -193,10 +186,12 @@ void add_cache(SafetensorsWriter& writer, const KvCache<Storage>& cache, const s
   const detail::Band& window = allocator.window;
   detail::Numbers lengths({cache.batch()});
   detail::Numbers oldest({cache.batch()});
+  detail::Numbers own_positions({cache.batch()});
   for (Index b = 0; b < cache.batch(); ++b) {
     pool.check_settled("save_cache", b);
     lengths(b) = allocator.tables[b].length;
     oldest(b) = allocator.tables[b].oldest;
+    own_positions(b) = allocator.tables[b].own_positions;
   }
   const detail::PagesInUse used(allocator);
   const std::string start = detail::with_dot(prefix);
@@ -215,6 +210,8 @@ void add_cache(SafetensorsWriter& writer, const KvCache<Storage>& cache, const s
   detail::for_each_plane<Storage>(
       [&]<class E>(std::size_t plane, const char* name, E) { add(name, used.plane<E>(allocator.memory, plane)); });
   writer.add(start + "checksum", Tensor<std::uint64_t, 1>({1}, {checksum.value}));
+  if (std::ranges::any_of(own_positions, [](auto token) { return token >= 0; }))
+    writer.add(start + "own_positions", own_positions);
   writer.add_metadata(start + detail::cache_version_key, detail::cache_version);
 }
 
@@ -277,6 +274,11 @@ template <class Storage>
   std::vector<std::int32_t> pages(detail::to_size(count));
   for (std::int32_t& page : pages) page = allocator.take();
   detail::restore_tables(reader, allocator, lengths, oldest, entries, pages);
+  if (checkpoint.contains(detail::with_dot(prefix) + "own_positions")) {
+    const auto own = reader.read<std::int64_t, 1>("own_positions");
+    reader.expect(own.size() == options.batch, "its sizes disagree");
+    for (Index b = 0; b < own.size(); ++b) allocator.tables[b].own_positions = detail::to_index(own(b));
+  }
   detail::for_each_plane<Storage>([&]<class E>(std::size_t plane, const char* /*name*/, E) {
     const Tensor<E, 4>& all = stored(plane, E());
     reader.expect(all.extents() == allocator.memory.extents(plane, count), "its sizes disagree");

@@ -185,6 +185,8 @@ std::string stored_bytes(const View<const T, Rank>& x) {
 }
 
 inline std::uint64_t read_little_endian(std::string_view bytes) {
+  if (std::endian::native == std::endian::little && bytes.size() == 8)
+    return load_unaligned<std::uint64_t>(reinterpret_cast<const std::byte*>(bytes.data()));
   std::uint64_t value = 0;
   for (std::size_t i = bytes.size(); i-- > 0;) value = value << 8 | static_cast<unsigned char>(bytes[i]);
   return value;

@@ -4,6 +4,7 @@
 #include "heed/attention/backward.hpp"
 #include "heed/layers/forward_pass.hpp"
 #include "heed/layers/gradients.hpp"
+#include "heed/layers/multi_head_attention.hpp"
 #include "heed/ops/row_gradients.hpp"
 
 namespace heed {

@@ -40,7 +40,7 @@ auto call_layer(const L& layer, Index width, const X& x, Rest&&... rest) {
 template <class S, class X, class Out>
 AnyView layer_output(Out& out) {
   check_linear_input<S, X>();
-  return output_view<ScalarOf<X>, axes_of<X>>(out);
+  return output_like<X>(out);
 }
 
 template <class T>

@@ -113,7 +113,7 @@ class LayerNorm : public Normalisation<ComputeType<T>> {
       : Base({true, epsilon}, width, with_bias) {}
 
   // A bool would be taken for an epsilon of 0 or 1.
-  LayerNorm(Index, std::same_as<bool> auto) = delete;  // write LayerNorm<T>(width, 1e-5, with_bias)
+  LayerNorm(const auto&, std::same_as<bool> auto) = delete;  // write LayerNorm<T>(width, 1e-5, with_bias)
 
   LayerNorm(const Dense auto& weight, double epsilon) : LayerNorm(weight.size(), epsilon, false) { this->set(weight); }
 
@@ -134,6 +134,7 @@ class RmsNorm : public Normalisation<ComputeType<T>> {
  public:
   /// A fresh one, with a weight of ones; or from its weight.
   explicit RmsNorm(Index width, double epsilon = 1e-5) : Base({false, epsilon}, width, false) {}
+  RmsNorm(const auto&, std::same_as<bool> auto) = delete;  // the second argument is the epsilon
 
   RmsNorm(const Dense auto& weight, double epsilon) : RmsNorm(weight.size(), epsilon) { this->set(weight); }
 };

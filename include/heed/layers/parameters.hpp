@@ -1,6 +1,7 @@
 // A layer's parameters by name, for an optimiser or a file. Layers keep theirs packed, so these are copies.
 #pragma once
 
+#include <cctype>
 #include <functional>
 #include <map>
 #include <set>
@@ -58,11 +59,11 @@ class Parameters : public std::map<std::string, Parameter<T>> {
   /// The parameter of this name. A temporary gives it up, so that no reference or view is left dangling.
   Parameter<T>& at(const std::string& name) & { return Map::at(name); }
   const Parameter<T>& at(const std::string& name) const& { return Map::at(name); }
-  Parameter<T> at(const std::string& name) && { return std::move(Map::at(name)); }
+  const Parameter<T> at(const std::string& name) && { return std::move(Map::at(name)); }
 
   /// As `at`, but a named map gets an empty parameter if it has none of this name.
   Parameter<T>& operator[](const std::string& name) & { return Map::operator[](name); }
-  Parameter<T> operator[](const std::string& name) && { return std::move(*this).at(name); }
+  const Parameter<T> operator[](const std::string& name) && { return std::move(*this).at(name); }
 };
 
 /// Any of heed's layers.
@@ -129,7 +130,11 @@ void set_parameters(L& layer, const Parameters<typename L::Compute>& values, con
         });
       });
   for (auto at = values.lower_bound(prefix); at != values.end() && at->first.starts_with(prefix); ++at) {
-    if (!own.contains(at->first)) detail::fail("set_parameters", {"the layer has no '", at->first, "'"});
+    const std::string& name = at->first;
+    // "layer10.weight" belongs to another layer than "layer1".
+    const bool is_other =
+        !prefix.empty() && !prefix.ends_with('.') && std::isdigit(static_cast<unsigned char>(name[prefix.size()])) != 0;
+    if (!own.contains(name) && !is_other) detail::fail("set_parameters", {"the layer has no '", name, "'"});
   }
   for (const auto& write : writes) write();
 }

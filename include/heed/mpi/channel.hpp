@@ -43,8 +43,7 @@ class Channel {
     MPI_Comm_rank(own_, &rank_);
     MPI_Comm_size(own_, &ranks_);
   }
-  Channel(const Channel&) = delete;
-  Channel& operator=(const Channel&) = delete;
+  Channel(Channel&&) = delete;
   ~Channel() {
     if (mpi_is_running()) MPI_Comm_free(&own_);
   }

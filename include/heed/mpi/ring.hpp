@@ -161,7 +161,7 @@ template <Dense Q, Dense K, Dense V>
   });
   collective.settle();
   detail::Ring<T>::run(collective, share, *in.q, *in.k, *in.v, *piecewise, out.view());
-  return detail::like_values<V>(detail::as_result<detail::QueriesOf<Q, K>>(std::move(out)));
+  return detail::like_values<V>(detail::as_result<Q>(std::move(out)));
 }
 
 }  // namespace mpi

@@ -14,7 +14,7 @@ namespace heed {
 template <class A>
 concept DenseOrNumber = Dense<A> || detail::Number<std::remove_cvref_t<A>>;
 
-/// Two arrays, of which at least one is a Tensor or a View. The operators leave any other pair to Eigen.
+/// Two arrays, of which at least one is a Tensor or a View, as the operators take them.
 template <class A, class B>
 concept TensorPair = Dense<A> && Dense<B> &&(TensorLike<A> || TensorLike<B>);
 

@@ -76,8 +76,8 @@ void arange_into(Out&& out, const OptionalContext& context = {}) {
 ///
 /// Use: auto count = heed::arange<int>(10);
 template <class T>
-[[nodiscard]] Tensor<T, 1> arange(Index count, const OptionalContext& context = {}) {
-  auto out = detail::uninitialized<Tensor<T, 1>>({detail::max(count, 0)});
+[[nodiscard]] Tensor<T, 1> arange(std::integral auto count, const OptionalContext& context = {}) {
+  auto out = detail::uninitialized<Tensor<T, 1>>({detail::max(detail::to_index(count), 0)});
   arange_into(out, context);
   return out;
 }

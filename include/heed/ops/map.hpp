@@ -138,7 +138,7 @@ struct MapTypes {
     if constexpr (Dense<X>) {
       return Input(x);
     } else {
-      constexpr bool as_element = std::is_base_of_v<Comparison, F> || std::is_same_v<F, Where>;
+      constexpr bool as_element = !std::is_base_of_v<Arithmetic, F>;
       using N = std::conditional_t<as_element, T, Widened<T>>;
       const NumberInput<N> number{{x}};
       if (!as_element && number.value == N(0) && x != X(0))

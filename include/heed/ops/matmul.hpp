@@ -31,8 +31,8 @@ inline GemmProblem describe_product(const AnyView& a, const AnyView& b, const An
           .batches = {out.extents[0], b.extents[1]}};
 }
 
-/// The operands as matrices. A vector on the right is a column, unless its type says that it is a row, and a vector on
-/// the left is a row, unless its type says that it is a column.
+/// The operands as matrices. A vector on the left is a row and one on the right a column, as in NumPy, except that an
+/// Eigen column times an Eigen row is their outer product.
 template <class A, class B>
 struct Product {
   static_assert(rank_of<A> >= 1 && rank_of<A> <= 4 && rank_of<B> >= 1 && rank_of<B> <= 4 &&
@@ -40,21 +40,20 @@ struct Product {
                 "heed::matmul: expected arrays of 1 to 4 axes, and b of a's type or a narrower one");
 
   // The result drops the axis of extent 1 that a vector gives it.
-  static constexpr bool one_row = axes_of<A> == 1 && !ColumnVector<A>;
-  static constexpr bool one_column = ColumnVector<B> || rank_of<B> == 1;
+  static constexpr bool is_outer = ColumnVector<A> && EigenVector<B> && !ColumnVector<B>;
+  static constexpr bool one_row = axes_of<A> == 1 && !is_outer;
+  static constexpr bool one_column = axes_of<B> == 1 && !is_outer;
   static constexpr int full_rank = std::max({2, rank_of<A>, rank_of<B>});
   static constexpr int rank = std::max(full_rank - int{one_row} - int{one_column}, int{EigenDense<A> || EigenDense<B>});
-  using Result = ResultLike<std::conditional_t<ColumnVector<B> && rank == 1 && (!EigenDense<A> || one_row), B, A>,
-                            ScalarOf<A>, rank>;
+  using Result = ResultLike<std::conditional_t<EigenVector<B> && rank == 1, B, A>, ScalarOf<A>, rank>;
 
-  Input<InputType<A, 2>> left;
-  Input<InputType<B, 2>> right;
-  AnyView b = rank_of<B> == 1 ? right->transposed() : *right;
-  Extents<4> extents = product_extents(*left, b);
+  Input<A> left;
+  Input<B> right;
+  AnyView a = is_outer ? left->transposed() : *left;
+  AnyView b = one_column ? right->transposed() : *right;
+  Extents<4> extents = product_extents(a, b);
 
-  Product(const A& first, const B& second) : left(with_axes<2>(first)), right(with_axes<2>(second)) {
-    check_floating<A>();
-  }
+  Product(const A& first, const B& second) : left(first), right(second) { check_floating<A>(); }
 
   /// The order of the four axes that puts the dropped ones in front, where an erased result has its padding.
   static constexpr Extents<4> dropped_first = one_row && one_column ? Extents<4>(2, 3, 0, 1)
@@ -71,11 +70,11 @@ struct Product {
   template <class Out>
   void run(Out& out, Context& context) const {
     const AnyView given = output_view<ScalarOf<A>, rank>(out);
-    check_output("matmul", {"out", given}, result_extents(), {{"a", *left}, {"b", b}});
+    check_output("matmul", {"out", given}, result_extents(), {{"a", a}, {"b", b}});
     AnyView result = given;
     result.extents = extents;
     for (int axis = 0; axis < 4; ++axis) result.strides[static_cast<int>(dropped_first[axis])] = given.strides[axis];
-    run_gemm<ComputeOf<A>>(describe_product(*left, b, result), context);
+    run_gemm<ComputeOf<A>>(describe_product(a, b, result), context);
   }
 };
 
@@ -90,7 +89,7 @@ void matmul_into(Out&& out, const A& a, const B& b, const OptionalContext& conte
 /// and its column of `b`.
 ///
 /// `a` is [..., m, n] and `b` [..., n, p], with up to 4 axes. Either may be a vector, and the result then lacks that
-/// axis, as in NumPy. A matrix of either library times an Eigen column vector is an Eigen column vector.
+/// axis, as in NumPy. A matrix of either library times an Eigen vector is an Eigen vector.
 ///
 /// Use: auto gram = heed::matmul(x, x.transpose());
 template <Dense A, Dense B>

@@ -20,7 +20,7 @@ void norm_into(const char* function, Context& context, Out& out, const X& x, dou
   check_floating<X>();
   const Input input(x);
   const AnyView rows = input.typed();
-  const AnyView result = output_view<ScalarOf<X>, axes_of<X>>(out);
+  const AnyView result = output_like<X>(out);
   check_output(function, {"out", result}, rows.extents, {{"x", rows}, {"the weight", *weight}, {"the bias", *bias}...});
   check_epsilon(function, epsilon);
   run_rows<ComputeOf<X>>({function,

@@ -13,6 +13,12 @@ constexpr void check_ranks() {
   static_assert(((max(rank_of<Others>, 2) == max(rank_of<Q>, 2)) && ...), "heed: q, k and v must have the same rank");
 }
 
+template <class Q, class K>
+constexpr void check_vectors() {
+  static_assert(!ColumnVector<Q> || !ColumnVector<K>,
+                "heed: column vectors q and k could be one token or many; write k.transpose() or heed::view(q)");
+}
+
 /// Whether the kernels can read K or V stored as `Storage` for queries of type `Query`.
 template <class Storage, class Query>
 inline constexpr bool readable_for = is_supported_float<Storage> && sizeof(Storage) <= sizeof(ComputeType<Query>);
@@ -26,41 +32,28 @@ constexpr void check_types() {
                 "heed: k and v must be of q's type or a narrower floating one");
 }
 
-/// An Eigen vector of queries is one query. But keys and values keep their shape, so a column vector of keys has one
-/// feature for each token, and beside it so has a column vector of queries.
-template <class K>
-inline constexpr int query_axes = ColumnVector<K> ? 2 : 1;
-
-template <class Q, class K>
-using QueriesOf = InputType<Q, query_axes<K>>;
-
-/// The queries and the keys of a call.
-template <class Q, class K, class... V>
-struct QkInputs {
-  using Result = ResultLike<QueriesOf<Q, K>>;
-
-  Input<QueriesOf<Q, K>> q;
+/// The arrays of a call. A vector of queries is one query, but keys and values keep their shape.
+template <class Q, class K, class V = View<const ScalarOf<K>, rank_of<K>>>
+struct QkvInputs {
+  Input<Q> q;
   Input<InputType<K, 2>> k;
-
-  QkInputs(const Q& queries, const K& keys) : q(with_axes<query_axes<K>>(queries)), k(with_axes<2>(keys)) {
-    check_types<Q, K, V...>();
-  }
-
-  template <class Out>
-  static AnyView output(Out& out) {
-    return output_view<ScalarOf<Q>, axes_of<Result>>(out);
-  }
-};
-
-template <class Q, class K, class V>
-struct QkvInputs : QkInputs<Q, K, V> {
   Input<InputType<V, 2>> v;
 
   QkvInputs(const Q& queries, const K& keys, const V& values)
-      : QkInputs<Q, K, V>(queries, keys), v(with_axes<2>(values)) {}
+      : q(queries), k(with_axes<2>(keys)), v(with_axes<2>(values)) {
+    check_types<Q, K, V>(), check_vectors<Q, K>();
+  }
 
-  QkvExtents extents() const { return {this->q->extents, this->k->extents, v->extents}; }
+  /// For the weights, which need no values.
+  QkvInputs(const Q& queries, const K& keys) : q(queries), k(with_axes<2>(keys)), v(k.typed()) {
+    check_types<Q, K>(), check_vectors<Q, K>();
+  }
+
+  QkvExtents extents() const { return {q->extents, k->extents, v->extents}; }
 };
+
+template <class Q, class K>
+QkvInputs(const Q&, const K&) -> QkvInputs<Q, K>;
 
 /// A matrix of results as a column vector, if the values were one.
 template <class V, class R>

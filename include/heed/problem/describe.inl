@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "heed/problem/describe.hpp"
+#include "heed/problem/visibility.hpp"
 
 namespace heed::detail {
 
@@ -18,8 +19,8 @@ HEED_SEPARABLE CheckedProblem::CheckedProblem(const char* name, const QkvExtents
   describe_band(options, arguments.cache);
   describe_masks(options, arguments.cache != nullptr);
   describe_bias(options, arguments.cache != nullptr);
-  if (band.prefix > 0) refuse_left_padding(arguments.cache != nullptr);
   align(arguments, options);
+  if (band.prefix > 0 && (has_masks() || bias.given())) refuse_left_padding(arguments.cache != nullptr);
   describe_positions(arguments, options);
   const auto& indices = PrivateAccess::of(options.selected_keys);
   selected_keys = indices.values.view();
@@ -116,7 +117,7 @@ inline void CheckedProblem::describe_tree(const Paging* cache, const AnyView& pa
 inline void CheckedProblem::describe_positions(const QkvExtents& arguments, const AttentionOptions& options) {
   positions_in_cache = arguments.cache != nullptr && arguments.cache->positions_in_cache;
   for (Index b = 0; arguments.cache != nullptr && arguments.rotary_axes > 0 && !options.positions && b < batch; ++b) {
-    if (sequence(b).keys.table->has_own_positions && sequence(b).queries.valid > 0)
+    if (sequence(b).keys.table->own_positions >= 0 && sequence(b).queries.valid > 0)
       fail(function, {"sequence ", b,
                       " was given positions that differ from its count of tokens, so each later step needs them too"});
   }
@@ -239,19 +240,23 @@ inline void CheckedProblem::describe_bias(const AttentionOptions& options, bool 
 
 /// A window's first keys count from key 0. If a mask hides that one as padding, it would take a real token's place.
 inline void CheckedProblem::refuse_left_padding(bool cached) const {
+  constexpr double additive_mask = -1e4;  // A bias this low is how transformers hides a key.
   for (Index b = 0; b < batch; ++b) {
-    const auto is_hidden = [&](Index key) {
+    const auto is_seen = [&](Index key) {
       for (Index i = 0; i < sequence(b).queries.valid * heads; ++i) {
-        const auto at = [&](const AnyView& array) { return array.read(b, i % heads, i / heads, key); };
-        const auto shows = [&](const DenseMask& mask) {
-          return !mask.values.given() || (at(mask.values) != 0) != mask.inverted;
-        };
-        if (shows(keep) && shows(keep_keys) && (!bias.given() || at(bias) != -infinity<double>)) return false;
+        const Index query = i / heads;
+        if ((TileMask(*this, tile(b, i % heads, query, 1).with_keys(key, key + 1)).bits(key) & 1) != 0 &&
+            !(bias.given() && bias.read(b, i % heads, query, key) <= additive_mask))
+          return true;
       }
-      return true;
+      return false;
     };
-    const Index length = sequence(b).keys.valid;
-    if (length <= (cached ? 0 : band.before + 1) || !is_hidden(0) || is_hidden(length - 1)) continue;
+    Index last = sequence(b).keys.valid - 1;
+    // A mask for one later query alone may be a sparse pattern that just leaves key 0 out.
+    const bool may_be_sparse = !keep_keys.values.given() && sequence(b).queries.valid == 1 && sequence(b).offset > 0;
+    if (last <= (cached ? -1 : band.before) || may_be_sparse || is_seen(0)) continue;
+    while (last > 0 && !is_seen(last)) --last;
+    if (last == 0) continue;  // The whole sequence is padding.
     fail(function, {"sequence ", b, " starts with a masked key, which would count among the window's first ",
                     band.prefix, "; pad on the right and give query_lengths, or pack the batch"});
   }

@@ -25,6 +25,7 @@ struct TensorProblem {
 struct Unary { static constexpr std::size_t inputs = 1; };
 struct Binary { static constexpr std::size_t inputs = 2; };
 struct Ternary { static constexpr std::size_t inputs = 3; };
+struct Arithmetic : Binary {};
 struct Comparison : Binary {};
 
 struct Relu : Unary {};
@@ -42,10 +43,10 @@ struct Sigmoid : Unary {};
 struct Sqrt : Unary {};
 struct Tanh : Unary {};
 
-struct Add : Binary {};
-struct Subtract : Binary {};
-struct Multiply : Binary {};
-struct Divide : Binary {};
+struct Add : Arithmetic {};
+struct Subtract : Arithmetic {};
+struct Multiply : Arithmetic {};
+struct Divide : Arithmetic {};
 struct Maximum : Binary {};  // NaN if either is
 struct Minimum : Binary {};
 

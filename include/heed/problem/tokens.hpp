@@ -25,7 +25,7 @@ struct PageTable {
   Index unsettled = 0;         // its last tokens, if they are a tree of drafts or their append may yet be undone
   std::int32_t replaced = -1;  // the shared page that its last append copied
   bool in_last_append = false;
-  bool has_own_positions = false;  // A layer has rotated a token to another position than its index.
+  Index own_positions = -1;  // the first token that a layer rotated to another position than its index, or -1
 
   /// The entry that holds a token.
   std::size_t entry(Index token) const {

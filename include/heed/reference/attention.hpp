@@ -84,6 +84,18 @@ auto heads_of(A& array) {
   return with_rank<4>(view_with_axes<axes_of<A>>(array));
 }
 
+/// The same of any argument, evaluated if it is an expression. Unlike an Input, it takes any scalar type.
+template <class A>
+class HeadsInput : public View<const ScalarOf<A>, 4> {
+ public:
+  explicit HeadsInput(const A& array) : values_(evaluated(array)) {
+    static_cast<View<const ScalarOf<A>, 4>&>(*this) = heads_of(std::as_const(values_));
+  }
+
+ private:
+  decltype(evaluated(std::declval<const A&>())) values_;
+};
+
 /// One head of one sequence, without its padding.
 template <class T, class A>
 reference::Matrix<T> tokens_of(const A& array, const Placement& place, Index head) {
@@ -142,19 +154,16 @@ namespace reference {
 template <Dense Q, Dense K, Dense V>
 [[nodiscard]] auto attention(const Q& q, const K& k, const V& v, const AttentionOptions& options = {}) {
   using T = detail::ComputeOf<Q>;
-  detail::check_ranks<Q, K, V>();
-  const detail::Input given_q(detail::with_axes<detail::query_axes<K>>(q));
-  const detail::Input given_k(detail::with_axes<2>(k));
-  const detail::Input given_v(detail::with_axes<2>(v));
-  const auto queries = detail::heads_of(given_q.typed());
-  const auto keys = detail::heads_of(given_k.typed());
-  const auto values = detail::heads_of(given_v.typed());
+  detail::check_ranks<Q, K, V>(), detail::check_vectors<Q, K>();
+  const detail::HeadsInput queries(q);
+  const detail::HeadsInput keys(detail::with_axes<2>(k));
+  const detail::HeadsInput values(detail::with_axes<2>(v));
   Extents<4> extents = queries.extents();
   Context context;
   const detail::CheckedProblem problem("reference::attention", {extents, keys.extents(), values.extents()}, options,
                                        context);
   extents[3] = problem.value_features;
-  auto out = detail::zeros_of<detail::ResultLike<detail::QueriesOf<Q, K>>>(extents);
+  auto out = detail::zeros_of<detail::ResultLike<Q>>(extents);
   for (Index b = 0; b < problem.batch; ++b) {
     const detail::Sequence& sequence = problem.sequence(b);
     const detail::Placement& place = sequence.queries;
@@ -173,11 +182,9 @@ template <Dense Q, Dense K, Dense V>
 /// Use: auto expected = heed::reference::attention_weights(q, k);
 template <Dense Q, Dense K>
 [[nodiscard]] auto attention_weights(const Q& q, const K& k, const AttentionOptions& options = {}) {
-  detail::check_ranks<Q, K>();
-  const detail::Input given_q(detail::with_axes<detail::query_axes<K>>(q));
-  const detail::Input given_k(detail::with_axes<2>(k));
-  const auto queries = detail::heads_of(given_q.typed());
-  const auto keys = detail::heads_of(given_k.typed());
+  detail::check_ranks<Q, K>(), detail::check_vectors<Q, K>();
+  const detail::HeadsInput queries(q);
+  const detail::HeadsInput keys(detail::with_axes<2>(k));
   Context context;
   const detail::CheckedProblem problem("reference::attention_weights",
                                        {queries.extents(), keys.extents(), keys.extents()}, options, context);
@@ -185,8 +192,7 @@ template <Dense Q, Dense K>
     detail::fail(problem.function,
                  {"the weights of ", problem.batch, " sequences are not a matrix; give q and k four axes"});
   }
-  auto out = detail::zeros_of<detail::ResultLike<detail::QueriesOf<Q, K>>>(
-      {problem.batch, problem.heads, problem.queries, problem.keys});
+  auto out = detail::zeros_of<detail::ResultLike<Q>>({problem.batch, problem.heads, problem.queries, problem.keys});
   for (Index b = 0; b < problem.batch; ++b) {
     for (Index h = 0; h < problem.heads; ++h) {
       const auto weights = detail::ReferenceHead<detail::ComputeOf<Q>>(problem, queries, keys, b, h).weights;

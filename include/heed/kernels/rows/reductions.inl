@@ -19,7 +19,7 @@ class Reduction {
  public:
   /// So many lines' partial results take at most 32 KiB, which L1 holds, and their results at most 4 KiB of stack.
   /// Fewer would cut the rows of a matrix into pieces, which are slower to read.
-  static constexpr Index max_lines = min(32768 / size_of<Vec<T>>, 4096 / size_of<T>);
+  static constexpr Index max_lines = min(32768 / size_of<Vec<T>>, 4096 / stack_divisor / size_of<T>);
 
   /// How many of these lines to give `run` at a time.
   static Index batch_size(const MatrixRef& x, Index lines, Index length) {

@@ -12,7 +12,7 @@ using MapKernel = void (*)(const RowBlock&);
 /// Runs a map on any block. An array that the kernel cannot take goes through a tile in L1.
 template <class T>
 HEED_NOINLINE void run_staged(MapKernel kernel, const RowBlock& block, const Copier<T>& copier) {
-  constexpr Index side = sizeof(Index) < 8 ? 16 : 32;  // WebAssembly has a small stack.
+  constexpr Index side = stack_divisor > 1 ? 16 : 32;
   std::array<bool, max_tensors> staged{};
   bool transposes = false;
   for (std::size_t i = 0; i < max_tensors; ++i) {
@@ -50,7 +50,7 @@ HEED_NOINLINE void run_staged(MapKernel kernel, const RowBlock& block, const Cop
 
 /// A softmax whose arrays cannot be used in place goes through two buffers of this size on the stack, or, if a line is
 /// longer, through two lines of workspace.
-inline constexpr Index softmax_buffer_bytes = 8192;
+inline constexpr Index softmax_buffer_bytes = 8192 / stack_divisor;
 
 /// In bytes. A context that will be reused gets it whatever the strides, so that no later call of these sizes
 /// allocates.
