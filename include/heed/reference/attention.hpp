@@ -133,7 +133,7 @@ struct ReferenceHead {
 
   /// weights x V. A hidden key's weight of 0 would not stop a NaN in its value, so then its term is left out.
   reference::Matrix<T> output(const reference::Matrix<T>& v) const {
-    if (v.allFinite()) return weights * v;
+    if (v.allFinite()) return product(weights, v);
     reference::Matrix<T> sums = reference::Matrix<T>::Zero(weights.rows(), v.cols());
     for (Index i = 0; i < weights.rows(); ++i) {
       for (Index j = 0; j < weights.cols(); ++j) {

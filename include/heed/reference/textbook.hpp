@@ -7,6 +7,19 @@
 
 #include "heed/core/error.hpp"
 
+namespace heed::detail {
+
+/// a * b. Eigen's blocked product takes up to 256 KB of stack, which is four times what Emscripten gives a program.
+auto product(const auto& a, const auto& b) {
+#ifdef __EMSCRIPTEN__
+  return a.lazyProduct(b);
+#else
+  return a * b;
+#endif
+}
+
+}  // namespace heed::detail
+
 namespace heed::reference {
 
 /// A row for each token.
@@ -31,7 +44,7 @@ Matrix<T> project(const Eigen::MatrixBase<X>& x, const Matrix<typename X::Scalar
     detail::fail("reference::project", {"x has ", x.cols(), " features, the weight is ", weight.rows(), " x ",
                                         weight.cols(), " and the bias has ", bias.size(), "; they do not fit"});
   }
-  Matrix<T> y = x * weight.transpose();
+  Matrix<T> y = detail::product(x, weight.transpose());
   if (bias.size() != 0) y.rowwise() += bias.transpose();
   return y;
 }
@@ -45,7 +58,7 @@ Matrix<T> scaled_dot_product(const Eigen::MatrixBase<Q>& q, const Eigen::MatrixB
   if (k.cols() != q.cols()) {
     detail::fail("reference::scaled_dot_product", {"k has ", k.cols(), " features, but q has ", q.cols()});
   }
-  const Matrix<T> dots = q * k.transpose();
+  const Matrix<T> dots = detail::product(q, k.transpose());
   return dots / T(sqrt(T(static_cast<float>(q.cols()))));
 }
 
@@ -118,7 +131,8 @@ Matrix<T> multi_head_attention(const Eigen::MatrixBase<X>& x, const Eigen::Matri
   for (Index h = 0; h < heads; ++h) {
     Matrix<T> scores = scaled_dot_product(q.middleCols(h * width, width), k.middleCols(h * width, width));
     if (causal) scores = causal_mask(scores);
-    found.middleCols(h * value_width, value_width) = softmax(scores) * v.middleCols(h * value_width, value_width);
+    found.middleCols(h * value_width, value_width) =
+        detail::product(softmax(scores), v.middleCols(h * value_width, value_width));
   }
   return project(found, w.output, w.output_bias);
 }
