@@ -15,16 +15,16 @@ inline namespace HEED_ABI_NAMESPACE {
 #define HEED_COMPILE_GEMM(Storage)                               \
   template void run_gemm<Storage>(const GemmProblem&, Context&); \
   template void reserve_gemm<Storage>(const char*, Index, Index, Context&, bool)
-#define HEED_COMPILE_FAMILIES(T)                                                    \
-  template void run_forward<T, true>(const Problem&, const Operands&, Context&);    \
-  template void run_forward<T, false>(const Problem&, const Operands&, Context&);   \
-  template void reserve_forward<T>(const char*, const Shape&, Precision, Context&); \
-  template void run_weights<T>(const Problem&, const WeightOperands&, Context&);    \
-  template void run_backward<T>(const Problem&, const BackwardOperands&, Context&); \
-  template void run_linear<T>(const LinearProblem&, const AnyView&, Context&);      \
-  template void run_adam<T>(const AdamProblem&, Context&);                          \
-  template void run_sums<T>(const SumProblem&, Context&);                           \
-  template const Converter<T>& converter_for<T>(const char*, const Context&);       \
+#define HEED_COMPILE_FAMILIES(T)                                                         \
+  template void run_forward<T, true>(const Problem&, const Operands&, Context&);         \
+  template void run_forward<T, false>(const Problem&, const Operands&, Context&);        \
+  template void reserve_forward<T>(const char*, const Shape&, Precision, Context&);      \
+  template void run_weights<T>(const Problem&, const WeightOperands&, Context&);         \
+  template void run_backward<T>(const Problem&, const BackwardOperands&, Context&);      \
+  template void run_linear_attention<T>(const LinearProblem&, const AnyView&, Context&); \
+  template void run_adam<T>(const AdamProblem&, Context&);                               \
+  template void run_sums<T>(const SumProblem&, Context&);                                \
+  template const Converter<T>& converter_for<T>(const char*, const Context&);            \
   HEED_COMPILE_GEMM(T)
 #define HEED_COMPILE_ROWS(Op)                                            \
   template void run_rows<float>(const RowProblem&, const Op&, Context&); \

@@ -36,7 +36,7 @@ struct LinearCall {
   void run(Out& result, Context& context) const {
     const AnyView out = output_view<ScalarOf<Q>, axes_of<Result>>(result);
     problem.check_written({"out", out}, problem.output(), problem.state);
-    run_linear<ComputeOf<Q>>(problem, out, context);
+    run_linear_attention<ComputeOf<Q>>(problem, out, context);
   }
 };
 

@@ -179,7 +179,7 @@ class Rope {
 
  private:
   friend detail::PrivateAccess;
-  detail::AssignedWhole<detail::RopeParts> private_;
+  detail::StrongCopyAssign<detail::RopeParts> private_;
 };
 
 /// The gradient of `rope(x, positions)` with respect to x: the same rotation, the other way.

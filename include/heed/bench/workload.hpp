@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "heed/problem/options.hpp"
+#include "heed/options/options.hpp"
 
 namespace heed::detail::bench {
 

@@ -230,7 +230,7 @@ class KvCache {
     return detail::read_tokens<Storage>(paging.*plane, paging.place(checked(function, sequence)));
   }
 
-  detail::AssignedWhole<detail::PagePool> private_;
+  detail::StrongCopyAssign<detail::PagePool> private_;
 };
 
 }  // namespace heed

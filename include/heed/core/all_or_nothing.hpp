@@ -23,17 +23,17 @@ class OnFailure {
 
 /// `Parts`, with an assignment that copies all its members before it replaces any.
 template <class Parts>
-struct AssignedWhole : Parts {
-  AssignedWhole() = default;
-  AssignedWhole(Parts&& parts) : Parts(std::move(parts)) {}
-  AssignedWhole(const AssignedWhole&) = default;
-  AssignedWhole(AssignedWhole&&) = default;  // NOLINT(performance-noexcept-move-constructor): as the parts' is
-  AssignedWhole& operator=(AssignedWhole&&) = default;  // NOLINT(performance-noexcept-move-constructor)
-  AssignedWhole& operator=(const AssignedWhole& other) {
-    if (this != &other) *this = AssignedWhole(other);
+struct StrongCopyAssign : Parts {
+  StrongCopyAssign() = default;
+  StrongCopyAssign(Parts&& parts) : Parts(std::move(parts)) {}
+  StrongCopyAssign(const StrongCopyAssign&) = default;
+  StrongCopyAssign(StrongCopyAssign&&) = default;  // NOLINT(performance-noexcept-move-constructor): as the parts' is
+  StrongCopyAssign& operator=(StrongCopyAssign&&) = default;  // NOLINT(performance-noexcept-move-constructor)
+  StrongCopyAssign& operator=(const StrongCopyAssign& other) {
+    if (this != &other) *this = StrongCopyAssign(other);
     return *this;
   }
-  ~AssignedWhole() = default;
+  ~StrongCopyAssign() = default;
 };
 
 }  // namespace heed::detail

@@ -36,7 +36,7 @@
 #include "heed/kernels/attention/backward.inl"
 #include "heed/kernels/attention/backward_schedule.inl"
 #include "heed/kernels/attention/recurrence.inl"
-#if HEED_HAS_PAIRS
+#if HEED_HAS_INT16_DOT
 #include "heed/kernels/gemm/int16_kernel.inl"
 #include "heed/kernels/attention/int16_packing.inl"
 #include "heed/kernels/attention/int16_panels.inl"
@@ -55,7 +55,7 @@ inline constexpr ForwardKernels<T> forward_kernels{copier<T>,
 /// A namespace cannot be a template argument, so `dispatch` passes this in its place.
 struct BackEnd {
   template <class T, bool LowPrecisionKv> static const ForwardKernels<T>* forward() { return &forward_kernels<T, LowPrecisionKv>; }
-#if HEED_HAS_PAIRS
+#if HEED_HAS_INT16_DOT
   template <bool Vnni> static const PrefillKernel<float>* int16_prefill() { return &prefill_kernel<float, Int16Panels<Vnni>>; }
 #else
   template <bool Vnni> static const PrefillKernel<float>* int16_prefill() { return nullptr; }

@@ -109,7 +109,7 @@ void run_backward(const Problem& problem, const BackwardOperands& operands, Cont
 }
 
 template <class T>
-void run_linear(const LinearProblem& problem, const AnyView& out, Context& context) {
+void run_linear_attention(const LinearProblem& problem, const AnyView& out, Context& context) {
   dispatch(problem.function, context, [&]<class B>(B) { B::template LinearAttention<T>::run(problem, out, context); });
 }
 

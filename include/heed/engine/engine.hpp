@@ -38,7 +38,7 @@ template <class T>
 void run_backward(const Problem& problem, const BackwardOperands& operands, Context& context);
 
 template <class T>
-void run_linear(const LinearProblem& problem, const AnyView& out, Context& context);
+void run_linear_attention(const LinearProblem& problem, const AnyView& out, Context& context);
 
 /// `Storage` is the type or the format of a prepacked B, and else the compute type.
 template <class Storage>

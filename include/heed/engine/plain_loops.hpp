@@ -2,7 +2,13 @@
 // They are templates over every integer type, so the file that calls one compiles it, even with HEED_SEPARATE_KERNELS.
 #pragma once
 
+#include "heed/kernels/rows/copy_bits.hpp"
+#include "heed/kernels/rows/dropped.hpp"
 #include "heed/kernels/rows/loop_nest.hpp"
+#include "heed/kernels/rows/normal.hpp"
+#include "heed/kernels/rows/ranking.hpp"
+#include "heed/kernels/rows/scalars.hpp"
+#include "heed/kernels/rows/selection.hpp"
 #include "heed/simd/isa.hpp"
 #include "heed/simd/target.hpp"
 

@@ -9,7 +9,7 @@
 #include "heed/core/move_guard.hpp"
 #include "heed/io/gguf.hpp"
 #include "heed/io/safetensors.hpp"
-#include "heed/problem/option_storage.hpp"
+#include "heed/options/option_storage.hpp"
 
 namespace heed {
 namespace detail {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "heed/io/stored_file.hpp"
-#include "heed/problem/number_list.hpp"
+#include "heed/options/number_list.hpp"
 
 namespace heed::detail {
 

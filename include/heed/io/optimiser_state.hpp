@@ -6,9 +6,9 @@
 #include <string>
 #include <string_view>
 
+#include "heed/io/module.hpp"
 #include "heed/io/prefix_reader.hpp"
-#include "heed/io/save_layer.hpp"
-#include "heed/layers/adamw.hpp"
+#include "heed/train/adamw.hpp"
 
 namespace heed {
 namespace detail {

@@ -178,7 +178,7 @@ class SafetensorsWriter {
     std::map<std::string, Entry> entries;
     std::map<std::string, std::string> metadata{{"format", "pt"}};  // transformers asks for this
   };
-  detail::AssignedWhole<Contents> private_{Contents()};
+  detail::StrongCopyAssign<Contents> private_{Contents()};
 };
 
 namespace detail {

@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "heed/problem/number_list.hpp"
+#include "heed/options/number_list.hpp"
 
 namespace heed::mpi {
 

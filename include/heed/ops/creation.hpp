@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <utility>
 
-#include "heed/kernels/rows/normal.hpp"
 #include "heed/ops/map.hpp"
 
 namespace heed {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "heed/kernels/rows/dropped.hpp"
 #include "heed/ops/map.hpp"
 
 namespace heed {

@@ -6,8 +6,6 @@
 #include <initializer_list>
 #include <utility>
 
-#include "heed/kernels/rows/ranking.hpp"
-#include "heed/kernels/rows/selection.hpp"
 #include "heed/ops/map.hpp"
 
 namespace heed {

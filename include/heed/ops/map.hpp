@@ -6,8 +6,6 @@
 #include <utility>
 
 #include "heed/engine/plain_loops.hpp"
-#include "heed/kernels/rows/copy_bits.hpp"
-#include "heed/kernels/rows/scalars.hpp"
 #include "heed/ops/checks.hpp"
 
 namespace heed::detail {

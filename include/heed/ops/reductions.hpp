@@ -5,8 +5,6 @@
 #include <type_traits>
 
 #include "heed/engine/plain_loops.hpp"
-#include "heed/kernels/rows/ranking.hpp"
-#include "heed/kernels/rows/scalars.hpp"
 #include "heed/ops/checks.hpp"
 
 namespace heed {

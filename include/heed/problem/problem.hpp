@@ -4,8 +4,8 @@
 #include <cstdlib>
 #include <span>
 
-#include "heed/problem/dropout.hpp"
-#include "heed/problem/options.hpp"
+#include "heed/options/dropout.hpp"
+#include "heed/options/options.hpp"
 #include "heed/problem/tokens.hpp"
 #include "heed/problem/tree.hpp"
 

@@ -6,8 +6,8 @@
 
 #include "heed/core/any_view.hpp"
 #include "heed/core/buffer.hpp"
+#include "heed/options/options.hpp"
 #include "heed/problem/key_outliers.hpp"
-#include "heed/problem/options.hpp"
 
 namespace heed::detail {
 

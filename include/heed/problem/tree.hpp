@@ -4,7 +4,7 @@
 #include <memory>
 #include <span>
 
-#include "heed/problem/number_list.hpp"
+#include "heed/options/number_list.hpp"
 
 namespace heed::detail {
 

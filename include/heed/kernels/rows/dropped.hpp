@@ -2,7 +2,7 @@
 #pragma once
 
 #include "heed/kernels/rows/scalars.hpp"
-#include "heed/problem/dropout.hpp"
+#include "heed/options/dropout.hpp"
 
 namespace heed::detail {
 

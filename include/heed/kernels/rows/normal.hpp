@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <numbers>
 
-#include "heed/problem/dropout.hpp"
+#include "heed/options/dropout.hpp"
 
 namespace heed::detail {
 

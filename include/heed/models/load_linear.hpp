@@ -1,0 +1,82 @@
+// Builds a Linear from a checkpoint, a few rows at a time, so that no second copy of a large weight is ever in memory.
+#pragma once
+
+#include <string>
+
+#include "heed/io/prefix_reader.hpp"
+#include "heed/nn/linear.hpp"
+
+namespace heed {
+namespace detail {
+
+/// Moves rows of ggml's blocks into ours, from row `first` on, with their scales and integers as they are.
+template <class Format>
+void copy_blocks(const PrefixReader& reader, const std::string& name, const StoredArray& rows, Index first,
+                 const StoredBlocks<Format>& to) {
+  Buffer<std::byte> stored(rows.bytes());
+  rows.file->read(rows.offset, stored.size(), stored.data());
+  EncodedBlock block{stored.data()};
+  for (Index row = first; row < first + rows.shape[0]; ++row) {
+    for (Index k = 0; k < to.inputs; k += block_terms, block.bytes += rows.encoding->bytes) {
+      if (!std::isfinite(block.scale(0)))
+        reader.refuse(name, {"has a scale of ", double{block.scale(0)}, " at ", Extents<2>(row, k)});
+      std::int8_t integers[block_terms];
+      for (int i = 0; i < block_terms; ++i) integers[i] = static_cast<std::int8_t>(rows.encoding->integer(block, i));
+      to.block_at(row, k).write(row % block_columns, block.half(0), integers);
+    }
+  }
+}
+
+template <class T>
+void write_rows(const PrefixReader& reader, const std::string& name, const StoredArray& rows, Index first,
+                LinearParts<T>& parts, Context& context) {
+  if constexpr (is_quantised<T>) {
+    if (rows.encoding != nullptr && rows.encoding->integer != nullptr &&
+        rows.encoding->integer_bits <= WeightBlock<T>::bits)
+      return copy_blocks(reader, name, rows, first, parts.stored_weight());
+  }
+  const auto values = rows.read<WeightOf<T>, 2>(reader.function(), reader.label(name));
+  parts.write_rows(reader.function(), reader.label(name), values.view(), first, context);
+}
+
+/// With no bias. Either extent of `expected`, [outputs, inputs], may be PrefixReader::any.
+template <class T>
+Linear<T> read_linear(PrefixReader& reader, const std::string& name, const Extents<2>& expected, Context& context) {
+  const StoredArray& array = reader.find(name, expected);
+  const Index outputs = array.shape[0];
+  const Index inputs = array.shape[1];
+  // An empty weight takes no bytes, so a tiny file could ask for any amount of memory.
+  if (min(outputs, inputs) == 0 && max(outputs, inputs) > 1 << 16)
+    reader.refuse(name, {"is ", Extents<2>(outputs, inputs), ", so it has no weights"});
+  auto parts = LinearParts<T>::zeros({outputs, inputs});
+  const Index step = round_up(ceil_div(Index{1} << 17, max(inputs, 1)), block_columns) * context.threads();
+  for (Index first = 0; first < outputs && inputs > 0; first += step)
+    write_rows(reader, name, array.rows(first, min(step, outputs - first)), first, parts, context);
+  return PrivateAccess::make<Linear<T>>(std::move(parts));
+}
+
+/// The `weight` and perhaps the `bias` of a module, whose name is empty or ends in a dot.
+template <class T>
+Linear<T> read_module(PrefixReader& reader, const std::string& module, const Extents<2>& expected, bool with_bias,
+                      Context& context) {
+  Linear<T> linear = read_linear<T>(reader, module + "weight", expected, context);
+  if (with_bias) linear.set_bias(reader.read<ComputeType<T>, 1>(module + "bias", {linear.outputs()}));
+  return linear;
+}
+
+}  // namespace detail
+
+/// The `weight`, [outputs, inputs], and any `bias` under `prefix`, with the weight stored as T. Any other tensor there
+/// is an error. GGUF's Q4_0 goes into Q4 or Q8, and its Q5_0 and Q8_0 into Q8, with their values unchanged.
+///
+/// Use: auto head = heed::load_linear<heed::Q4>(file, "lm_head", context);
+template <class T>
+[[nodiscard]] Linear<T> load_linear(const Checkpoint& checkpoint, const std::string& prefix,
+                                    const OptionalContext& context = {}) {
+  detail::PrefixReader reader("load_linear", checkpoint, prefix);
+  Linear<T> linear = detail::read_module<T>(reader, "", {reader.any, reader.any}, reader.has("bias"), *context);
+  reader.check_all_used();
+  return linear;
+}
+
+}  // namespace heed

@@ -1,0 +1,118 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "heed/core/tensor.hpp"
+#include "heed/engine/engine.hpp"
+#include "heed/nn/revision.hpp"
+
+namespace heed::detail {
+
+/// A weight in Q8 or Q4, where it lies. StoredParameter says what each member does.
+template <class Format>
+struct StoredBlocks {
+  using Value = float;
+  using Block = WeightBlock<Format>;
+  using Packed = Buffer<Block>;
+  static constexpr bool has_gradient = false;
+  static constexpr bool is_vector = false;
+
+  Block* blocks;
+  Index rows;
+  Index inputs;
+  const Revision* revision = nullptr;
+  std::optional<Extents<2>> row_shape{};
+
+  static Packed allocate(const Extents<2>& shape) {
+    Packed packed(
+        checked_size("Linear", Extents<2>(ceil_div(shape[0], block_columns), ceil_div(shape[1], block_terms))));
+    std::fill_n(packed.data(), packed.size(), Block{});
+    return packed;
+  }
+
+  static StoredBlocks weight(const Packed& x, const Extents<2>& shape) {
+    return {const_cast<Block*>(x.data()), shape[0], shape[1]};
+  }
+
+  Index columns() const { return inputs; }
+
+  /// The block that holds a weight.
+  Block& block_at(Index row, Index column) const {
+    return blocks[row / block_columns * ceil_div(inputs, block_terms) + column / block_terms];
+  }
+
+  Tensor<float, 2> read() const {
+    auto matrix = uninitialized<Tensor<float, 2>>({rows, inputs});
+    for (Index row = 0; row < rows; ++row) read_row(row, matrix[row]);
+    return matrix;
+  }
+
+  template <class To>
+  void read_row(Index row, const View<To, 1>& to) const {
+    float values[block_terms];
+    for (Index k = 0; k < inputs; k += block_terms) {
+      const Index count = min(block_terms, inputs - k);
+      block_at(row, k).read(row % block_columns, values);
+      copy_elements(View<const float, 1>(values, {count}), to.slice(0, k, k + count));
+    }
+  }
+
+  /// Names the first weight that is not finite, or is too large for a half scale.
+  template <class From>
+  void check(const char* function, std::string_view name, const View<From, 2>& matrix, Index first,
+             Context& context) const {
+    with_floats(matrix, [&](const AnyView& values) {
+      const Converter<float>& converter = converter_for<float>(function, context);
+      std::vector<char> fits(to_size(ceil_div(values.extents[2], block_columns)));
+      parallel_for(function, context, std::ssize(fits), workers_for(context, static_cast<double>(values.size())),
+                   [&](Index strip, Index /*worker*/) { fits[to_size(strip)] = strip_fits(values, strip, converter); });
+      const Index strip = std::find(fits.begin(), fits.end(), 0) - fits.begin();
+      for (Index at = strip * block_columns * inputs; at < values.size(); ++at) {
+        if (is_storable(values.read<float>(0, 0, at / inputs, at % inputs))) continue;
+        fail(function, {name, " holds ", values.read(0, 0, at / inputs, at % inputs), " at ",
+                        Extents<2>(first + at / inputs, at % inputs), ", but Q", Block::bits,
+                        " takes only finite weights of up to ", double{Block::largest_weight}});
+      }
+    });
+  }
+
+  template <class From>
+  void write(const char* function, const View<From, 2>& matrix, Index first, Context& context) const {
+    if (matrix.size() == 0) return;
+    with_floats(matrix, [&](const AnyView& values) {
+      run_quantise<Format>({function, values, &block_at(first, 0)}, context);
+    });
+  }
+
+ private:
+  static bool is_storable(float weight) { return std::abs(weight) <= Block::largest_weight; }
+
+  bool strip_fits(const AnyView& values, Index strip, const Converter<float>& converter) const {
+    const Index row = strip * block_columns;
+    float tile[block_columns * block_terms] = {};
+    int misfits = 0;
+    for (Index k = 0; k < inputs; k += block_terms) {
+      converter.copy(values.block(0, 0, row, k), rows_of(tile, block_terms),
+                     min(block_columns, values.extents[2] - row), min(block_terms, inputs - k));
+      for (const float weight : tile) misfits |= is_storable(weight) ? 0 : 1;
+    }
+    return misfits == 0;
+  }
+
+  /// The kernels read only floating types, so any other is copied first.
+  template <class From, class Use>
+  static void with_floats(const View<From, 2>& matrix, const Use& use) {
+    if constexpr (is_supported_float<std::remove_const_t<From>>) {
+      use(matrix);
+    } else {
+      const Tensor<double, 2> copy(matrix);
+      use(copy.view());
+    }
+  }
+};
+
+}  // namespace heed::detail

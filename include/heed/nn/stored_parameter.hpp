@@ -1,0 +1,80 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "heed/core/tensor.hpp"
+#include "heed/engine/engine.hpp"
+#include "heed/nn/revision.hpp"
+
+namespace heed::detail {
+
+/// A vector or a matrix of a layer, where it lies. A layer's `for_each_parameter` gives one for each name, or a
+/// StoredBlocks, which has the same members.
+template <class S>
+struct StoredParameter {
+  using Value = S;
+  using Packed = Tensor<S, 3>;  // a transposed weight, as the prepacked B of a GemmProblem
+  static constexpr bool has_gradient = true;
+
+  const void* owner;        // the Tensor that holds it, which identifies it even when it is empty
+  View<const S, 3> strips;  // [strip, row within the strip, column]. Only a packed weight has several strips.
+  Index rows;               // without the padding of the last strip
+  bool is_vector = false;   // of one row
+  const Revision* revision = nullptr;     // its layer's, unless the user can write it directly
+  std::optional<Extents<2>> row_shape{};  // in a parameter of three axes
+
+  static StoredParameter vector(const Tensor<S, 1>& x, Index size, const Revision* revision = nullptr) {
+    return {&x, with_rank<3>(x.slice(0, 0, size)), 1, true, revision};
+  }
+
+  /// Zeros, for a weight of [outputs, inputs].
+  static Packed allocate(const Extents<2>& shape) {
+    constexpr Index strip = strip_width<ComputeType<S>>;
+    return Packed({round_up(shape[0], packed_multiple<ComputeType<S>>) / strip, shape[1], strip});
+  }
+
+  static StoredParameter weight(const Packed& x, const Extents<2>& shape) { return {&x, x.permute(0, 2, 1), shape[0]}; }
+
+  Index columns() const { return strips.extent(2); }
+
+  /// A copy, as [rows, columns].
+  Tensor<S, 2> read() const {
+    auto matrix = uninitialized<Tensor<S, 2>>({rows, columns()});
+    for_each_strip(matrix.view(), 0, [](const auto& strip, const auto& part) { copy_elements(strip, part); });
+    return matrix;
+  }
+
+  template <class To>
+  void read_row(Index row, const View<To, 1>& to) const {
+    copy_elements(strips[row / strips.extent(1)][row % strips.extent(1)], to);
+  }
+
+  /// Refuses what `write` cannot store.
+  template <class From>
+  void check(const char* function, std::string_view name, const View<From, 2>& matrix, Index /*first*/,
+             Context& /*context*/) const {
+    check_in_range<S>(function, join({name, " holds"}), matrix);
+  }
+
+  /// Only for a layer that is not const. `matrix` has the rows from `first` on, which is a multiple of 32.
+  template <class From>
+  void write(const char* /*function*/, const View<From, 2>& matrix, Index first, Context& /*context*/) const {
+    for_each_strip(matrix, first, [](const auto& strip, const auto& part) {
+      copy_elements(part, View<S, 2>(const_cast<S*>(strip.data()), strip.extents(), strip.strides()));
+    });
+  }
+
+ private:
+  /// Both are passed transposed, so that a packed strip is visited in the order of its memory.
+  template <class Matrix, class Visit>
+  void for_each_strip(const Matrix& matrix, Index first, const Visit& visit) const {
+    for (Index row = 0, height = strips.extent(1); row < matrix.extent(0); row += height) {
+      const Index count = min(height, matrix.extent(0) - row);
+      visit(strips[(first + row) / height].slice(0, 0, count).permute(1, 0),
+            matrix.slice(0, row, row + count).permute(1, 0));
+    }
+  }
+};
+
+}  // namespace heed::detail
