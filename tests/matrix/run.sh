@@ -145,7 +145,7 @@ check_wasm() {
   cd "$root" && need_wasm && cd "$OLDPWD"
   threads= smoke em++ -O1 -Wno-version-check -msimd128 -fno-exceptions -isystem "$root/build/json/single_include" -sNODERAWFS -sSTACK_OVERFLOW_CHECK=2 -sALLOW_MEMORY_GROWTH
   [[ $(node smoke.exe) == "portable " ]]
-  em++ -std=c++20 -O0 "${strict[@]}" -Wno-version-check -msimd128 -isystem $eigen3 "$here/stack.cpp" -sSTACK_OVERFLOW_CHECK=2 -o stack.js
+  em++ -std=c++20 -O0 "${strict[@]}" -Wno-version-check -msimd128 -fno-exceptions -sSTACK_SIZE=96KB -isystem $eigen3 "$here/stack.cpp" -sSTACK_OVERFLOW_CHECK=2 -o stack.js
   if node stack.js >said 2>&1; then return 1; fi
   grep -x 'deepest kernels ran' said && grep 'link with -sSTACK_SIZE' said
 }

@@ -1,4 +1,4 @@
-// For Emscripten's default stack. The kernels with the largest frames run with less and less of it left, until heed
+// For Emscripten's stack. The kernels with the largest frames run with less and less of it left, until heed
 // refuses. None may overflow it first.
 #include <cstdio>
 #include <heed/heed.hpp>
