@@ -51,6 +51,8 @@ heed_suite(cache cache/cache_model_test.cpp cache/failure_test.cpp cache/kv_cach
   cache/saved_cache_test.cpp)
 heed_suite(blocks attention/linear_attention_test.cpp layers/blocks_test.cpp layers/delta_net_test.cpp
   layers/latent_attention_test.cpp layers/modern_attention_test.cpp layers/training_test.cpp layers/transformer_test.cpp)
+heed_suite(modules autograd/derivatives_test.cpp train/faults_test.cpp train/modules_test.cpp)
+heed_compile_unoptimised(test-modules)
 heed_suite(io io/checkpoint_test.cpp io/gguf_test.cpp io/load_layer_test.cpp io/npy_test.cpp
   io/output_file_test.cpp io/save_layer_test.cpp releases/files_test.cpp)
 

@@ -1,6 +1,6 @@
 # Each floor includes only those below it.
 set(floors core simd options problem kernels/gemm kernels/rows kernels/attention engine reference ops cache attention
-  nn train)
+  autograd nn train)
 set(above ${floors} io models mpi bench)
 foreach(floor IN LISTS floors)
   list(REMOVE_ITEM above ${floor})

@@ -16,8 +16,6 @@ using train::Model;
 
 constexpr std::size_t batch = 64;
 
-float probability(float logit) { return 1 / (1 + std::exp(-logit)); }
-
 /// [batch, 1, 1], like the logits.
 heed::Tensor<bool, 3> labels(const train::Strings& texts) {
   heed::Tensor<bool, 3> positive({texts.size(), 1, 1});
@@ -31,19 +29,18 @@ void learn(Model& model, std::uint64_t seed, int steps, heed::Context& context) 
   double loss = 0;
   for (int step = 1; step <= steps; ++step) {
     const train::Strings texts = sample(batch);
-    const Model::Pass pass = model.forward(texts, context);
-    Model::Batch grad_logits({batch, 1, 1});
-    for (std::size_t b = 0; b < batch; ++b) {  // Binary cross-entropy.
-      const float sign = train::has_both(texts[b]) ? 1 : -1;
-      const float margin = sign * pass.logits(b, 0, 0);
-      loss += std::max(-margin, 0.0F) + std::log1p(std::exp(-std::abs(margin)));
-      grad_logits(b, 0, 0) = -sign * probability(-margin) / batch;
-    }
+    const auto signs = heed::where(labels(texts), 1.0F, -1.0F);
+    const auto binary_cross_entropy = [&](const auto& ids) {
+      const auto margins = model(ids) * signs;
+      return heed::mean(heed::relu(-margins) + heed::log(1 + heed::exp(-heed::abs(margins))));
+    };
+    const auto [mean_loss, grads] = heed::value_and_grad(model, binary_cross_entropy, train::token_ids(texts), context);
+    loss += mean_loss;
     optimiser.options().rate = 0.01 * (1 - static_cast<double>(step - 1) / steps);
-    model.learn(pass, grad_logits, optimiser, context);
+    optimiser.step(model, grads.parameters, context);
     if (step % 100 == 0)
       std::cerr << "\rstep " << step << " of " << steps << ", loss " << std::scientific << std::setprecision(2)
-                << std::exchange(loss, 0) / (100 * batch);
+                << std::exchange(loss, 0) / 100;
   }
   std::cerr << '\n';
 }
@@ -55,10 +52,10 @@ void test(const Model& model, heed::Context& context) {
   std::int64_t positives = 0;
   for (std::size_t done = 0; done < strings; done += batch) {
     const train::Strings texts = sample(batch);
-    const Model::Pass pass = model.forward(texts, context);
+    const auto logits = heed::apply(model, train::token_ids(texts), context);
     const auto positive = labels(texts);
     positives += heed::sum(positive);
-    errors += heed::sum((pass.logits > 0) != positive);
+    errors += heed::sum((logits > 0) != positive);
   }
   std::cout << errors << " errors on " << strings << " test strings of up to 200 letters, " << positives
             << " of them positive\n";
@@ -80,7 +77,7 @@ void show_heads(const Model& model) {
 bool is_valid(const std::string& text) { return text.find_first_not_of("abc") == std::string::npos; }
 
 void answer(const Model& model, const std::string& text, heed::Context& context) {
-  const float logit = model.forward({text}, context).logits(0, 0, 0);
+  const float logit = heed::apply(model, train::token_ids({text}), context)(0, 0, 0);
   std::cout << text << ": " << (logit > 0 ? "yes" : "no") << ", logit " << std::fixed << std::setprecision(6) << logit
             << ((logit > 0) == train::has_both(text) ? "" : " (wrong)") << std::endl;
 }

@@ -15,45 +15,23 @@ class Model {
   /// A wider feed-forward layer learns the shares of letters that short strings can have, and fails on long ones.
   static constexpr Index hidden = 2;
 
-  /// What a forward pass works out, which is what the backward pass needs.
-  struct Pass {
-    heed::Tensor<int, 2> ids;
-    heed::ForwardPass<Batch> attention{};
-    heed::ForwardPass<Batch> feed_forward{};
-    Batch mixed{};  // [batch, 1, width]
-    Batch logits{};
-  };
-
   Model(Index width, Index heads, std::uint64_t seed)
       : embedding_(heed::Embedding<float>::random(vocabulary, width, 4 * seed)),
         attention_(heed::MultiHeadAttention<float>::random(width, {.heads = heads}, 4 * seed + 1, false)),
         feed_forward_(heed::FeedForward<float>::random(width, hidden, heed::Activation::gelu, 4 * seed + 2)),
         logit_(heed::Linear<float>::random(width, 1, 4 * seed + 3)) {}
 
-  Pass forward(const Strings& texts, heed::Context& context) const {
-    Pass p{token_ids(texts)};
-    const Batch tokens = embedding_(p.ids);
-    p.attention = heed::forward(attention_, tokens.slice(1, 0, 1), tokens, tokens, only_letters(p.ids), context);
-    const Batch attended = tokens.slice(1, 0, 1) + p.attention.output;
-    p.feed_forward = heed::forward(feed_forward_, attended, context);
-    p.mixed = attended + p.feed_forward.output;
-    p.logits = logit_(p.mixed, context);
-    return p;
+  static void members(auto& self, auto&& visit) {
+    visit("embedding", self.embedding_), visit("attention", self.attention_);
+    visit("feed_forward", self.feed_forward_), visit("logit", self.logit_);
   }
 
-  /// The forward pass, line by line from its end, and then a step of the optimiser.
-  void learn(const Pass& p, const Batch& grad_logits, heed::AdamW& optimiser, heed::Context& context) {
-    const auto logit = heed::backward(logit_, grad_logits, p.mixed, context);
-    const auto feed_forward = heed::backward(feed_forward_, logit.x, p.feed_forward, context);
-    const Batch grad_attended = logit.x + feed_forward.x;
-    const auto attention = heed::backward(attention_, grad_attended, p.attention, context);
-    Batch grad_tokens = attention.key + attention.value;
-    grad_tokens.slice(1, 0, 1) += grad_attended + attention.x;
-
-    optimiser.step(embedding_, heed::backward(embedding_, grad_tokens, p.ids).parameters, "embedding.");
-    optimiser.step(attention_, attention.parameters, "attention.");
-    optimiser.step(feed_forward_, feed_forward.parameters, "feed_forward.");
-    optimiser.step(logit_, logit.parameters, "logit.");
+  /// From ids of [batch, tokens] to logits of [batch, 1, 1].
+  auto operator()(const heed::TensorLike auto& ids) const {
+    const auto tokens = embedding_(ids);
+    const auto first = tokens.slice(1, 0, 1);
+    const auto attended = first + attention_(first, tokens, tokens, only_letters(ids));
+    return logit_(attended + feed_forward_(attended));
   }
 
   /// [1, heads, 1, tokens]
@@ -75,7 +53,7 @@ class Model {
 
  private:
   /// Neither padding nor the class token is a key.
-  static heed::AttentionOptions only_letters(const heed::Tensor<int, 2>& ids) {
+  static heed::AttentionOptions only_letters(const heed::TensorLike auto& ids) {
     return {.keep_keys = ids >= first_letter_id};
   }
 

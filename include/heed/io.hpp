@@ -5,6 +5,7 @@
 
 #include "heed/heed.hpp"
 #include "heed/io/checkpoint.hpp"
+#include "heed/io/module.hpp"
 #include "heed/io/npy.hpp"
 #include "heed/io/optimiser_state.hpp"
 #include "heed/io/safetensors.hpp"

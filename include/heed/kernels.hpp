@@ -56,6 +56,7 @@ HEED_COMPILE_MAP(UnlessZero<Derivative<Gelu>>);
 HEED_COMPILE_MAP(UnlessZero<Derivative<GeluTanh>>);
 HEED_COMPILE_MAP(UnlessZero<Derivative<Silu>>);
 HEED_COMPILE_MAP(UnlessZero<Multiply>);
+HEED_COMPILE_MAP(UnlessZero<Divide>);
 HEED_COMPILE_MAP(UnlessZero<Gate>);
 HEED_COMPILE_MAP(UnlessZero<Derivative<Sigmoid>>);
 HEED_COMPILE_MAP(Gate);

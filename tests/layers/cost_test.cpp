@@ -55,6 +55,20 @@ TEST(Cost, AForwardPassLeavesItsMemoryToTheNext) {
   EXPECT_LT(growth(90), hidden / 10);  // The spares of another size make way.
 }
 
+/// At this count, a cost of the count squared would run far past CTest's limit.
+TEST(Cost, OfKeptPassesFollowsTheirNumber) {
+  const auto layer = FeedForward<float>::random(2, 2, Activation::relu, 1);
+  const Tensor<float, 2> x({40, 2});
+  Context context;
+  std::array<long, 2> held{};
+  for (const Index tokens : {1, 40}) {  // No spare of the first round fits the second.
+    std::vector<ForwardPass<Tensor<float, 2>>> passes(100'000);
+    for (auto& pass : passes) pass = forward(layer, x.slice(0, 0, tokens), context);
+    held[tokens == 1 ? 0 : 1] = heap::bytes_in_use;
+  }
+  EXPECT_LT(held[1], 3 * held[0]);
+}
+
 }  // namespace
 }  // namespace heed::test
 #endif

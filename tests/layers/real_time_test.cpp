@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "../../bench/count_allocations.hpp"
+#include "../../examples/modules/small_gpt.hpp"
 #include "support/modern.hpp"
 
 #if defined(__linux__) && defined(__GLIBC__)
@@ -391,6 +392,33 @@ TEST(RealTime, AGateSinksAndASelectionAllocateNothing) {
   const auto select = [&] { layer.apply_into(out, x, {.selected_keys = indices}, context); };
   select();
   EXPECT_EQ(allocations_in(select), 0);
+}
+
+TEST(RealTime, ReserveCoversAModuleOfTheUsersOwn) {
+  const SmallGpt model{7, 16, 2, 40};
+  Tensor<int, 2> ids({2, 40});
+  for (Index i = 0; i < ids.size(); ++i) ids.data()[i] = static_cast<int>(i % 7);
+  Tensor<float, 3> out({2, 40, 7});
+  const auto expected = model(ids);
+  Context context;
+  reserve(context, model, ids);
+  EXPECT_EQ(allocations_in([&] {
+              for (Index n = 1; n <= 40; ++n) apply_into(out.slice(1, 0, n), model, ids.slice(1, 0, n), context);
+            }),
+            0);
+  EXPECT_TRUE(equal(out, expected));
+}
+
+TEST(RealTime, ReserveCoversEveryPaddingAndNarrowInputs) {
+  const auto block = TransformerLayer<float>::random({.width = 16, .hidden = 40}, {.attention = {.heads = 2}}, 1);
+  auto x = randn<Half>({2, 30, 16}, 1);
+  Context context;
+  block.reserve(context, 2, 30);
+  EXPECT_EQ(allocations_in([&] {
+              for (Index n = 0; n <= 30; ++n)
+                block.apply_into(x, x, {.query_lengths = {30, n}, .key_lengths = {n, n}}, context);
+            }),
+            0);
 }
 
 TEST(RealTime, AFailedAllocationLeavesTheScratchAsItWas) {

@@ -144,7 +144,7 @@ TEST(TransformerLayer, RefusesWhatCannotBeRight) {
   EXPECT_REFUSED(backward(fresh_layer(false), x, pass), "another layer");
   EXPECT_REFUSED(backward(layer, x.slice(1, 0, 2), pass), "grad_out must be [2, 3, 32]");
   lengths[1] = 1;
-  EXPECT_REFUSED(backward(layer, x, pass), "have changed since");
+  EXPECT_TRUE(equal(backward(layer, x, pass).x, backward(layer, x, x, {.query_lengths = {3, 2}}).x));
   EXPECT_EQ(backward(layer, x.slice(1, 0, 0), x.slice(1, 0, 0)).parameters.at("linear1.weight").values.abs().sum(), 0);
   layer.feed_forward_norm() = LayerNorm<float>(8);
   EXPECT_REFUSED(layer(x), "but the first norm has 32");

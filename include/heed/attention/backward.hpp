@@ -3,14 +3,16 @@
 #include <cmath>
 
 #include "heed/attention/float_state.hpp"
+#include "heed/attention/silent_queries.hpp"
 #include "heed/attention/state.hpp"
 
 namespace heed {
 
 /// The gradients to work out beyond those of Q, K and V.
 struct AlsoGradients {
-  bool bias = false;   // of the call's bias, or of its relative table
-  bool sinks = false;  // of the call's sinks
+  bool bias = false;    // of the call's bias, or of its relative table
+  bool sinks = false;   // of the call's sinks
+  bool unused = false;  // allows a module to have parameters that the result does not depend on, which get no gradient
 };
 
 /// In the compute type T, each shaped like what it is the gradient of. Every element is written, padding included.
@@ -63,7 +65,8 @@ void differentiate(const Problem& problem, BackwardOperands operands, const Also
   resize_array(bias, extents);
   if (also.bias) operands.dbias = by_bucket ? bias.permute(0, 1, 3, 2) : bias.view();
   const FloatState<T> state(problem, operands, context);
-  run_backward<T>(problem, operands, context);
+  const SilentQueries<T> silent(problem, operands);
+  run_backward<T>(silent.problem(), operands, context);
   if (sinks.size() != (also.sinks ? problem.heads : 0)) sinks = Tensor<T, 1>({also.sinks ? problem.heads : 0});
   for (Index head = 0; head < sinks.size(); ++head)
     sinks(head) = static_cast<T>(sink_gradient(problem, operands, head));

@@ -171,6 +171,11 @@ class Rope {
     return detail::result_like(x, [&](auto out, auto in) { apply_into(out, in, positions, context); });
   }
 
+  template <AnyVar X>
+  [[nodiscard]] auto operator()(X x, const Positions& positions = {}) const {
+    return rotate_var(private_, std::move(x), positions);
+  }
+
   /// `out` may be `x`.
   void apply_into(Viewable auto&& out, const Dense auto& x, const Positions& positions = {},
                   const OptionalContext& context = {}) const {

@@ -83,31 +83,17 @@ class KvCache {
   /// `counts`, each sequence takes only its first so many tokens, or its stretch of a packed batch.
   template <Dense K, Dense V>
   void append(const K& k, const V& v, const Lengths& counts = {}, const OptionalContext& context = {}) {
-    detail::check_ranks<K, V>();
-    static_assert(detail::is_supported_float<detail::ScalarOf<K>> && detail::is_supported_float<detail::ScalarOf<V>>,
-                  "heed::KvCache: k and v must be of a floating type");
-    const char* function = "KvCache::append";
-    const detail::Input given_k(k);
-    const detail::Input given_v(v);
-    // Where the cache has one feature, a column vector can only hold a number for each token.
-    const detail::AnyView new_keys = detail::ColumnVector<K> && features() == 1 ? given_k->transposed() : *given_k;
-    const detail::AnyView new_values =
-        detail::ColumnVector<V> && value_features() == 1 ? given_v->transposed() : *given_v;
-    const Index tokens = new_keys.extents[2];
-    const Index rows = detail::PrivateAccess::of(counts).packed ? 1 : batch();
-    const Extents<4> expected_k(rows, heads(), tokens, features());
-    const Extents<4> expected_v(rows, heads(), tokens, value_features());
-    if (new_keys.extents != expected_k)
-      detail::fail(function, {"k must be ", expected_k, ", but is ", new_keys.shape()});
-    if (new_values.extents != expected_v)
-      detail::fail(function, {"v must be ", expected_v, ", but is ", new_values.shape()});
-    const detail::SequenceLayout layout(function, "counts", counts, rows, tokens);
-    if (layout.sequences() != batch())
-      detail::fail(function, {"counts has ", layout.sequences(), " sequences, but the cache has ", batch()});
     detail::PendingAppend pending(private_);
-    pending.write<detail::WidestOf<K, V, Tensor<Storage, 4>>>(
-        function, new_keys, new_values, [&](Index b) { return layout.place(b); }, {}, *context);
+    write(pending, k, v, counts, *context);
     pending.commit();
+  }
+
+  /// From Vars. If the module's call then fails, the tokens are taken out again.
+  void append(const AnyVar auto& k, const AnyVar auto& v, const Lengths& counts = {}) {
+    append_vars(private_, k, v,
+                [&](detail::PendingAppend& pending, const auto& new_keys, const auto& new_values, Context& context) {
+                  write(pending, new_keys, new_values, counts, context);
+                });
   }
 
   /// Keeps only the first `length` tokens of each sequence. A shorter sequence is left alone, but one must be that
@@ -168,17 +154,37 @@ class KvCache {
 
   /// Makes room for appends of up to `tokens` at a time, and for trees of up to 64 of them, and has the system map all
   /// the memory now. Without it, a rolling cache grows by what a long chunk needs.
-  void reserve(Index tokens) {
-    detail::checked_size("KvCache::reserve", Extents<2>(tokens, detail::max(batch(), 1)));
-    const Index drafts = detail::min(tokens, detail::reserved_drafts);
-    private_.parents.reserve(detail::to_size(drafts));
-    private_.reserve(tokens + drafts - 1);  // A tree drops nothing, so the chunk before it may linger.
-    private_.allocator.tables.prefault();
-    for (const Index page : private_.allocator.free_pages()) private_.allocator.memory.clear(page);
-  }
+  void reserve(Index tokens) { private_.reserve_and_map(tokens); }
 
  private:
   friend detail::PrivateAccess;
+
+  template <class K, class V>
+  void write(detail::PendingAppend& pending, const K& k, const V& v, const Lengths& counts, Context& context) const {
+    detail::check_ranks<K, V>();
+    static_assert(detail::is_supported_float<detail::ScalarOf<K>> && detail::is_supported_float<detail::ScalarOf<V>>,
+                  "heed::KvCache: k and v must be of a floating type");
+    const char* function = "KvCache::append";
+    const detail::Input given_k(k);
+    const detail::Input given_v(v);
+    // Where the cache has one feature, a column vector can only hold a number for each token.
+    const detail::AnyView new_keys = detail::ColumnVector<K> && features() == 1 ? given_k->transposed() : *given_k;
+    const detail::AnyView new_values =
+        detail::ColumnVector<V> && value_features() == 1 ? given_v->transposed() : *given_v;
+    const Index tokens = new_keys.extents[2];
+    const Index rows = detail::PrivateAccess::of(counts).packed ? 1 : batch();
+    const Extents<4> expected_k(rows, heads(), tokens, features());
+    const Extents<4> expected_v(rows, heads(), tokens, value_features());
+    if (new_keys.extents != expected_k)
+      detail::fail(function, {"k must be ", expected_k, ", but is ", new_keys.shape()});
+    if (new_values.extents != expected_v)
+      detail::fail(function, {"v must be ", expected_v, ", but is ", new_values.shape()});
+    const detail::SequenceLayout layout(function, "counts", counts, rows, tokens);
+    if (layout.sequences() != batch())
+      detail::fail(function, {"counts has ", layout.sequences(), " sequences, but the cache has ", batch()});
+    pending.write<detail::WidestOf<K, V, Tensor<Storage, 4>>>(
+        function, new_keys, new_values, [&](Index b) { return layout.place(b); }, {}, context);
+  }
 
   static detail::PagePool make_pool(const CacheOptions& options, Index capacity) {
     detail::PageMemory memory(detail::element_of<Storage>, options.heads, options.features,

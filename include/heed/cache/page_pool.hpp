@@ -46,6 +46,16 @@ struct PagePool {
     allocator.tables.reserve(max(min(batch() * min(each, pool), 32 * pool + batch()), allocator.memory.pages()));
   }
 
+  /// As KvCache::reserve.
+  void reserve_and_map(Index tokens) {
+    checked_size("KvCache::reserve", Extents<2>(tokens, max(batch(), 1)));
+    const Index drafts = min(tokens, reserved_drafts);
+    parents.reserve(to_size(drafts));
+    reserve(tokens + drafts - 1);  // A tree drops nothing, so the chunk before it may linger.
+    allocator.tables.prefault();
+    for (const Index page : allocator.free_pages()) allocator.memory.clear(page);
+  }
+
   /// Which sequences of a rolling cache let go, before an append, of what a long chunk left beyond their capacity. They
   /// do so if there are too few pages to wait until it has succeeded.
   enum class EarlyDrop : std::uint8_t { none, appending, all };
@@ -197,13 +207,20 @@ class PendingAppend {
     });
   }
 
-  /// The tokens of a tree stay unsettled, until the user chooses among them. A layer gives the `call` that made them.
-  void commit(const Problem* call = nullptr) noexcept {
+  /// After `write`, notes the sequences whose tokens a layer's call rotated to positions of its own.
+  void note_positions(const Problem& call) {
+    for (Index b = 0; b < pool_.batch(); ++b) {
+      PageTable& table = pool_.allocator.tables[b];
+      if (is_new(b) && table.own_positions < 0 && call.moves_last_query(b))
+        table.own_positions = table.length - table.unsettled;
+    }
+  }
+
+  /// The tokens of a tree stay unsettled, until the user chooses among them.
+  void commit() noexcept {
     committed_ = true;
     for (Index b = 0; b < pool_.allocator.tables.batch(); ++b) {
       PageTable& table = pool_.allocator.tables[b];
-      if (is_new(b) && call != nullptr && table.own_positions < 0 && call->moves_last_query(b))
-        table.own_positions = table.length - table.unsettled;
       if (is_new(b) && !is_tree_) pool_.allocator.settle(table, table.length);
     }
   }

@@ -63,6 +63,15 @@ struct ErasedView {
     }
   }
 
+  /// The same view, with more axes in front.
+  template <int Fewer>
+  explicit ErasedView(const ErasedView<Fewer>& x) : data(x.data), type(x.type), rank(x.rank) {
+    for (int axis = 0; axis < Axes; ++axis) {
+      extents[axis] = axis < Axes - Fewer ? 1 : x.extents[axis - (Axes - Fewer)];
+      strides[axis] = axis < Axes - Fewer ? 0 : x.strides[axis - (Axes - Fewer)];
+    }
+  }
+
   /// Whether they are the same view, whatever the elements hold.
   bool operator==(const ErasedView&) const = default;
 

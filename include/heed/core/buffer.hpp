@@ -61,6 +61,20 @@ class Buffer {
   Index size_ = 0;
 };
 
+/// For memory that is only taken ahead of need. If there is none, the call that needs it tries again, and can report
+/// it.
+template <class Allocate>
+void unless_out_of_memory(const Allocate& allocate) noexcept {
+#if HEED_EXCEPTIONS
+  try {
+    allocate();
+  } catch (const std::bad_alloc&) {
+  }
+#else
+  allocate();
+#endif
+}
+
 /// Cuts aligned arrays from one block. Without a block it only counts, so one layout gives both size and addresses.
 class Arena {
  public:

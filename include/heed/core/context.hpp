@@ -8,6 +8,7 @@
 #include <string_view>
 #include <utility>
 
+#include "heed/core/counted.hpp"
 #include "heed/core/error.hpp"
 #include "heed/core/scratch_stack.hpp"
 #include "heed/core/thread_pool.hpp"
@@ -18,6 +19,7 @@ namespace detail {
 
 struct ContextAccess;
 class SpareBuffers;
+class Workspace;
 
 /// The back end that the environment asks for, or "".
 inline std::string requested_isa() {
@@ -84,6 +86,7 @@ class Context {
     threads_ = std::exchange(other.threads_, {});
     scratch_ = std::move(other.scratch_);
     spares_ = std::move(other.spares_);
+    workspace_ = std::move(other.workspace_);
     isa_ = other.isa_;
     return *this;
   }
@@ -122,7 +125,8 @@ class Context {
 
   Threads threads_;
   detail::ScratchStack scratch_;
-  std::shared_ptr<detail::SpareBuffers> spares_;  // made on first use
+  std::shared_ptr<detail::SpareBuffers> spares_;  // the memory of tapes; made on first use
+  detail::Handle<detail::Workspace> workspace_;   // the memory of Vars, between calls
   std::string isa_ = detail::requested_isa();
 };
 
@@ -131,6 +135,7 @@ namespace detail {
 struct ContextAccess {
   static ScratchStack& scratch(Context& context) { return context.scratch_; }
   static std::shared_ptr<SpareBuffers>& spares(Context& context) { return context.spares_; }
+  static Handle<Workspace>& workspace(Context& context) { return context.workspace_; }
   static std::string_view isa(const Context& context) { return context.isa_; }
   static void run(Context& context, int workers, FunctionRef<void(Index)> work) {
     ExecutorTask task;
@@ -151,17 +156,22 @@ inline ScratchFrame take_scratch(const char* function, Context& context, Index b
 class OptionalContext {
  public:
   /// Made from nothing, or from a Context.
-  OptionalContext() : context_(own_.emplace()) { detail::ContextAccess::scratch(context_).keeps_memory = false; }
-  OptionalContext(Context& context) : context_(context) {}
-  OptionalContext(Context&& context) : context_(context) {}
+  OptionalContext() {}  // NOLINT(modernize-use-equals-default): `= {}` would then zero all of it first
+  OptionalContext(Context& context) : context_(&context) {}
+  OptionalContext(Context&& context) : context_(&context) {}
   OptionalContext(OptionalContext&&) = delete;
 
   /// The context to use.
-  Context& operator*() const { return context_; }
+  Context& operator*() const {
+    if (context_ != nullptr) return *context_;
+    context_ = &own_.emplace();
+    detail::ContextAccess::scratch(*context_).keeps_memory = false;
+    return *context_;
+  }
 
  private:
-  std::optional<Context> own_;
-  Context& context_;
+  mutable std::optional<Context> own_;  // made on first use, since a layer that is called on a Var needs none
+  mutable Context* context_ = nullptr;
 };
 
 }  // namespace heed

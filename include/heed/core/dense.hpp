@@ -10,7 +10,18 @@
 
 namespace heed {
 
+/// Whether the operations on a Var only run, or are also recorded for their derivatives.
+enum class Mode { running, recording };
+
+template <class T, int Rank, Mode M>
+class Var;
+
 namespace detail {
+
+template <class A>
+inline constexpr bool is_var = false;
+template <class T, int Rank, Mode M>
+inline constexpr bool is_var<Var<T, Rank, M>> = true;
 
 template <class A>
 inline constexpr bool is_view = false;
@@ -45,15 +56,26 @@ concept EigenMatrix = requires(const std::remove_cvref_t<A>& a) {
   detail::accept_matrix(a);
 };
 
+template <class A>
+concept TensorOrView = is_view<std::remove_cvref_t<A>> || is_tensor<std::remove_cvref_t<A>>;
+
 }  // namespace detail
 
-/// A Tensor or a View.
+/// A Var of any type, rank and mode.
 template <class A>
-concept TensorLike = detail::is_view<std::remove_cvref_t<A>> || detail::is_tensor<std::remove_cvref_t<A>>;
+concept AnyVar = detail::is_var<std::remove_cvref_t<A>>;
 
-/// What heed's functions take: a Tensor, a View, or any dense Eigen expression.
+/// A Tensor, a View or a Var: what a module's call is written for. Eigen's types are left out, since their `*` differs.
 template <class A>
-concept Dense = TensorLike<A> || detail::EigenDense<A>;
+concept TensorLike = detail::TensorOrView<A> || AnyVar<A>;
+
+/// An array whose elements can be read: a Tensor, a View, or any dense Eigen expression.
+template <class A>
+concept Dense = detail::TensorOrView<A> || detail::EigenDense<A>;
+
+/// What heed's layers take: a Dense array or a Var.
+template <class A>
+concept AnyArray = Dense<A> || AnyVar<A>;
 
 /// How many axes `view` gives a Dense type: 2 for any Eigen one.
 template <class A>
@@ -72,7 +94,7 @@ using ScalarOf = typename std::remove_cvref_t<A>::Scalar;
 
 /// How many axes a function sees in an argument. An Eigen vector has one, and a plain number none.
 template <class A>
-inline constexpr int axes_of = EigenVector<A> ? 1 : rank_of<std::conditional_t<Dense<A>, A, View<int, 0>>>;
+inline constexpr int axes_of = EigenVector<A> ? 1 : rank_of<std::conditional_t<AnyArray<A>, A, View<int, 0>>>;
 
 /// Its elements lie in memory at fixed strides; a sum or a product has yet to be evaluated.
 template <class A>

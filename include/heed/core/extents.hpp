@@ -72,8 +72,8 @@ inline int checked_axis(const char* function, Axis axis, std::span<const Index> 
   return static_cast<int>(axis.number < 0 ? axis.number + rank : axis.number);
 }
 
-/// The number of elements. Refuses a negative extent, and a shape whose bytes an Index could not count.
-inline Index checked_size(std::string_view function, std::span<const Index> extents, Index limit = most_elements) {
+/// `checked_size` for any extents.
+HEED_NOINLINE inline Index checked_large_size(std::string_view function, std::span<const Index> extents, Index limit) {
   Index product = 1;
   bool empty = false;
   for (const Index extent : extents) {
@@ -87,6 +87,15 @@ inline Index checked_size(std::string_view function, std::span<const Index> exte
     }
   }
   return empty ? 0 : product;
+}
+
+/// The number of elements. Refuses a negative extent, and a shape whose bytes an Index could not count.
+inline Index checked_size(std::string_view function, std::span<const Index> extents, Index limit = most_elements) {
+  std::size_t product = 1;
+  std::size_t bits = 0;  // While every factor has at most half the bits of a word, no product overflows.
+  for (const Index extent : extents) bits |= to_size(extent) | (product *= to_size(extent));
+  const bool is_small = bits >> (4 * sizeof bits) == 0 && product - 1 < to_size(limit);
+  return is_small ? static_cast<Index>(product) : checked_large_size(function, extents, limit);
 }
 
 /// What the -1 in `wanted` must be for it to hold as many elements as `extents`.
@@ -118,6 +127,40 @@ constexpr Extents<Rank> row_major_strides(const Extents<Rank>& extents) {
     stride *= max(extents[axis], 1);
   }
   return strides;
+}
+
+/// Replaces any -1 in `extents`, and finds the `strides` under which they show the same elements in row-major order.
+/// Returns false if there are none.
+template <int Rank, int NewRank>
+bool find_reshaped(const Extents<Rank>& old_extents, const Extents<Rank>& old_strides, Extents<NewRank>& extents,
+                   Extents<NewRank>& strides) {
+  for (int axis = 0; axis < NewRank; ++axis) {
+    if (extents[axis] == -1) extents[axis] = inferred_extent(extents, old_extents);
+  }
+  const Index size = checked_size("View::reshape", old_extents);
+  if (checked_size("View::reshape", extents) != size)
+    fail("View::reshape", {extents, " does not hold the ", size, " elements of ", old_extents});
+  strides = row_major_strides(extents);
+  bool is_row_major = true;
+  for (Index axis = Rank, stride = 1; axis-- > 0; stride *= old_extents[static_cast<int>(axis)])
+    is_row_major =
+        is_row_major && (old_extents[static_cast<int>(axis)] == 1 || old_strides[static_cast<int>(axis)] == stride);
+  if (is_row_major) return true;
+  // From the last axis back, carve each new axis out of a run of evenly spaced elements.
+  Index run = 1;
+  Index stride = 1;
+  for (int axis = NewRank - 1, source = Rank - 1; size > 0 && axis >= 0; --axis) {
+    for (; run % extents[axis] != 0; --source) {
+      if (old_extents[source] == 1) continue;
+      if (run == 1) stride = old_strides[source];
+      if (old_strides[source] != stride * run) return false;
+      run *= old_extents[source];
+    }
+    strides[axis] = stride;
+    stride *= extents[axis];
+    run /= extents[axis];
+  }
+  return true;
 }
 
 /// Calls `visit(index)` for every index below `extents`, in row-major order.

@@ -19,7 +19,10 @@ auto split_heads(A&& x, Index heads) {
   if (heads < 1 || width % heads != 0) {
     detail::fail("split_heads", {"a width of ", width, " does not divide into ", heads, " heads"});
   }
-  return tokens.reshape(tokens.extent(0), tokens.extent(1), heads, width / heads).permute(0, 2, 1, 3);
+  const Index features = width / heads;
+  const Extents<3>& strides = tokens.strides();
+  return View(tokens.data(), Extents<4>(tokens.extent(0), heads, tokens.extent(1), features),
+              Extents<4>(strides[0], features * strides[2], strides[1], strides[2]));
 }
 
 /// A temporary Tensor or matrix, or an expression that has yet to be evaluated, gives a Tensor. An Eigen block gives a

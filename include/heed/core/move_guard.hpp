@@ -49,6 +49,7 @@ class GuardedPointer {
   static GuardedPointer borrow(T* object) { return std::shared_ptr<T>(std::shared_ptr<T>(), object); }
 
   bool given() const { return given_; }
+  bool owns() const { return pointer_.use_count() > 0; }
 
   /// Null if it was never set.
   T* get() const {

@@ -71,6 +71,7 @@ inline void parallel_for(const char* function, Context& context, Index tasks, in
                     "; link with -sSTACK_SIZE=256KB"});
 #endif
   const TaskScope scope(function, ContextAccess::scratch(context));
+  if (ContextAccess::scratch(context).is_dry) return;
   const bool serial = workers <= 1 || tasks <= 1;
   if (serial && rounds_to_nearest()) {
     for (Index index = 0; index < tasks; ++index) task(index, 0);

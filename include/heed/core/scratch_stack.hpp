@@ -26,8 +26,10 @@ class ScratchStack {
   /// Takes the stack for this thread, unless another call has it. Each `enter` is followed by one `leave`.
   void enter(const char* function) {
     const std::thread::id self = std::this_thread::get_id();
-    std::thread::id owner;
-    if (!owner_.compare_exchange_strong(owner, self, std::memory_order_acquire) && (owner != self || in_tasks)) {
+    std::thread::id nobody;
+    if (owner_.load(std::memory_order_relaxed) == self
+            ? in_tasks
+            : !owner_.compare_exchange_strong(nobody, self, std::memory_order_acquire)) {
       fail(function, {"the Context is in use by another call; give each calling thread its own"});
     }
     ++depth_;
@@ -47,7 +49,8 @@ class ScratchStack {
     failed_ = failed_ || failed;
     if (--depth_ > 0) return;
     spare = {};
-    if (peak_ > block_.size() && keeps_memory && !failed_) grow();
+    if (peak_ > block_.size() && keeps_memory && !failed_)
+      unless_out_of_memory([this] { block_ = Buffer<std::byte>(peak_); });
     if (std::exchange(prefault, false) && block_.size() > 0) std::memset(block_.data(), 0, to_size(block_.size()));
     peak_ = 0;
     failed_ = false;
@@ -59,21 +62,10 @@ class ScratchStack {
   Buffer<std::byte> spare;
   bool keeps_memory = true;  // False for a context that ends with its one call.
   bool prefault = false;     // Set to have the block's pages mapped when this call ends.
+  bool is_dry = false;       // In a dry run, calls check their arguments and take their memory, but run no task.
   bool in_tasks = false;     // While tasks run, only a user's hook could ask for a frame, and that is a second call.
 
  private:
-  /// If this fails, the block stays as it was. The next call of that size tries again, and can report it.
-  HEED_COLD void grow() noexcept {
-#if HEED_EXCEPTIONS
-    try {
-      block_ = Buffer<std::byte>(peak_);
-    } catch (const std::bad_alloc&) {
-    }
-#else
-    block_ = Buffer<std::byte>(peak_);
-#endif
-  }
-
   Buffer<std::byte> block_;
   Index used_ = 0;  // by the open frames, those outside the block too
   Index peak_ = 0;

@@ -221,30 +221,10 @@ class View {
   /// error if no strides can express that.
   template <int NewRank>
   View<T, NewRank> reshape(Extents<NewRank> extents) const {
-    for (int axis = 0; axis < NewRank; ++axis) {
-      if (extents[axis] == -1) extents[axis] = detail::inferred_extent(extents, extents_);
-    }
-    if (detail::checked_size("View::reshape", extents) != size()) {
-      detail::fail("View::reshape", {extents, " does not hold the ", size(), " elements of ", extents_});
-    }
-    Extents<NewRank> strides = detail::row_major_strides(extents);
-    if (size() == 0) return {data_, extents, strides};
-    // From the last axis back, carve each new axis out of a run of evenly spaced elements.
-    Index run = 1;
-    Index stride = 1;
-    for (int axis = NewRank - 1, source = Rank - 1; axis >= 0; --axis) {
-      for (; run % extents[axis] != 0; --source) {
-        if (extents_[source] == 1) continue;
-        if (run == 1) stride = strides_[source];
-        if (strides_[source] != stride * run) {
-          detail::fail("View::reshape", {extents_, " with strides ", strides_, " cannot become ", extents,
-                                         " without a copy; copy it into a Tensor first"});
-        }
-        run *= extents_[source];
-      }
-      strides[axis] = stride;
-      stride *= extents[axis];
-      run /= extents[axis];
+    Extents<NewRank> strides;
+    if (!detail::find_reshaped(extents_, strides_, extents, strides)) {
+      detail::fail("View::reshape", {extents_, " with strides ", strides_, " cannot become ", extents,
+                                     " without a copy; copy it into a Tensor first"});
     }
     return {data_, extents, strides};
   }

@@ -78,7 +78,7 @@ heed::Precision heed::Precision::fast() {
   return detail::PrivateAccess::make<Precision>(&detail::find_int16_prefill<Unused>);
 }
 
-template <heed::Dense A>
+template <heed::AnyArray A>
 heed::SelectedKeys::SelectedKeys(A&& indices)
     : private_{detail::ArrayArgument::by_query(std::forward<A>(indices)), detail::selection_kernels<std::void_t<A>>()} {
   static_assert(std::signed_integral<detail::ScalarOf<A>>,

@@ -1,5 +1,6 @@
 // An optimiser's state in a checkpoint. A parameter's name is followed by PyTorch's for each part of its state:
-// .exp_avg and .exp_avg_sq have its shape, and .step is one int64. So is `count`, the number of parameters.
+// .exp_avg and .exp_avg_sq have its shape, and .step is one int64. So is `count`, the number of parameters. Weights of
+// 16 bits also have .master, their values before rounding.
 #pragma once
 
 #include <cstdint>
@@ -15,10 +16,9 @@ namespace detail {
 
 template <class S>
 Parameter<S> read_parameter(PrefixReader& reader, const std::string& name, const std::vector<Index>& shape) {
-  if (shape.size() == 1) return Parameter<S>(reader.read<S, 1>(name, {shape[0]}));
-  if (shape.size() == 2) return Parameter<S>(reader.read<S, 2>(name, {shape[0], shape[1]}));
-  if (shape.size() != 3) reader.refuse(name, {"must have 1 to 3 axes, but is ", std::span(shape)});
-  return Parameter<S>(reader.read<S, 3>(name, {shape[0], shape[1], shape[2]}));
+  Parameter<S> parameter(read_flat<S>(reader, name, shape));
+  parameter.shape = shape;
+  return parameter;
 }
 
 }  // namespace detail
@@ -32,6 +32,7 @@ void add_optimiser(SafetensorsWriter& writer, const AdamW& optimiser, const std:
     for (const auto& [name, moments] : state) {
       const std::string start = detail::with_dot(prefix) + name;
       add_parameters<S>(writer, {{start + ".exp_avg", moments.mean}, {start + ".exp_avg_sq", moments.mean_square}});
+      if (moments.master.values.size() > 0) add_parameters<S>(writer, {{start + ".master", moments.master}});
       writer.add(start + ".step", Tensor<std::int64_t, 1>({1}, {moments.steps}));
     }
   };
@@ -60,6 +61,8 @@ template <class = void>
     reader.ignore(name + ".step");
     state[name] = {detail::read_parameter<S>(reader, name + ".exp_avg", shape),
                    detail::read_parameter<S>(reader, name + ".exp_avg_sq", shape), steps(0)};
+    if (reader.has(name + ".master")) state[name].master = detail::read_parameter<S>(reader, name + ".master", shape);
+    state[name].is_loaded = true;
   };
   auto& states = detail::PrivateAccess::of(optimiser);
   constexpr std::string_view ending = ".exp_avg";
@@ -74,6 +77,7 @@ template <class = void>
   if (count.size() != 1 || count(0) != found)
     reader.refuse("count", {"does not match the ", found, " parameters that are there"});
   reader.ignore("count");
+  states.awaits_resuming = found > 0;
   reader.check_all_used();
   return optimiser;
 }

@@ -302,7 +302,7 @@ class LayerLoader {
     if (reader_.is_unused(bias_table_name))
       reader_.refuse(bias_table_name,
                      {"is T5's relative bias; give .t5_buckets = T5Buckets::encoder() or ::decoder()"});
-    PrivateAccess::of(layer).for_each_parameter("", [&](const std::string& name, const auto& stored) {
+    for_each_parameter(layer, "", [&](const std::string& name, const auto& stored) {
       if (!name.ends_with("_norm.weight")) return;  // Every family stores these under the layer's own names.
       const auto weight = reader_.read<S, 1>(norm_prefix_ + name, {layer.features()});
       stored.write(function, with_rank<2>(weight.view()), 0, context_);

@@ -2,9 +2,8 @@
 
 #include <cmath>
 #include <cstdint>
-#include <string>
 
-#include "heed/nn/convolution_pass.hpp"
+#include "heed/nn/convolution.hpp"
 
 namespace heed {
 
@@ -48,22 +47,22 @@ class Conv1d {
   }
 
   /// The input's channels.
-  Index inputs() const { return private_.inputs(); }
+  Index inputs() const { return private_.shape.inputs(); }
   /// The result's channels.
-  Index outputs() const { return private_.outputs(); }
+  Index outputs() const { return private_.checked_shape().outputs; }
   /// The kernel's size.
-  Index taps() const { return private_.taps; }
-  /// Whether it was given one.
+  Index taps() const { return private_.shape.taps; }
+  /// Whether it has a bias.
   bool has_bias() const { return private_.linear.has_bias(); }
-  /// As they were given.
-  const ConvolutionOptions& options() const { return private_.options; }
+  /// The options that it was built with.
+  const ConvolutionOptions& options() const { return private_.shape.options; }
 
   /// How many tokens a sequence of this length gives. One that is too short for the taps gives none.
-  Index output_length(Index tokens) const { return private_.output_length(tokens); }
+  Index output_length(Index tokens) const { return private_.shape.output_length(tokens); }
 
   /// [tokens, inputs] to [output_length(tokens), outputs], or a batch of those. A column vector is a signal of one
   /// channel.
-  [[nodiscard]] auto operator()(const Dense auto& x, const OptionalContext& context = {}) const {
+  [[nodiscard]] auto operator()(const AnyArray auto& x, const OptionalContext& context = {}) const {
     return (*this)(x, Lengths(), context);
   }
 
@@ -72,10 +71,20 @@ class Conv1d {
   template <Dense X, std::same_as<Lengths> L = Lengths>
   [[nodiscard]] auto operator()(const X& x, const L& lengths, const OptionalContext& context = {}) const {
     const detail::Input input(detail::with_axes<2>(x));
-    const detail::ConvolutionPass<T> pass({name, *context}, private_, *input, lengths);
-    auto out = detail::uninitialized<detail::ResultLike<X, detail::ScalarOf<X>, rank_of<X>>>(pass.output);
-    pass.run(detail::layer_output<Compute, detail::InputType<X, 2>>(out));
+    const detail::Convolution<T> call({name, *context}, private_.checked_shape(), *input, lengths);
+    auto out = detail::uninitialized<detail::ResultLike<X, detail::ScalarOf<X>, rank_of<X>>>(call.output);
+    call.run(private_, checked_output<X>(out));
     return out;
+  }
+
+  template <AnyVar X, std::same_as<Lengths> L = Lengths>
+  [[nodiscard]] auto operator()(const X& x, const L& lengths, const OptionalContext& /*context*/ = {}) const {
+    detail::check_linear_input<Compute, X>();
+    if constexpr (X::rank == 1) {  // a signal of one channel, or one token
+      return detail::convolve(private_, x.unsqueeze(inputs() == 1 ? 1 : 0), lengths);
+    } else {
+      return detail::convolve(private_, x, lengths);
+    }
   }
 
   void apply_into(Viewable auto&& out, const Dense auto& x, const OptionalContext& context = {}) const {
@@ -84,16 +93,35 @@ class Conv1d {
 
   template <Viewable Out, Dense X, std::same_as<Lengths> L = Lengths>
   void apply_into(Out&& out, const X& x, const L& lengths, const OptionalContext& context = {}) const {
-    const detail::AnyView result = detail::layer_output<Compute, detail::InputType<X, 2>>(out);
+    const detail::AnyView result = checked_output<X>(out);
     const detail::Input input(detail::with_axes<2>(x));
-    const detail::ConvolutionPass<T> pass({name, *context}, private_, *input, lengths);
-    detail::check_output(name, {"out", result}, pass.output, {{"x", *input}});
-    pass.run(result);
+    const detail::Convolution<T> call({name, *context}, private_.checked_shape(), *input, lengths);
+    detail::check_output(name, {"out", result}, call.output, {{"x", *input}});
+    call.run(private_, result);
+  }
+
+  /// As a Module lists them: `weight`, and any `bias`.
+  static void members(auto& self, auto&& visit) {
+    const auto& [shape, linear, grouped] = static_cast<const detail::ConvolutionParts<T>&>(self.private_);
+    const Extents<3> extents(self.outputs(), shape.group_inputs, shape.taps);
+    auto weight = detail::PrivateAccess::of(linear).stored_weight();
+    weight.shape = extents;
+    if (!shape.is_grouped()) visit("weight", weight);
+    if (shape.is_grouped())
+      visit("weight", detail::StoredParameter<Compute>{detail::with_rank<3>(grouped.transpose()), shape.outputs,
+                                                       extents, weight.identity});
+    if (self.has_bias()) visit("bias", detail::PrivateAccess::of(linear).stored_bias());
   }
 
  private:
   friend detail::PrivateAccess;
   static constexpr const char* name = "Conv1d";
+
+  template <class X>
+  static detail::AnyView checked_output(auto& out) {
+    detail::check_linear_input<Compute, X>();
+    return detail::output_like<detail::InputType<X, 2>>(out);
+  }
 
   detail::StrongCopyAssign<detail::ConvolutionParts<T>> private_;
 };

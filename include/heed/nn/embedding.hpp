@@ -19,7 +19,7 @@ void embedding_into(Out&& out, const Linear<T>& table, const Ids& ids, const Opt
   const auto result = detail::with_rank<3>(view(out));
   const auto stored = detail::PrivateAccess::of(table).stored_weight();
   if constexpr (sizeof(To) < sizeof(ComputeType<T>) && !std::is_same_v<To, T>) {
-    const detail::TokenRows<ComputeType<T>> row({"embedding", *context}, 1, table.inputs());
+    const detail::ScratchRows<ComputeType<T>> row({"embedding", *context}, 1, table.inputs());
     for (Index i = 0; i < tokens.size(); ++i) {
       stored.read_row(tokens[i], row.view[0]);
       detail::check_in_range<To>("embedding", "the table holds", row.view);
@@ -42,6 +42,29 @@ template <class T, TokenIds Ids>
   return out;
 }
 
+template <class T, AnyVar Ids>
+[[nodiscard]] auto embedding(const Linear<T>& table, const Ids& ids) {
+  using S = ComputeType<T>;
+  detail::Workspace& workspace = detail::workspace_of(ids);
+  const auto& numbers = detail::values(ids);
+  auto rows = detail::fresh<S, Ids::rank + 1, Ids::mode>(
+      workspace, detail::CheckedIds("embedding", numbers, table.outputs()).row_extents(table.inputs()));
+  const detail::DryRun dry(workspace.context(), detail::result_is_unread(ids));
+  embedding_into(detail::writable(rows), table, numbers, workspace.context());
+  if constexpr (detail::records<Ids>) {
+    const detail::Identity* weight =
+        workspace.tape->parameters.emplace_back(*detail::PrivateAccess::of(table).stored_weight().identity).identity;
+    detail::record_step(
+        rows, [ids, weight, shape = detail::PrivateAccess::of(table).shape](detail::Backprop& back, auto g) {
+          detail::assign_gradient<S>(back, weight, shape, [&](const View<S, 2>& sums) {
+            detail::sum_by_id<S>(sums, detail::values(g), detail::CheckedIds("backward", detail::values(ids), shape[0]),
+                                 back.context);
+          });
+        });
+  }
+  return rows;
+}
+
 /// A table with a row for each id, stored as T; see Linear.
 ///
 /// Errors: an id outside the vocabulary.
@@ -54,15 +77,14 @@ class Embedding {
   using Compute = ComputeType<T>;
 
   /// `weight` is [vocabulary, width].
-  explicit Embedding(const Dense auto& weight, const OptionalContext& context = {})
-      : private_{Linear<T>(weight, context)} {}
+  explicit Embedding(const Dense auto& weight, const OptionalContext& context = {}) : private_(weight, context) {}
 
-  /// The same weights, with no copy.
-  explicit Embedding(Linear<T> table) : private_{std::move(table)} {
-    if (head().has_bias()) detail::fail("Embedding", {"a table has no bias, but this Linear has one"});
-  }
+  /// Takes over the weights of a Linear, for which `head()` then stands.
+  explicit Embedding(Linear<T>&& table) : private_(without_bias(std::move(table))) {}
 
   // clang-format off
+  // A copy would look tied to the Linear, and not follow its training.
+  Embedding(const Linear<T>&) = delete;  // write Embedding(std::move(head)) and use its head(), or Embedding(head.weight())
   template <std::integral I, class... Rest>
   Embedding(I, const Rest&...) = delete;  // write Embedding<T>::random(vocabulary, width, seed)
   // clang-format on
@@ -77,11 +99,11 @@ class Embedding {
   /// The width of a row.
   Index width() const { return head().inputs(); }
 
-  /// A copy.
+  /// A copy of the table, [vocabulary, width].
   auto weight() const { return head().weight(); }
 
   /// The table as a projection from rows to logits, for a model whose head is tied to it.
-  const Linear<T>& head() const { return private_.table; }
+  const Linear<T>& head() const { return private_; }
 
   /// `ids` are a range, [tokens] or [batch, tokens].
   template <TokenIds Ids = std::initializer_list<Index>>
@@ -89,22 +111,25 @@ class Embedding {
     return heed::embedding(head(), ids, context);
   }
 
+  [[nodiscard]] auto operator()(const AnyVar auto& ids) const { return heed::embedding(head(), ids); }
+
   template <Viewable Out, TokenIds Ids = std::initializer_list<Index>>
   void apply_into(Out&& out, const Ids& ids, const OptionalContext& context = {}) const {
     heed::embedding_into(out, head(), ids, context);
   }
 
+  /// As a Module lists them: `weight`.
+  static void members(auto& self, auto&& visit) { visit("", self.private_); }
+
  private:
   friend detail::PrivateAccess;
 
-  struct Parts {
-    Linear<T> table;
+  static Linear<T>&& without_bias(Linear<T>&& table) {
+    if (table.has_bias()) detail::fail("Embedding", {"a table has no bias, but this Linear has one"});
+    return std::move(table);
+  }
 
-    template <class Visit>
-    void for_each_parameter(const std::string& prefix, const Visit& visit) const {
-      detail::PrivateAccess::of(table).for_each_parameter(prefix, visit);
-    }
-  } private_;
+  Linear<T> private_;
 };
 
 template <Dense W, class... Rest>

@@ -2,11 +2,8 @@
 
 #include <cstdint>
 #include <optional>
-#include <string>
 
 #include "heed/nn/linear.hpp"
-#include "heed/nn/tape.hpp"
-#include "heed/ops/dropout.hpp"
 
 namespace heed {
 
@@ -20,31 +17,40 @@ enum class Activation : std::uint8_t {
 
 namespace detail {
 
-/// Calls `use(F())`, where F is the activation's element-wise function.
-template <class Use>
-void with_activation(Activation activation, const Use& use) {
+template <AnyVar X>
+X activated(Activation activation, X x) {
   switch (activation) {  // clang-format off
-    case Activation::relu: return use(Relu());
-    case Activation::gelu: return use(Gelu());
-    case Activation::gelu_tanh: return use(GeluTanh());
-    case Activation::silu: return use(Silu());
+    case Activation::relu: return relu(std::move(x));
+    case Activation::gelu: return gelu(std::move(x));
+    case Activation::gelu_tanh: return gelu_tanh(std::move(x));
+    default: return silu(std::move(x));
   }  // clang-format on
 }
 
-/// Dropout on rows that hold a batch's tokens end to end. Each sequence has a mask of its own, so padding changes none.
+/// Dropout on the rows of a plan's queries. Each sequence has a mask of its own, so padding changes none.
 struct TokenDropout {
   DropoutRule rule{};
-  TokenSet tokens{0, 0};
+  Plan plan{};
 
   /// The same for another place in the layer, with another mask.
-  TokenDropout at(Index place) const { return {{split_mix(rule.seed, ~place), rule.threshold, rule.gain}, tokens}; }
+  TokenDropout at(Index place) const { return {{split_mix(rule.seed, ~place), rule.threshold, rule.gain}, plan}; }
+
+  template <AnyVar X>
+  X operator()(X rows) const {
+    if constexpr (X::rank == 2) {
+      if (rule.active())
+        return map_linearly(std::move(rows), [*this](auto out, auto x, bool /*is_transposed*/, Context& context) {
+          drop(out, x, context);
+        });
+    }
+    return rows;
+  }
 
   template <class S>
-  void apply(const LayerCall& call, const View<S, 2>& out, const View<S, 2>& x) const {
-    if (!rule.active()) return;
-    tokens.for_each_span(0, x.extent(0), [&](Index b, Index /*token*/, Index first, Index count) {
-      drop_elements<S>(call.function, out.slice(0, first, first + count), x.slice(0, first, first + count),
-                       {split_mix(rule.seed, b), rule.threshold, rule.gain}, call.context);
+  void drop(const View<S, 2>& out, const View<const S, 2>& x, Context& context) const {
+    plan->queries().for_each_span(0, x.extent(0), [&](Index b, Index /*token*/, Index first, Index count) {
+      drop_elements<S>(plan->problem.function, out.slice(0, first, first + count), x.slice(0, first, first + count),
+                       {split_mix(rule.seed, b), rule.threshold, rule.gain}, context);
     });
   }
 };
@@ -56,15 +62,15 @@ struct FeedForwardParts {
   Linear<T> down;
   Activation activation;
 
-  template <class Visit>
-  void for_each_parameter(const std::string& prefix, const Visit& visit) const {
-    if (gate) PrivateAccess::of(*gate).for_each_parameter(prefix + "gate.", visit);
-    PrivateAccess::of(up).for_each_parameter(prefix + "linear1.", visit);
-    PrivateAccess::of(down).for_each_parameter(prefix + "linear2.", visit);
+  template <AnyVar X>
+  Projection<T, X> operator()(const X& x, const TokenDropout& dropout = {}) const {
+    if (!gate) return {down, dropout(activated(activation, project(x, up)))};
+    auto [pre_activation, factor] = project_all(x, *gate, up);
+    return {down, dropout(activated(activation, std::move(pre_activation)) * std::move(factor))};
   }
 
   /// The user may have replaced a projection, so each call checks again.
-  const FeedForwardParts& checked(const char* function) const {
+  void check(const char* function) const {
     if (down.inputs() != up.outputs())
       fail(function,
            {"the down projection takes ", down.inputs(), " inputs, but the up projection gives ", up.outputs()});
@@ -73,49 +79,7 @@ struct FeedForwardParts {
                       Extents<2>(up.outputs(), up.inputs())});
     }
     if (activation > Activation::silu) fail(function, {"there is no activation ", static_cast<int>(activation)});
-    return *this;
   }
-};
-
-/// The intermediate results of one call on so many tokens.
-template <class T>
-struct FeedForwardPass {
-  using S = ComputeType<T>;
-
-  FeedForwardPass(const LayerCall& of, const FeedForwardParts<T>& layer, Index tokens, const TokenDropout& drop = {})
-      : call(of),
-        parts(layer.checked(of.function)),
-        dropout(drop),
-        raised(of, of.has_tape() ? tokens : 0, parts.up.outputs()),
-        factor(of, parts.gate ? tokens : 0, parts.up.outputs()),
-        hidden(of, tokens, parts.up.outputs()) {}
-
-  void activate(const View<S, 2>& out, const View<S, 2>& x) const {
-    with_activation(parts.activation, [&]<class F>(F) { run_map<S, F>({call.function, {out, x}}, call.context); });
-  }
-
-  /// As far as the input of the down projection.
-  void raise(const GemmOperand& x) const {
-    const View<S, 2>& before = call.has_tape() ? raised.view : hidden.view;
-    const GemmProblem second = PrivateAccess::of(parts.up).projection(call.function, x, factor);
-    GemmProblem first = PrivateAccess::of(parts.gate ? *parts.gate : parts.up).projection(call.function, x, {before});
-    if (parts.gate) first.next = &second;
-    run_gemm<T>(first, call.context);
-    activate(hidden.view, before);
-    if (parts.gate) run_map<S, Multiply>({call.function, {hidden.view, hidden.view, factor.view}}, call.context);
-    dropout.apply(call, hidden.view, hidden.view);
-  }
-
-  void project_output(const GemmOperand& out, bool adds) const {
-    PrivateAccess::of(parts.down).run(call, hidden, out, adds);
-  }
-
-  LayerCall call;
-  const FeedForwardParts<T>& parts;
-  TokenDropout dropout;
-  TokenRows<S> raised;  // the activation's input, if it is kept
-  TokenRows<S> factor;  // the up projection, if there is a gate
-  TokenRows<S> hidden;
 };
 
 }  // namespace detail
@@ -134,12 +98,12 @@ class FeedForward {
   /// From its projections.
   FeedForward(Linear<T> up, Linear<T> down, Activation activation)
       : private_(Parts{std::nullopt, std::move(up), std::move(down), activation}) {
-    private_.checked(name);
+    private_.check(name);
   }
 
   FeedForward(Linear<T> gate, Linear<T> up, Linear<T> down, Activation activation)
       : private_(Parts{std::move(gate), std::move(up), std::move(down), activation}) {
-    private_.checked(name);
+    private_.check(name);
   }
 
   // clang-format off
@@ -164,43 +128,50 @@ class FeedForward {
 
   /// The projection to the hidden values, to read or replace.
   Linear<T>& up() { return private_.up; }
-  /// The one back.
+  /// The down projection, from the hidden values to the result.
   Linear<T>& down() { return private_.down; }
-  /// The gate's, if it has one.
+  /// The gate's projection, if it has one.
   std::optional<Linear<T>>& gate() { return private_.gate; }
   const Linear<T>& up() const { return private_.up; }
   const Linear<T>& down() const { return private_.down; }
   const std::optional<Linear<T>>& gate() const { return private_.gate; }
-  /// As it was given.
+  /// The function of each hidden value.
   Activation activation() const { return private_.activation; }
 
   /// `x` is [tokens, width] or [batch, tokens, width].
-  [[nodiscard]] auto operator()(const Dense auto& x, const OptionalContext& context = {}) const {
-    return detail::call_layer(*this, down().outputs(), x, context);
+  [[nodiscard]] auto operator()(const AnyArray auto& x, const OptionalContext& context = {}) const {
+    return run(detail::NewResult(), x, context);
   }
 
-  template <Viewable Out, Dense X>
-  void apply_into(Out&& out, const X& x, const OptionalContext& context = {}) const {
-    const detail::AnyView result = detail::layer_output<Compute, X>(out);
-    const detail::Input input(x);
-    detail::check_width(name, *input, up().inputs());
-    detail::check_output(name, {"out", result}, detail::output_extents(*input, down().outputs()), {{"x", *input}});
-    const detail::FeedForwardPass<T> pass({name, *context}, private_, input->extents[1] * input->extents[2]);
-    pass.raise({*input});
-    pass.project_output({result}, false);
+  void apply_into(Viewable auto&& out, const Dense auto& x, const OptionalContext& context = {}) const {
+    run(out, x, context);
   }
 
-  /// Gives a context the scratch for up to `rows` tokens at once.
+  /// Gives a context the memory for up to `rows` tokens at once.
   void reserve(Context& context, Index rows) const {
-    const detail::FeedForwardPass<T> pass({name, context}, private_, rows);
-    up().reserve(context, rows);
-    down().reserve(context, rows);
+    detail::reserve_layer<Compute>(name, context, 1,
+                                   [&](const auto& zeros) { (void)(*this)(zeros(rows, up().inputs())); });
+  }
+
+  /// As a Module lists them: any `gate`, `linear1` and `linear2`.
+  static void members(auto& self, auto&& visit) {
+    visit("gate", self.gate()), visit("linear1", self.up()), visit("linear2", self.down());
   }
 
  private:
   friend detail::PrivateAccess;
   using Parts = detail::FeedForwardParts<T>;
   static constexpr const char* name = "FeedForward";
+
+  template <class Out>
+  auto run(Out&& out, const auto& x, const OptionalContext& context) const {
+    return detail::run_layer<Compute>({name, down().outputs()}, std::forward<Out>(out), x, context,
+                                      [&](const auto& in) {
+                                        private_.check(name);
+                                        detail::check_width(name, detail::values(in), up().inputs());
+                                        return private_(in);
+                                      });
+  }
 
   detail::StrongCopyAssign<Parts> private_;
 };

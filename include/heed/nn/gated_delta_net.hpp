@@ -1,9 +1,8 @@
 #pragma once
 
-#include <algorithm>
 #include <utility>
 
-#include "heed/nn/delta_net_pass.hpp"
+#include "heed/nn/delta_net_parts.hpp"
 
 namespace heed {
 
@@ -32,69 +31,63 @@ class GatedDeltaNet {
     private_.check(name);
   }
 
-  /// The parts.
+  /// The parts that it was built from.
   const DeltaNetWeights<T>& weights() const { return private_; }
 
-  /// That of so many empty sequences.
+  /// A zeroed cache for this many sequences.
   [[nodiscard]] DeltaNetCache<Compute> make_cache(Index batch = 1) const {
-    return {Tensor<Compute, 4>(state_extents(batch)), Tensor<Compute, 3>(recent_extents(batch))};
+    return {Tensor<Compute, 4>(private_.state_extents(batch)), Tensor<Compute, 3>(private_.recent_extents(batch))};
   }
 
   /// Each sequence starts afresh.
-  [[nodiscard]] auto operator()(const Dense auto& x, const Lengths& lengths = {},
+  [[nodiscard]] auto operator()(const AnyArray auto& x, const Lengths& lengths = {},
                                 const OptionalContext& context = {}) const {
-    return detail::call_layer(*this, private_.output.outputs(), x, lengths, context);
+    return run(detail::NewResult(), x, detail::no_cache, lengths, context);
   }
 
   /// The tokens of `x` follow those that the cache has met, and it then has met them too.
-  [[nodiscard]] auto operator()(const Dense auto& x, DeltaNetCache<Compute>& cache, const Lengths& lengths = {},
+  [[nodiscard]] auto operator()(const AnyArray auto& x, DeltaNetCache<Compute>& cache, const Lengths& lengths = {},
                                 const OptionalContext& context = {}) const {
-    return detail::call_layer(*this, private_.output.outputs(), x, cache, lengths, context);
+    return run(detail::NewResult(), x, cache, lengths, context);
   }
 
-  template <Viewable Out, Dense X>
-  void apply_into(Out&& out, const X& x, const Lengths& lengths = {}, const OptionalContext& context = {}) const {
-    const detail::AnyView result = detail::layer_output<Compute, X>(out);
-    const detail::Input input(x);
-    const detail::SequenceLayout layout = checked_layout(result, *input, lengths);
-    const Extents<4> state = state_extents(layout.sequences());
-    const Extents<3> recent = recent_extents(layout.sequences());
-    const Index size = detail::checked_size(name, state);
-    const detail::TokenRows<Compute> zeros({name, *context}, 1, size + detail::checked_size(name, recent));
-    std::fill_n(zeros.view.data(), zeros.view.size(), Compute(0));
-    detail::DeltaNetPass<T>({name, *context}, private_, layout)
-        .run(result, *input, {zeros.view.data(), state}, {zeros.view.data() + size, recent});
-  }
-
-  template <Viewable Out, Dense X>
-  void apply_into(Out&& out, const X& x, DeltaNetCache<Compute>& cache, const Lengths& lengths = {},
+  void apply_into(Viewable auto&& out, const Dense auto& x, const Lengths& lengths = {},
                   const OptionalContext& context = {}) const {
-    const detail::AnyView result = detail::layer_output<Compute, X>(out);
-    const detail::Input input(x);
-    const detail::SequenceLayout layout = checked_layout(result, *input, lengths);
-    const std::initializer_list<detail::Named> others{{"x", *input}, {"out", result}};
-    const Extents<3> recent = recent_extents(layout.sequences());
-    detail::check_output(name, {"the cache's state", cache.state.view()}, state_extents(layout.sequences()), others);
-    detail::check_output(name, {"the cache's recent inputs", cache.recent.view()}, {1, recent[0], recent[1], recent[2]},
-                         others);
-    detail::DeltaNetPass<T>({name, *context}, private_, layout)
-        .run(result, *input, cache.state.view(), cache.recent.view());
+    run(out, x, detail::no_cache, lengths, context);
+  }
+
+  void apply_into(Viewable auto&& out, const Dense auto& x, DeltaNetCache<Compute>& cache, const Lengths& lengths = {},
+                  const OptionalContext& context = {}) const {
+    detail::check_apart(name, out, "the cache's state", cache.state),
+        detail::check_apart(name, out, "the cache's recent inputs", cache.recent);
+    run(out, x, cache, lengths, context);
+  }
+
+  /// As a Module lists them, under Qwen3.5's names.
+  static void members(auto& self, auto&& visit) {
+    using Stored = detail::StoredParameter<Compute>;
+    const auto& own = self.private_;
+    visit("in_proj_qkv", own.qkv), visit("in_proj_z", own.gate), visit("in_proj_b", own.beta),
+        visit("in_proj_a", own.decay);
+    visit("A_log", Stored::plain(own.log_rate.view(), own.log_rate_identity.get(name)));
+    visit("dt_bias", Stored::plain(own.decay_bias.view(), own.decay_bias_identity.get(name)));
+    visit("conv1d", own.convolution), visit("norm", own.norm), visit("out_proj", own.output);
   }
 
  private:
   friend detail::PrivateAccess;
   static constexpr const char* name = "GatedDeltaNet";
 
-  Extents<4> state_extents(Index batch) const {
-    return {batch, private_.value_heads(), private_.features(), private_.value_features()};
-  }
-  Extents<3> recent_extents(Index batch) const { return {batch, private_.history(), private_.channels()}; }
-
-  detail::SequenceLayout checked_layout(const detail::AnyView& out, const detail::AnyView& x,
-                                        const Lengths& lengths) const {
-    detail::check_width(name, x, private_.qkv.inputs());
-    detail::check_output(name, {"out", out}, detail::output_extents(x, private_.output.outputs()), {{"x", x}});
-    return {name, "lengths", lengths, x.extents[1], x.extents[2]};
+  template <class Out, class X>
+  auto run(Out&& out, const X& x, auto& cache, const Lengths& lengths, const OptionalContext& context) const {
+    return detail::run_layer<Compute>(
+        {name, private_.output.outputs()}, std::forward<Out>(out), x, context, [&](const auto& in) {
+          const detail::AnyView given = detail::values(in);
+          const detail::SequenceLayout checked(name, "lengths", lengths, given.extents[1], given.extents[2]);
+          const detail::Plan plan = private_.plan(name, in, cache, {.query_lengths = lengths});
+          return detail::PaddedResult{
+              private_.attend(detail::token_rows(in, plan->given_queries(), plan), plan, cache, !AnyVar<X>), plan};
+        });
   }
 
   detail::StrongCopyAssign<detail::DeltaNetParts<T>> private_;

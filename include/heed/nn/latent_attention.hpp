@@ -3,8 +3,7 @@
 #include <cstdint>
 #include <utility>
 
-#include "heed/nn/attention_sources.hpp"
-#include "heed/nn/latent_pass.hpp"
+#include "heed/nn/latent_parts.hpp"
 
 namespace heed {
 
@@ -26,43 +25,38 @@ class LatentAttention {
   LatentAttention(LatentWeights<T> weights, LayerOptions options, const OptionalContext& context = {})
       : private_(detail::LatentParts<T>::checked(name, std::move(weights), std::move(options), *context)) {
     // An empty call checks the scale and the softcap now, and not at the first real one.
-    const detail::CheckedProblem checked(name, extents(0, 0),
-                                         private_.with_own_options(name, {}, detail::KeySource::cache), *context);
+    const detail::Call call(name, *context);
+    private_.plan(name, detail::fresh<Compute, 2, Mode::running>(*call, Extents<2>(0, private_.inputs())),
+                  detail::no_cache, {});
   }
 
-  /// As they were given.
+  /// The options that it was built with.
   const LayerOptions& options() const { return private_.options; }
   /// The number of query heads.
   Index heads() const { return private_.heads(); }
 
   /// Self-attention on [tokens, width] or [batch, tokens, width].
-  [[nodiscard]] auto operator()(const Dense auto& x, const AttentionOptions& options = {},
+  [[nodiscard]] auto operator()(const AnyArray auto& x, const AttentionOptions& options = {},
                                 const OptionalContext& context = {}) const {
-    return detail::call_layer(*this, private_.output.outputs(), x, options, context);
+    return run(detail::NewResult(), x, detail::no_cache, options, context);
   }
 
   /// Appends the tokens of `x` to the cache, and attends over all that it then holds.
-  template <Dense X, class Storage>
+  template <AnyArray X, class Storage>
   [[nodiscard]] auto operator()(const X& x, KvCache<Storage>& cache, const AttentionOptions& options = {},
                                 const OptionalContext& context = {}) const {
-    return detail::call_layer(*this, private_.output.outputs(), x, cache, options, context);
+    return run(detail::NewResult(), x, cache, options, context);
   }
 
-  template <Viewable Out, Dense X>
-  void apply_into(Out&& out, const X& x, const AttentionOptions& options = {},
+  void apply_into(Viewable auto&& out, const Dense auto& x, const AttentionOptions& options = {},
                   const OptionalContext& context = {}) const {
-    run(detail::layer_output<Compute, X>(out), *detail::Input(x),
-        private_.with_own_options(name, options, detail::KeySource::queries), nullptr, nullptr, *context);
+    run(out, x, detail::no_cache, options, context);
   }
 
   template <Viewable Out, Dense X, class Storage>
   void apply_into(Out&& out, const X& x, KvCache<Storage>& cache, const AttentionOptions& options = {},
                   const OptionalContext& context = {}) const {
-    check_cache(cache);
-    const detail::Paging paging = detail::paging_for<T>(cache, true);
-    detail::PendingAppend append(detail::PrivateAccess::of(cache));
-    run(detail::layer_output<Compute, X>(out), *detail::Input(x),
-        detail::options_over_cache(name, private_, options, paging), &paging, &append, *context);
+    run(out, x, cache, options, context);
   }
 
   /// A cache of one head, whose keys are the latent and then the rotary key, and which has no values.
@@ -72,58 +66,49 @@ class LatentAttention {
     if (options.features == 0) options.features = private_.key_width();
     if (!options.value_features) options.value_features = 0;
     KvCache<Storage> cache(options);
-    check_cache(cache);
+    private_.check_cache(name, cache);
     return cache;
   }
 
-  /// Gives a context the scratch for `apply_into` on up to this batch and these tokens.
+  /// Gives a context the memory for `apply_into` on up to this batch and these tokens.
   void reserve(Context& context, Index batch, Index tokens, Precision precision = {}) const {
-    Pass::reserve({name, context}, private_, batch, tokens, tokens, false, precision);
+    detail::reserve_layer<Compute>(name, context, batch, [&](const auto& zeros) {
+      (void)(*this)(zeros(tokens, private_.inputs()), {.precision = precision});
+    });
   }
 
   /// Readies a context and a cache for steps of up to `tokens` for each sequence.
   template <class Storage>
   void reserve(Context& context, KvCache<Storage>& cache, Index tokens, Precision precision = {}) const {
-    check_cache(cache);
-    const detail::Paging paging = detail::paging_for<T>(cache, false);
-    Pass::reserve({name, context}, private_, cache.batch(), tokens, paging.max_keys, paging.positions_in_cache,
-                  precision);
-    cache.reserve(tokens);
+    detail::reserve_layer<Compute>(name, context, cache.batch(), [&](const auto& zeros) {
+      (void)(*this)(zeros(tokens, private_.inputs()), cache, {.precision = precision});
+    });
+  }
+
+  /// As a Module lists them, under DeepSeek's names.
+  static void members(auto& self, auto&& visit) {
+    auto& own = self.private_;
+    if (own.bottleneck) visit("q_a_proj", own.bottleneck->down), visit("q_a_layernorm", own.bottleneck->norm);
+    visit(own.bottleneck ? "q_b_proj" : "q_proj", own.query), visit("kv_a_proj_with_mqa", own.down);
+    visit("kv_a_layernorm", own.norm), visit("kv_b_proj.weight", own.up.stored()), visit("o_proj", own.output);
   }
 
  private:
   friend detail::PrivateAccess;
-  using Pass = detail::LatentPass<T>;
   static constexpr const char* name = "LatentAttention";
 
-  template <class Storage>
-  void check_cache(const KvCache<Storage>& cache) const {
-    static_assert(
-        !std::is_same_v<Storage, std::int8_t>,
-        "heed::LatentAttention: a latent is both key and value, which int8 stores differently; use Eigen::half");
-    private_.check_cache(name, cache.heads(), cache.features(), cache.value_features());
-  }
-
-  /// Of the absorbed form.
-  detail::QkvExtents extents(Index batch, Index tokens, const detail::Paging* cache = nullptr) const {
-    const Index width = private_.key_width();
-    return {{batch, heads(), tokens, width},
-            {batch, 1, tokens, width},
-            {batch, 1, tokens, private_.up.latent},
-            cache,
-            detail::rotary_axes(options())};
-  }
-
-  void run(const detail::AnyView& out, const detail::AnyView& x, const AttentionOptions& options,
-           const detail::Paging* cache, detail::PendingAppend* append, Context& context) const {
-    detail::check_width(name, x, private_.down.inputs());
-    const detail::CheckedProblem problem(name, extents(x.extents[1], x.extents[2], cache), options, context);
-    detail::check_output(problem, {"out", out}, detail::output_extents(x, private_.output.outputs()), {{"x", x}});
-    const Pass pass({name, context}, private_, problem, cache);
-    pass.project(x);
-    if (append != nullptr) pass.append_to(*append);
-    pass.attend(out);
-    if (append != nullptr) append->commit(&problem);
+  template <class Out, class Cache>
+  auto run(Out&& out, const auto& x, Cache& cache, const AttentionOptions& options,
+           const OptionalContext& context) const {
+    return detail::run_layer<Compute>(
+        {name, private_.output.outputs()}, std::forward<Out>(out), x, context, [&](const auto& in) {
+          const detail::Plan plan = private_.plan(name, in, cache, options);
+          const auto rows = detail::token_rows(in, plan->given_queries(), plan);
+          if (detail::is_kv_cache<Cache> || plan->given_keys() == plan->given_queries())
+            return detail::PaddedResult{private_.attend(rows, plan, cache), plan};
+          return detail::PaddedResult{
+              private_.attend(rows, detail::token_rows(in, plan->given_keys(), plan), plan, nullptr), plan};
+        });
   }
 
   detail::StrongCopyAssign<detail::LatentParts<T>> private_;

@@ -1,12 +1,11 @@
-// The weights and options of a LatentAttention, and their checks.
+// What a LatentAttention owns, its dataflow, and its checks.
 #pragma once
 
 #include <optional>
-#include <string>
 
-#include "heed/nn/layer_options.hpp"
+#include "heed/nn/latent_forms.hpp"
+#include "heed/nn/multi_head_parts.hpp"
 #include "heed/nn/normalisation.hpp"
-#include "heed/nn/up_projection.hpp"
 
 namespace heed {
 
@@ -43,6 +42,71 @@ struct LatentParts {
   UpProjection<T> up;
   Linear<T> output;
   LayerOptions options;
+
+  /// The dataflow, from the rows of the queries' and the keys' input. `cache` may be null.
+  template <AnyVar X>
+  Projection<T, X> attend(const X& x, const X& key_input, const Plan& plan, PagePool* cache) const {
+    X q = project(bottleneck ? bottleneck->norm(project(x, bottleneck->down)) : x, query);
+    const X compressed = project(key_input, down);
+    const X latents = norm(compressed.slice(1, 0, up.latent));
+    const auto shared_key =
+        rotated(split_heads(compressed.slice(1, up.latent, key_width()), 1), options.rope, plan, key_rotation(*plan));
+    if constexpr (records<X>) {
+      return {output, attend_expanded(split_heads(q, heads()), latents, shared_key, plan)};
+    } else {
+      return {
+          output,
+          LatentForms<T>(up, *options.rope, plan).attend(std::move(q), concat(latents, shared_key[0][0], 1), cache)};
+    }
+  }
+
+  template <AnyVar X, class Cache>
+  Projection<T, X> attend(const X& x, const Plan& plan, Cache& cache) const {
+    if constexpr (is_kv_cache<Cache>) {
+      static_assert(!records<X>, "heed: a cache has no derivative; train on whole sequences");
+      return attend(x, x, plan, &PrivateAccess::of(cache));
+    } else {
+      return attend(x, own_keys(x, plan), plan, nullptr);
+    }
+  }
+
+  /// Attention as the paper defines it, from operations that have derivatives. LatentForms is its fast twin.
+  template <AnyVar Heads, AnyVar X>
+  X attend_expanded(const Heads& q, const X& latents, const Heads& shared_key, const Plan& plan) const {
+    const Tensor<S, 2> weight(up.stored().read());
+    const auto kv =
+        split_heads(matmul(latents, parameter_var(weight.view(), up.stored().identity, q).transpose()), heads());
+    const auto rotary_q = rotated(q.slice(3, up.features, features()), options.rope, plan, {plan->queries(), true});
+    const auto k = concat(kv.slice(3, 0, up.features), shared_key.broadcast({1, heads(), kv.extent(2), rotary()}), 3);
+    return joined_heads(detail::attend(concat(q.slice(3, 0, up.features), rotary_q, 3), k,
+                                       kv.slice(3, up.features, kv.extent(3)), plan));
+  }
+
+  /// A call that only runs is described in the absorbed form, and one that records in the expanded form.
+  template <AnyVar X, class Cache>
+  Plan plan(const char* function, const X& x, Cache& cache, const AttentionOptions& call) const {
+    const AnyView given = values(x);
+    check_width(function, given, inputs());
+    Plan plan = workspace_of(x).template make<AttentionPlan>(0, call);
+    add_layer_options(function, options, plan->options, is_kv_cache<Cache> ? KeySource::cache : KeySource::queries);
+    // The scale is that of a head's own features, and not of the latent that stands in for them.
+    if (!plan->options.scale) plan->options.scale = 1 / std::sqrt(static_cast<double>(features()));
+    const auto of = [&](Index count, Index width) {
+      return Extents<4>(given.extents[1], count, given.extents[2], width);
+    };
+    QkvExtents extents{of(heads(), key_width()), of(1, key_width()), of(1, up.latent), nullptr, rotary_axes(options)};
+    if (records<X>) extents.q = extents.k = of(heads(), features()), extents.v = of(heads(), up.value_features);
+    if constexpr (is_kv_cache<Cache>) {
+      check_cache(function, cache);
+      extents.cache = &add_cache<S>(*plan, cache, call);
+    }
+    plan->check(function, extents);
+    plan->remove_padding(!is_kv_cache<Cache>);
+    return plan;
+  }
+
+  template <class Cache>
+  static constexpr bool takes = is_kv_cache<Cache> && !std::is_same_v<Cache, KvCache<std::int8_t>>;
 
   static LatentParts checked(const char* function, LatentWeights<T> weights, LayerOptions options, Context& context) {
     check_heads(function, options.heads);
@@ -84,33 +148,18 @@ struct LatentParts {
             std::move(options)};
   }
 
+  Index inputs() const { return down.inputs(); }
   Index heads() const { return options.heads; }
   Index key_width() const { return down.outputs(); }  // the latent and the rotary key
   Index rotary() const { return key_width() - up.latent; }
   Index features() const { return up.features + rotary(); }
 
-  template <class Visit>
-  void for_each_parameter(const std::string& prefix, const Visit& visit) const {
-    if (bottleneck) {
-      PrivateAccess::of(bottleneck->down).for_each_parameter(prefix + "q_a_proj.", visit);
-      PrivateAccess::of(bottleneck->norm).for_each_parameter(prefix + "q_a_layernorm.", visit);
-    }
-    PrivateAccess::of(query).for_each_parameter(prefix + (bottleneck ? "q_b_proj." : "q_proj."), visit);
-    PrivateAccess::of(down).for_each_parameter(prefix + "kv_a_proj_with_mqa.", visit);
-    PrivateAccess::of(norm).for_each_parameter(prefix + "kv_a_layernorm.", visit);
-    visit(prefix + "kv_b_proj.weight", up.stored());
-    PrivateAccess::of(output).for_each_parameter(prefix + "o_proj.", visit);
-  }
-
-  /// The scale is that of a head's own features, and not of the latent that stands in for them.
-  AttentionOptions with_own_options(const char* function, const AttentionOptions& call, KeySource source) const {
-    AttentionOptions all = with_layer_options(function, options, call, source);
-    if (!all.scale) all.scale = 1 / std::sqrt(static_cast<double>(features()));
-    return all;
-  }
-
-  void check_cache(const char* function, Index cache_heads, Index cache_features, Index value_features) const {
-    const Extents<3> found(cache_heads, cache_features, value_features);
+  template <class Storage>
+  void check_cache(const char* function, const KvCache<Storage>& cache) const {
+    static_assert(
+        takes<KvCache<Storage>>,
+        "heed::LatentAttention: a latent is both key and value, which int8 stores differently; use Eigen::half");
+    const Extents<3> found(cache.heads(), cache.features(), cache.value_features());
     if (const Extents<3> own(1, key_width(), 0); found != own) {
       fail(function, {"the cache has [heads, features, value features] = ", found, ", but the layer makes ", own,
                       ", since a latent serves as both key and value"});

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "heed/attention/rope.hpp"
+#include "heed/autograd/attention.hpp"
 
 namespace heed {
 
@@ -26,10 +27,10 @@ struct LayerOptions {
   Index heads = 0;                        // query heads
   std::optional<Index> kv_heads{};        // follows from the projections; if given, it is checked against them
   std::optional<double> scale{};          // by default 1 / sqrt(features)
-  std::optional<Rope> rope{};             // turns the queries and the keys
+  std::optional<Rope> rope{};             // rotates the queries and the keys
   std::optional<QkNorm> qk_norm{};        // comes before the rope
   Window window{};                        // as in AttentionOptions
-  std::optional<double> softcap{};        // likewise
+  std::optional<double> softcap{};        // as in AttentionOptions
   std::optional<T5Buckets> t5_buckets{};  // gives the layer a learned relative bias
 };
 
@@ -48,9 +49,9 @@ inline Index rotary_axes(const LayerOptions& options) {
   return options.rope && !options.rope->frequencies().empty() ? PrivateAccess::of(*options.rope).axes : 0;
 }
 
-/// A call's options with a layer's added. In self-attention, a query that is padding is no key either.
-inline AttentionOptions with_layer_options(const char* function, const LayerOptions& options, AttentionOptions call,
-                                           KeySource source) {
+/// Adds a layer's options to a call's. In self-attention, a query that is padding is no key either.
+inline void add_layer_options(const char* function, const LayerOptions& options, AttentionOptions& call,
+                              KeySource source) {
   const bool self_attention = source == KeySource::queries;
   if (call.positions && source == KeySource::memory)
     fail(function, {"positions are for self-attention; in cross-attention, align places the queries"});
@@ -70,7 +71,23 @@ inline AttentionOptions with_layer_options(const char* function, const LayerOpti
   if (self_attention && !call.key_lengths.given()) call.key_lengths = call.query_lengths;
   if (self_attention && PrivateAccess::of(call.key_lengths).packed && !call.query_lengths.given())
     call.query_lengths = call.key_lengths;
-  return call;
+}
+
+template <class Source>
+inline constexpr bool is_kv_cache = false;
+template <class Storage>
+inline constexpr bool is_kv_cache<KvCache<Storage>> = true;
+
+/// Puts a cache into a plan. A rolling cache adds its sink tokens to the layer's window. A const one is only read.
+template <class S, class Cache>
+const Paging& add_cache(AttentionPlan& plan, Cache& cache, const AttentionOptions& call) {
+  static_assert(!std::is_same_v<const Cache, const KvCache<double>> || std::is_same_v<S, double>,
+                "heed: a cache of double needs a layer of double");
+  plan.paging = PrivateAccess::of(cache).paging(!std::is_const_v<Cache>);
+  Window& window = plan.options.window;
+  if (!PrivateAccess::of(call.window).given && plan.paging.window.prefix > PrivateAccess::of(window).prefix)
+    window = window.and_first(plan.paging.window.prefix);
+  return plan.paging;
 }
 
 }  // namespace detail

@@ -2,102 +2,11 @@
 
 #include <cmath>
 #include <cstdint>
-#include <string>
 
-#include "heed/core/all_or_nothing.hpp"
-#include "heed/core/move_guard.hpp"
-#include "heed/nn/stored_blocks.hpp"
-#include "heed/nn/stored_parameter.hpp"
-#include "heed/nn/tape.hpp"
-#include "heed/ops/checks.hpp"
-#include "heed/problem/arguments.hpp"
+#include "heed/autograd/members.hpp"
+#include "heed/nn/boundary.hpp"
 
 namespace heed {
-namespace detail {
-
-template <class Scalar, class... X>
-constexpr void check_linear_input() {
-  static_assert(((rank_of<X> >= 1 && rank_of<X> <= 3) && ...),
-                "heed: x must be [width], [tokens, width] or [batch, tokens, width]");
-  static_assert(((std::is_same_v<ComputeOf<X>, Scalar> && is_supported_float<ScalarOf<X>>)&&...),
-                "heed: x must be double for a layer of double, and else float, Eigen::half or Eigen::bfloat16");
-}
-
-inline void check_width(const char* function, const AnyView& x, Index width) {
-  if (x.extents[3] != width) fail(function, {"x must have ", width, " features in each row, but is ", x.shape()});
-}
-
-/// Allocates a layer's result for `x`, with rows of this width, and has its `apply_into` write that.
-template <class L, class X, class... Rest>
-auto call_layer(const L& layer, Index width, const X& x, Rest&&... rest) {
-  const Input input(x);
-  auto out = uninitialized<ResultLike<X>>(output_extents(*input, width));
-  layer.apply_into(view_with_axes<axes_of<X>>(out), input.typed(), rest...);
-  return out;
-}
-
-/// The output of a layer that computes in S, after the types are checked.
-template <class S, class X, class Out>
-AnyView layer_output(Out& out) {
-  check_linear_input<S, X>();
-  return output_like<X>(out);
-}
-
-template <class T>
-using StoredWeight = std::conditional_t<is_quantised<T>, StoredBlocks<T>, StoredParameter<T>>;
-
-/// The type in which weights that are stored as T are read and written.
-template <class T>
-using WeightOf = typename StoredWeight<T>::Value;
-
-/// Everything that a Linear owns.
-template <class T>
-struct LinearParts {
-  Extents<2> shape;  // [outputs, inputs]
-  bool has_bias = false;
-  typename StoredWeight<T>::Packed packed;
-  Tensor<ComputeType<T>, 1> bias;
-  MoveGuard guard;
-  Revision revision{};
-
-  static LinearParts zeros(const Extents<2>& shape) {
-    const Index padded = round_up(shape[0], packed_multiple<ComputeType<T>>);
-    return {shape, false, StoredWeight<T>::allocate(shape), Tensor<ComputeType<T>, 1>({padded}), {}};
-  }
-
-  StoredWeight<T> stored_weight() const {
-    StoredWeight<T> stored = StoredWeight<T>::weight(packed, shape);
-    stored.revision = &revision;
-    return stored;
-  }
-
-  /// Replaces the weight's rows from `first` on, a multiple of 32, or else refuses them and changes nothing.
-  template <class From>
-  void write_rows(const char* function, std::string_view name, const View<From, 2>& rows, Index first,
-                  Context& context) {
-    stored_weight().check(function, name, rows, first, context);
-    stored_weight().write(function, rows, first, context);
-    revision.count_write();
-  }
-
-  template <class Visit>
-  void for_each_parameter(const std::string& prefix, const Visit& visit) const {
-    guard.check("Linear");
-    visit(prefix + "weight", stored_weight());
-    if (has_bias) visit(prefix + "bias", StoredParameter<ComputeType<T>>::vector(bias, shape[0], &revision));
-  }
-
-  /// The product that projects the operands' tokens, and neither reads nor writes any others.
-  GemmProblem projection(const char* function, const GemmOperand& x, const GemmOperand& out, bool adds = false) const {
-    return {function, x, {}, out, packed.data(), bias.data(), adds};
-  }
-
-  void run(const LayerCall& call, const GemmOperand& x, const GemmOperand& out, bool adds = false) const {
-    run_gemm<T>(projection(call.function, x, out, adds), call.context);
-  }
-};
-
-}  // namespace detail
 
 /// y = x W' + b. The weights are packed once, in the order that the micro-kernel reads them, and stored as T: float,
 /// double, Eigen::half or Eigen::bfloat16, which are widened as they are read, or Q8 or Q4, for which each row of x is
@@ -150,7 +59,7 @@ class Linear {
   Index inputs() const { return checked().shape[1]; }
   /// The width of a row of the result.
   Index outputs() const { return checked().shape[0]; }
-  /// Whether it was given one.
+  /// Whether it has a bias.
   bool has_bias() const { return private_.has_bias; }
 
   /// The memory that the weights take, with their scales and their padding.
@@ -177,21 +86,34 @@ class Linear {
   void set_bias(const Dense auto& bias) {
     detail::copy_features("Linear", "the bias", bias, private_.bias, outputs());
     private_.has_bias = true;
-    private_.revision.count_write();
+    for (detail::Identity* changed : {private_.stored_weight().identity, private_.stored_bias().identity})
+      ++changed->writes;
   }
 
   /// `x` is a vector, [tokens, inputs] or [batch, tokens, inputs]. The result has its kind and type.
-  [[nodiscard]] auto operator()(const Dense auto& x, const OptionalContext& context = {}) const {
-    return detail::call_layer(*this, outputs(), x, context);
+  template <AnyArray X>
+  [[nodiscard]] auto operator()(const X& x, const OptionalContext& context = {}) const {
+    if constexpr (AnyVar<X>) {
+      detail::check_width("Linear", detail::values(x), inputs());
+      return detail::run_layer<Compute>({"Linear", outputs()}, detail::NewResult(), x, context, [&](const X& in) {
+        return detail::Projection<T, X>{*this, in};
+      });
+    } else {
+      const detail::Input input(x);
+      auto out = detail::uninitialized<detail::ResultLike<X>>(detail::output_extents(*input, outputs()));
+      apply_into(detail::view_with_axes<detail::axes_of<X>>(out), input.typed(), context);
+      return out;
+    }
   }
 
   template <Viewable Out, Dense X>
   void apply_into(Out&& out, const X& x, const OptionalContext& context = {}) const {
-    const detail::AnyView result = detail::layer_output<Compute, X>(out);
+    detail::check_linear_input<Compute, X>();
+    const detail::AnyView result = detail::output_like<X>(out);
     const detail::Input input(x);
     detail::check_width("Linear", *input, inputs());
     detail::check_output("Linear", {"out", result}, detail::output_extents(*input, outputs()), {{"x", *input}});
-    private_.run({"Linear", *context}, {*input}, {result});
+    detail::run_gemm<T>(private_.product("Linear", {*input}, {result}), *context);
   }
 
   /// Gives a context the scratch for up to `rows` tokens at once.
@@ -200,13 +122,19 @@ class Linear {
     detail::reserve_gemm<T>("Linear::reserve", rows, inputs(), context);
   }
 
+  /// As a Module lists them: `weight`, and any `bias`.
+  static void members(auto& self, auto&& visit) {
+    visit("weight", self.private_.stored_weight());
+    if (self.has_bias()) visit("bias", self.private_.stored_bias());
+  }
+
  private:
   friend detail::PrivateAccess;
 
   Linear() = default;
 
   const detail::LinearParts<T>& checked() const {
-    private_.guard.check("Linear");
+    private_.weight_identity.get("Linear");
     return private_;
   }
 

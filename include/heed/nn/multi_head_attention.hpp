@@ -3,9 +3,18 @@
 #include <cstdint>
 #include <utility>
 
-#include "heed/nn/attention_sources.hpp"
+#include "heed/nn/multi_head_parts.hpp"
+#include "heed/ops/creation.hpp"
 
 namespace heed {
+namespace detail {
+
+/// A cache that a call may append to, or a projected memory.
+template <class Source>
+concept StoredKv = (is_kv_cache<std::remove_reference_t<Source>> && std::is_lvalue_reference_v<Source>) ||
+                   is_projected_kv<std::remove_cvref_t<Source>>;
+
+}  // namespace detail
 
 /// Q, K and V projections, attention in each head, and an output projection. The weights are stored as T; see Linear.
 ///
@@ -22,19 +31,18 @@ class MultiHeadAttention {
   using Compute = ComputeType<T>;
 
   MultiHeadAttention(Linear<T> query, Linear<T> key, Linear<T> value, Linear<T> output, LayerOptions options)
-      : private_(detail::LayerParts<T>{std::move(query), std::move(key), std::move(value), std::move(output),
-                                       std::move(options)}) {
+      : private_(detail::MultiHeadParts<T>{std::move(query), std::move(key), std::move(value), std::move(output),
+                                           std::move(options)}) {
     const LayerOptions& own = private_.options;
     if (own.qk_norm && own.heads > 0) {
       detail::check_epsilon(name, own.qk_norm->epsilon);
-      private_.query_norm = Tensor<Compute, 1>({private_.features()});
-      std::fill(private_.query_norm.begin(), private_.query_norm.end(),
-                static_cast<Compute>(1 - own.qk_norm->weight_offset));
-      private_.key_norm = private_.query_norm;
+      private_.query_norm = private_.key_norm = full<Compute>({private_.features()}, 1 - own.qk_norm->weight_offset);
     }
     private_.check(name);
     if (own.t5_buckets) set_relative_bias(Tensor<Compute, 2>({4, own.heads}));
-    check_options(private_.with_own_options(name, {}, detail::KeySource::memory));
+    AttentionOptions all;
+    detail::add_layer_options(name, own, all, detail::KeySource::memory);
+    check_options(all);
   }
 
   /// From four matrices, each [outputs, inputs], with no biases.
@@ -59,13 +67,13 @@ class MultiHeadAttention {
     return {linear(width, 0), linear(kv_width, 1), linear(kv_width, 2), linear(width, 3), options};
   }
 
-  /// The queries' projection, to read or replace.
+  /// The query projection, to read or replace.
   Linear<T>& query() { return private_.query; }
-  /// The keys'.
+  /// The key projection.
   Linear<T>& key() { return private_.key; }
-  /// The values'.
+  /// The value projection.
   Linear<T>& value() { return private_.value; }
-  /// The one from the heads to the result.
+  /// The output projection, from the heads to the result.
   Linear<T>& output() { return private_.output; }
   const Linear<T>& query() const { return private_.query; }
   const Linear<T>& key() const { return private_.key; }
@@ -73,13 +81,13 @@ class MultiHeadAttention {
   const Linear<T>& output() const { return private_.output; }
 
   /// The weights of the queries' norm, [features], as a checkpoint stores them. They start as the identity.
-  Tensor<Compute, 1>& query_norm() & { return private_.query_norm; }
-  const Tensor<Compute, 1>& query_norm() const& { return private_.query_norm; }
-  Tensor<Compute, 1> query_norm() const&& { return private_.query_norm; }
-  /// The weights of the keys' norm, in the same form.
-  Tensor<Compute, 1>& key_norm() & { return private_.key_norm; }
-  const Tensor<Compute, 1>& key_norm() const& { return private_.key_norm; }
-  Tensor<Compute, 1> key_norm() const&& { return private_.key_norm; }
+  Tensor<Compute, 1>& query_norm() & { return detail::PrivateAccess::of(private_.query_norm).value; }
+  const Tensor<Compute, 1>& query_norm() const& { return private_.query_norm.value(); }
+  Tensor<Compute, 1> query_norm() const&& { return private_.query_norm.value(); }
+  /// The weights of the keys' norm, [features], as a checkpoint stores them.
+  Tensor<Compute, 1>& key_norm() & { return detail::PrivateAccess::of(private_.key_norm).value; }
+  const Tensor<Compute, 1>& key_norm() const& { return private_.key_norm.value(); }
+  Tensor<Compute, 1> key_norm() const&& { return private_.key_norm.value(); }
 
   /// Copies the table, [buckets, heads], of a layer built with `t5_buckets`. Until then the bias is zero.
   void set_relative_bias(const Dense auto& table) {
@@ -87,17 +95,18 @@ class MultiHeadAttention {
     if (!private_.options.t5_buckets) detail::fail(name, {"set_relative_bias needs a layer built with t5_buckets"});
     if (copy.extent(1) != heads())
       detail::fail(name, {"the relative bias must be [buckets, ", heads(), "], but is ", copy.extents()});
-    private_.relative_bias = Bias::t5(copy.view(), *private_.options.t5_buckets);
+    Bias buckets = Bias::t5(copy.view(), *private_.options.t5_buckets);
     private_.bias_table = std::move(copy);
-    count_write();
+    private_.relative_bias = std::move(buckets);
   }
 
   /// Multiplies the heads' outputs by sigmoid(gate(x)) before the output projection, as Qwen3-Next does.
   void set_gate(Linear<T> gate) {
     private_.check_gate(name, gate);
     private_.gate = std::move(gate);
+    count_write();
   }
-  /// What `set_gate` was given, if anything.
+  /// The gate's projection, if `set_gate` was called.
   const std::optional<Linear<T>>& gate() const { return private_.gate; }
 
   /// Copies a learned logit for each query head, which every call then has as its `sinks`, as in gpt-oss.
@@ -110,10 +119,10 @@ class MultiHeadAttention {
     private_.sinks = std::move(copy);
     count_write();
   }
-  /// What `set_sinks` was given, if anything.
+  /// The learned sinks, if `set_sinks` was called.
   const std::optional<Tensor<Compute, 1>>& sinks() const { return private_.sinks; }
 
-  /// As they were given.
+  /// The options that it was built with.
   const LayerOptions& options() const { return private_.options; }
   /// The number of query heads.
   Index heads() const { return private_.options.heads; }
@@ -125,71 +134,45 @@ class MultiHeadAttention {
   Index value_features() const { return checked().value_features(); }
 
   /// Self-attention.
-  [[nodiscard]] auto operator()(const Dense auto& x, const AttentionOptions& options = {},
+  [[nodiscard]] auto operator()(const AnyArray auto& x, const AttentionOptions& options = {},
                                 const OptionalContext& context = {}) const {
-    return detail::call_layer(*this, output().outputs(), x, options, context);
+    return run_self(detail::NewResult(), x, options, context);
   }
 
   /// Cross-attention.
-  [[nodiscard]] auto operator()(const Dense auto& query, const Dense auto& key, const Dense auto& value,
+  [[nodiscard]] auto operator()(const AnyArray auto& query, const AnyArray auto& key, const AnyArray auto& value,
                                 const AttentionOptions& options = {}, const OptionalContext& context = {}) const {
-    return detail::call_layer(*this, output().outputs(), query, key, value, options, context);
+    return run_cross(detail::NewResult(), query, key, value, options, context);
   }
 
-  /// Cross-attention over a memory that `project_kv` has projected. If x has n times its batch, each of its sequences
-  /// serves n consecutive ones of x, as beams need.
-  template <Dense X, class Storage>
-  [[nodiscard]] auto operator()(const X& x, const ProjectedKv<Storage>& memory, const AttentionOptions& options = {},
-                                const OptionalContext& context = {}) const {
-    return detail::call_layer(*this, output().outputs(), x, memory, options, context);
+  /// With a KvCache, it appends the tokens of `x`, and attends over all that the cache then holds. `query_lengths`
+  /// gives each sequence its own number of new tokens, so one batch can mix prefill and decode.
+  ///
+  /// With what `project_kv` gives, it is cross-attention over that memory. If x has n times its batch, each of its
+  /// sequences serves n consecutive ones of x, as beams need.
+  [[nodiscard]] auto operator()(const AnyArray auto& x, detail::StoredKv auto&& cache_or_memory,
+                                const AttentionOptions& options = {}, const OptionalContext& context = {}) const {
+    return run(detail::NewResult(), x, cache_or_memory, options, context);
   }
 
-  /// Appends the tokens of `x` to the cache, and attends over all that it then holds. `query_lengths` gives each
-  /// sequence its own number of new tokens, so one batch can mix prefill and decode.
-  template <Dense X, class Storage>
-  [[nodiscard]] auto operator()(const X& x, KvCache<Storage>& cache, const AttentionOptions& options = {},
-                                const OptionalContext& context = {}) const {
-    return detail::call_layer(*this, output().outputs(), x, cache, options, context);
-  }
-
-  template <Viewable Out, Dense X>
-  void apply_into(Out&& out, const X& x, const AttentionOptions& options = {},
+  void apply_into(Viewable auto&& out, const Dense auto& x, const AttentionOptions& options = {},
                   const OptionalContext& context = {}) const {
-    const detail::AnyView result = detail::layer_output<Compute, X>(out);
-    const detail::Input input(x);
-    detail::OverInputs<T> source({name, *context}, private_, options, *input);
-    run(source, result, *input, {{"the query", *input}});
+    run_self(out, x, options, context);
   }
 
-  template <Viewable Out, Dense Q, Dense K, Dense V>
-  void apply_into(Out&& out, const Q& query, const K& key, const V& value, const AttentionOptions& options = {},
-                  const OptionalContext& context = {}) const {
-    detail::check_linear_input<Compute, K, V>();
-    const detail::AnyView result = detail::layer_output<Compute, Q>(out);
-    const detail::Input queries(query);
-    const detail::Input keys(key);
-    const detail::Input values(value);
-    detail::OverInputs<T> source({name, *context}, private_, options, *queries, *keys, *values);
-    run(source, result, *queries, {{"the query", *queries}, {"the key", *keys}, {"the value", *values}});
+  void apply_into(Viewable auto&& out, const Dense auto& query, const Dense auto& key, const Dense auto& value,
+                  const AttentionOptions& options = {}, const OptionalContext& context = {}) const {
+    detail::check_apart(name, out, "the key", key), detail::check_apart(name, out, "the value", value);
+    run_cross(out, query, key, value, options, context);
   }
 
-  template <Viewable Out, Dense X, class Storage>
-  void apply_into(Out&& out, const X& x, const ProjectedKv<Storage>& memory, const AttentionOptions& options = {},
-                  const OptionalContext& context = {}) const {
-    const detail::AnyView result = detail::layer_output<Compute, X>(out);
-    const detail::Input input(x);
-    detail::OverMemory<T> source({name, *context}, private_, options, *input, memory);
-    run(source, result, *input, {{"x", *input}, {"the memory", source.k.array}, {"the memory", source.v.array}});
-  }
-
-  template <Viewable Out, Dense X, class Storage>
-  void apply_into(Out&& out, const X& x, KvCache<Storage>& cache, const AttentionOptions& options = {},
-                  const OptionalContext& context = {}) const {
-    const detail::AnyView result = detail::layer_output<Compute, X>(out);
-    const detail::Input input(x);
-    detail::OverCache<T> source({name, *context}, private_, options, *input, cache);
-    run(source, result, *input, {{"x", *input}});
-    source.commit();
+  void apply_into(Viewable auto&& out, const Dense auto& x, detail::StoredKv auto&& cache_or_memory,
+                  const AttentionOptions& options = {}, const OptionalContext& context = {}) const {
+    if constexpr (requires { cache_or_memory.k; }) {
+      for (const auto* part : {&cache_or_memory.k, &cache_or_memory.v})
+        detail::check_apart(name, out, "the memory", *part);
+    }
+    run(out, x, cache_or_memory, options, context);
   }
 
   /// The keys and values of an encoder's output, for `layer(x, projected)`.
@@ -197,70 +180,37 @@ class MultiHeadAttention {
   template <class Storage = Compute, Dense Memory>
   [[nodiscard]] ProjectedKv<Storage> project_kv(const Memory& memory, const OptionalContext& context = {}) const {
     static_assert(detail::is_supported_float<Storage>, "heed::project_kv: the storage must be of a floating type");
-    detail::check_linear_input<Compute, Memory>();
+    const detail::Call call(name, *context);
     const detail::Input input(memory);
-    const detail::QkvExtents extents = checked().extents_for(name, {}, &*input, &*input);
-    const AttentionOptions options{.align = Align::top_left()};
-    const Pass pass({name, *context}, private_, options, extents, extents);
-    pass.make_qkv({}, {*input}, {*input});
-    const auto stored = [&](const char* part, const detail::AnyView& heads) {
-      detail::check_storable<Compute>(name, part, heads, detail::element_of<Storage>, *context);
-      auto copy = detail::uninitialized<Tensor<Storage, 4>>(heads.extents);
-      const detail::AnyView to = copy.view();
-      const auto& converter = detail::converter_for<Compute>(name, *context);
-      const Index count = heads.extents[1];
-      detail::parallel_for(name, *context, heads.extents[0] * count,
-                           detail::workers_for(*context, static_cast<double>(heads.size())),
-                           [&](Index i, Index /*worker*/) {
-                             converter.copy(heads.block(i / count, i % count, 0), to.block(i / count, i % count, 0),
-                                            heads.extents[2], heads.extents[3]);
-                           });
+    const Index batch = input->extents[1];
+    const auto no_queries = detail::fresh<Compute, 3, Mode::running>(*call, Extents<3>(batch, 0, query().inputs()));
+    const auto inputs = Inputs<Mode::running>::beside(no_queries, input.typed(), input.typed());
+    const detail::Plan plan = private_.plan(name, no_queries, inputs, {.align = Align::top_left()});
+    auto [k, v] = detail::project_all(detail::token_rows(inputs.key, plan->given_keys(), plan), key(), value());
+    const auto stored = [&](const char* part, const auto& packed) {
+      const auto heads = packed.reshape(kv_heads(), batch, input->extents[2], packed.extent(3)).permute(1, 0, 2, 3);
+      detail::check_storable<Compute>(name, part, detail::values(heads), detail::element_of<Storage>, *context);
+      auto copy = detail::uninitialized<Tensor<Storage, 4>>(heads.extents());
+      detail::copy_values<Compute>(detail::values(heads), copy.view(), *context);
       return copy;
     };
-    return {stored("a key", pass.k.heads), stored("a value", pass.v.heads)};
+    return {stored("a key", private_.key_heads(std::move(k), plan)),
+            stored("a value", split_heads(std::move(v), kv_heads()))};
   }
 
   /// Each head's attention weights, [batch, heads, queries, keys]; a matrix is a batch of one.
-  template <Dense X>
-  [[nodiscard]] Tensor<Compute, 4> weights(const X& x, const AttentionOptions& options = {},
+  [[nodiscard]] Tensor<Compute, 4> weights(const Dense auto& x, const AttentionOptions& options = {},
                                            const Selection& selection = {}, const OptionalContext& context = {}) const {
-    detail::check_linear_input<Compute, X>();
-    const detail::Input input(x);
-    return weights_of(*input, *input, private_.with_own_options(name, options, detail::KeySource::queries), selection,
-                      *context);
+    return weights_over(x, detail::no_cache, options, selection, *context);
   }
 
-  template <Dense Q, Dense K>
+  /// `key` is an array, a projected memory or a cache. With a cache, `query` holds each sequence's last tokens, which a
+  /// call of the layer has already appended.
+  template <Dense Q, class K>
   [[nodiscard]] Tensor<Compute, 4> weights(const Q& query, const K& key, const AttentionOptions& options = {},
-                                           const Selection& selection = {}, const OptionalContext& context = {}) const {
-    detail::check_linear_input<Compute, Q, K>();
-    return weights_of(*detail::Input(query), *detail::Input(key),
-                      private_.with_own_options(name, options, detail::KeySource::memory), selection, *context);
-  }
-
-  template <Dense X, class Storage>
-  [[nodiscard]] Tensor<Compute, 4> weights(const X& x, const ProjectedKv<Storage>& memory,
-                                           const AttentionOptions& options = {}, const Selection& selection = {},
-                                           const OptionalContext& context = {}) const {
-    detail::check_linear_input<Compute, X>();
-    const detail::Input input(x);
-    const detail::OverMemory<T> source({name, *context}, private_, options, *input, memory);
-    return weights_of(source.pass, *input, {}, source.k, selection, *context);
-  }
-
-  /// `x` holds each sequence's last tokens, which a call of the layer has already appended.
-  template <Dense X, class Storage>
-  [[nodiscard]] Tensor<Compute, 4> weights(const X& x, const KvCache<Storage>& cache,
-                                           const AttentionOptions& options = {}, const Selection& selection = {},
-                                           const OptionalContext& context = {}) const {
-    detail::check_linear_input<Compute, X>();
-    const detail::Input input(x);
-    const detail::Paging paging = detail::paging_for<T>(cache, false);
-    const AttentionOptions all_options = detail::options_over_cache(name, private_, options, paging);
-    const detail::QkvExtents fresh = private_.extents_for(name, *input, nullptr, nullptr);
-    const Pass pass({name, *context}, private_, all_options, fresh,
-                    detail::extents_over_cache(name, private_, fresh, paging));
-    return weights_of(pass, *input, {}, paging.keys, selection, *context);
+                                           const Selection& selection = {}, const OptionalContext& context = {}) const
+      requires(Dense<K> || detail::StoredKv<K&>) {
+    return weights_over(query, key, options, selection, *context);
   }
 
   [[nodiscard]] Tensor<Compute, 4> weights(const Dense auto& x, const AttentionOptions& options,
@@ -268,10 +218,9 @@ class MultiHeadAttention {
     return weights(x, options, {}, context);
   }
 
-  /// `key` is an array, a projected memory or a cache.
   template <Dense Q, class K>
   [[nodiscard]] Tensor<Compute, 4> weights(const Q& query, const K& key, const AttentionOptions& options,
-                                           Context& context) const requires(!std::same_as<K, AttentionOptions>) {
+                                           Context& context) const requires(Dense<K> || detail::StoredKv<K&>) {
     return weights(query, key, options, {}, context);
   }
 
@@ -281,18 +230,17 @@ class MultiHeadAttention {
     if (options.heads == 0) options.heads = kv_heads();
     if (options.features == 0) options.features = features();
     if (!options.value_features) options.value_features = value_features();
-    private_.check_source(name, "the cache", {0, options.heads, 0, options.features},
-                          {0, options.heads, 0, *options.value_features});
+    checked().check_source(name, "the cache", {0, options.heads, 0, options.features},
+                           {0, options.heads, 0, *options.value_features});
     return KvCache<Storage>(options);
   }
 
-  /// Gives a context the scratch for `apply_into` on up to this batch, these tokens and, in cross-attention, these
-  /// keys.
+  /// Gives a context the memory for `apply_into` on up to this batch, these tokens and, in cross-attention, these keys.
   void reserve(Context& context, Index batch, Index tokens, Index keys = 0, Precision precision = {}) const {
     keys = detail::max(keys, tokens);
-    reserve_around(context, batch, tokens, keys, [&] {
-      heed::reserve<Compute>(context, {batch, heads(), kv_heads(), tokens, keys, features(), value_features()},
-                             precision);
+    detail::reserve_layer<Compute>(name, context, batch, [&](const auto& zeros) {
+      (void)(*this)(zeros(tokens, query().inputs()), zeros(keys, key().inputs()), zeros(keys, value().inputs()),
+                    {.align = Align::top_left(), .precision = precision});
     });
   }
 
@@ -303,71 +251,111 @@ class MultiHeadAttention {
   /// Readies a context and a cache for steps of up to `tokens` for each sequence.
   template <class Storage>
   void reserve(Context& context, KvCache<Storage>& cache, Index tokens, Precision precision = {}) const {
-    const auto step = detail::hold_step_scratch({name, context}, private_, cache, tokens);
-    reserve_around(context, cache.batch(), tokens, tokens,
-                   [&] { heed::reserve<Compute>(context, cache, heads(), tokens, precision); });
+    detail::reserve_layer<Compute>(name, context, cache.batch(), [&](const auto& zeros) {
+      (void)(*this)(zeros(tokens, query().inputs()), cache, {.precision = precision});
+    });
+  }
+
+  /// As a Module lists them, under PyTorch's names.
+  static void members(auto& self, auto&& visit) {
+    auto& own = self.private_;
+    visit("q_proj", own.query), visit("k_proj", own.key), visit("v_proj", own.value), visit("out_proj", own.output);
+    visit("gate_proj", own.gate);
+    if (own.sinks)
+      visit("sinks",
+            detail::StoredParameter<Compute>::plain(std::as_const(*own.sinks).view(), own.sinks_identity.get(name)));
+    if (own.options.qk_norm) visit("q_norm.weight", own.query_norm), visit("k_norm.weight", own.key_norm);
+    if (own.options.t5_buckets) visit(detail::bias_table_name, own.bias_table);
   }
 
  private:
   friend detail::PrivateAccess;
-  using Pass = detail::LayerPass<T>;
+  template <Mode M>
+  using Inputs = detail::KvInputs<Compute, M>;
   static constexpr const char* name = "MultiHeadAttention";
 
-  const detail::LayerParts<T>& checked() const {
+  const detail::MultiHeadParts<T>& checked() const {
     private_.check(name);
     return private_;
   }
 
-  /// For a parameter that has no Revision of its own, so that an earlier ForwardPass is refused.
-  void count_write() const {
-    checked();
-    detail::PrivateAccess::of(private_.output).revision.count_write();
-  }
+  /// Makes an earlier ForwardPass stale, after a change to a part that it may not have had.
+  void count_write() { ++detail::PrivateAccess::of(output()).stored_weight().identity->writes; }
 
   /// An empty call checks them now, and not at the first real one.
   void check_options(const AttentionOptions& options) const {
     Context context;
-    const detail::CheckedProblem problem(name, checked().extents(0, 0, 0, 0), options, context);
+    const detail::CheckedProblem problem(
+        name, {{0, heads(), 0, features()}, {0, kv_heads(), 0, features()}, {0, kv_heads(), 0, value_features()}},
+        options, context);
   }
 
-  template <class Source>
-  void run(Source& source, const detail::AnyView& out, const detail::AnyView& x,
-           std::initializer_list<detail::Named> inputs) const {
-    const Pass& pass = source.pass;
-    detail::check_output(pass.problem, {"out", out}, detail::output_extents(x, private_.output.outputs()), inputs);
-    source.attend({x, pass.queries()});
-    pass.finish(out);
+  auto attend(const auto& x, auto& source, const AttentionOptions& options) const {
+    const detail::Plan plan = private_.plan(name, x, source, options);
+    return detail::PaddedResult{private_.attend(detail::token_rows(x, plan->given_queries(), plan), plan, source),
+                                plan};
   }
 
-  Tensor<Compute, 4> weights_of(const detail::AnyView& query, const detail::AnyView& key,
-                                const AttentionOptions& options, const Selection& selection, Context& context) const {
-    const detail::QkvExtents extents = private_.extents_for(name, query, &key, nullptr);
-    const Pass pass({name, context}, private_, options, extents, extents);
-    return weights_of(pass, query, key, {pass.k.heads, {}}, selection, context);
+  template <class Out>
+  auto run(Out&& out, const auto& x, auto& source, const AttentionOptions& options,
+           const OptionalContext& context) const {
+    return detail::run_layer<Compute>({name, output().outputs()}, std::forward<Out>(out), x, context,
+                                      [&](const auto& in) { return attend(in, source, options); });
   }
 
-  /// `key` is given if the pass has yet to project `keys` from it.
-  static Tensor<Compute, 4> weights_of(const Pass& pass, const detail::AnyView& query, const detail::AnyView& key,
-                                       const detail::KvArray& keys, const Selection& selection, Context& context) {
-    detail::ChosenWeights chosen(pass.problem, pass.q.heads, keys, selection);
-    pass.make_qkv({query, pass.queries()}, {key, pass.keys()}, {});
-    return chosen.compute<Tensor<Compute, 4>>(pass.problem, context);
+  /// Here the keys may be any of x's tokens, and not only some of the queries.
+  template <class Out>
+  auto run_self(Out&& out, const auto& x, const AttentionOptions& options, const OptionalContext& context) const {
+    return detail::run_layer<Compute>(
+        {name, output().outputs()}, std::forward<Out>(out), x, context, [&](const auto& in) {
+          const detail::Plan plan = private_.plan(name, in, detail::no_cache, options);
+          const auto rows = detail::token_rows(in, plan->given_queries(), plan);
+          const auto keys =
+              plan->given_keys() == plan->given_queries() ? rows : detail::token_rows(in, plan->given_keys(), plan);
+          return detail::PaddedResult{private_.attend(rows, keys, keys, plan, nullptr), plan};
+        });
   }
 
-  /// Holds the scratch frames of a LayerPass, while attention and then each projection reserve their own scratch on top
-  /// of it.
-  template <class ReserveAttention>
-  void reserve_around(Context& context, Index batch, Index tokens, Index keys,
-                      const ReserveAttention& attention) const {
-    const Index activations = detail::bytes_for<detail::Activations<Compute>>(
-        checked().extents(batch, tokens, batch, keys), private_.gate.has_value());
-    const auto pass = detail::take_scratch(name, context, detail::CheckedProblem::scratch_bytes(batch) + activations);
-    attention();
-    for (const Linear<T>* linear : {&private_.query, &private_.key, &private_.value, &private_.output})
-      linear->reserve(context, batch * keys);
+  template <class Out>
+  auto run_cross(Out&& out, const auto& x, const auto& key, const auto& value, const AttentionOptions& options,
+                 const OptionalContext& context) const {
+    return detail::run_layer<Compute>({name, output().outputs()}, std::forward<Out>(out), x, context,
+                                      [&]<class X>(const X& in) {
+                                        const auto inputs = Inputs<X::mode>::beside(in, key, value);
+                                        return attend(in, inputs, options);
+                                      });
   }
 
-  detail::StrongCopyAssign<detail::LayerParts<T>> private_;
+  template <class X, class Source>
+  Tensor<Compute, 4> weights_over(const X& x, const Source& source, const AttentionOptions& options,
+                                  const Selection& selection, Context& context) const {
+    detail::check_linear_input<Compute, X>();
+    const detail::Call call(name, context);
+    const auto in = detail::lift<Mode::running>(*call, x);
+    const auto weigh = [&](const detail::Plan& plan, const detail::KvArray& keys) {
+      const auto q =
+          private_.query_heads(detail::project(detail::token_rows(in, plan->given_queries(), plan), query()), plan);
+      return detail::ChosenWeights(plan->problem, detail::values(q), keys, selection)
+          .template compute<Tensor<Compute, 4>>(plan->problem, context);
+    };
+    const auto weigh_fresh = [&](const detail::Plan& plan, const auto& input) {
+      const auto k =
+          private_.key_heads(detail::project(detail::token_rows(input, plan->given_keys(), plan), key()), plan);
+      return weigh(plan, {detail::values(k)});
+    };
+    if constexpr (Dense<Source>) {
+      auto inputs = Inputs<Mode::running>::beside(in, source, source);
+      inputs.has_value = false;
+      return weigh_fresh(private_.plan(name, in, inputs, options), inputs.key);
+    } else if constexpr (detail::is_projected_kv<Source>) {
+      return weigh(private_.plan(name, in, source, options), {source.k.view()});
+    } else {
+      const detail::Plan plan = private_.plan(name, in, source, options);
+      return detail::is_kv_cache<Source> ? weigh(plan, plan->paging.keys) : weigh_fresh(plan, in);
+    }
+  }
+
+  detail::StrongCopyAssign<detail::MultiHeadParts<T>> private_;
 };
 
 template <Dense Wq, Dense Wk, Dense Wv, Dense Wo>

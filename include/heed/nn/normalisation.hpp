@@ -1,10 +1,7 @@
 // LayerNorm and RmsNorm: the functions of ops/norms.hpp, with their parameters.
 #pragma once
 
-#include <string>
-
 #include "heed/nn/linear.hpp"
-#include "heed/ops/norms.hpp"
 
 namespace heed {
 namespace detail {
@@ -12,28 +9,9 @@ namespace detail {
 template <class S>
 struct NormParts {
   Norm norm;
-  Tensor<S, 1> weight;
-  Tensor<S, 1> bias;  // zeros, if it has none
+  Learnable<S, 1> weight;
+  Learnable<S, 1> bias;  // zeros, if it has none
   bool has_bias = false;
-  MoveGuard guard{};
-  Revision revision{};
-
-  Index width() const {
-    guard.check(norm.centred ? "LayerNorm" : "RmsNorm");
-    return weight.size();
-  }
-
-  template <class Visit>
-  void for_each_parameter(const std::string& prefix, const Visit& visit) const {
-    visit(prefix + "weight", StoredParameter<S>::vector(weight, width(), &revision));
-    if (has_bias) visit(prefix + "bias", StoredParameter<S>::vector(bias, width(), &revision));
-  }
-
-  /// With no checks. `out` may be `x`.
-  void run(const char* function, const AnyView& out, const AnyView& x, Context& context) const {
-    if (norm.centred) return run_rows<S>({function, {out}, {x, weight.view(), bias.view()}}, norm, context);
-    run_rows<S>({function, {out}, {x, weight.view()}}, norm, context);
-  }
 };
 
 }  // namespace detail
@@ -50,30 +28,50 @@ class Normalisation {
   using Compute = S;
 
   /// The extent of the axis that it runs along.
-  Index width() const { return private_.width(); }
+  Index width() const {
+    detail::PrivateAccess::of(private_.weight).identity.get(name());
+    return weight().size();
+  }
   /// What is added to the variance, or to the mean square.
   double epsilon() const { return private_.norm.epsilon; }
   /// Whether it is an RmsNorm.
   bool is_rms() const { return !private_.norm.centred; }
-  /// Whether it was given one.
+  /// Whether it has a bias.
   bool has_bias() const { return private_.has_bias; }
   /// The gain of each feature, [width].
-  const Tensor<S, 1>& weight() const& { return private_.weight; }
-  Tensor<S, 1> weight() const&& { return private_.weight; }
+  const Tensor<S, 1>& weight() const& { return private_.weight.value(); }
+  Tensor<S, 1> weight() const&& { return private_.weight.value(); }
 
-  /// Zeros, if it has none.
-  const Tensor<S, 1>& bias() const& { return private_.bias; }
-  Tensor<S, 1> bias() const&& { return private_.bias; }
+  /// The bias of each feature, or zeros if it has none.
+  const Tensor<S, 1>& bias() const& { return private_.bias.value(); }
+  Tensor<S, 1> bias() const&& { return private_.bias.value(); }
 
   /// Along the last axis of an array of rank 1 to 4.
   [[nodiscard]] auto operator()(const Dense auto& x, const OptionalContext& context = {}) const {
     return detail::result_like(x, [&](auto out, auto in) { apply_into(out, in, context); });
   }
 
+  template <AnyVar X>
+  [[nodiscard]] X operator()(X x) const {
+    static_assert(std::is_same_v<typename X::Scalar, S>, "heed: x must be double for a layer of double, and else not");
+    const auto gain = private_.weight.like(x);
+    const auto shift = is_rms() ? gain : private_.bias.like(x);
+    const detail::DryRun dry(detail::workspace_of(x).context(), detail::result_is_unread(x));
+    return is_rms() ? detail::normalise(name(), private_.norm, std::move(x), gain)
+                    : detail::normalise(name(), private_.norm, std::move(x), gain, shift);
+  }
+
   void apply_into(Viewable auto&& out, const Dense auto& x, const OptionalContext& context = {}) const {
-    private_.width();
+    width();
     if (is_rms()) return detail::norm_into("RmsNorm", *context, out, x, epsilon(), detail::Input(weight()));
     detail::norm_into("LayerNorm", *context, out, x, epsilon(), detail::Input(weight()), detail::Input(bias()));
+  }
+
+  /// As a Module lists them: `weight`, and any `bias`.
+  static void members(auto& self, auto&& visit) {
+    self.width();
+    visit("weight", self.private_.weight);
+    if (self.has_bias()) visit("bias", self.private_.bias);
   }
 
  protected:
@@ -81,13 +79,13 @@ class Normalisation {
   Normalisation(const detail::Norm& norm, Index width, bool with_bias)
       : private_(detail::NormParts<S>{norm, Tensor<S, 1>({width}), Tensor<S, 1>({width}), with_bias}) {
     detail::check_epsilon(name(), norm.epsilon);
-    std::fill(private_.weight.begin(), private_.weight.end(), S(1));
+    detail::PrivateAccess::of(private_.weight).value.assign(1);
   }
 
   template <class W, class... B>
   void set(const W& weight, const B&... bias) {
-    detail::copy_features(name(), "the weight", weight, private_.weight, width());
-    (detail::copy_features(name(), "the bias", bias, private_.bias, width()), ...);
+    detail::copy_features(name(), "the weight", weight, detail::PrivateAccess::of(private_.weight).value, width());
+    (detail::copy_features(name(), "the bias", bias, detail::PrivateAccess::of(private_.bias).value, width()), ...);
   }
 
  private:

@@ -1,4 +1,4 @@
-// A layer's parameters by name, for an optimiser or a file. Layers keep theirs packed, so these are copies.
+// A module's parameters by name, for an optimiser or a file. Layers keep theirs packed, so these are copies.
 #pragma once
 
 #include <cctype>
@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "heed/nn/linear.hpp"
+#include "heed/autograd/members.hpp"
 
 namespace heed {
 
@@ -66,32 +66,56 @@ class Parameters : public std::map<std::string, Parameter<T>> {
   const Parameter<T> operator[](const std::string& name) && { return std::move(*this).at(name); }
 };
 
-/// Any of heed's layers.
+/// A Module that names the type it computes in, as each of heed's layers does.
 template <class L>
-concept Layer = requires {
+concept Layer = Module<L> && requires {
   typename L::Compute;
-}
-&&detail::PrivateAccess::is_open<L>();
+};
 
 namespace detail {
 
-template <class Stored>
-std::vector<Index> shape_of(const Stored& stored) {
-  if (stored.row_shape) return {stored.rows, (*stored.row_shape)[0], (*stored.row_shape)[1]};
-  if (stored.is_vector) return {stored.columns()};
-  return {stored.rows, stored.columns()};
-}
+/// Writes all of a module's parameters, or none.
+class PendingWrites {
+ public:
+  explicit PendingWrites(const char* function) : function_(function) {}
+
+  /// `values` gives the matrix, and is kept until `commit`.
+  template <class Stored, class Values>
+  void add(const std::string& label, const Stored& stored, Values values) {
+    const auto matrix = values();
+    stored.check(function_, label, matrix, 0, context_);
+    if constexpr (!Stored::has_gradient) {  // Quantising weights a second time could move them.
+      const auto old = stored.read();
+      if (std::equal(old.begin(), old.end(), matrix.data())) return;
+    }
+    writes_.emplace_back([this, stored, kept = std::move(values)] {
+      stored.write(function_, kept(), 0, context_);
+      ++stored.identity->writes;
+    });
+  }
+
+  /// No write allocates, so none can fail.
+  void commit() const {
+    for (const auto& write : writes_) write();
+  }
+
+ private:
+  const char* function_;
+  Context context_;
+  std::vector<std::function<void()>> writes_;
+};
 
 }  // namespace detail
 
-/// Copies of a layer's parameters, each under `prefix` and then its name in docs/layers.md.
+/// Copies of a module's parameters, each under `prefix` and then its name.
 ///
 /// Use: for (const auto& [name, parameter] : heed::parameters(block)) std::cout << name;
-template <Layer L>
-[[nodiscard]] Parameters<typename L::Compute> parameters(const L& layer, const std::string& prefix = "") {
-  Parameters<typename L::Compute> all;
-  detail::PrivateAccess::of(layer).for_each_parameter(prefix, [&](const std::string& name, const auto& stored) {
-    all.emplace(name, stored.read()).first->second.shape = detail::shape_of(stored);
+template <Module M>
+[[nodiscard]] Parameters<detail::ModuleCompute<M>> parameters(const M& module, const std::string& prefix = "") {
+  Parameters<detail::ModuleCompute<M>> all;
+  detail::for_each_parameter(module, prefix, [&]<class Stored>(const std::string& name, const Stored& stored) {
+    detail::check_compute_type<detail::ModuleCompute<M>, Stored>();
+    detail::newly_named(all.emplace(name, stored.read()), name).second.shape = stored.shape.list();
   });
   return all;
 }
@@ -102,33 +126,23 @@ template <Layer L>
 /// Errors: a name that is missing or unknown; a wrong shape.
 ///
 /// Use: heed::set_parameters(linear, heed::parameters(linear));
-template <Layer L>
-void set_parameters(L& layer, const Parameters<typename L::Compute>& values, const std::string& prefix = "") {
-  using T = typename L::Compute;
-  Context context;
+template <Module M>
+void set_parameters(M& module, const Parameters<detail::ModuleCompute<M>>& values, const std::string& prefix = "") {
+  static_assert(!std::is_const_v<M>, "heed::set_parameters: the module is const");
+  using T = detail::ModuleCompute<M>;
   std::set<std::string> own;
-  std::vector<std::function<void()>> writes;  // None of them allocates.
-  detail::PrivateAccess::of(layer).for_each_parameter(
-      prefix, [&]<class Stored>(const std::string& name, const Stored& stored) {
-        const auto found = values.find(*own.insert(name).first);
-        if (found == values.end()) detail::fail("set_parameters", {"'", name, "' is missing"});
-        const Parameter<T>& value = found->second;
-        if (value.shape != detail::shape_of(stored) || value.values.size() != stored.rows * stored.columns()) {
-          detail::fail("set_parameters", {"'", name, "' must be ", detail::shape_of(stored), ", but is ", value.shape,
-                                          " with ", value.values.size(), " values"});
-        }
-        const View<const T, 2> matrix(value.values.data(), {stored.rows, stored.columns()});
-        stored.check("set_parameters", detail::join({"'", name, "'"}), matrix, 0, context);
-        // An optimiser hands quantised weights back unchanged, and quantising them again could move them.
-        if constexpr (!Stored::has_gradient) {
-          const auto old = stored.read();
-          if (std::equal(old.begin(), old.end(), matrix.data())) return;
-        }
-        writes.emplace_back([stored, matrix, &context] {
-          stored.write("set_parameters", matrix, 0, context);
-          if (stored.revision != nullptr) stored.revision->count_write();
-        });
-      });
+  detail::PendingWrites writes("set_parameters");
+  detail::for_each_parameter(module, prefix, [&](const std::string& name, const auto& stored) {
+    const auto found = values.find(detail::newly_named(own.insert(name), name));
+    if (found == values.end()) detail::fail("set_parameters", {"'", name, "' is missing"});
+    const Parameter<T>& value = found->second;
+    if (value.shape != stored.shape.list() || value.values.size() != stored.rows * stored.columns()) {
+      detail::fail("set_parameters", {"'", name, "' must be ", stored.shape.list(), ", but is ", value.shape, " with ",
+                                      value.values.size(), " values"});
+    }
+    const View<const T, 2> matrix(value.values.data(), {stored.rows, stored.columns()});
+    writes.add(detail::join({"'", name, "'"}), stored, [matrix] { return matrix; });
+  });
   for (auto at = values.lower_bound(prefix); at != values.end() && at->first.starts_with(prefix); ++at) {
     const std::string& name = at->first;
     // "layer10.weight" belongs to another layer than "layer1".
@@ -136,7 +150,7 @@ void set_parameters(L& layer, const Parameters<typename L::Compute>& values, con
         !prefix.empty() && !prefix.ends_with('.') && std::isdigit(static_cast<unsigned char>(name[prefix.size()])) != 0;
     if (!own.contains(name) && !is_other) detail::fail("set_parameters", {"the layer has no '", name, "'"});
   }
-  for (const auto& write : writes) write();
+  writes.commit();
 }
 
 }  // namespace heed

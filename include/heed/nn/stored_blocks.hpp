@@ -3,12 +3,9 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
-#include <optional>
 #include <vector>
 
-#include "heed/core/tensor.hpp"
-#include "heed/engine/engine.hpp"
-#include "heed/nn/revision.hpp"
+#include "heed/autograd/stored_parameter.hpp"
 
 namespace heed::detail {
 
@@ -19,13 +16,12 @@ struct StoredBlocks {
   using Block = WeightBlock<Format>;
   using Packed = Buffer<Block>;
   static constexpr bool has_gradient = false;
-  static constexpr bool is_vector = false;
 
   Block* blocks;
   Index rows;
   Index inputs;
-  const Revision* revision = nullptr;
-  std::optional<Extents<2>> row_shape{};
+  ParameterShape shape;
+  Identity* identity;
 
   static Packed allocate(const Extents<2>& shape) {
     Packed packed(
@@ -34,8 +30,8 @@ struct StoredBlocks {
     return packed;
   }
 
-  static StoredBlocks weight(const Packed& x, const Extents<2>& shape) {
-    return {const_cast<Block*>(x.data()), shape[0], shape[1]};
+  static StoredBlocks weight(const Packed& x, const Extents<2>& shape, Identity* identity) {
+    return {const_cast<Block*>(x.data()), shape[0], shape[1], shape, identity};
   }
 
   Index columns() const { return inputs; }

@@ -4,7 +4,7 @@
 #include <optional>
 #include <utility>
 
-#include "heed/nn/transformer_pass.hpp"
+#include "heed/nn/transformer_parts.hpp"
 
 namespace heed {
 
@@ -23,16 +23,14 @@ struct TransformerOptions {
 struct TransformerShape {
   Index width = 0;               // of a token
   Index hidden = 0;              // of the feed-forward layer's hidden values
-  bool gated = false;            // whether that has a gate
+  bool gated = false;            // whether the feed-forward layer has a gate
   bool cross_attention = false;  // as a decoder's layer has
   bool bias = true;              // in the projections and the layer norms
 };
 
 /// An encoder's output, as an array or as `project_kv` gives it.
 template <class M>
-concept EncoderMemory = Dense<M> || requires(const M& memory) {
-  ProjectedKv(memory);
-};
+concept EncoderMemory = AnyArray<M> || detail::is_projected_kv<M>;
 
 namespace detail {
 
@@ -44,29 +42,30 @@ inline LayerOptions cross_attention_options(const LayerOptions& self) {
 
 /// Self-attention, cross-attention if it has one, and a feed-forward layer, each with a residual and a norm.
 ///
-/// Inputs and weights are as in MultiHeadAttention. Padding is not read, and gives zeros. `out` may be `x` itself.
+/// The self-attention is a MultiHeadAttention, a LatentAttention, a GatedDeltaNet, or an AnyAttention that holds one of
+/// those. Inputs and weights are as in MultiHeadAttention. Padding is not read, and gives zeros. `out` may be `x`
+/// itself.
 ///
 /// Errors: parts of different widths; a memory without cross-attention, or the reverse.
 ///
 /// Use: rows = block(rows, {.causal = true, .query_lengths = {64, 40}}, context);
-template <class T>
+template <class T, class Attention = MultiHeadAttention<T>>
 class TransformerLayer {
  public:
   /// The type of the inputs' sums: float, or double for a layer of double.
   using Compute = ComputeType<T>;
 
   /// From parts. Any cross-attention and its norm go in the middle.
-  TransformerLayer(MultiHeadAttention<T> attention, Normalisation<Compute> attention_norm, FeedForward<T> feed_forward,
+  TransformerLayer(Attention attention, Normalisation<Compute> attention_norm, FeedForward<T> feed_forward,
                    Normalisation<Compute> feed_forward_norm, const ResidualOptions& options)
       : private_(Parts{std::move(attention), std::move(attention_norm), std::nullopt, std::nullopt,
                        std::move(feed_forward), std::move(feed_forward_norm), options}) {
     private_.check(name, false);
   }
 
-  TransformerLayer(MultiHeadAttention<T> attention, Normalisation<Compute> attention_norm,
-                   MultiHeadAttention<T> cross_attention, Normalisation<Compute> cross_attention_norm,
-                   FeedForward<T> feed_forward, Normalisation<Compute> feed_forward_norm,
-                   const ResidualOptions& options)
+  TransformerLayer(Attention attention, Normalisation<Compute> attention_norm, MultiHeadAttention<T> cross_attention,
+                   Normalisation<Compute> cross_attention_norm, FeedForward<T> feed_forward,
+                   Normalisation<Compute> feed_forward_norm, const ResidualOptions& options)
       : private_(Parts{std::move(attention), std::move(attention_norm), std::move(cross_attention),
                        std::move(cross_attention_norm), std::move(feed_forward), std::move(feed_forward_norm),
                        options}) {
@@ -102,81 +101,77 @@ class TransformerLayer {
   }
 
   /// The self-attention, to read or replace, as are the other parts.
-  MultiHeadAttention<T>& attention() { return private_.attention; }
+  Attention& attention() { return private_.attention; }
   /// The feed-forward layer.
   FeedForward<T>& feed_forward() { return private_.feed_forward; }
   /// The norm that goes with the self-attention.
   Normalisation<Compute>& attention_norm() { return private_.attention_norm; }
-  /// The one that goes with the feed-forward layer.
+  /// The norm that goes with the feed-forward layer.
   Normalisation<Compute>& feed_forward_norm() { return private_.feed_forward_norm; }
-  const MultiHeadAttention<T>& attention() const { return private_.attention; }
+  const Attention& attention() const { return private_.attention; }
   const FeedForward<T>& feed_forward() const { return private_.feed_forward; }
   const Normalisation<Compute>& attention_norm() const { return private_.attention_norm; }
   const Normalisation<Compute>& feed_forward_norm() const { return private_.feed_forward_norm; }
 
-  /// It is an error to ask a layer that has no cross-attention for these.
+  /// The cross-attention. It is an error to ask a layer that has none.
   MultiHeadAttention<T>& cross_attention() { return present(private_.cross_attention); }
-  /// The one that goes with the cross-attention.
+  /// The norm that goes with the cross-attention.
   Normalisation<Compute>& cross_attention_norm() { return present(private_.cross_attention_norm); }
   const MultiHeadAttention<T>& cross_attention() const { return present(private_.cross_attention); }
   const Normalisation<Compute>& cross_attention_norm() const { return present(private_.cross_attention_norm); }
 
   /// Whether a call must give a memory.
   bool has_cross_attention() const { return private_.cross_attention.has_value(); }
-  /// As they were given.
+  /// How its parts are joined.
   const ResidualOptions& options() const { return private_.options; }
-  /// That of a token, going in and coming out.
+  /// The width of a token, going in and coming out.
   Index width() const { return private_.width(); }
 
   /// `options` are those of the self-attention.
-  [[nodiscard]] auto operator()(const Dense auto& x, const AttentionOptions& options = {},
+  [[nodiscard]] auto operator()(const AnyArray auto& x, const AttentionOptions& options = {},
                                 const OptionalContext& context = {}) const {
-    return detail::call_layer(*this, width(), x, options, context);
+    return run(detail::NewResult(), x, detail::no_cache, options, context);
   }
 
-  /// Appends the tokens of `x` to the cache, as MultiHeadAttention does.
-  template <Dense X, class Storage>
-  [[nodiscard]] auto operator()(const X& x, KvCache<Storage>& cache, const AttentionOptions& options = {},
+  /// Appends the tokens of `x` to the cache, as the self-attention does.
+  [[nodiscard]] auto operator()(const AnyArray auto& x, LayerCache auto& cache, const AttentionOptions& options = {},
                                 const OptionalContext& context = {}) const {
-    return detail::call_layer(*this, width(), x, cache, options, context);
+    return run(detail::NewResult(), x, cache, options, context);
   }
 
   /// With cross-attention, which has options of its own, such as the memory's `key_lengths`.
-  [[nodiscard]] auto operator()(const Dense auto& x, const EncoderMemory auto& memory,
+  [[nodiscard]] auto operator()(const AnyArray auto& x, const EncoderMemory auto& memory,
                                 const AttentionOptions& options = {}, const AttentionOptions& memory_options = {},
                                 const OptionalContext& context = {}) const {
-    return detail::call_layer(*this, width(), x, memory, options, memory_options, context);
+    return run(detail::NewResult(), x, detail::no_cache, options, context, memory, memory_options);
   }
 
-  template <Dense X, class Storage, EncoderMemory Memory>
-  [[nodiscard]] auto operator()(const X& x, KvCache<Storage>& cache, const Memory& memory,
+  [[nodiscard]] auto operator()(const AnyArray auto& x, LayerCache auto& cache, const EncoderMemory auto& memory,
                                 const AttentionOptions& options = {}, const AttentionOptions& memory_options = {},
                                 const OptionalContext& context = {}) const {
-    return detail::call_layer(*this, width(), x, cache, memory, options, memory_options, context);
+    return run(detail::NewResult(), x, cache, options, context, memory, memory_options);
   }
 
   void apply_into(Viewable auto&& out, const Dense auto& x, const AttentionOptions& options = {},
                   const OptionalContext& context = {}) const {
-    run(out, x, nullptr, options, *context);
+    run(out, x, detail::no_cache, options, context);
   }
 
-  template <Viewable Out, Dense X, class Storage>
-  void apply_into(Out&& out, const X& x, KvCache<Storage>& cache, const AttentionOptions& options = {},
-                  const OptionalContext& context = {}) const {
-    run(out, x, &cache, options, *context);
+  void apply_into(Viewable auto&& out, const Dense auto& x, LayerCache auto& cache,
+                  const AttentionOptions& options = {}, const OptionalContext& context = {}) const {
+    run(out, x, cache, options, context);
   }
 
   void apply_into(Viewable auto&& out, const Dense auto& x, const EncoderMemory auto& memory,
                   const AttentionOptions& options = {}, const AttentionOptions& memory_options = {},
                   const OptionalContext& context = {}) const {
-    run(out, x, nullptr, options, *context, memory, memory_options);
+    run(out, x, detail::no_cache, options, context, memory, memory_options);
   }
 
-  template <Viewable Out, Dense X, class Storage, EncoderMemory Memory>
-  void apply_into(Out&& out, const X& x, KvCache<Storage>& cache, const Memory& memory,
+  void apply_into(Viewable auto&& out, const Dense auto& x, LayerCache auto& cache, const EncoderMemory auto& memory,
                   const AttentionOptions& options = {}, const AttentionOptions& memory_options = {},
                   const OptionalContext& context = {}) const {
-    run(out, x, &cache, options, *context, memory, memory_options);
+    run(out, x, cache, options, context, memory, memory_options);
   }
 
   /// The self-attention's weights, [batch, heads, queries, keys].
@@ -188,21 +183,22 @@ class TransformerLayer {
     return attention().weights(attention_norm()(wide, context), options, selection, context);
   }
 
-  /// The cross-attention's, from which Whisper times its words.
+  /// The cross-attention's weights, from which Whisper times its words.
   template <Dense X, EncoderMemory Memory>
   [[nodiscard]] Tensor<Compute, 4> cross_weights(const X& x, const Memory& memory, const AttentionOptions& options = {},
                                                  const AttentionOptions& memory_options = {},
                                                  const Selection& selection = {},
                                                  const OptionalContext& context = {}) const {
-    detail::check_linear_input<Compute, X>();
     private_.check(name, true);
-    Tensor<Compute, detail::axes_of<X>> rows(x);
-    detail::OverInputs<T> self({name, *context}, detail::PrivateAccess::of(attention()), options, rows.view());
-    const detail::KeysInStream keys({name, *context}, self);
-    const detail::TransformerPass<T> pass({name, *context}, private_, self.pass.problem);
-    pass.read(rows.view());
-    pass.add_attention(pass.first, self);
-    pass.write(rows.view());
+    auto rows = detail::run_layer<Compute>(
+        {name, width()}, detail::NewResult(), Tensor<Compute, detail::axes_of<X>>(x), context, [&](const auto& in) {
+          const auto& self = detail::PrivateAccess::of(attention());
+          const detail::Plan plan = self.plan(name, in, detail::no_cache, options);
+          const auto attend = [&](const auto& h) { return self.attend(h, plan, detail::no_cache); };
+          return detail::PaddedResult{private_.sublayer(detail::token_rows(in, plan->given_queries(), plan),
+                                                        attention_norm(), private_.dropout_of(plan).at(0), attend),
+                                      plan};
+        });
     if (private_.options.norm_first) rows = cross_attention_norm()(rows, context);
     return cross_attention().weights(rows, memory, private_.cross_options(name, options, memory_options), selection,
                                      context);
@@ -210,8 +206,12 @@ class TransformerLayer {
 
   /// A cache for the self-attention.
   template <class Storage = Compute>
-  [[nodiscard]] KvCache<Storage> make_cache(const CacheOptions& options) const {
-    return attention().template make_cache<Storage>(options);
+  [[nodiscard]] auto make_cache(const CacheOptions& options) const {
+    if constexpr (std::is_same_v<Attention, GatedDeltaNet<T>>) {
+      return attention().make_cache(options.batch);
+    } else {
+      return attention().template make_cache<Storage>(options);
+    }
   }
 
   /// The cross-attention's keys and values, for many steps and many beams.
@@ -220,24 +220,28 @@ class TransformerLayer {
     return cross_attention().template project_kv<Storage>(memory, context);
   }
 
-  /// Gives a context the scratch for `apply_into` on up to this batch, these tokens, and these tokens of a memory.
+  /// Gives a context the memory for `apply_into` on up to this batch, these tokens, and these tokens of a memory.
   void reserve(Context& context, Index batch, Index tokens, Index memory_tokens = 0, Precision precision = {}) const {
-    reserve_around(context, batch, tokens, memory_tokens, precision,
-                   [&] { attention().reserve(context, batch, tokens, precision); });
+    run_dry(context, detail::no_cache, {batch, tokens, memory_tokens}, precision);
   }
 
   /// Readies a context and a cache for steps of up to `tokens` for each sequence.
-  template <class Storage>
-  void reserve(Context& context, KvCache<Storage>& cache, Index tokens, Index memory_tokens = 0,
+  void reserve(Context& context, LayerCache auto& cache, Index tokens, Index memory_tokens = 0,
                Precision precision = {}) const {
-    const auto step = detail::hold_step_scratch({name, context}, detail::PrivateAccess::of(attention()), cache, tokens);
-    reserve_around(context, cache.batch(), tokens, memory_tokens, precision,
-                   [&] { attention().reserve(context, cache, tokens, precision); });
+    run_dry(context, cache, {detail::batch_of(cache), tokens, memory_tokens}, precision);
+  }
+
+  /// As a Module lists them, under the names of PyTorch's layers.
+  static void members(auto& self, auto&& visit) {
+    auto& own = self.private_;
+    visit("self_attn", own.attention), visit("norm1", own.attention_norm);
+    visit("multihead_attn", own.cross_attention), visit("norm2", own.cross_attention_norm);
+    visit("", own.feed_forward), visit(own.cross_attention ? "norm3" : "norm2", own.feed_forward_norm);
   }
 
  private:
   friend detail::PrivateAccess;
-  using Parts = detail::TransformerParts<T>;
+  using Parts = detail::TransformerParts<T, Attention>;
   static constexpr const char* name = "TransformerLayer";
 
   template <class Optional>
@@ -246,75 +250,62 @@ class TransformerLayer {
     return *part;
   }
 
-  /// `cache` is a pointer to one, or nullptr. `memory` is an encoder's output and its options, or nothing.
-  template <class Out, class X, class Cache, class... Memory>
-  void run(Out& out, const X& x, Cache cache, const AttentionOptions& options, Context& context,
+  /// `memory` is an encoder's output and its options, or nothing.
+  template <class Out, class... Memory>
+  auto run(Out&& out, const auto& x, auto& cache, const AttentionOptions& options, const OptionalContext& context,
            const Memory&... memory) const {
-    const detail::AnyView result = detail::layer_output<Compute, X>(out);
-    const detail::Input input(x);
     private_.check(name, sizeof...(Memory) > 0);
-    auto self = [&] {
-      const auto& parts = detail::PrivateAccess::of(attention());
-      if constexpr (std::is_pointer_v<Cache>) {
-        return detail::OverCache<T>({name, context}, parts, options, *input, *cache);
+    return detail::run_layer<Compute>({name, width(), true}, std::forward<Out>(out), x, context, [&](const auto& in) {
+      const detail::Plan plan = detail::PrivateAccess::of(attention()).plan(name, in, cache, options);
+      const auto run_with = [&](const auto&... cross) {
+        return detail::PaddedResult{
+            private_(detail::token_rows(in, plan->given_queries(), plan), plan, cache, cross...), plan};
+      };
+      if constexpr (sizeof...(Memory) > 0) {
+        return with_memory(in, options, memory..., run_with);
       } else {
-        return detail::OverInputs<T>({name, context}, parts, options, *input);
+        return run_with();
       }
-    }();
-    const auto run_with = [&](const auto&... cross) {
-      detail::run_transformer({name, context}, private_, result, *input, self, cross...);
-    };
-    if constexpr (sizeof...(Memory) > 0) {
-      with_memory(memory..., *input, options, context, run_with);
-    } else {
-      run_with();
-    }
+    });
   }
 
-  /// Calls `use` with the checked source of the cross-attention.
-  template <class Memory, class Use>
-  void with_memory(const Memory& memory, const AttentionOptions& memory_options, const detail::AnyView& x,
-                   const AttentionOptions& options, Context& context, const Use& use) const {
+  /// Calls `use` with the checked call of the cross-attention.
+  template <class X, class Memory, class Use>
+  auto with_memory(const X& x, const AttentionOptions& options, const Memory& memory,
+                   const AttentionOptions& memory_options, const Use& use) const {
     const AttentionOptions all = private_.cross_options(name, options, memory_options);
-    const auto& parts = detail::PrivateAccess::of(cross_attention());
-    if constexpr (Dense<Memory>) {
-      detail::check_linear_input<Compute, Memory>();
-      const detail::Input input(memory);
+    const auto run_over = [&]<class Source>(const Source& source) {
+      const detail::Plan plan = detail::PrivateAccess::of(cross_attention()).plan(name, x, source, all);
+      plan->reports_also = false;
+      return use(detail::CrossCall<Source>{source, plan});
+    };
+    if constexpr (AnyArray<Memory>) {
+      const auto inputs = detail::KvInputs<Compute, X::mode>::beside(x, memory, memory);
       const bool padded = !detail::PrivateAccess::of(all.query_lengths).packed && !all.key_lengths.given();
-      if (padded && input->extents[1] != x.extents[1])
-        detail::fail(name, {"the memory is ", input->shape(), ", but x is ", x.shape(),
+      if (padded && inputs.key.extent(0) != detail::AnyView(detail::values(x)).extents[1])
+        detail::fail(name, {"the memory is ", inputs.key.extents(), ", but x is ", x.extents(),
                             "; for beams to share a memory, pass what project_kv gives"});
-      use(detail::OverInputs<T>({name, context}, parts, all, x, *input, *input));
+      return run_over(inputs);
     } else {
-      use(detail::OverMemory<T>({name, context}, parts, all, x, memory));
+      return run_over(memory);
     }
   }
 
-  /// A call holds all its intermediate results at once. So this holds as much, while each part reserves its own.
-  template <class ReserveAttention>
-  void reserve_around(Context& context, Index batch, Index tokens, Index memory_tokens, Precision precision,
-                      const ReserveAttention& reserve_attention) const {
-    private_.check(name, has_cross_attention());
-    const Index rows = detail::checked_size(name, Extents<2>(batch, tokens));
-    const auto bytes_of = [&](const MultiHeadAttention<T>& layer, Index keys) {
-      return 2 * detail::CheckedProblem::scratch_bytes(batch) +
-             detail::bytes_for<detail::Activations<Compute>>(
-                 detail::PrivateAccess::of(layer).extents(batch, tokens, batch, keys), layer.gate().has_value());
-    };
-    const detail::LayerCall call{name, context};
-    // The stream, a branch's result and three norms' results, and four rows for each thread in a norm.
-    const detail::TokenRows<Compute> streams(call, 5 * rows + Index{4} * context.threads(),
-                                             width() + detail::cache_line);
-    const detail::FeedForwardPass<T> hidden(call, detail::PrivateAccess::of(feed_forward()), rows);
-    const detail::Intermediate heads(
-        call, bytes_of(attention(), tokens) + (has_cross_attention() ? bytes_of(cross_attention(), memory_tokens) : 0));
-    reserve_attention();
-    if (has_cross_attention()) cross_attention().reserve(context, batch, tokens, memory_tokens, precision);
-    feed_forward().up().reserve(context, rows);
-    feed_forward().down().reserve(context, rows);
+  /// `sizes` are the batch, the tokens, and the tokens of a memory.
+  void run_dry(Context& context, auto& cache, const Extents<3>& sizes, Precision precision) const {
+    const AttentionOptions own{.dropout = {options().dropout_everywhere ? 0.5 : 0, 0}, .precision = precision};
+    detail::reserve_layer<Compute>(name, context, sizes[0], [&](const auto& zeros) {
+      const auto x = zeros(sizes[1], width());
+      if (!has_cross_attention()) return void(run(detail::NewResult(), x, cache, own, context));
+      run(detail::NewResult(), x, cache, own, context, zeros(sizes[2], cross_attention().key().inputs()),
+          AttentionOptions{.align = Align::top_left(), .precision = precision});
+    });
   }
 
   detail::StrongCopyAssign<Parts> private_;
 };
+
+template <class Attention, class Norm, class T, class LastNorm>
+TransformerLayer(Attention, Norm, FeedForward<T>, LastNorm, const ResidualOptions&) -> TransformerLayer<T, Attention>;
 
 }  // namespace heed

@@ -32,13 +32,12 @@ class UpProjection {
   /// Shows the whole as the one matrix that it was given as. StoredParameter says what each member does.
   struct Stored {
     using Value = WeightOf<T>;
-    static constexpr bool has_gradient = false;
-    static constexpr bool is_vector = false;
+    static constexpr bool has_gradient = !is_quantised<T>;
 
     const UpProjection& up;
     Index rows;
-    const Revision* revision;
-    std::optional<Extents<2>> row_shape{};
+    ParameterShape shape;
+    Identity* identity;
 
     Index columns() const { return up.latent; }
 
@@ -66,7 +65,10 @@ class UpProjection {
     }
   };
 
-  Stored stored() const { return {*this, heads * (features + value_features), &values_.revision}; }
+  Stored stored() const {
+    const Index rows = heads * (features + value_features);
+    return {*this, rows, Extents<2>(rows, latent), values_.stored_weight().identity};
+  }
 
   // The operands of the products are [heads, 1, tokens, width].
 
@@ -89,12 +91,6 @@ class UpProjection {
     run_gemm<T>(
         {.function = function, .a = latents, .c = out, .packed_b = values_.packed.data(), .batches = {heads, 1}},
         context);
-  }
-
-  void reserve(const char* function, Index rows, Context& context) const {
-    reserve_gemm<KeyStorage>(function, rows, features, context);
-    reserve_gemm<T>(function, rows, latent, context);
-    reserve_gemm<S>(function, rows, latent, context, false);
   }
 
   Index heads;

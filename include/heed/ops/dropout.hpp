@@ -8,7 +8,7 @@ namespace detail {
 template <class T>
 void drop_elements(const char* function, const WideView& out, WideView x, const DropoutRule& rule, Context& context) {
   check_output(function, {"out", out}, x.extents, {});
-  const Buffer<std::byte> copy = detach_if_overlapped(function, out, x, context);
+  const Buffer<std::byte> copy = copy_if_overlapped(function, out, x, context);
   run_plain_loops({function, {out, x, numbering_of(out)}}, DropElements<T>{rule}, context, 8);
 }
 

@@ -9,7 +9,7 @@ namespace detail {
 /// Eigen has `abs`, `exp` and others of these names too. After `using namespace heed`, it must still get the arrays
 /// whose elements heed does not take, such as complex numbers.
 template <class A>
-concept NotEigensOwn = TensorLike<A> ||
+concept NotEigensOwn = TensorOrView<A> ||
     (EigenDense<A> && (is_supported_float<ScalarOf<A>> || std::integral<ScalarOf<A>>));
 
 }  // namespace detail

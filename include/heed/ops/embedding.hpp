@@ -154,7 +154,7 @@ void masked_mean_into(Out&& out, const X& x, const Mask& keep, const OptionalCon
 ///
 /// Use: auto sentences = heed::masked_mean(rows, mask);
 template <Dense X, MaskArray Mask>
-[[nodiscard]] auto masked_mean(const X& x, const Mask& keep, const OptionalContext& context = {}) {
+[[nodiscard]] auto masked_mean(const X& x, const Mask& keep, const OptionalContext& context = {}) requires Dense<Mask> {
   const detail::Input input(detail::with_axes<2>(x));
   auto out = detail::zeros_of<detail::ResultLike<detail::InputType<X, 2>, detail::ScalarOf<X>, rank_of<X> - 1>>(
       {1, 1, input->extents[1], input->extents[3]});

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <initializer_list>
 #include <utility>
@@ -71,10 +72,14 @@ struct ConcatInputs {
   }
 };
 
-/// The checked inputs of `take`. `x` and `indices` have the result's extents: the axes of the indices stand where the
-/// taken one stood.
-template <class X, class Indices>
+/// How indices choose along an axis: whole slices, as in `take`, or an element of each line, as in `take_along_axis`.
+enum class Taking : std::uint8_t { slices, along_axis };
+
+/// The checked inputs of `take` or `take_along_axis`. `x` and `indices` have the result's extents. For slices, the axes
+/// of the indices stand where the taken one stood.
+template <class X, class Indices, Taking How = Taking::slices>
 struct TakeInputs {
+  const char* function;
   Input<X> given_x;
   IndexInput<Indices> given_indices;
   WideView from = given_x.typed();
@@ -84,35 +89,68 @@ struct TakeInputs {
   int axis;
 
   using Chosen = std::remove_cvref_t<decltype(given_indices.typed())>;
-  using Result = ResultLike<X, ScalarOf<X>, axes_of<X> - 1 + Chosen::rank>;
+  using Result = ResultLike<X, ScalarOf<X>, How == Taking::slices ? axes_of<X> - 1 + Chosen::rank : axes_of<X>>;
 
-  TakeInputs(const X& array, const Indices& which, Axis taken)
-      : given_x(array), given_indices(index_input(which)), axis(erased_axis<X>("take", taken, from)) {
+  TakeInputs(const char* name, const X& array, const Indices& which, Axis taken)
+      : function(name), given_x(array), given_indices(index_input(which)), axis(erased_axis<X>(name, taken, from)) {
     check_element_types<X>();
     static_assert(std::is_integral_v<ScalarOf<Chosen>> && !std::is_same_v<ScalarOf<Chosen>, bool>,
                   "heed: indices must be integers");
+    static_assert(How == Taking::slices || Chosen::rank == axes_of<X>,
+                  "heed::take_along_axis: the indices must have as many axes as x");
     for_each_index(given_indices.typed().extents(), [&](const auto& at) {
       const auto index = +given_indices.typed()(at);
       if (std::cmp_less(index, -from.extents[axis]) || std::cmp_greater_equal(index, from.extents[axis]))
-        fail("take", {"index ", index, " is outside axis ", axis - (max_rank - from.rank), " of ", from.shape()});
+        fail(function, {"index ", index, " is outside axis ", axis - (max_rank - from.rank), " of ", from.shape()});
     });
-    for (int i = 0; i < max_rank; ++i) {
+    for (int i = 0; How == Taking::slices && i < max_rank; ++i) {
       const int in_indices = i > axis - chosen.rank && i <= axis ? i + max_rank - 1 - axis : -1;
       const int in_x = i > axis ? i : in_indices >= 0 ? -1 : i + chosen.rank - 1;
       x.extents[i] = in_indices >= 0 ? chosen.extents[in_indices] : in_x >= 0 ? from.extents[in_x] : 1;
       x.strides[i] = in_x >= 0 ? from.strides[in_x] : 0;
       indices.strides[i] = in_indices >= 0 ? chosen.strides[in_indices] : 0;
     }
+    for (int i = 0; How == Taking::along_axis && i < max_rank; ++i) {
+      if (i == axis || from.extents[i] == 1) x.extents[i] = chosen.extents[i], x.strides[i] = 0;
+      if (chosen.extents[i] != 1 && chosen.extents[i] != x.extents[i])
+        fail(function, {from.shape(), " and the indices, ", chosen.shape(), ", do not broadcast along the other axes"});
+    }
   }
 
   void run(auto& out, Context& context) const {
     const WideView result = output_view<ScalarOf<X>, axes_of<Result>, max_rank>(out);
-    check_output("take", {"out", result}, x.extents, {{"x", from}, {"the indices", chosen}});
-    LoopNest({"take", {result, x, indices}}).run(context, [&](const RowBlock& block) {
+    check_output(function, {"out", result}, x.extents, {{"x", from}, {"the indices", chosen}});
+    LoopNest({function, {result, x, indices}}).run(context, [&](const RowBlock& block) {
       take_block<ScalarOf<X>, ScalarOf<Chosen>>(block, from.extents[axis], from.strides[axis]);
     });
   }
+
+  Result taken(Context& context) const {
+    auto out = uninitialized<Result>(x.extents);
+    run(out, context);
+    return out;
+  }
+
+  /// Adds `values` to the elements of x that `run` would take. It uses one thread, since an index may repeat.
+  void scatter_add(const WideView& values, Context& context) const {
+    if (values.extents != x.extents) {
+      fail(function, {"the values must be ", std::span(x.extents.end() - values.rank, x.extents.end()), ", but are ",
+                      values.shape()});
+    }
+    const auto add = [&](const RowBlock& block) {
+      scatter_add_block<ScalarOf<X>, ScalarOf<Chosen>>(block, from.extents[axis], from.strides[axis]);
+    };
+    LoopNest({function, {values, x, indices}}).run(context, add, /*cost=*/0);
+  }
 };
+
+/// Calls `visit(index)` for each element that is not 0, in row-major order.
+template <class T, int Rank, class Visit>
+void for_each_nonzero(const View<const T, Rank>& x, const Visit& visit) {
+  for_each_index(x.extents(), [&](const Extents<Rank>& at) {
+    if (x(at) != T(0)) visit(at);
+  });
+}
 
 inline Extents<max_rank> top_k_extents(const WideView& x, Index k, int along) {
   if (k < 0 || k > x.extents[along])
@@ -143,7 +181,7 @@ template <Dense X, Dense Y>
 
 template <Viewable Out, Dense X, IndexArray Indices = std::initializer_list<Index>>
 void take_into(Out&& out, const X& x, const Indices& indices, Axis axis, const OptionalContext& context = {}) {
-  detail::TakeInputs(x, indices, axis).run(out, *context);
+  detail::TakeInputs("take", x, indices, axis).run(out, *context);
 }
 /// The elements at some indices of one axis, which gives way to the axes of the indices. They are an array of integers,
 /// a contiguous range or a braced list, and a negative one counts from the end.
@@ -153,10 +191,58 @@ void take_into(Out&& out, const X& x, const Indices& indices, Axis axis, const O
 /// Use: auto columns = heed::take(x, {0, -1}, 1);
 template <Dense X, IndexArray Indices = std::initializer_list<Index>>
 [[nodiscard]] auto take(const X& x, const Indices& indices, Axis axis, const OptionalContext& context = {}) {
-  const detail::TakeInputs inputs(x, indices, axis);
-  auto out = detail::uninitialized<typename decltype(inputs)::Result>(inputs.x.extents);
-  inputs.run(out, *context);
+  return detail::TakeInputs("take", x, indices, axis).taken(*context);
+}
+
+template <Viewable Out, Dense X, Dense Indices>
+void take_along_axis_into(Out&& out, const X& x, const Indices& indices, Axis axis,
+                          const OptionalContext& context = {}) {
+  detail::TakeInputs<X, Indices, detail::Taking::along_axis>("take_along_axis", x, indices, axis).run(out, *context);
+}
+/// From each line along an axis, the elements at that line's own indices, as in NumPy. The indices have as many axes as
+/// `x`, and the two broadcast along the others.
+///
+/// Errors: an index outside the axis.
+///
+/// Use: auto largest = heed::take_along_axis(x, heed::top_k(x, 2).indices, -1);
+template <Dense X, Dense Indices>
+[[nodiscard]] auto take_along_axis(const X& x, const Indices& indices, Axis axis, const OptionalContext& context = {}) {
+  return detail::TakeInputs<X, Indices, detail::Taking::along_axis>("take_along_axis", x, indices, axis)
+      .taken(*context);
+}
+
+/// A copy of `x` with `values` added to the slices that `take(x, indices, axis)` gives, so `values` has that shape. An
+/// index that repeats gets the sum.
+///
+/// Errors: an index outside the axis; values of other extents.
+///
+/// Use: auto y = heed::index_add(x, {0, 0}, x.slice(0, 0, 2), 0);
+template <Dense X, Dense Values, IndexArray Indices = std::initializer_list<Index>>
+[[nodiscard]] auto index_add(const X& x, const Indices& indices, const Values& values, Axis axis,
+                             const OptionalContext& context = {}) {
+  detail::check_element_types<X, Values>();
+  detail::ResultLike<X> out(x);
+  detail::TakeInputs("index_add", out, indices, axis).scatter_add(detail::Input(values).typed(), *context);
   return out;
+}
+
+/// Where the elements that are not 0 stand, in row-major order, as in NumPy: a vector of indices for each axis.
+///
+/// Use: auto [rows, columns] = heed::nonzero(x > 0);
+template <Dense X>
+[[nodiscard]] auto nonzero(const X& x) {
+  using Indices = detail::ResultLike<X, std::int64_t, 1>;
+  const detail::Input input(x);
+  Index count = 0;
+  detail::for_each_nonzero(input.typed(), [&](const auto& /*at*/) { ++count; });
+  std::array<Indices, detail::to_size(detail::axes_of<X>)> all;
+  for (Indices& indices : all) indices = detail::uninitialized<Indices>(Extents<1>(count));
+  count = 0;
+  detail::for_each_nonzero(input.typed(), [&](const auto& at) {
+    for (int axis = 0; axis < detail::axes_of<X>; ++axis) all[detail::to_size(axis)](count) = at[axis];
+    ++count;
+  });
+  return all;
 }
 
 template <Viewable Values, Viewable Indices, Dense X>

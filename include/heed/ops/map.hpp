@@ -48,7 +48,7 @@ inline void copy_tensor(const char* function, const WideView& from, const WideVi
 }
 
 /// Makes `input` a view of a copy of itself, in which what it repeats is still stored once.
-HEED_NOINLINE inline Buffer<std::byte> detach(const char* function, WideView& input, Context& context) {
+HEED_NOINLINE inline Buffer<std::byte> replace_with_copy(const char* function, WideView& input, Context& context) {
   WideView copy = input;
   Index size = 1;
   for (int axis = max_rank - 1; axis >= 0; --axis) {
@@ -63,11 +63,12 @@ HEED_NOINLINE inline Buffer<std::byte> detach(const char* function, WideView& in
   return elements;
 }
 
-/// Detaches an input that the output overlaps in any way but element for element.
-inline Buffer<std::byte> detach_if_overlapped(const char* function, const WideView& out, WideView& input,
-                                              Context& context) {
+/// Copies an input that the output overlaps in any way but element for element.
+inline Buffer<std::byte> copy_if_overlapped(const char* function, const WideView& out, WideView& input,
+                                            Context& context) {
   const bool same_elements = input.data == out.data && input.strides == out.strides && input.type == out.type;
-  return !same_elements && share_elements(out, input) ? detach(function, input, context) : Buffer<std::byte>();
+  return !same_elements && share_elements(out, input) ? replace_with_copy(function, input, context)
+                                                      : Buffer<std::byte>();
 }
 
 /// An array with no data, whose offsets number the elements in row-major order.
@@ -84,7 +85,7 @@ HEED_NOINLINE inline void checked_map(const char* function, RunMap run, const Wi
   std::array<Buffer<std::byte>, max_tensors> copies;
   for (std::size_t i = 1; i <= inputs.size(); ++i) {
     problem.arrays[i] = inputs.begin()[i - 1];
-    copies[i] = detach_if_overlapped(function, out, problem.arrays[i], context);
+    copies[i] = copy_if_overlapped(function, out, problem.arrays[i], context);
   }
   run(problem, context);
 }

@@ -10,7 +10,7 @@ namespace detail {
 
 /// A Tensor or a View, and another, an Eigen expression or a number, in either order.
 template <class X, class Y>
-concept OperatorArguments = DenseOrNumber<X> && DenseOrNumber<Y> &&(TensorLike<X> || TensorLike<Y>);
+concept OperatorArguments = DenseOrNumber<X> && DenseOrNumber<Y> &&(TensorOrView<X> || TensorOrView<Y>);
 
 /// F(x, y), in the memory of an operand that is a temporary Tensor of the result's type and extents, if there is one.
 template <class F, class X, class Y>
@@ -97,7 +97,7 @@ void operator*=(X&&, const Y&) = delete;  // write heed::matmul(a, b) for the pr
 #undef HEED_COMPOUND_OPERATOR
 
 /// Minus each element.
-template <TensorLike X>
+template <detail::TensorOrView X>
 [[nodiscard]] auto operator-(X&& x) {
   // Floats are multiplied by -1, which also changes the sign of a zero.
   constexpr bool is_integer = std::is_integral_v<detail::ScalarOf<X>>;
@@ -106,7 +106,7 @@ template <TensorLike X>
 }
 
 /// The opposite of each bool.
-template <TensorLike X>
+template <detail::TensorOrView X>
 [[nodiscard]] auto operator~(X&& x) {
   return detail::operate_on_masks<detail::Equal>("operator~", std::forward<X>(x), false);
 }

@@ -78,6 +78,23 @@ auto norm_backward(const char* function, const G& grad_out, const X& x, const W&
   return result;
 }
 
+/// Each row of `table` becomes the sum of the rows of the tokens that have its id.
+template <class S, class Ids>
+void sum_by_id(const AnyView& table, const AnyView& rows, const CheckedIds<Ids>& ids, Context& context) {
+  if (table.size() == 0) return;
+  const Index vocabulary = table.extents[2];
+  // Each id's tokens, as a list that is linked through `next`.
+  std::vector<Index> first(to_size(vocabulary), -1);
+  std::vector<Index> next(to_size(ids.size()));
+  for (Index token = ids.size(); token-- > 0;) next[to_size(token)] = std::exchange(first[to_size(ids[token])], token);
+  const auto add_uses = [&](Index id, SumProblem::Add add) {
+    for (Index token = first[to_size(id)]; token >= 0; token = next[to_size(token)]) add(ids.row(rows, token), 1);
+  };
+  run_sums<S>(
+      {"embedding_backward", vocabulary, vocabulary + ids.size(), table.extents[3], table.block(0, 0, 0), add_uses},
+      context);
+}
+
 }  // namespace detail
 
 /// The gradient of `x`, from that of `relu(x)`.
@@ -139,18 +156,7 @@ template <Dense G, TokenIds Ids>
     detail::fail("embedding_backward", {"grad_out is ", grads->shape(), ", but the ids are ", tokens.view().shape()});
   }
   auto table = detail::uninitialized<detail::ResultLike<G, detail::ComputeOf<G>, 2>>({vocabulary, width});
-  // Each id's tokens, as a list that is linked through `next`.
-  std::vector<Index> first(detail::to_size(width == 0 ? 0 : vocabulary), -1);
-  std::vector<Index> next(detail::to_size(tokens.size()));
-  for (Index token = width == 0 ? 0 : tokens.size(); token-- > 0;)
-    next[detail::to_size(token)] = std::exchange(first[detail::to_size(tokens[token])], token);
-  const auto add_uses = [&](Index id, detail::SumProblem::Add add) {
-    for (Index token = first[detail::to_size(id)]; token >= 0; token = next[detail::to_size(token)])
-      add(tokens.row(*grads, token), 1);
-  };
-  detail::run_sums<detail::ComputeOf<G>>({"embedding_backward", vocabulary, vocabulary + tokens.size(), width,
-                                          detail::result_view(table).block(0, 0, 0), add_uses},
-                                         *context);
+  detail::sum_by_id<detail::ComputeOf<G>>(detail::result_view(table), *grads, tokens, *context);
   return table;
 }
 

@@ -12,9 +12,9 @@
 
 namespace heed {
 
-/// A Dense array of a floating type.
+/// A Dense array or a Var, of a floating type.
 template <class A>
-concept BiasArray = Dense<A> &&
+concept BiasArray = AnyArray<A> &&
     (std::is_floating_point_v<detail::ScalarOf<A>> || detail::is_16_bit_float<detail::ScalarOf<A>>);
 
 /// How T5 sorts distances into buckets: one each for the near ones, then logarithmically up to `max_distance`.

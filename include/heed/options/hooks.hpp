@@ -65,6 +65,7 @@ class ScoreHook {
 
   bool given() const { return for_float_ != nullptr; }
   void check() const { function_.check(); }
+  void own() { function_.own(); }
 
   /// Replaces each score of a tile, except the -inf of a hidden key, by the function's result.
   void apply(const ScoreTile& tile, float* scores, Index query_stride, Index key_stride) const {

@@ -13,7 +13,7 @@ namespace heed {
 
 /// A Dense array of bools or numbers, in which true or nonzero means visible.
 template <class A>
-concept MaskArray = Dense<A> && detail::Number<detail::ScalarOf<A>> && sizeof(detail::ScalarOf<A>) <= 8;
+concept MaskArray = AnyArray<A> && detail::Number<detail::ScalarOf<A>> && sizeof(detail::ScalarOf<A>) <= 8;
 
 }  // namespace heed
 

@@ -1,7 +1,6 @@
 // Lists of numbers in options and arguments: lengths, offsets, slopes, indices.
 #pragma once
 
-#include <array>
 #include <initializer_list>
 #include <utility>
 #include <vector>
@@ -31,30 +30,47 @@ class NumberList {
     double value_;
   };
 
-  NumberList() = default;
+  NumberList() {}  // NOLINT(modernize-use-equals-default): `{}` would then zero all of it first
 
   /// From any of those. An lvalue is borrowed.
   NumberList(std::initializer_list<Entry> list) {
-    std::vector<double> spilled(list.size() > private_.small.size() ? list.size() : 0);
-    double* to = spilled.empty() ? private_.small.data() : spilled.data();
+    std::vector<double> spilled(list.size() > std::size(private_.small.numbers) ? list.size() : 0);
+    double* to = spilled.empty() ? private_.small.numbers : spilled.data();
     for (const Entry number : list) *to++ = number.value_;
-    if (spilled.empty()) private_.small_size = std::ssize(list);
+    if (spilled.empty()) private_.small.size = std::ssize(list);
     if (!spilled.empty()) private_.array = detail::ArrayArgument(std::move(spilled));
   }
 
   template <NumberArray A>
-  NumberList(A&& numbers) : private_{detail::ArrayArgument(std::forward<A>(numbers))} {}
+  NumberList(A&& numbers) {
+    private_.array = detail::ArrayArgument(std::forward<A>(numbers));
+  }
 
   /// False for one that was made from nothing.
-  bool given() const { return private_.small_size >= 0 || private_.array.given(); }
+  bool given() const { return private_.small.size >= 0 || private_.array.given(); }
 
  private:
   friend detail::PrivateAccess;
 
+  /// Most braced lists are short, and written inside a loop that may not allocate. Options hold several, so only the
+  /// numbers that are in use are written or copied.
+  struct ShortList {
+    ShortList() {}  // NOLINT(modernize-use-equals-default)
+    ShortList(const ShortList& other) noexcept { *this = other; }
+    ShortList& operator=(const ShortList& other) noexcept {  // NOLINT(bugprone-unhandled-self-assignment)
+      size = other.size;
+      for (Index i = 0; i < size; ++i) numbers[i] = other.numbers[i];
+      return *this;
+    }
+    ~ShortList() = default;
+
+    Index size = -1;  // if there is none
+    double numbers[16];
+  };
+
   struct Storage {
     detail::ArrayArgument array;
-    Index small_size = -1;
-    std::array<double, 16> small{};  // Most braced lists are short, and written inside a loop that may not allocate.
+    ShortList small;
   } private_;
 };
 
@@ -63,7 +79,7 @@ namespace detail {
 /// The numbers along the last axis, after checking that they form a list.
 HEED_NOINLINE inline AnyView read_list(const char* function, const char* name, const NumberList& list) {
   const auto& stored = PrivateAccess::of(list);
-  if (stored.small_size >= 0) return View<const double, 1>(stored.small.data(), {stored.small_size});
+  if (stored.small.size >= 0) return View<const double, 1>(stored.small.numbers, {stored.small.size});
   AnyView numbers = stored.array.view();
   if (!numbers.given()) return numbers;
   if (numbers.rank > 2 || (numbers.extents[2] != 1 && numbers.extents[3] != 1)) {

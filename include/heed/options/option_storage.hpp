@@ -9,14 +9,15 @@
 #include <vector>
 
 #include "heed/core/any_view.hpp"
+#include "heed/core/counted.hpp"
 #include "heed/core/move_guard.hpp"
 #include "heed/core/tensor.hpp"
 
 namespace heed {
 
-/// A Dense array, or a range of numbers.
+/// A Dense array, a Var, or a range of numbers.
 template <class A>
-concept NumberArray = Dense<A> ||(std::ranges::input_range<A>&& detail::Number<std::ranges::range_value_t<A>>);
+concept NumberArray = AnyArray<A> ||(std::ranges::input_range<A>&& detail::Number<std::ranges::range_value_t<A>>);
 
 }  // namespace heed
 
@@ -27,18 +28,26 @@ inline constexpr bool is_eigen_map = false;
 template <class Plain, int Options, class Stride>
 inline constexpr bool is_eigen_map<Eigen::Map<Plain, Options, Stride>> = true;
 
+struct Block;
+
 /// An array argument of an option.
 class ArrayArgument {
  public:
   ArrayArgument() = default;
 
+  /// Elements that lie in a Var's memory.
+  ArrayArgument(const AnyView& elements, Handle<Block> block) : view_(elements), block_(std::move(block)) {}
+
   template <NumberArray A>
   explicit ArrayArgument(A&& array) {
     using Plain = std::remove_cvref_t<A>;
     constexpr bool lvalue = std::is_lvalue_reference_v<A>;
-    constexpr bool contiguous = !Dense<A> && std::ranges::contiguous_range<const Plain>;
-    if constexpr (is_view<Plain> || is_eigen_map<Plain> || (contiguous && std::ranges::borrowed_range<Plain>) ||
-                  (Strided<A> && !Owning<A> && lvalue)) {
+    constexpr bool contiguous = !AnyArray<A> && std::ranges::contiguous_range<const Plain>;
+    if constexpr (AnyVar<A>) {
+      view_ = PrivateAccess::of(array).view;
+      block_ = PrivateAccess::of(array).checked_block();
+    } else if constexpr (is_view<Plain> || is_eigen_map<Plain> || (contiguous && std::ranges::borrowed_range<Plain>) ||
+                         (Strided<A> && !Owning<A> && lvalue)) {
       view_ = view_of<Plain>(&array);  // It borrows its elements itself, and may die before they do.
     } else if constexpr (Owning<A> || contiguous) {
       // Remember the container and not its elements, so that the caller may refill or resize it between calls.
@@ -59,7 +68,7 @@ class ArrayArgument {
   }
 
   /// For an option with a row for each query. An Eigen column vector gets one axis, and is not taken for such rows.
-  template <Dense A>
+  template <AnyArray A>
   static ArrayArgument by_query(A&& array) {
     ArrayArgument argument(std::forward<A>(array));
     argument.is_column_ = ColumnVector<A>;
@@ -72,6 +81,8 @@ class ArrayArgument {
     return array;
   }
   bool given() const { return container_.given() || view_.given(); }
+  bool is_borrowed() const { return given() && !container_.owns() && !block_; }
+  const Handle<Block>& block() const { return block_; }
 
  private:
   template <class Plain>
@@ -85,6 +96,7 @@ class ArrayArgument {
   }
 
   AnyView view_;
+  Handle<Block> block_;
   GuardedPointer<const void> container_;
   AnyView (*view_of_)(const void*) = nullptr;
   bool is_column_ = false;
@@ -100,6 +112,11 @@ class FunctionArgument {
     using Plain = std::decay_t<F>;
     if constexpr (std::is_lvalue_reference_v<F> && std::is_class_v<Plain>) {
       object_ = GuardedPointer<const void>::borrow(std::addressof(function));
+      if constexpr (std::is_copy_constructible_v<Plain>) {
+        copy_ = [](const void* from) -> std::shared_ptr<const void> {
+          return std::make_shared<Plain>(*static_cast<const Plain*>(from));
+        };
+      }
     } else if constexpr (std::is_trivially_copyable_v<Plain> && sizeof(Plain) <= sizeof small_ && alignof(Plain) <= 8) {
       ::new (small_.data()) Plain(std::forward<F>(function));
     } else {
@@ -113,7 +130,13 @@ class FunctionArgument {
   /// Refuses one that was moved from.
   void check() const { object_.get(); }
 
+  /// Replaces a borrowed function with a copy of it, unless it cannot be copied.
+  void own() {
+    if (copy_ != nullptr) object_ = std::exchange(copy_, nullptr)(object_.get());
+  }
+
  private:
+  std::shared_ptr<const void> (*copy_)(const void*) = nullptr;
   GuardedPointer<const void> object_;
   alignas(8) std::array<std::byte, 48> small_{};
 };

@@ -67,7 +67,7 @@ class Positions {
   }
 
   /// For a multi-axis Rope, such as time, height and width: [axes, batch, tokens], or [axes, tokens] for all sequences.
-  template <Dense A>
+  template <AnyArray A>
   static Positions per_axis(A&& table) {
     return detail::PrivateAccess::make<Positions>(
         detail::PositionParts{.table = detail::ArrayArgument(std::forward<A>(table)), .per_axis = true});

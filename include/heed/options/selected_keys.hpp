@@ -35,7 +35,7 @@ class SelectedKeys {
   SelectedKeys() = default;
 
   /// From the indices.
-  template <Dense A>
+  template <AnyArray A>
   SelectedKeys(A&& indices);
 
  private:

@@ -32,7 +32,7 @@ class CheckedProblem : public Problem {
   Index place(const SequenceLayout& layout, Placement Sequence::*side);
   void place_sequences(const QkvExtents& arguments, const AttentionOptions& options, Context& context);
   void describe_tree(const Paging* cache, const AnyView& parents, Arena& arena);
-  void describe_positions(const QkvExtents& arguments, const AttentionOptions& options);
+  void describe_positions(const QkvExtents& arguments, const AttentionOptions& options, bool is_dry);
   void describe_scores(const AttentionOptions& options);
   void check_broadcast(const char* name, const AnyView& mask, bool cached) const;
   void describe_band(const AttentionOptions& options, const Paging* cache);

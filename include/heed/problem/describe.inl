@@ -21,11 +21,12 @@ HEED_SEPARABLE CheckedProblem::CheckedProblem(const char* name, const QkvExtents
   describe_bias(options, arguments.cache != nullptr);
   align(arguments, options);
   if (band.prefix > 0 && (has_masks() || bias.given())) refuse_left_padding(arguments.cache != nullptr);
-  describe_positions(arguments, options);
+  const bool is_dry = ContextAccess::scratch(context).is_dry;  // Its Vars hold no values, and it appends nothing.
+  describe_positions(arguments, options, is_dry);
   const auto& indices = PrivateAccess::of(options.selected_keys);
   selected_keys = indices.values.view();
   selection = indices.kernels;
-  if (selection != nullptr) selection->check(*this, context);
+  if (selection != nullptr && !is_dry) selection->check(*this, context);
 }
 
 inline void CheckedProblem::check_heads(const QkvExtents& arguments) {
@@ -102,7 +103,7 @@ inline void CheckedProblem::describe_tree(const Paging* cache, const AnyView& pa
   const std::span<TreeNode> nodes(arena.take<TreeNode>(parents.size()), to_size(parents.size()));
   build_tree(function, parents, nodes);
   tree = nodes;
-  for (Index b = 0; !cache->appending && b < batch; ++b) {
+  for (Index b = 0; !cache->appending && !cache->has_pending_append && b < batch; ++b) {
     const Index drafts = placed_[b].keys.table->unsettled;
     const Index count = placed_[b].queries.valid;
     const auto is_parent = [](const TreeNode& node, Index parent) { return node.parent == parent; };
@@ -114,10 +115,11 @@ inline void CheckedProblem::describe_tree(const Paging* cache, const AnyView& pa
   }
 }
 
-inline void CheckedProblem::describe_positions(const QkvExtents& arguments, const AttentionOptions& options) {
+inline void CheckedProblem::describe_positions(const QkvExtents& arguments, const AttentionOptions& options,
+                                               bool is_dry) {
   positions_in_cache = arguments.cache != nullptr && arguments.cache->positions_in_cache;
   for (Index b = 0; arguments.cache != nullptr && arguments.rotary_axes > 0 && !options.positions && b < batch; ++b) {
-    if (sequence(b).keys.table->own_positions >= 0 && sequence(b).queries.valid > 0)
+    if (sequence(b).keys.table->own_positions >= 0 && sequence(b).queries.valid > 0 && !is_dry)
       fail(function, {"sequence ", b,
                       " was given positions that differ from its count of tokens, so each later step needs them too"});
   }

@@ -18,7 +18,7 @@ class PerToken {
   PerToken() = default;
 
   /// From an array of a floating type.
-  template <Dense A>
+  template <AnyArray A>
   PerToken(A&& array) : private_(std::forward<A>(array)) {}
 
  private:

@@ -54,7 +54,8 @@ struct Paging {
   Band window;                     // of a rolling cache
   std::span<const Index> parents;  // of the tree that sequences with unsettled tokens end in
   bool positions_in_cache;
-  bool appending;  // The queries' own keys are yet to be added.
+  bool appending;                   // The queries' own keys are yet to be added.
+  bool has_pending_append = false;  // The unsettled tokens are this call's own, and no tree.
 
   /// A sequence, once it has so many more tokens.
   Placement place(Index b, Index more = 0) const;

@@ -1,11 +1,14 @@
-// The optimiser, and the clipping of gradients.
 #pragma once
 
+#include <cctype>
 #include <cmath>
 #include <cstdint>
+#include <functional>
 #include <map>
+#include <numbers>
 #include <set>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "heed/nn/parameters.hpp"
@@ -16,110 +19,67 @@ namespace heed {
 struct AdamWOptions {
   double rate = 1e-3;          // the learning rate
   double beta1 = 0.9;          // the decay of the gradients' mean
-  double beta2 = 0.999;        // and of their mean square
-  double epsilon = 1e-8;       // added to the root of that
+  double beta2 = 0.999;        // the decay of their mean square
+  double epsilon = 1e-8;       // added to the root of the mean square
   double weight_decay = 1e-2;  // times the rate, the share of each weight that a step takes away
   bool decays_vectors = true;  // If not, biases and the norms' weights have no decay.
 };
 
 namespace detail {
 
+/// Which parameter a name was last used for. A copy of an optimiser forgets it, so that it can train a copy of the
+/// model.
+struct ParameterClaim {
+  ParameterClaim() = default;
+  ParameterClaim(const ParameterClaim& /*other*/) {}
+  ParameterClaim& operator=(const ParameterClaim& /*other*/) { return identity.reset(), tensor = nullptr, *this; }
+  ~ParameterClaim() = default;
+
+  std::weak_ptr<Identity> identity;
+
+  // A plain Tensor has no identity. It is known again by its address, by that of its elements, or by its first values.
+  const void* tensor = nullptr;
+  const void* elements = nullptr;
+  std::size_t digest = 0;
+};
+
 template <class S>
 struct AdamMoments {
   Parameter<S> mean;
   Parameter<S> mean_square;
   std::int64_t steps = 0;
-
-  // A name may pass to another layer, such as a copy. But if the one that it left comes back, two share it.
-  Revision::Mark last{};
-  Revision::Mark left{};
+  Parameter<S> master{};  // for weights of 16 bits, their values before rounding, in which small steps add up
+  bool is_loaded = false;
+  ParameterClaim claim{};
 };
 
 template <class S>
 using AdamState = std::map<std::string, AdamMoments<S>>;
 
-/// One parameter's part in a step.
-template <class S>
-struct AdamTask {
-  AnyView weights;  // a StoredParameter's strips
-  Index rows;
-  bool is_vector;
-  const Revision* revision;
-  const S* gradient;
-  AdamMoments<S>* moments;
-};
-
-/// Presents a Tensor as a layer with one parameter, whose name is the prefix.
 template <class S, int Rank>
-struct TensorAsLayer {
-  template <class Visit>
-  void for_each_parameter(const std::string& prefix, const Visit& visit) const {
-    const Index rows = Rank < 2 ? 1 : tensor.extent(0);
-    StoredParameter<S> stored{&tensor, tensor.reshape(1, rows, tensor.size() / max(rows, 1)), rows, Rank < 2};
-    if constexpr (Rank == 3) stored.row_shape = Extents<2>(tensor.extent(1), tensor.extent(2));
-    visit(prefix, stored);
-  }
-
-  const Tensor<S, Rank>& tensor;
-};
-
-template <class Visit, class S>
-void for_each_gradient(const Visit& visit, Parameters<S>& gradients) {
-  for (auto& [name, gradient] : gradients) visit(gradient.values.data(), gradient.values.size());
+std::size_t digest_of(const Tensor<S, Rank>& tensor) {
+  return std::hash<std::string_view>()(
+      {reinterpret_cast<const char*>(tensor.data()), to_size(min(tensor.size(), 64)) * sizeof(S)});
 }
 
-template <class Visit, class X>
-void for_each_gradient(const Visit& visit, X& gradients) {
-  if constexpr (is_tensor<X>) {
-    visit(gradients.data(), gradients.size());
-  } else if constexpr (requires { gradients.parameters; }) {
-    for_each_gradient(visit, gradients.parameters);
-  } else {
-    for (auto& each : gradients) for_each_gradient(visit, each);
-  }
-}
-
-/// In double, and in an order that depends only on the size.
+/// What a step multiplies a weight by, to take away this share of it. A float cannot hold a factor very near 1, so a
+/// tiny share is rounded up or down to whole units, in a sequence whose mean is right.
 template <class S>
-double sum_of_squares(const S* values, Index size) {
-  using Lanes = Eigen::Array<double, 8, 1, Eigen::DontAlign>;
-  Lanes sums = Lanes::Zero();
-  Index i = 0;
-  for (; i + 8 <= size; i += 8) sums += Eigen::Array<S, 8, 1>::Map(values + i).template cast<double>().square();
-  double total = 0;
-  for (; i < size; ++i) total += static_cast<double>(values[i]) * static_cast<double>(values[i]);
-  for (const double sum : sums) total += sum;
-  return total;
+double decay_factor(double share, std::int64_t step) {
+  constexpr double unit = 0x1p-21;
+  if (std::is_same_v<S, double> || share >= 16 * unit) return 1 - share;
+  return 1 - unit * std::floor(share / unit + std::fmod(static_cast<double>(step) * std::numbers::phi, 1));
 }
 
 }  // namespace detail
 
-/// Scales all the gradients alike, so that their joint norm is at most `max_norm`, and returns the norm that they had.
-/// Each argument is what `backward` gives, its `.parameters`, a Tensor, or a range of those. If the norm is not finite
-/// they are left as they are, and the step is best skipped.
-///
-/// Use: auto grads = heed::backward(linear, out, x); heed::clip_by_norm(1.0, grads);
-template <class... Gradients>
-double clip_by_norm(double max_norm, Gradients&... gradients) {
-  if (!(max_norm > 0)) detail::fail("clip_by_norm", {"max_norm must be positive, but is ", max_norm});
-  double squares = 0;
-  const auto measure = [&](const auto* values, Index size) { squares += detail::sum_of_squares(values, size); };
-  (detail::for_each_gradient(measure, gradients), ...);
-  const double norm = std::sqrt(squares);
-  const double factor = max_norm / (norm + 1e-6);  // as PyTorch has it
-  const auto scale = [&]<class S>(S* values, Index size) {
-    Eigen::Array<S, Eigen::Dynamic, 1>::Map(values, size) *= static_cast<S>(factor);
-  };
-  if (std::isfinite(norm) && factor < 1) (detail::for_each_gradient(scale, gradients), ...);
-  return norm;
-}
-
 /// Adam with decoupled weight decay (Loshchilov and Hutter, 2019). It keeps two moments and a count of steps for each
 /// parameter, under its name.
 ///
-/// Errors: a gradient of another shape than its parameter; two layers under one prefix.
+/// Errors, which change nothing: a gradient of another shape than its parameter; one that is not finite, or whose
+/// squares overflow; two parameters under one name.
 ///
-/// Use: heed::AdamW adam({.rate = 1e-4}); adam.step(linear, heed::backward(linear, out, x).parameters, "head.");
+/// Use: heed::AdamW adam({.rate = 1e-4}); adam.step(linear, heed::backward(linear, out, x).parameters);
 class AdamW {
  public:
   /// With no moments yet.
@@ -129,23 +89,47 @@ class AdamW {
   AdamWOptions& options() { return private_.options; }
   const AdamWOptions& options() const { return private_.options; }
 
-  /// Updates a layer where it lies. `prefix` comes before its parameters' names, and must differ from every other
-  /// layer's. A parameter that has no gradient in `gradients` is left as it is.
-  template <Layer L>
-  void step(L& layer, const Parameters<typename L::Compute>& gradients, const std::string& prefix,
+  /// Updates a module where it lies. If the optimiser trains several, each needs a `prefix` of its own, which comes
+  /// before its parameters' names. A parameter that has no gradient in `gradients` is left as it is.
+  template <Module M, class S = detail::ModuleCompute<M>>
+  void step(M& module, const Parameters<std::type_identity_t<S>>& gradients, const std::string& prefix = "",
             const OptionalContext& context = {}) {
-    static_assert(!std::is_const_v<L>, "heed::AdamW: the layer is const");
-    update(detail::PrivateAccess::of(layer), gradients, prefix, *context);
+    static_assert(!std::is_const_v<M>, "heed::AdamW: the layer is const");
+    Step<S> step(*this, *context);
+    std::set<std::string> known;
+    detail::for_each_parameter(module, "", [&]<class Stored>(const std::string& name, const Stored& stored) {
+      detail::check_compute_type<S, Stored>();
+      if constexpr (Stored::has_gradient) {
+        const auto gradient = gradients.find(name);
+        if (gradient != gradients.end())
+          step.add(key_of<S>(prefix, detail::newly_named(known.insert(name), name)), stored, gradient->second);
+      }
+    });
+    for (const auto& [name, gradient] : gradients) {
+      if (!known.contains(name))
+        detail::fail("AdamW", {"there is a gradient for '", name, "', but the layer has no such parameter to train"});
+    }
+    step.run();
   }
 
-  /// Updates a parameter of your own.
+  template <Module M>
+  void step(M& module, const Parameters<detail::ModuleCompute<M>>& gradients, Context& context) {
+    step(module, gradients, "", context);
+  }
+
+  /// Updates a plain Tensor.
   template <std::floating_point S, int Rank, Dense G>
   void step(Tensor<S, Rank>& parameter, const G& gradient, const std::string& name,
             const OptionalContext& context = {}) {
-    static_assert(Rank >= 1 && Rank <= 3, "heed::AdamW: a parameter has 1 to 3 axes");
-    Parameters<S> gradients;
-    gradients.emplace("", Tensor<S, Rank>(gradient));
-    update(detail::TensorAsLayer<S, Rank>{parameter}, gradients, name, *context);
+    Step<S> step(*this, *context);
+    const Parameter<S> copy{Tensor<S, Rank>(gradient)};
+    detail::ParameterClaim& claim =
+        step.add(name, detail::StoredParameter<S>::plain(std::as_const(parameter).view(), nullptr), copy).claim;
+    if (claim.tensor != nullptr && claim.tensor != &parameter && claim.elements != parameter.data() &&
+        claim.digest != detail::digest_of(parameter))
+      refuse_second(name);
+    step.run();
+    claim.tensor = &parameter, claim.elements = parameter.data(), claim.digest = detail::digest_of(parameter);
   }
 
  private:
@@ -165,74 +149,120 @@ class AdamW {
       detail::fail("AdamW", {"epsilon must be from 1e-30 to 1, but is ", options().epsilon});
   }
 
-  /// Everything is checked and allocated before any weight changes.
-  template <class Parts, class S>
-  void update(const Parts& parts, const Parameters<S>& gradients, const std::string& prefix, Context& context) {
-    check();
-    detail::AdamState<S>& state = private_.template of<S>();
-    const auto for_each_with_gradient = [&](const auto& visit) {
-      parts.for_each_parameter("", [&]<class Stored>(const std::string& name, const Stored& stored) {
-        const auto gradient = gradients.find(name);
-        if constexpr (Stored::has_gradient) {
-          if (gradient != gradients.end()) visit(name, stored, gradient->second);
-        }
-      });
-    };
-    std::set<std::string> known;
-    detail::AdamState<S> fresh;
-    std::vector<detail::AdamTask<S>> tasks;
-    for_each_with_gradient([&](const std::string& name, const auto& stored, const Parameter<S>& gradient) {
-      const std::vector<Index> shape = detail::shape_of(stored);
+  [[noreturn]] static void refuse_second(const std::string& key) {
+    detail::fail("AdamW",
+                 {"two parameters are called '", key,
+                  "'; give each layer a prefix of its own, or a copy of the optimiser to a copy of the model"});
+  }
+
+  /// "head" and "head." are one prefix. The state of 0.2.0 had no dot unless the prefix did, and keeps its names.
+  template <class S>
+  std::string key_of(std::string prefix, const std::string& name) {
+    if (prefix.size() > 1 && prefix.ends_with('.') && std::isalnum(static_cast<unsigned char>(prefix.end()[-2])) != 0)
+      prefix.pop_back();
+    if (prefix.empty() || std::isalnum(static_cast<unsigned char>(prefix.back())) == 0) return prefix + name;
+    const auto old = private_.template of<S>().find(prefix + name);
+    const bool has_old = old != private_.template of<S>().end() && old->second.is_loaded &&
+                         std::isdigit(static_cast<unsigned char>(name[0])) == 0;
+    return has_old ? old->first : prefix + '.' + name;
+  }
+
+  /// Everything is checked and allocated by `add`, before `run` changes any weight.
+  template <class S>
+  class Step {
+   public:
+    Step(AdamW& adam, Context& context) : adam_(adam), state_(adam.private_.template of<S>()), context_(context) {
+      adam.check();
+    }
+
+    template <class Stored>
+    detail::AdamMoments<S>& add(const std::string& key, const Stored& stored, const Parameter<S>& gradient) {
+      const std::vector<Index> shape = stored.shape.list();
       if (gradient.shape != shape || gradient.values.size() != stored.rows * stored.columns())
-        detail::fail("AdamW", {"'", prefix, name, "' is ", shape, ", but its gradient is ", std::span(gradient.shape),
-                               " with ", gradient.values.size(), " values"});
-      const auto old = state.find(prefix + *known.insert(name).first);
-      detail::AdamMoments<S>& moments = old != state.end() ? old->second : fresh[prefix + name];
-      if (old == state.end()) {
+        detail::fail("AdamW", {"'", key, "' is ", shape, ", but its gradient is ", std::span(gradient.shape), " with ",
+                               gradient.values.size(), " values"});
+      if (!std::isfinite(gradient.values.square().sum()))
+        detail::fail("AdamW", {"the gradient of '", key,
+                               "' is not finite, or its squares overflow; skip this batch, or clip the gradients"});
+      const auto old = state_.find(key);
+      detail::AdamMoments<S>& moments = old != state_.end() ? old->second : fresh_[key];
+      if (old == state_.end()) {
         moments.mean.shape = shape;
         moments.mean.values.setZero(gradient.values.size());
         moments.mean_square = moments.mean;
       }
       if (moments.mean.shape != shape)
-        detail::fail("AdamW", {"'", prefix, name, "' is ", shape, ", but was ", std::span(moments.mean.shape),
+        detail::fail("AdamW", {"'", key, "' is ", shape, ", but was ", std::span(moments.mean.shape),
                                "; give each layer a prefix of its own"});
-      tasks.push_back(
-          {stored.strips, stored.rows, stored.is_vector, stored.revision, gradient.values.data(), &moments});
-      if (stored.revision != nullptr && moments.left.is_of_same_layer(stored.revision->mark()))
-        detail::fail("AdamW", {"two layers take turns as '", prefix, "'; give each layer a prefix of its own"});
-    });
-    for (const auto& [name, gradient] : gradients) {
-      if (!known.contains(name))
-        detail::fail("AdamW", {"there is a gradient for '", name, "', but the layer has no such parameter to train"});
+      if (const auto owner = moments.claim.identity.lock(); owner != nullptr && owner.get() != stored.identity)
+        refuse_second(key);
+      if (adam_.private_.awaits_resuming && !moments.is_loaded && moments.steps > 0)
+        detail::fail("AdamW", {"none of the loaded state has been used, and '", key,
+                               "' is not in it; step under the prefix that it was saved with"});
+      if constexpr (std::is_same_v<Stored, detail::StoredParameter<S>>) {
+        updates_.emplace_back([=, this, &moments, &gradient] { update(stored, stored.strips, gradient, moments); });
+      } else {
+        updates_.emplace_back([=, this, &moments, &gradient, weights = unrounded(stored, moments.master)]() mutable {
+          const View<S, 2> matrix(weights.values.data(), {stored.rows, stored.columns()});
+          update(stored, matrix, gradient, moments);
+          stored.write("AdamW", matrix, 0, context_);
+          if (!std::is_same_v<typename Stored::Value, S>) moments.master = std::move(weights);
+        });
+      }
+      return moments;
     }
-    state.merge(fresh);
-    for (const detail::AdamTask<S>& task : tasks) run(task, context);
-  }
 
-  template <class S>
-  void run(const detail::AdamTask<S>& task, Context& context) const {
-    const AdamWOptions& own = options();
-    detail::AdamMoments<S>& moments = *task.moments;
-    const auto steps = static_cast<double>(moments.steps + 1);
-    const double root = std::sqrt(1 - std::pow(own.beta2, steps));  // of the mean square's bias correction
-    const double decay = own.decays_vectors || !task.is_vector ? own.weight_decay : 0;
-    detail::run_adam<S>({"AdamW", task.weights, task.rows, task.gradient, moments.mean.values.data(),
-                         moments.mean_square.values.data(), own.beta1, own.beta2, 1 - own.rate * decay,
-                         own.rate * root / (1 - std::pow(own.beta1, steps)), own.epsilon * root},
-                        context);
-    ++moments.steps;
-    if (task.revision == nullptr) return;
-    task.revision->count_write();
-    const detail::Revision::Mark now = task.revision->mark();
-    if (moments.left.layer.expired() && !moments.last.is_of_same_layer(now)) moments.left = moments.last;
-    moments.last = now;
-  }
+    void run() {
+      const detail::ScratchFrame claim = detail::take_scratch("AdamW", context_, 0);
+      state_.merge(fresh_);
+      for (auto& each : updates_) each();
+    }
+
+   private:
+    /// A copy of weights that the kernel cannot update where they lie. A master value counts while it rounds to the
+    /// weight.
+    template <class Stored>
+    static Parameter<S> unrounded(const Stored& stored, const Parameter<S>& master) {
+      Parameter<S> weights(stored.read());
+      weights.shape = stored.shape.list();
+      for (Index i = 0; master.shape == weights.shape && i < master.values.size(); ++i) {
+        if (static_cast<S>(static_cast<typename Stored::Value>(master.values[i])) == weights.values[i])
+          weights.values[i] = master.values[i];
+      }
+      return weights;
+    }
+
+    void update(const auto& stored, const detail::AnyView& weights, const Parameter<S>& gradient,
+                detail::AdamMoments<S>& moments) const {
+      const AdamWOptions& own = adam_.options();
+      const auto steps = static_cast<double>(moments.steps + 1);
+      const double root = std::sqrt(1 - std::pow(own.beta2, steps));  // of the mean square's bias correction
+      const double decay = own.decays_vectors || stored.shape.rank > 1 ? own.weight_decay : 0;
+      detail::run_adam<S>({"AdamW", weights, stored.rows, gradient.values.data(), moments.mean.values.data(),
+                           moments.mean_square.values.data(), own.beta1, own.beta2,
+                           detail::decay_factor<S>(own.rate * decay, moments.steps),
+                           own.rate * root / (1 - std::pow(own.beta1, steps)), own.epsilon * root},
+                          context_);
+      ++moments.steps;
+      if (moments.is_loaded) adam_.private_.awaits_resuming = false;
+      if (stored.identity == nullptr) return;
+      ++stored.identity->writes;
+      moments.claim.identity = stored.identity->weak_from_this();
+    }
+
+    AdamW& adam_;
+    detail::AdamState<S>& state_;
+    Context& context_;
+    detail::AdamState<S> fresh_;
+    std::vector<std::function<void()>> updates_;
+  };
 
   struct States {
     AdamWOptions options;
     detail::AdamState<float> floats;
     detail::AdamState<double> doubles;
     detail::MoveGuard guard;
+    bool awaits_resuming = false;  // It was loaded, and no step has used any of that yet.
 
     template <class S>
     detail::AdamState<S>& of() {

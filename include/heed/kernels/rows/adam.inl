@@ -22,6 +22,11 @@ class AdamUpdate {
   static constexpr Index tile_height = strip_width<T>;
   static constexpr Index tile_width = 384;
 
+  // The moments of a weight that gets no gradient would decay into subnormals, which are several times slower. The
+  // mean stops at 0, and the mean square at a floor, so that neither limit can lengthen a step.
+  static constexpr double least_mean = 0x1p27 * (std::numeric_limits<T>::min)();
+  static constexpr double least_square = 0x1p7 * (std::numeric_limits<T>::min)();
+
   static void update_rows(const AdamProblem& problem, const MatrixRef& weights, Index row, Index rows) {
     alignas(cache_line) T tile[tile_height * tile_width];
     const Index columns = problem.weights.extents[3];
@@ -42,9 +47,10 @@ class AdamUpdate {
     T* squares = static_cast<T*>(problem.mean_square) + offset;
     for (Cursor<T> at(size); at; ++at) {
       const Vec<T> gradient = at.read(gradients);
-      const Vec<T> mean = mul_add(gradient - at.read(means), constant(1 - problem.beta1), at.read(means));
-      const Vec<T> square =
-          mul_add(gradient * constant(1 - problem.beta2), gradient, at.read(squares) * constant(problem.beta2));
+      const Vec<T> moved = mul_add(gradient - at.read(means), constant(1 - problem.beta1), at.read(means));
+      const Vec<T> mean = where_less(magnitude(moved), constant(least_mean), zero<T>(), moved);
+      const Vec<T> square = maximum(constant(least_square), mul_add(gradient * constant(1 - problem.beta2), gradient,
+                                                                    at.read(squares) * constant(problem.beta2)));
       const Vec<T> direction = mean / (square_root(square) + constant(problem.epsilon));
       at.write(means, mean);
       at.write(squares, square);

@@ -1,4 +1,4 @@
-// Kernels that move elements, for any element type: take and concat.
+// Kernels that move elements, for any element type: take, its reverse, and concat.
 #pragma once
 
 #include <algorithm>
@@ -38,6 +38,30 @@ void take_block(const RowBlock& block, Index extent, Index stride) {
     }
     for (Index j = 0, columns = block.columns; j < columns; ++j)
       to[j * out.column_stride] = from[j * x.column_stride + offset(chosen[j * indices.column_stride])];
+  }
+}
+
+/// The reverse of `take_block`, with the same arrays: it adds the first's elements to their places in the second.
+template <class T, class I>
+void scatter_add_block(const RowBlock& block, Index extent, Index stride) {
+  const auto [values, x, indices, unused] = block.arrays;
+  const auto offset = [=](I index) {
+    const auto at = static_cast<Index>(index);  // NOLINT(bugprone-signed-char-misuse)
+    return (at < 0 ? at + extent : at) * stride;
+  };
+  for (Index r = 0; r < block.rows; ++r) {
+    const I* chosen = indices.row<I>(r);
+    const T* from = values.row<T>(r);
+    T* to = x.as<T>() + r * x.row_stride;
+    if (indices.column_stride == 0 && x.column_stride == 1 && values.column_stride == 1) {
+      using Row = Eigen::Array<T, Eigen::Dynamic, 1>;
+      Row::Map(to + offset(*chosen), block.columns) += Row::Map(from, block.columns);
+      continue;
+    }
+    for (Index j = 0; j < block.columns; ++j) {
+      T& sum = to[j * x.column_stride + offset(chosen[j * indices.column_stride])];
+      sum = static_cast<T>(sum + from[j * values.column_stride]);
+    }
   }
 }
 

@@ -1,31 +1,47 @@
 #pragma once
 
-#include <cstdint>
-#include <optional>
+#include <algorithm>
+#include <array>
+#include <vector>
 
+#include "heed/autograd/identity.hpp"
 #include "heed/core/tensor.hpp"
 #include "heed/engine/engine.hpp"
-#include "heed/nn/revision.hpp"
 
 namespace heed::detail {
 
-/// A vector or a matrix of a layer, where it lies. A layer's `for_each_parameter` gives one for each name, or a
-/// StoredBlocks, which has the same members.
+/// The extents of a parameter, as PyTorch has them.
+struct ParameterShape {
+  template <int Rank>
+  ParameterShape(const Extents<Rank>& given) : rank(Rank) {
+    static_assert(Rank <= max_rank, "heed: a parameter has at most 6 axes");
+    std::copy(given.begin(), given.end(), extents.begin());
+  }
+
+  std::vector<Index> list() const { return {extents.begin(), extents.begin() + rank}; }
+
+  std::array<Index, max_rank> extents{};
+  int rank;
+};
+
+/// A parameter of a module, where it lies, seen as a matrix. The walk over a module's members gives one for each name,
+/// or another type with the same members, such as StoredBlocks. It stays valid when the module moves.
 template <class S>
 struct StoredParameter {
   using Value = S;
   using Packed = Tensor<S, 3>;  // a transposed weight, as the prepacked B of a GemmProblem
   static constexpr bool has_gradient = true;
 
-  const void* owner;        // the Tensor that holds it, which identifies it even when it is empty
   View<const S, 3> strips;  // [strip, row within the strip, column]. Only a packed weight has several strips.
   Index rows;               // without the padding of the last strip
-  bool is_vector = false;   // of one row
-  const Revision* revision = nullptr;     // its layer's, unless the user can write it directly
-  std::optional<Extents<2>> row_shape{};  // in a parameter of three axes
+  ParameterShape shape;
+  Identity* identity;
 
-  static StoredParameter vector(const Tensor<S, 1>& x, Index size, const Revision* revision = nullptr) {
-    return {&x, with_rank<3>(x.slice(0, 0, size)), 1, true, revision};
+  /// Of elements in row-major order. A vector is one row.
+  template <int Rank>
+  static StoredParameter plain(const View<const S, Rank>& x, Identity* identity) {
+    const Index rows = Rank < 2 ? 1 : x.extent(0);
+    return {{x.data(), {1, rows, x.size() / max(rows, 1)}}, rows, x.extents(), identity};
   }
 
   /// Zeros, for a weight of [outputs, inputs].
@@ -34,7 +50,9 @@ struct StoredParameter {
     return Packed({round_up(shape[0], packed_multiple<ComputeType<S>>) / strip, shape[1], strip});
   }
 
-  static StoredParameter weight(const Packed& x, const Extents<2>& shape) { return {&x, x.permute(0, 2, 1), shape[0]}; }
+  static StoredParameter weight(const Packed& x, const Extents<2>& shape, Identity* identity) {
+    return {x.permute(0, 2, 1), shape[0], shape, identity};
+  }
 
   Index columns() const { return strips.extent(2); }
 

@@ -1,0 +1,51 @@
+// Which parameter this is, and how often it has been written. Gradients and the optimiser's state find a parameter by
+// it, and a pass knows by it that it is stale.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "heed/core/move_guard.hpp"
+
+namespace heed::detail {
+
+struct Identity : std::enable_shared_from_this<Identity> {
+  std::uint64_t writes = 0;
+};
+
+/// A parameter at one moment. While a mark lasts, no later parameter gets the same address.
+struct ParameterMark {
+  explicit ParameterMark(Identity& of) : identity(&of), alive(of.weak_from_this()), writes(of.writes) {}
+
+  bool is_current() const { return !alive.expired() && identity->writes == writes; }
+
+  const Identity* identity;
+  std::weak_ptr<Identity> alive;
+  std::uint64_t writes;
+};
+
+/// The member that gives a parameter its identity. That follows the parameter when it moves, and a copy gets a new one.
+class OwnIdentity {
+ public:
+  OwnIdentity() = default;
+  OwnIdentity(const OwnIdentity& other) : guard_(other.guard_) {}
+  OwnIdentity(OwnIdentity&&) noexcept = default;
+  OwnIdentity& operator=(OwnIdentity other) noexcept {
+    identity_.swap(other.identity_);
+    guard_ = other.guard_;
+    return *this;
+  }
+  ~OwnIdentity() = default;
+
+  /// `owner` is named if it was moved from. The count is not const, since a walk over members is.
+  Identity* get(const char* owner) const {
+    guard_.check(owner);
+    return identity_.get();
+  }
+
+ private:
+  std::shared_ptr<Identity> identity_ = std::make_shared<Identity>();
+  MoveGuard guard_;
+};
+
+}  // namespace heed::detail

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <utility>
+
+#include "heed/autograd/stored_parameter.hpp"
+#include "heed/autograd/tape.hpp"
+#include "heed/core/all_or_nothing.hpp"
+
+namespace heed {
+namespace detail {
+
+template <class S, int Rank>
+struct LearnableParts {
+  Tensor<S, Rank> value;
+  OwnIdentity identity{};
+
+  StoredParameter<S> stored() const { return StoredParameter<S>::plain(value.view(), identity.get("Learnable")); }
+};
+
+}  // namespace detail
+
+/// An array of float or double that a module learns. It is not itself an array, so that no use of it can miss the tape:
+/// `like` gives its values. A copy is another parameter.
+///
+/// Use: heed::Learnable<float, 1> gain = heed::full<float>({x.extent(1)}, 1); auto y = x * gain.like(x);
+template <class S, int Rank>
+class Learnable {
+  static_assert(std::is_floating_point_v<S>, "heed::Learnable: the elements must be float or double");
+
+ public:
+  /// The element type.
+  using Compute = S;
+
+  Learnable() = default;
+
+  /// From its first values.
+  Learnable(Tensor<S, Rank> values) : private_({std::move(values)}) {}
+
+  /// The values in the form that `x` has: a Var of the same call beside a Var, and else a View.
+  template <TensorLike X>
+  [[nodiscard]] auto like(const X& x) const& {
+    detail::Identity* identity = private_.identity.get("Learnable");
+    if constexpr (AnyVar<X>) {
+      return detail::parameter_var(private_.value.view(), identity, x);
+    } else {
+      return private_.value.view();
+    }
+  }
+  void like(const auto&) const&& = delete;  // a view would outlive this temporary: name the Learnable first
+
+  /// The values, to look at. Nothing that is computed from these has a gradient.
+  const Tensor<S, Rank>& value() const& { return private_.value; }
+  Tensor<S, Rank> value() const&& { return private_.value; }
+
+ private:
+  friend detail::PrivateAccess;
+  detail::StrongCopyAssign<detail::LearnableParts<S, Rank>> private_;
+};
+
+template <class S, int Rank>
+Learnable(Tensor<S, Rank>) -> Learnable<S, Rank>;
+
+}  // namespace heed

@@ -1,0 +1,110 @@
+// The one walk over a module's members, which serves reading, writing, gradients, the optimiser and files.
+#pragma once
+
+#include <algorithm>
+#include <functional>
+#include <ranges>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "heed/autograd/learnable.hpp"
+
+namespace heed {
+namespace detail {
+
+struct AnyVisitor {
+  void operator()(std::string_view name, const auto& member) const;
+};
+
+}  // namespace detail
+
+/// A type with `static void members(auto& self, auto&& visit)`, which calls `visit(name, member)` for each of its
+/// modules and Learnables, and for each vector, optional, variant or pointer of those. All of heed's layers are
+/// modules.
+template <class M>
+concept Module = requires(const std::remove_cvref_t<M>& module) {
+  std::remove_cvref_t<M>::members(module, detail::AnyVisitor());
+};
+
+namespace detail {
+
+template <class Visit>
+class ParameterWalk {
+ public:
+  explicit ParameterWalk(const Visit& visit) : visit_(visit) {}
+
+  /// `prefix` is what comes before the name of each of the module's members.
+  template <class M>
+  void enter(const M& module, const std::string& prefix) {
+    M::members(module, [&](std::string_view name, const auto& member) {
+      step(member, prefix + std::string(name), name.empty());
+    });
+  }
+
+ private:
+  /// The members of a module that has no name count as its parent's.
+  template <class A>
+  void step(const A& member, const std::string& name, bool is_unnamed = false) {
+    if constexpr (Module<A>) {
+      enter(member, is_unnamed ? name : name + '.');
+    } else if constexpr (requires { A::has_gradient; }) {
+      const auto at = std::lower_bound(seen_.begin(), seen_.end(), member.identity, std::less());
+      if (at != seen_.end() && *at == member.identity) return;  // A shared parameter goes by its first name.
+      seen_.insert(at, member.identity);
+      visit_(name, member);
+    } else if constexpr (requires { member.like(Tensor<int, 0>()); }) {
+      step(PrivateAccess::of(member).stored(), name);
+    } else if constexpr (requires { member.valueless_by_exception(); }) {
+      std::visit([&](const auto& held) { step(held, name, is_unnamed); }, member);
+    } else if constexpr (std::ranges::range<A> && !Dense<A>) {
+      Index i = 0;
+      for (const auto& each : member) step(each, name + (is_unnamed ? "" : ".") + std::to_string(i++));
+    } else if constexpr (requires { *member; }) {
+      if (member) step(*member, name, is_unnamed);
+    } else {
+      static_assert(
+          Module<A>,
+          "heed: a member must be a module, a Learnable, or a container of those; wrap a Tensor in a Learnable");
+    }
+  }
+
+  const Visit& visit_;
+  std::vector<Identity*> seen_;  // sorted
+};
+
+/// Calls `visit(name, stored)` for each parameter, with a StoredParameter or a type like it.
+template <Module M, class Visit>
+void for_each_parameter(const M& module, const std::string& prefix, const Visit& visit) {
+  ParameterWalk<Visit>(visit).enter(module, prefix);
+}
+
+/// The entry that was just put into a map or a set of names, which must have been new to it.
+auto& newly_named(const auto& inserted, const std::string& name) {
+  if (!inserted.second) fail("members", {"two parameters are called '", name, "'"});
+  return *inserted.first;
+}
+
+/// A module's `Compute` if it names one, and else float.
+template <class M>
+constexpr auto compute_type() {
+  if constexpr (requires { typename M::Compute; }) {
+    return typename M::Compute();
+  } else {
+    return float();
+  }
+}
+
+template <class M>
+using ModuleCompute = decltype(compute_type<M>());
+
+template <class S, class Stored>
+constexpr void check_compute_type() {
+  static_assert(
+      std::is_same_v<S, ComputeType<typename Stored::Value>>,
+      "heed: a module's parameters must all compute in one type; for double, declare `using Compute = double`");
+}
+
+}  // namespace detail
+}  // namespace heed

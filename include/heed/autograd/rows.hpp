@@ -1,0 +1,208 @@
+// The norms, dropout, rotation and products on Vars, each with its derivative.
+#pragma once
+
+#include <cmath>
+#include <functional>
+
+#include "heed/attention/rope.hpp"
+#include "heed/autograd/indexing.hpp"
+#include "heed/autograd/reductions.hpp"
+#include "heed/ops/dropout.hpp"
+#include "heed/ops/matmul.hpp"
+#include "heed/ops/row_gradients.hpp"
+
+namespace heed {
+namespace detail {
+
+/// A map that is linear, and whose transpose is known: `apply(out, x, is_transposed, context)`. It runs in place where
+/// it can. A tape keeps `apply`.
+template <AnyVar X, class Apply>
+X map_linearly(X operand, Apply apply) {
+  const X x = std::move(operand);
+  Context& context = workspace_of(x).context();
+  X y = reuse(x);
+  apply(writable(y), values(x), false, context);
+  if constexpr (records<X>) {
+    record(y, x, [transposed = std::move(apply)](Backprop& back, auto g) {
+      auto dx = reuse(g);
+      transposed(writable(dx), values(g), true, back.context);
+      return dx;
+    });
+  }
+  return y;
+}
+
+/// How a function holds an object: a tape needs a copy, and a call that only runs must not allocate one.
+template <class T, Mode M>
+using Kept = std::conditional_t<M == Mode::recording, T, std::reference_wrapper<const T>>;
+
+/// Replaces an array that an option borrows with a copy for the tape.
+inline void own(ArrayArgument& argument, Workspace& workspace) {
+  if (!argument.is_borrowed()) return;
+  const AnyView given = argument.view();
+  AnyView copy = given;
+  Index size = 1;
+  for (int axis = 3; axis >= 0; --axis) {  // What it repeats is still stored once.
+    if (given.strides[axis] != 0) copy.strides[axis] = std::exchange(size, size * given.extents[axis]);
+  }
+  Handle<Block> block = workspace.make(size * element_size(given.type));
+  copy.data = block->data;
+  WideView to(copy);
+  for (int axis = 0; axis < max_rank; ++axis)
+    to.extents[axis] = to.strides[axis] == 0 ? min(to.extents[axis], 1) : to.extents[axis];
+  copy_tensor("options", WideView(given), to, workspace.context());
+  argument = ArrayArgument(copy, std::move(block));
+}
+
+inline void own(NumberList& list, Workspace& workspace) { own(PrivateAccess::of(list).array, workspace); }
+
+inline void own(Positions& positions, Workspace& workspace) {
+  own(PrivateAccess::of(positions).starts, workspace);
+  own(PrivateAccess::of(positions).table, workspace);
+}
+
+/// `Rope::operator()` on a Var.
+template <class T, int Rank, Mode M>
+Var<T, Rank, M> rotate_var(const RopeParts& rope, Var<T, Rank, M> x, Positions positions) {
+  if constexpr (M == Mode::recording) own(positions, workspace_of(x));
+  return map_linearly(std::move(x), [kept = Kept<RopeParts, M>(rope), at = std::move(positions)](
+                                        auto out, auto in, bool back, Context& context) {
+    static_cast<const RopeParts&>(kept).rotate_into(out, in, PrivateAccess::of(at), back ? -1 : 1, context);
+  });
+}
+
+/// A layer norm, or with no `bias` an RMS norm.
+template <class S, int Rank, Mode M, class... B>
+Var<S, Rank, M> normalise(const char* function, const Norm& norm, Var<S, Rank, M> operand, const Var<S, 1, M>& weight,
+                          const B&... bias) {
+  const Var<S, Rank, M> x = std::move(operand);
+  Context& context = workspace_of(x, weight, bias...).context();
+  check_epsilon(function, norm.epsilon);
+  const auto row = [&](const char* name, const auto& vector) {
+    return feature_row(function, name, Input(values(vector)), x.extent(-1));
+  };
+  Var<S, Rank, M> y = M == Mode::running ? reuse(x) : fresh_like(x, x.extents());
+  run_rows<S>({function, {values(y)}, {values(x), row("the weight", weight), row("the bias", bias)...}}, norm, context);
+  if constexpr (M == Mode::recording) {
+    record_step(y, [norm, x, weight, dbias = Slot<S, 1>(slot_of(bias)...)](Backprop& back, auto g) {
+      const auto dx = reuse(g);
+      const auto sums = fresh_like(g, Extents<2>(2, x.extent(-1)));
+      run_norm_backward<S>({"backward", {values(dx)}, {values(g), values(x), values(weight)}},
+                           x.size() / max(x.extent(-1), 1), norm, writable(sums).data(),
+                           dbias ? writable(sums)[1].data() : nullptr, back.context);
+      back.add(slot_of(x), dx);
+      back.add(slot_of(weight), sums[0]);
+      back.add(dbias, sums[1]);
+    });
+  }
+  return y;
+}
+
+/// The product of two Vars of 4 axes, whose first two broadcast.
+template <class S, Mode M>
+Var<S, 4, M> multiply_matrices(const Var<S, 4, M>& a, const Var<S, 4, M>& b) {
+  const auto y = fresh_like(a, product_extents(values(a), values(b)));
+  run_gemm<S>(describe_product(values(a), values(b), values(y)), workspace_of(a).context());
+  return y;
+}
+
+/// x' g, the gradient of the right side of a product. A masked row of x has no gradient and may hold NaN, which 0 x NaN
+/// would spread along a row of the result. So if its first column is not finite, it is done again without those rows.
+template <class S>
+Gradient<S, 4> right_gradient(const Gradient<S, 4>& x, const Gradient<S, 4>& g) {
+  const auto found = multiply_matrices(x.transpose(2, 3), g);
+  if (found.size() == 0 || std::isfinite(values(sum(found.slice(3, 0, 1)))())) return found;
+  return multiply_matrices(where(max(abs(g), -1).unsqueeze(-1) == 0, 0, x).transpose(2, 3), g);
+}
+
+}  // namespace detail
+
+template <AnyVar X>
+[[nodiscard]] X layer_norm(X x, const AnyArray auto& weight, const AnyArray auto& bias, double epsilon) {
+  const auto gain = detail::lift(weight, x);
+  const auto shift = detail::lift(bias, x);
+  return detail::normalise("layer_norm", {true, epsilon}, std::move(x), gain, shift);
+}
+
+template <AnyVar X>
+[[nodiscard]] X rms_norm(X x, const AnyArray auto& weight, double epsilon) {
+  const auto gain = detail::lift(weight, x);
+  return detail::normalise("rms_norm", {false, epsilon}, std::move(x), gain);
+}
+
+template <AnyVar X>
+[[nodiscard]] X dropout(X x, const Dropout& options) {
+  if (!detail::DropoutRule::checked("dropout", options).active()) return x;
+  return detail::map_linearly(std::move(x), [options](auto out, auto in, bool /*is_transposed*/, Context& context) {
+    dropout_into(out, in, options, context);
+  });
+}
+
+template <class A, class B>
+[[nodiscard]] auto matmul(const A& a, const B& b) requires detail::VarPair<A, B> {
+  constexpr Mode mode = detail::mode_of<A, B>;
+  detail::Workspace& workspace = detail::workspace_of(a, b);
+  const auto left = detail::lift<mode>(workspace, a);
+  const auto right = detail::lift<mode>(workspace, b);
+  using S = detail::ScalarOf<decltype(left)>;
+  static_assert(std::is_same_v<S, detail::ScalarOf<decltype(right)>>,
+                "heed::matmul: the arrays differ in element type");
+  const detail::Product product(detail::values(left), detail::values(right));
+  const auto x = detail::var_of<mode>(detail::typed<S>(product.a), detail::block_of(left));
+  const auto w = detail::var_of<mode>(detail::typed<S>(product.b), detail::block_of(right));
+  const auto y = detail::multiply_matrices(x, w);
+  if constexpr (mode == Mode::recording) {
+    detail::record_step(y, [x, w](detail::Backprop& back, auto g) {
+      if (detail::slot_of(x))
+        back.add(detail::slot_of(x),
+                 detail::right_gradient(back.read(w).transpose(2, 3), g.transpose(2, 3)).transpose(2, 3));
+      if (!detail::slot_of(w)) return;
+      // Where one matrix serves the whole batch, the batch counts as one tall matrix.
+      const auto stacked = [&](const auto& all) {
+        const Extents<4> n = all.extents();
+        return w.extent(0) == 1 && w.extent(1) == 1 ? all.reshape(1, 1, n[0] * n[1] * n[2], n[3]) : all;
+      };
+      back.add(detail::slot_of(w), detail::right_gradient(stacked(back.read(x)), stacked(g)));
+    });
+  }
+  constexpr int rank = decltype(product)::rank;
+  Extents<rank> extents;
+  for (int axis = 0; axis < rank; ++axis) extents[axis] = product.result_extents()[4 - rank + axis];
+  return y.reshape(extents);
+}
+
+/// An operation of your own, with its derivative. `f(x...)` gets Views and returns a Tensor. `df(grad_out, x...)` gets
+/// Views, and returns a Tensor with the gradient of each x, in a std::tuple if there are several. Both run on the
+/// calling thread. The result is a function that takes Tensors, Views or Vars.
+///
+/// Errors: a gradient whose extents are not its input's.
+///
+/// Use: auto square = heed::custom([](auto a) { return a * a; }, [](auto g, auto a) { return g * a * 2; });
+template <class F, class Derivative>
+[[nodiscard]] auto custom(F f, Derivative df) {
+  return [ f, df ]<TensorLike... X>(const X&... inputs) {
+    if constexpr (!(AnyVar<X> || ...)) {
+      return Tensor(f(view(inputs)...));
+    } else {
+      constexpr Mode mode = detail::mode_of<X...>;
+      detail::Workspace& workspace = detail::workspace_of(inputs...);
+      const auto result = f(view(detail::values(inputs))...);
+      auto y = detail::copy_of<mode>(workspace, view(result));
+      if constexpr (detail::Differentiable<decltype(y)>) {
+        detail::record_step(y, [df, ... x = detail::lift<mode>(workspace, inputs)](detail::Backprop& back, auto g) {
+          const auto add = [&](const auto& input, const auto& gradient) {
+            if (gradient.extents() != input.extents())
+              detail::fail("custom", {"an input is ", input.extents(), ", but its gradient is ", gradient.extents()});
+            if constexpr (detail::Differentiable<decltype(input)>)
+              back.add(detail::slot_of(input), constant(gradient, g));
+          };
+          std::apply([&](const auto&... gradients) { (add(x, gradients), ...); },
+                     std::tuple(df(detail::values(g), detail::values(x)...)));
+        });
+      }
+      return y;
+    }
+  };
+}
+
+}  // namespace heed
