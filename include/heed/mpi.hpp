@@ -4,6 +4,7 @@
 #include "heed/core/enter.inl"
 
 #include "heed/heed.hpp"
+#include "heed/mpi/average.hpp"
 #include "heed/mpi/group.hpp"
 #include "heed/mpi/ring.hpp"
 #include "heed/mpi/sharded_cache.hpp"

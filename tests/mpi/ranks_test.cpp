@@ -216,6 +216,39 @@ TEST(Ranks, LeaveTheCallersMessagesAloneOnAnyCommunicator) {
   MPI_Comm_free(&half);
 }
 
+TEST(Average, RanksWithAShareOfEachBatchFollowOneProcess) {
+  const Group group(MPI_COMM_WORLD);
+  const auto x = randn<double>({2 * group.ranks(), 5, 8}, 1);
+  const auto losses = [](const View<const double, 3>& batch, const Group* ranks) {
+    auto block = TransformerLayer<double>::random({.width = 8, .hidden = 7}, {.attention = {.heads = 2}}, 1);
+    AdamW adam({.rate = 0.01, .epsilon = 1e-4});  // The keys' bias has a gradient of pure rounding.
+    Tensor<double, 1> all({20});
+    for (double& each : all) {
+      auto [loss, grads] = value_and_grad(
+          block, [&](const auto& in) { return mean(tanh(block(in)) * in); }, batch);
+      if (ranks != nullptr) mpi::average(*ranks, grads);
+      adam.step(block, grads.parameters);
+      each = loss;
+    }
+    if (ranks != nullptr) mpi::average(*ranks, all);
+    return all;
+  };
+  const auto alone = losses(x, nullptr);
+  EXPECT_LT(alone(19), alone(0));
+  EXPECT_TRUE(close(losses(x.slice(0, 2 * group.rank(), 2 * group.rank() + 2), &group), alone, 1e-11));
+}
+
+TEST(Average, TakesLargeArraysInPiecesAndRefusesOnEveryRank) {
+  const Group group(MPI_COMM_WORLD);
+  auto large = arange<double>(2'200'001) + group.rank();
+  mpi::average(group, large);
+  EXPECT_TRUE(close(large, arange<double>(2'200'001) + (group.ranks() - 1) / 2.0, 1e-15));
+  Parameters<float> named{{group.rank() == 0 ? "a" : "b", Parameter<float>(full<float>({1}, group.rank()))}};
+  if (group.ranks() == 1) return;
+  EXPECT_REFUSED(mpi::average(group, named), "names, sizes and types must be the same on every rank");
+  EXPECT_EQ(named.begin()->second.values[0], static_cast<float>(group.rank()));
+}
+
 class Running : public ::testing::Environment {
   void SetUp() override {
     EXPECT_REFUSED(Group(MPI_COMM_WORLD), "MPI is not running");

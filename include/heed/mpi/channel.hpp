@@ -73,6 +73,13 @@ class Channel {
     sent_ += bytes * (ranks_ - 1);
   }
 
+  /// `all` has `bytes` for each rank, in order, and at most 2^31 in all. Each is replaced by what that rank had for
+  /// this.
+  void exchange(void* all, Index bytes) {
+    check_mpi(MPI_Alltoall(MPI_IN_PLACE, 0, MPI_BYTE, all, static_cast<int>(bytes), MPI_BYTE, own_));
+    sent_ += bytes * (ranks_ - 1);
+  }
+
   /// Starts to send to the next rank of the ring, and to receive from the one before.
   void start_passing(const void* out, Index out_bytes, void* in, Index in_bytes) {
     in_parts(in_bytes, [&](Index at, int count) {

@@ -50,6 +50,7 @@ class CollectiveCheck {
   void expect_same(const char* name, double value) { state(name, std::bit_cast<std::uint64_t>(value + 0.0), true); }
   void expect_same(const char* name, Index value) { expect_same(name, static_cast<double>(value)); }
   void expect_same(const char* name, Element type) { state(name, static_cast<std::uint64_t>(type), false); }
+  void expect_same_digest(const char* name, std::uint64_t digest) { state(name, digest, false); }
   void expect_same(const char* name, const AnyView& values) {
     std::uint64_t digest = 0;
     for_each_index(values.extents, [&](const Extents<4>& at) {
