@@ -1,5 +1,5 @@
 heed_program(heed-bench
-  cliffs.cpp decode.cpp heap.cpp main.cpp mixers.cpp modern.cpp options.cpp products.cpp scaling.cpp serving.cpp small_calls.cpp
+  cliffs.cpp decode.cpp heap.cpp main.cpp mixers.cpp modern.cpp modules.cpp options.cpp products.cpp scaling.cpp serving.cpp small_calls.cpp
   sweep.cpp threads.cpp
   LIBRARIES heed::bench)
 set_target_properties(heed-bench PROPERTIES UNITY_BUILD ON)
