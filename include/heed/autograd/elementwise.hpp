@@ -70,7 +70,7 @@ auto map_owned(const char* function, Workspace& workspace, const Derivatives& de
       };
       // The last derivative gets the only handle to g, and may overwrite it.
       [&]<std::size_t... I>(std::index_sequence<I...>) {
-        (add(std::get<I>(slots), std::get<I>(derivatives), I + 1 < sizeof...(A) ? g : std::move(g)), ...);
+        (add(std::get<I>(slots), std::get<I>(derivatives), I + 1 < sizeof...(A) ? g : std::exchange(g, {})), ...);
       }
       (std::index_sequence_for<A...>());
     });

@@ -30,7 +30,8 @@ template <Mode M, class T, int Rank>
 HEED_INLINE Var<std::remove_const_t<T>, Rank, M> var_of(const View<T, Rank>& elements, Handle<Block> block) {
   Var<std::remove_const_t<T>, Rank, M> x;
   PrivateAccess::of(x).view = elements;
-  PrivateAccess::of(x).block = std::move(block);
+  Handle<Block>& own = PrivateAccess::of(x).block;
+  own = std::move(block);
   return x;
 }
 

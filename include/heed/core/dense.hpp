@@ -11,7 +11,10 @@
 namespace heed {
 
 /// Whether the operations on a Var only run, or are also recorded for their derivatives.
-enum class Mode { running, recording };
+enum class Mode {
+  running,    // in `apply` and `reserve`
+  recording,  // in `forward`, `backward` and `value_and_grad`
+};
 
 template <class T, int Rank, Mode M>
 class Var;

@@ -59,10 +59,9 @@ template <class = void>
     if (steps.size() != 1 || steps(0) < 0 || steps(0) > std::int64_t{1} << 53)
       reader.refuse(name + ".step", {"must be one count of steps"});
     reader.ignore(name + ".step");
-    state[name] = {detail::read_parameter<S>(reader, name + ".exp_avg", shape),
-                   detail::read_parameter<S>(reader, name + ".exp_avg_sq", shape), steps(0)};
-    if (reader.has(name + ".master")) state[name].master = detail::read_parameter<S>(reader, name + ".master", shape);
-    state[name].is_loaded = true;
+    const auto part = [&](const char* suffix) { return detail::read_parameter<S>(reader, name + suffix, shape); };
+    state.emplace(name, detail::AdamMoments<S>{part(".exp_avg"), part(".exp_avg_sq"), steps(0),
+                                               reader.has(name + ".master") ? part(".master") : Parameter<S>(), true});
   };
   auto& states = detail::PrivateAccess::of(optimiser);
   constexpr std::string_view ending = ".exp_avg";

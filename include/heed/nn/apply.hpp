@@ -142,6 +142,8 @@ template <class M, ModuleInput X, class A = AttentionOptions, class B = Attentio
 [[nodiscard]] auto apply(const M& module, const X& x, A&& a, B&& b, Rest&&... rest) { return detail::apply(module, x, a, b, rest...); }
 
 /// `out` is written last, so it may be `x`. After `reserve`, or one call of the same sizes, this allocates nothing.
+///
+/// Use: heed::apply_into(rows, block, rows, context);
 template <Viewable Out, class M, ModuleInput X>
 void apply_into(Out&& out, const M& module, const X& x) { detail::apply_into(out, module, x); }
 template <Viewable Out, class M, ModuleInput X, class A = AttentionOptions>

@@ -32,7 +32,7 @@ namespace detail {
 struct ParameterClaim {
   ParameterClaim() = default;
   ParameterClaim(const ParameterClaim& /*other*/) {}
-  ParameterClaim& operator=(const ParameterClaim& /*other*/) { return identity.reset(), tensor = nullptr, *this; }
+  ParameterClaim& operator=(const ParameterClaim&) = delete;
   ~ParameterClaim() = default;
 
   std::weak_ptr<Identity> identity;

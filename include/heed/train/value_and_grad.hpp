@@ -80,7 +80,7 @@ template <Module M, class Loss, ModuleInput X>
       const double slope = (loss_at(centre + step) - loss_at(centre - step)) / (2 * static_cast<double>(step));
       move_to(centre);
       const double error = std::abs(static_cast<double>(gradient[i]) - slope) / (1 + std::abs(slope));
-      if (!(error <= worst.error)) worst = {std::isnan(error) ? detail::infinity<double> : error, name};
+      if (!(error <= worst.error)) worst = {std::fmin(error, detail::infinity<double>), name};
     }
   };
   detail::for_each_parameter(module, "", [&]<class Stored>(const std::string& name, const Stored& stored) {
