@@ -44,6 +44,11 @@ TEST(Pass, IsStaleAfterAStepOnAnyParameter) {
     AdamW().step(layer, {{name, gradient}});
     EXPECT_REFUSED(backward(layer, x, pass), "have changed since the forward pass") << name;
   }
+  const auto pass = forward(layer, x);
+  Vector& weights = layer.query_norm();
+  EXPECT_NO_THROW((void)backward(layer, x, pass));
+  AdamW().step(weights, full<float>({2}, 1), "norm");
+  EXPECT_REFUSED(backward(layer, x, pass), "have changed since the forward pass");
 }
 
 struct SameName {
@@ -65,6 +70,9 @@ TEST(AdamW, RefusesTwoParametersUnderOneName) {
   adam.step(one, two, "w");
   EXPECT_REFUSED(adam.step(two, one, "w"), "two parameters are called 'w'");
   EXPECT_EQ(two(0), 2);
+  adam.step(two, one, "b.bias");
+  Linear<float> third(Tensor<float, 2>({1, 1}), one);
+  EXPECT_REFUSED(adam.step(third, parameters(third), "b"), "two parameters are called 'b.bias'");
   Vector moved = std::move(one);
   adam.step(moved, two, "w");
 }

@@ -155,6 +155,55 @@ TEST(Modules, ACallThatFailsLateLeavesItsCachesAndItsOutput) {
   EXPECT_TRUE(close(out, delta(heads(x)), rounding<float>));
 }
 
+TEST(Modules, ACallMayMoveOrDestroyACacheThatItChanged) {
+  const auto x = modern("x");
+  const auto heads = MultiHeadAttention<float>::random(8, {.heads = 2}, 1);
+  const auto delta = load_gated_delta_net<float>(fixture("modern"), "qwen3_next", {.key_heads = 2});
+  std::vector<KvCache<float>> kept;
+  const auto model = [&](auto h, Index width) {
+    for (int i = 0; i < 3; ++i) {
+      auto local = heads.make_cache({.batch = 2, .capacity = 37});
+      auto state = delta.make_cache(2);
+      h = delta(heads(heads(h, local), kept.emplace_back(heads.make_cache({.batch = 2, .capacity = 99}))), state);
+    }
+    return h + Tensor<float, 1>({width});
+  };
+  EXPECT_TRUE(close(apply(model, x, 8), delta(heads(heads(delta(heads(heads(delta(heads(heads(x))))))))), 1e-4));
+  (void)heads(x, kept[0]);
+  EXPECT_EQ(kept[0].length(), 74);
+  EXPECT_REFUSED(apply(model, x, 7), "do not broadcast");
+}
+
+TEST(Modules, APlainCallWithinReserveStillComputes) {
+  Context context(2);
+  const auto x = full<float>({3}, 2);
+  Tensor<float, 1> table;
+  reserve(
+      context, [&](const auto& in) { return in + (table = multiply(x, x, context)); }, x);
+  EXPECT_TRUE(equal(table, {4, 4, 4}));
+  EXPECT_EQ(context.threads(), 2);
+}
+
+struct Squashed : Linear<float> {
+  auto operator()(const TensorLike auto& x) const { return tanh(Linear::operator()(x)); }
+};
+
+TEST(Modules, MayDeriveFromALayer) {
+  const Squashed module{Linear<float>(Tensor<float, 2>({1, 1}, {2}))};
+  const Tensor<float, 2> x({1, 1}, {0.5});
+  EXPECT_TRUE(close(backward(module, x, x).x, {0.419974}, 1e-6));  // 0.5 x 2 x (1 - tanh(1)^2)
+}
+
+struct Scaled : NoParameters {
+  auto operator()(const TensorLike auto& x, const TensorLike auto& factors) const { return sum(x * factors, 0); }
+};
+
+TEST(Modules, ASecondArrayWithMoreAxesGetsItsGradient) {
+  const Eigen::MatrixXf x{{1, 2}};
+  const Eigen::MatrixXf found = backward(Scaled(), x, x, full<float>({2, 1, 2}, 3)).key;
+  EXPECT_TRUE(equal(found, Eigen::MatrixXf{{1, 4}, {1, 4}}));
+}
+
 /// A table that is also the head, a layer that is used twice, and one that sees only positions.
 struct Shared {
   using Compute = double;
@@ -182,6 +231,13 @@ TEST(Modules, NoGradientIsLostUnseen) {
   model.lifts = false;
   EXPECT_REFUSED(value_and_grad(model, loss, ids),
                  "no gradient reached 'places.weight'. If it was used on a plain array, write heed::constant");
+  EXPECT_EQ(check_gradients(model, loss, ids).name, "places.weight");
+  const Tensor<double, 2> plain({2, 2}, {1, 2, 3, 5});
+  const auto with_bias = [&](const auto& in) { return sum(in * attention(plain, plain, plain, {.bias = in})); };
+  EXPECT_REFUSED(value_and_grad(NoParameters(), with_bias, plain), "the queries are a plain array");
+  NoParameters none;
+  EXPECT_TRUE(agrees(check_gradients(
+      none, [](const auto& in) { return weighted_sum(LayerNorm<double>(2, 1.0)(in)); }, plain)));
   EXPECT_EQ(value_and_grad(model, loss, ids, {.unused = true}).gradients.parameters.size(), 3U);
 }
 

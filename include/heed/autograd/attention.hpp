@@ -40,7 +40,7 @@ template <class S>
 class OptionGradient {
  public:
   OptionGradient(const char* name, const ArrayArgument& option, bool is_asked) : name_(name), is_asked_(is_asked) {
-    if (!option.block() || option.block()->node < 0) return;
+    if (!option.has_gradient()) return;
     if (option.view().type != element_of<S>)
       fail("backward", {"a learned ", name, " must have the type of the queries"});
     if (is_asked)
@@ -116,37 +116,13 @@ auto with_last_axes(const Y& y) {
   }
 }
 
-/// A copy of a recurrent state, which is put back unless the call succeeds.
-template <class S>
-struct HeldBackup : PendingChange {
-  explicit HeldBackup(const std::byte& /*first_element*/) {}
-  HeldBackup(HeldBackup&&) = delete;
-  ~HeldBackup() override {
-    if (state.size() > 0) copy_elements(copy(), state);
-  }
-
-  void commit() noexcept override { state = {}; }
-  View<S, 4> copy() const { return {Arena(data).take<S>(0), state.extents()}; }
-
-  View<S, 4> state;
-};
-
-/// Lets an operation change a state in place, although a later one may fail. An earlier backup of it already serves.
-template <class S>
-void hold_backup(const char* function, Workspace& workspace, const AnyView& state) {
-  if (state.size() == 0 || workspace.change_to(state.data) != nullptr) return;
-  auto& backup = workspace.hold<HeldBackup<S>>(function, *state.data, state.size() * size_of<S>);
-  backup.state = typed<S>(state);
-  copy_elements(backup.state, backup.copy());
-}
-
 /// `KvCache::append` on Vars. `write(pending, k, v, context)` checks and writes them.
 template <class T, int Rank, Mode M, class V, class Write>
 void append_vars(PagePool& pool, const Var<T, Rank, M>& k, const V& v, const Write& write) {
   static_assert(M == Mode::running, "heed: a cache has no derivative; train on whole sequences");
   Workspace& workspace = workspace_of(k, v);
   if (workspace.is_reserving) pool.reserve_and_map(AnyView(values(k)).extents[2]);
-  PendingAppend& pending = workspace.hold<HeldAppend>("KvCache::append", pool).append;
+  PendingAppend& pending = workspace.hold<PendingAppend>(pool);
   if (!workspace.is_reserving) write(pending, values(k), values(v), workspace.context());
 }
 
@@ -173,8 +149,7 @@ template <AnyVar Q, class Storage>
   detail::Workspace& workspace = detail::workspace_of(q);
   const detail::PagePool& pool = detail::PrivateAccess::of(cache);
   const auto plan = workspace.make<detail::AttentionPlan>(0, options);
-  detail::Paging& paging = plan->paging = pool.paging(workspace.is_reserving);  // A dry run has appended nothing.
-  paging.has_pending_append = workspace.change_to(&pool) != nullptr;
+  const detail::Paging& paging = plan->paging = pool.paging(workspace.is_reserving);  // A dry run has appended nothing.
   const auto queries = detail::with_four_axes(q);
   plan->check("attention", {queries.extents(), paging.keys.array.extents, paging.values.array.extents, &paging});
   return detail::with_last_axes<Q::rank>(detail::attend_to_stored(queries, paging.keys, paging.values, *plan));
@@ -198,7 +173,6 @@ template <AnyVar Q, Dense State>
                                 options);
   Q y = detail::fresh<typename Q::Scalar, Q::rank, Q::mode>(detail::workspace_of(q), call.problem.output());
   auto out = detail::writable(y);
-  detail::hold_backup<typename Q::Scalar>("linear_attention", detail::workspace_of(q), call.problem.state);
   call.run(out, context);
   return y;
 }

@@ -9,23 +9,15 @@
 
 namespace heed::detail {
 
-struct HeldAppend : PendingChange {
-  explicit HeldAppend(PagePool& pool) : append(pool) {}
-  void commit() noexcept override {
-    if (!workspace->is_reserving) append.commit();
-  }
-
-  PendingAppend append;
-};
-
 /// Make one from a call's options, add a layer's own to them, and then `check` it.
 class AttentionPlan : public Block {
  public:
   explicit AttentionPlan(const AttentionOptions& call) : options(call) {}
 
   /// With a tape, the plan takes copies of what the options borrow, and works in float, as the backward pass does.
-  HEED_NOINLINE void check(const char* function, const QkvExtents& extents) {
-    if (workspace->tape != nullptr) own_options(function);
+  HEED_NOINLINE void check(const char* function, QkvExtents extents) {
+    extents.is_recorded = workspace->tape != nullptr;
+    if (extents.is_recorded) own_options();
     if (workspace->is_reserving && extents.cache != nullptr) reserve_tree(function, extents);
     const CheckedProblem checked(function, extents, options, workspace->context());
     problem = checked;
@@ -78,7 +70,7 @@ class AttentionPlan : public Block {
   template <class S>
   void append(PagePool& pool, const AnyView& k, const AnyView& v) {
     if (workspace->is_reserving) pool.reserve_and_map(problem.queries);
-    PendingAppend& pending = workspace->hold<HeldAppend>(problem.function, pool).append;
+    PendingAppend& pending = workspace->hold<PendingAppend>(pool);
     if (workspace->is_reserving) return;
     pending.write<S>(
         problem.function, k, v, [&](Index b) { return problem.sequence(b).queries; }, problem.tree,
@@ -120,14 +112,11 @@ class AttentionPlan : public Block {
   }
 
   /// Lengths and offsets need no copy, since the problem's sequences hold them.
-  void own_options(const char* function) {
+  void own_options() {
     options.precision = Precision::full();
     for (Keep* mask : {&options.keep, &options.keep_keys}) own(PrivateAccess::of(*mask).values, *workspace);
     own(PrivateAccess::of(options.bias).values, *workspace);
     own(PrivateAccess::of(options.selected_keys).values, *workspace);
-    const Handle<Block>& slopes = PrivateAccess::of<NumberList>(options.alibi_slopes).array.block();
-    if (slopes && slopes->node >= 0)
-      fail(function, {"alibi_slopes have no derivative; pass heed::detach(slopes), or learn a relative bias"});
     own(options.alibi_slopes, *workspace);
     own(options.sinks, *workspace);
     if (options.positions) own(*options.positions, *workspace);

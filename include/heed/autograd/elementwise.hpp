@@ -34,6 +34,7 @@ template <class F, Reads What, Mode M, class Derivatives, class... A>
 auto map_owned(const char* function, Workspace& workspace, const Derivatives& derivatives, const A&... inputs) {
   using Types = MapTypes<F, ValuesOf<A>...>;
   using Y = Var<MapResult<F, typename Types::T>, Types::rank, M>;
+  workspace_of(inputs...);  // In h * std::move(h), one operand may have emptied the other.
   Y y;
   const auto run = [&](const auto&... operands) {
     const Extents<max_rank> extents = broadcast_extents(function, {operands.typed()...});
@@ -251,6 +252,15 @@ HEED_VAR_LOGIC(>=, LessEqual, y, x)
 HEED_VAR_LOGIC(&, Minimum, detail::as_mask(x), detail::as_mask(y))
 HEED_VAR_LOGIC(|, Maximum, detail::as_mask(x), detail::as_mask(y))
 // clang-format on
+
+template <AnyVar X>
+X& operator&=(X& x, const detail::VarOperand auto& y) {
+  return x = x & y;
+}
+template <AnyVar X>
+X& operator|=(X& x, const detail::VarOperand auto& y) {
+  return x = x | y;
+}
 
 #undef HEED_VAR_ARITHMETIC
 #undef HEED_VAR_LOGIC

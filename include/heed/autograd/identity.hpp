@@ -4,24 +4,37 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
+#include <string_view>
 
 #include "heed/core/move_guard.hpp"
+#include "heed/core/view.hpp"
 
 namespace heed::detail {
 
 struct Identity : std::enable_shared_from_this<Identity> {
   std::uint64_t writes = 0;
+  bool is_exposed = false;  // The user has had a reference to its values, through which no write is counted.
 };
+
+/// A hash of the first 1,024 of some contiguous values.
+template <class S, int Rank>
+std::size_t digest_of(const View<const S, Rank>& x) {
+  return std::hash<std::string_view>()(
+      {reinterpret_cast<const char*>(x.data()), to_size(min(x.size(), 1024)) * sizeof(S)});
+}
 
 /// A parameter at one moment. While a mark lasts, no later parameter gets the same address.
 struct ParameterMark {
   explicit ParameterMark(Identity& of) : identity(&of), alive(of.weak_from_this()), writes(of.writes) {}
 
-  bool is_current() const { return !alive.expired() && identity->writes == writes; }
+  bool is_current() const { return was_temporary || (!alive.expired() && identity->writes == writes); }
 
   const Identity* identity;
   std::weak_ptr<Identity> alive;
   std::uint64_t writes;
+  std::optional<std::size_t> digest;  // of its values, if the tape has a copy of them
+  bool was_temporary = false;         // It ended within the recorded call, and the copy serves in its place.
 };
 
 /// The member that gives a parameter its identity. That follows the parameter when it moves, and a copy gets a new one.

@@ -15,6 +15,7 @@ struct LearnableParts {
   OwnIdentity identity{};
 
   StoredParameter<S> stored() const { return StoredParameter<S>::plain(value.view(), identity.get("Learnable")); }
+  Tensor<S, Rank>& exposed() { return identity.get("Learnable")->is_exposed = true, value; }
 };
 
 }  // namespace detail

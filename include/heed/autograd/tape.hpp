@@ -245,7 +245,7 @@ template <AnyVar X, class S, int Rank>
 Var<S, Rank, X::mode> parameter_var(const View<const S, Rank>& parameter, Identity* identity, const X& x) {
   auto y = lift(parameter, x);
   if constexpr (records<X>) {
-    workspace_of(x).tape->parameters.emplace_back(*identity);
+    workspace_of(x).tape->parameters.emplace_back(*identity).digest = digest_of(parameter);
     record_step(y, [identity](Backprop& back, auto g) {
       back.for_parameter<S>(identity, g.extents(), [&](const auto& target) { back.store(target, values(g)); });
     });

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "heed/autograd/memory.hpp"
+#include "heed/core/all_or_nothing.hpp"
 #include "heed/core/context.hpp"
 #include "heed/core/counted.hpp"
 
@@ -36,12 +37,10 @@ struct Block : Counted {
   Lease lease;
 };
 
-/// A change to a cache. Its destructor undoes it, unless the whole call has succeeded.
-struct PendingChange : Block {
-  virtual void commit() noexcept = 0;
-
-  const void* cache = nullptr;
-  Handle<PendingChange> earlier;
+/// A change to a cache, which is undone when this is destroyed, unless the whole call has succeeded.
+struct HeldChange : Block {
+  UndoableChange* change = nullptr;
+  Handle<HeldChange> earlier;
 };
 
 /// It is itself the Block of every array that is only borrowed and has no gradient.
@@ -69,21 +68,16 @@ class Workspace : public Block {
     return Handle<B>(block);
   }
 
-  PendingChange* change_to(const void* cache) const {
-    PendingChange* change = changes_.get();
-    while (change != nullptr && change->cache != cache) change = change->earlier.get();
-    return change;
-  }
-
   /// Makes a Change, and keeps it until the call ends.
-  template <class Change, class Cache>
-  Change& hold(const char* function, Cache& cache, Index data_bytes = 0) {
-    if (change_to(&cache) != nullptr)
-      fail(function, {"this call has already appended to the cache; give each layer its own"});
-    const Handle<Change> change = make<Change>(data_bytes, cache);
-    change->cache = &cache;
-    change->earlier = std::exchange(changes_, Handle<PendingChange>(change.get()));
-    return *change;
+  template <class Change, class... Arguments>
+  Change& hold(Arguments&... arguments) {
+    struct Held : HeldChange {
+      explicit Held(Arguments&... given) : own(given...) { change = &own; }
+      Change own;
+    };
+    const Handle<Held> held = make<Held>(0, arguments...);
+    held->earlier = std::exchange(changes_, Handle<HeldChange>(held.get()));
+    return held->own;
   }
 
   Tape* tape = nullptr;
@@ -104,7 +98,7 @@ class Workspace : public Block {
   Context* context_ = nullptr;
   FirstFitArena arena_;
   std::shared_ptr<SpareBuffers> spares_;
-  Handle<PendingChange> changes_;
+  Handle<HeldChange> changes_;
 };
 
 void Block::dispose() noexcept {
@@ -162,8 +156,8 @@ class Call {
 
   /// The last step of a call that has succeeded.
   void commit() noexcept {
-    for (PendingChange* change = workspace_->changes_.get(); change != nullptr; change = change->earlier.get())
-      change->commit();
+    for (HeldChange* held = workspace_->changes_.get(); held != nullptr; held = held->earlier.get())
+      held->change->commit();
     succeeded_ = true;
   }
 

@@ -189,7 +189,8 @@ class KvCache {
   static detail::PagePool make_pool(const CacheOptions& options, Index capacity) {
     detail::PageMemory memory(detail::element_of<Storage>, options.heads, options.features,
                               options.value_features.value_or(options.features));
-    return {{options.batch, capacity, detail::PrivateAccess::of(options.window), std::move(memory)},
+    return {{},
+            {options.batch, capacity, detail::PrivateAccess::of(options.window), std::move(memory)},
             detail::ceil_div(options.pool_tokens.value_or(0), detail::page_tokens),
             options.positions_in_cache};
   }

@@ -5,11 +5,13 @@
 
 #include "heed/cache/page_allocator.hpp"
 #include "heed/cache/storable.hpp"
+#include "heed/core/all_or_nothing.hpp"
 #include "heed/core/move_guard.hpp"
 
 namespace heed::detail {
 
 struct PagePool {
+  ChangeLink append;  // first, so that a pending append is finished before the rest is moved or copied
   PageAllocator allocator;
   Index fixed_pages;  // of a paged cache; 0 for a pool that is as large as its sequences can need
   bool positions_in_cache;
@@ -33,7 +35,8 @@ struct PagePool {
             window,
             parents,
             positions_in_cache,
-            appending};
+            appending,
+            append.is_pending()};
   }
 
   /// For appends of up to `chunk` tokens to every sequence. The tables get room for each page to be shared 32 times.
@@ -172,12 +175,13 @@ struct PagePool {
 
 /// An append that is undone at the end of its scope, unless `commit` is called. A hook, an allocation or the host's
 /// executor may throw in between.
-class PendingAppend {
+class PendingAppend : public UndoableChange {
  public:
-  explicit PendingAppend(PagePool& pool) : pool_(pool), pages_(pool.allocator.memory.pages()) {}
+  explicit PendingAppend(PagePool& pool)
+      : UndoableChange(free_link(pool)), pool_(pool), pages_(pool.allocator.memory.pages()) {}
   PendingAppend(PendingAppend&&) = delete;
-  ~PendingAppend() {
-    if (committed_) return;
+  ~PendingAppend() override {
+    if (!is_pending()) return;
     for (Index b = 0; extended_ && b < pool_.allocator.tables.batch(); ++b) {
       if (is_new(b)) pool_.allocator.retract(pool_.allocator.tables[b]);
     }
@@ -216,16 +220,21 @@ class PendingAppend {
     }
   }
 
+ private:
+  static ChangeLink& free_link(PagePool& pool) {
+    if (pool.append.is_pending())
+      fail("KvCache", {"this call has already appended to the cache; give each layer its own"});
+    return pool.append;
+  }
+
   /// The tokens of a tree stay unsettled, until the user chooses among them.
-  void commit() noexcept {
-    committed_ = true;
-    for (Index b = 0; b < pool_.allocator.tables.batch(); ++b) {
+  void finish() noexcept override {
+    for (Index b = 0; extended_ && b < pool_.allocator.tables.batch(); ++b) {
       PageTable& table = pool_.allocator.tables[b];
       if (is_new(b) && !is_tree_) pool_.allocator.settle(table, table.length);
     }
   }
 
- private:
   bool is_new(Index b) const { return pool_.allocator.tables[b].in_last_append; }
 
   void extend(const char* function, PageAllocator::Counts count, std::span<const TreeNode> tree) {
@@ -247,7 +256,6 @@ class PendingAppend {
   Index pages_;
   bool is_tree_ = false;
   bool extended_ = false;
-  bool committed_ = false;
 };
 
 }  // namespace heed::detail

@@ -107,9 +107,10 @@ struct PrivateAccess {
     return object.private_;
   }
 
+  /// Whether T is itself such a class, and not only derived from one.
   template <class T>
-  static constexpr bool is_open() {
-    return requires(T & object) { object.private_; };
+  static constexpr bool declares_private() {
+    return requires { requires std::same_as<decltype(&T::private_), decltype(T::private_) T::*>; };
   }
 
   template <class T, class Private>

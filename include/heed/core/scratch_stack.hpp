@@ -42,6 +42,7 @@ class ScratchStack {
     return used_ <= block_.size() ? block_.data() + start : nullptr;
   }
 
+  bool is_in_use() const { return depth_ > 0; }
   void pop(Index bytes) { used_ -= bytes; }
 
   /// After a failed allocation the block stays as it was, since memory cannot hold that peak.

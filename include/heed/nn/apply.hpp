@@ -120,8 +120,17 @@ auto apply(const M& module, const X& x, Rest&&... rest) {
 
 template <class M, class X, class... Rest>
 void reserve(Context& context, const M& module, const X& x, Rest&&... rest) {
+  // The dry run borrows the context's insides, so that a call on plain arrays which names the context still computes.
+  take_scratch("reserve", context, 0);
+  if (ContextAccess::scratch(context).is_in_use())
+    fail("reserve", {"the Context is in use by a call that has yet to end"});
+  struct Borrowed {
+    Context& home;
+    Context own = std::move(home);
+    ~Borrowed() { home = std::move(own); }
+  } borrowed{context};
   run_module(
-      "reserve", true, module, x, [](const auto& /*y*/) { return true; }, rest..., context);
+      "reserve", true, module, x, [](const auto& /*y*/) { return true; }, rest..., borrowed.own);
 }
 
 }  // namespace detail
@@ -138,8 +147,13 @@ template <class M, ModuleInput X>
 [[nodiscard]] auto apply(const M& module, const X& x) { return detail::apply(module, x); }
 template <class M, ModuleInput X, class A = AttentionOptions>
 [[nodiscard]] auto apply(const M& module, const X& x, A&& a) { return detail::apply(module, x, a); }
-template <class M, ModuleInput X, class A = AttentionOptions, class B = AttentionOptions, class... Rest>
-[[nodiscard]] auto apply(const M& module, const X& x, A&& a, B&& b, Rest&&... rest) { return detail::apply(module, x, a, b, rest...); }
+template <class M, ModuleInput X, class A = AttentionOptions, class B = AttentionOptions>
+[[nodiscard]] auto apply(const M& module, const X& x, A&& a, B&& b) { return detail::apply(module, x, a, b); }
+template <class M, ModuleInput X, class A = AttentionOptions, class B = AttentionOptions,
+          class C = AttentionOptions, class... Rest>
+[[nodiscard]] auto apply(const M& module, const X& x, A&& a, B&& b, C&& c, Rest&&... rest) {
+  return detail::apply(module, x, a, b, c, rest...);
+}
 
 /// `out` is written last, so it may be `x`. After `reserve`, or one call of the same sizes, this allocates nothing.
 ///
@@ -148,8 +162,13 @@ template <Viewable Out, class M, ModuleInput X>
 void apply_into(Out&& out, const M& module, const X& x) { detail::apply_into(out, module, x); }
 template <Viewable Out, class M, ModuleInput X, class A = AttentionOptions>
 void apply_into(Out&& out, const M& module, const X& x, A&& a) { detail::apply_into(out, module, x, a); }
-template <Viewable Out, class M, ModuleInput X, class A = AttentionOptions, class B = AttentionOptions, class... Rest>
-void apply_into(Out&& out, const M& module, const X& x, A&& a, B&& b, Rest&&... rest) { detail::apply_into(out, module, x, a, b, rest...); }
+template <Viewable Out, class M, ModuleInput X, class A = AttentionOptions, class B = AttentionOptions>
+void apply_into(Out&& out, const M& module, const X& x, A&& a, B&& b) { detail::apply_into(out, module, x, a, b); }
+template <Viewable Out, class M, ModuleInput X, class A = AttentionOptions, class B = AttentionOptions,
+          class C = AttentionOptions, class... Rest>
+void apply_into(Out&& out, const M& module, const X& x, A&& a, B&& b, C&& c, Rest&&... rest) {
+  detail::apply_into(out, module, x, a, b, c, rest...);
+}
 
 /// Gives a context, and any cache among the arguments, the memory for `apply_into` with these arguments or smaller ones.
 /// It runs the module's call dry: every Var holds zeros, and no cache changes.
@@ -157,8 +176,13 @@ template <class M, ModuleInput X>
 void reserve(Context& context, const M& module, const X& x) { detail::reserve(context, module, x); }
 template <class M, ModuleInput X, class A = AttentionOptions>
 void reserve(Context& context, const M& module, const X& x, A&& a) { detail::reserve(context, module, x, a); }
-template <class M, ModuleInput X, class A = AttentionOptions, class B = AttentionOptions, class... Rest>
-void reserve(Context& context, const M& module, const X& x, A&& a, B&& b, Rest&&... rest) { detail::reserve(context, module, x, a, b, rest...); }
+template <class M, ModuleInput X, class A = AttentionOptions, class B = AttentionOptions>
+void reserve(Context& context, const M& module, const X& x, A&& a, B&& b) { detail::reserve(context, module, x, a, b); }
+template <class M, ModuleInput X, class A = AttentionOptions, class B = AttentionOptions,
+          class C = AttentionOptions, class... Rest>
+void reserve(Context& context, const M& module, const X& x, A&& a, B&& b, C&& c, Rest&&... rest) {
+  detail::reserve(context, module, x, a, b, c, rest...);
+}
 // clang-format on
 
 }  // namespace heed

@@ -30,11 +30,32 @@ struct DeltaNetWeights {
 /// copy.
 template <class T>
 struct DeltaNetCache {
-  Tensor<T, 4> state;   // [batch, value heads, features, value features]
-  Tensor<T, 3> recent;  // [batch, taps - 1, channels]: the convolution's last inputs
+  Tensor<T, 4> state;         // [batch, value heads, features, value features]
+  Tensor<T, 3> recent;        // [batch, taps - 1, channels]: the convolution's last inputs
+  detail::ChangeLink link{};  // for heed: what undoes a step of a module's call that then fails
 };
 
 namespace detail {
+
+/// A copy of a cache, which is put back unless the call succeeds.
+template <class S>
+class DeltaNetBackup : public UndoableChange {
+ public:
+  DeltaNetBackup(DeltaNetCache<S>& cache, const Var<S, 4, Mode::running>& state, const Var<S, 3, Mode::running>& recent)
+      : UndoableChange(cache.link), cache_(cache), state_(state), recent_(recent) {}
+  DeltaNetBackup(DeltaNetBackup&&) = delete;
+  ~DeltaNetBackup() override {
+    if (!is_pending() || cache_.state.extents() != state_.extents() || cache_.recent.extents() != recent_.extents())
+      return;
+    copy_elements(values(state_), cache_.state.view());
+    copy_elements(values(recent_), cache_.recent.view());
+  }
+
+ private:
+  DeltaNetCache<S>& cache_;
+  Var<S, 4, Mode::running> state_;
+  Var<S, 3, Mode::running> recent_;
+};
 
 template <class T>
 struct DeltaNetParts : DeltaNetWeights<T> {
@@ -58,9 +79,12 @@ struct DeltaNetParts : DeltaNetWeights<T> {
       writable(state).assign(0), writable(recent).assign(0);
       return attend(x, *plan, writable(state), writable(recent));
     } else {
-      if (!is_outermost)
-        hold_backup<S>(name, *plan->workspace, cache.state.view()),
-            hold_backup<S>(name, *plan->workspace, cache.recent.view());
+      if (!is_outermost && !cache.link.is_pending()) {
+        const auto state = constant(cache.state, x);
+        const auto recent = constant(cache.recent, x);
+        auto& backup = plan->workspace->template hold<DeltaNetBackup<S>>(cache, state, recent);
+        if (plan->workspace->is_reserving) backup.forget();  // A dry run copies nothing, and changes nothing.
+      }
       return attend(x, *plan, cache.state.view(), cache.recent.view());
     }
   }

@@ -86,8 +86,8 @@ class Linear {
   void set_bias(const Dense auto& bias) {
     detail::copy_features("Linear", "the bias", bias, private_.bias, outputs());
     private_.has_bias = true;
-    for (detail::Identity* changed : {private_.stored_weight().identity, private_.stored_bias().identity})
-      ++changed->writes;
+    ++private_.stored_weight().identity->writes;  // An earlier pass may have had no bias to note.
+    ++private_.stored_bias().identity->writes;
   }
 
   /// `x` is a vector, [tokens, inputs] or [batch, tokens, inputs]. The result has its kind and type.

@@ -81,11 +81,11 @@ class MultiHeadAttention {
   const Linear<T>& output() const { return private_.output; }
 
   /// The weights of the queries' norm, [features], as a checkpoint stores them. They start as the identity.
-  Tensor<Compute, 1>& query_norm() & { return detail::PrivateAccess::of(private_.query_norm).value; }
+  Tensor<Compute, 1>& query_norm() & { return detail::PrivateAccess::of(private_.query_norm).exposed(); }
   const Tensor<Compute, 1>& query_norm() const& { return private_.query_norm.value(); }
   Tensor<Compute, 1> query_norm() const&& { return private_.query_norm.value(); }
   /// The weights of the keys' norm, [features], as a checkpoint stores them.
-  Tensor<Compute, 1>& key_norm() & { return detail::PrivateAccess::of(private_.key_norm).value; }
+  Tensor<Compute, 1>& key_norm() & { return detail::PrivateAccess::of(private_.key_norm).exposed(); }
   const Tensor<Compute, 1>& key_norm() const& { return private_.key_norm.value(); }
   Tensor<Compute, 1> key_norm() const&& { return private_.key_norm.value(); }
 

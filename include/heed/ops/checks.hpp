@@ -50,7 +50,8 @@ template <class... A>
 constexpr void check_element_types() {
   using T = ElementOf<A...>;
   static_assert(((!Dense<A> || std::is_same_v<ElementOf<A>, T>)&&...),
-                "heed: the arrays differ in element type; convert one, as in heed::Tensor<float, 2>(x)");
+                "heed: the arrays differ in element type; convert one, as in heed::Tensor<float, 2>(x), or for a mask "
+                "write where(mask, x, 0)");
   static_assert(is_supported_float<T> || std::is_integral_v<T>,
                 "heed: expected float, double, Eigen::half, Eigen::bfloat16, an integer type or bool");
 }

@@ -46,6 +46,7 @@ class ArrayArgument {
     if constexpr (AnyVar<A>) {
       view_ = PrivateAccess::of(array).view;
       block_ = PrivateAccess::of(array).checked_block();
+      has_gradient_ = PrivateAccess::of(array).block->node >= 0;
     } else if constexpr (is_view<Plain> || is_eigen_map<Plain> || (contiguous && std::ranges::borrowed_range<Plain>) ||
                          (Strided<A> && !Owning<A> && lvalue)) {
       view_ = view_of<Plain>(&array);  // It borrows its elements itself, and may die before they do.
@@ -82,6 +83,7 @@ class ArrayArgument {
   }
   bool given() const { return container_.given() || view_.given(); }
   bool is_borrowed() const { return given() && !container_.owns() && !block_; }
+  bool has_gradient() const { return has_gradient_; }
   const Handle<Block>& block() const { return block_; }
 
  private:
@@ -100,6 +102,7 @@ class ArrayArgument {
   GuardedPointer<const void> container_;
   AnyView (*view_of_)(const void*) = nullptr;
   bool is_column_ = false;
+  bool has_gradient_ = false;  // It is a Var on a tape.
 };
 
 /// A function argument of an option. A small temporary, such as a lambda with a few captures, needs no allocation.

@@ -14,8 +14,9 @@ struct QkvExtents {
   Extents<4> k;
   Extents<4> v;
   const Paging* cache = nullptr;
-  Index rotary_axes = 0;   // of a layer's Rope; 0 if nothing rotates
-  bool has_beams = false;  // Each sequence of K and V may serve several consecutive ones of Q.
+  Index rotary_axes = 0;     // of a layer's Rope; 0 if nothing rotates
+  bool has_beams = false;    // Each sequence of K and V may serve several consecutive ones of Q.
+  bool is_recorded = false;  // on a tape, so that a Var among the options gets its gradient
 };
 
 /// A Problem whose constructor does the checks. It owns the scratch in which its sequences lie.
@@ -33,6 +34,7 @@ class CheckedProblem : public Problem {
   void place_sequences(const QkvExtents& arguments, const AttentionOptions& options, Context& context);
   void describe_tree(const Paging* cache, const AnyView& parents, Arena& arena);
   void describe_positions(const QkvExtents& arguments, const AttentionOptions& options, bool is_dry);
+  void check_learned(const AttentionOptions& options, bool is_recorded) const;
   void describe_scores(const AttentionOptions& options);
   void check_broadcast(const char* name, const AnyView& mask, bool cached) const;
   void describe_band(const AttentionOptions& options, const Paging* cache);

@@ -15,6 +15,7 @@ HEED_SEPARABLE CheckedProblem::CheckedProblem(const char* name, const QkvExtents
   function = name;
   check_heads(arguments);
   place_sequences(arguments, options, context);
+  check_learned(options, arguments.is_recorded);
   describe_scores(options);
   describe_band(options, arguments.cache);
   describe_masks(options, arguments.cache != nullptr);
@@ -30,7 +31,7 @@ HEED_SEPARABLE CheckedProblem::CheckedProblem(const char* name, const QkvExtents
 }
 
 inline void CheckedProblem::check_heads(const QkvExtents& arguments) {
-  const auto& [q, k, v, cache, rotary_axes, has_beams] = arguments;
+  const auto& [q, k, v, cache, rotary_axes, has_beams, is_recorded] = arguments;
   heads = q[1];
   kv_heads = k[1];
   features = q[3];
@@ -130,6 +131,16 @@ inline void CheckedProblem::describe_positions(const QkvExtents& arguments, cons
   has_rotary_starts = !given.table.given();
   rotary_positions =
       given.checked(function, has_rotary_starts ? batch : arguments.q[0], arguments.q[2], arguments.rotary_axes);
+}
+
+/// No gradient of a Var among the options may be lost.
+inline void CheckedProblem::check_learned(const AttentionOptions& options, bool is_recorded) const {
+  const auto is_learned = [](const NumberList& list) { return PrivateAccess::of(list).array.has_gradient(); };
+  if (is_learned(options.alibi_slopes))
+    fail(function, {"alibi_slopes have no derivative; pass heed::detach(slopes), or learn a relative bias"});
+  if (!is_recorded && (is_learned(options.sinks) || PrivateAccess::of(options.bias).values.has_gradient()))
+    fail(function,
+         {"the bias or the sinks have a gradient, but the queries are a plain array; write heed::constant(array, x)"});
 }
 
 inline void CheckedProblem::describe_scores(const AttentionOptions& options) {

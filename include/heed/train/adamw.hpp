@@ -8,7 +8,7 @@
 #include <numbers>
 #include <set>
 #include <string>
-#include <string_view>
+#include <utility>
 #include <vector>
 
 #include "heed/nn/parameters.hpp"
@@ -55,12 +55,6 @@ struct AdamMoments {
 
 template <class S>
 using AdamState = std::map<std::string, AdamMoments<S>>;
-
-template <class S, int Rank>
-std::size_t digest_of(const Tensor<S, Rank>& tensor) {
-  return std::hash<std::string_view>()(
-      {reinterpret_cast<const char*>(tensor.data()), to_size(min(tensor.size(), 64)) * sizeof(S)});
-}
 
 /// What a step multiplies a weight by, to take away this share of it. A float cannot hold a factor very near 1, so a
 /// tiny share is rounded up or down to whole units, in a sequence whose mean is right.
@@ -126,10 +120,11 @@ class AdamW {
     detail::ParameterClaim& claim =
         step.add(name, detail::StoredParameter<S>::plain(std::as_const(parameter).view(), nullptr), copy).claim;
     if (claim.tensor != nullptr && claim.tensor != &parameter && claim.elements != parameter.data() &&
-        claim.digest != detail::digest_of(parameter))
+        claim.digest != detail::digest_of(std::as_const(parameter).view()))
       refuse_second(name);
     step.run();
-    claim.tensor = &parameter, claim.elements = parameter.data(), claim.digest = detail::digest_of(parameter);
+    claim.tensor = &parameter, claim.elements = parameter.data(),
+    claim.digest = detail::digest_of(std::as_const(parameter).view());
   }
 
  private:
@@ -150,9 +145,8 @@ class AdamW {
   }
 
   [[noreturn]] static void refuse_second(const std::string& key) {
-    detail::fail("AdamW",
-                 {"two parameters are called '", key,
-                  "'; give each layer a prefix of its own, or a copy of the optimiser to a copy of the model"});
+    detail::fail("AdamW", {"two parameters are called '", key,
+                           "'; give each layer a prefix of its own, or go on with a copy of the optimiser"});
   }
 
   /// "head" and "head." are one prefix. The state of 0.2.0 had no dot unless the prefix did, and keeps its names.
@@ -196,6 +190,7 @@ class AdamW {
                                "; give each layer a prefix of its own"});
       if (const auto owner = moments.claim.identity.lock(); owner != nullptr && owner.get() != stored.identity)
         refuse_second(key);
+      if (stored.identity != nullptr && moments.claim.tensor != nullptr) refuse_second(key);
       if (adam_.private_.awaits_resuming && !moments.is_loaded && moments.steps > 0)
         detail::fail("AdamW", {"none of the loaded state has been used, and '", key,
                                "' is not in it; step under the prefix that it was saved with"});

@@ -49,7 +49,8 @@ auto backward(const M& module, const G& grad_out, const X& x, Rest&&... rest) {
   CallSettings settings;
   const auto others = settings.take_from(rest...);
   RecordedCall<S> call;
-  call.tape.skips_result = PrivateAccess::is_open<M>();  // Only heed's own layers know which operation is their last.
+  call.tape.skips_result =
+      PrivateAccess::declares_private<M>();  // Only heed's own layers know which operation is their last.
   call.record("backward", settings.context(), true, module, x, others, [](const auto& /*y*/) { return true; });
   return call.template gradients<InputGradient<X, G, S>>("backward", module, grad_out, settings.also,
                                                          settings.context());

@@ -60,6 +60,7 @@ class RecordedCall {
     output_rank_ = y.rank;
     block_of(y)->is_reusable =
         block_of(y)->references > 1;  // A spare of the result would only add to the backward pass's peak.
+    for (ParameterMark& mark : tape.parameters) mark.was_temporary = mark.digest && mark.alive.expired();
     return finish(y);
   }
 
@@ -75,12 +76,18 @@ class RecordedCall {
       back.also = also;
       back.add(output_, checked_seed(name, lift<Mode::running>(*call, grad_out), EigenVector<G>));
       std::vector<std::pair<const std::string*, const Identity*>> wanted;
+      bool was_written = false;
       std::optional<bool> is_known;  // whether the tape has read any of the module's parameters, if it has some
       for_each_parameter(module, "", [&]<class Stored>(const std::string& key, const Stored& stored) {
         check_compute_type<S, Stored>();
         if (!is_known.value_or(false))
           is_known = std::any_of(marks.begin(), marks.end(),
                                  [&](const ParameterMark& mark) { return mark.identity == stored.identity; });
+        if constexpr (std::is_same_v<Stored, StoredParameter<S>>) {
+          for (std::size_t i = 0; stored.identity->is_exposed && i < marks.size(); ++i)
+            was_written =
+                was_written || (marks[i].identity == stored.identity && marks[i].digest != digest_of(stored.strips));
+        }
         if (!Stored::has_gradient) return;
         auto& [own_key, gradient] = newly_named(result.parameters.try_emplace(key), key);
         gradient.shape = stored.shape.list();
@@ -89,10 +96,10 @@ class RecordedCall {
       });
       if (is_kept_ && !is_known.value_or(true) && !marks.empty())
         fail(name, {"the forward pass was made by another layer"});
-      if (!std::all_of(marks.begin(), marks.end(), [](const ParameterMark& mark) { return mark.is_current(); }))
-        fail(
-            name,
-            {"the layer's parameters have changed since the forward pass, or are gone; call backward before the step"});
+      if (was_written ||
+          !std::all_of(marks.begin(), marks.end(), [](const ParameterMark& mark) { return mark.is_current(); }))
+        fail(name, {"the layer's parameters have changed since the forward pass, or it was a temporary; keep it, and "
+                    "call backward before the step"});
       const std::array targets{target_for(back, 0, result.x), target_for(back, 1, result.key),
                                target_for(back, 2, result.value)};
       std::for_each(tape.steps.rbegin(), tape.steps.rend(), [&](const Handle<Step>& step) { step->run(back); });
@@ -155,15 +162,17 @@ class RecordedCall {
     return seed;
   }
 
-  /// Gives `array` the extents of an input, and has the gradient written there if the two have one layout. An input
-  /// with more axes than the array has gets none.
+  /// Gives `array` the extents of an input, and has the gradient written there if the two have one layout. If the input
+  /// has more axes than the array, its first ones are merged.
   template <class R>
   WideView target_for(Backprop& back, std::size_t which, R& array) const {
     const WideSlot& input = inputs_[which];
-    if (!input || !std::all_of(input.extents.begin(), input.extents.end() - axes_of<R>, [](Index n) { return n == 1; }))
-      return {};
-    array = uninitialized<R>(input.extents);
-    const WideView target = view_with_axes<axes_of<R>>(array);
+    if (!input) return {};
+    Extents<max_rank> merged = input.extents;
+    for (int axis = 0; axes_of < R >> 0 && axis < max_rank - axes_of<R>; ++axis)
+      merged[axis + 1] *= std::exchange(merged[axis], 1);
+    array = uninitialized<R>(merged);
+    const WideView target = view_with_axes<axes_of<R>>(array).reshape(input.extents);
     if (target.strides == WideView(input.within(target.data)).strides) back.direct(input.node, target.data);
     return target;
   }

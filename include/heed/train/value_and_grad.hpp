@@ -60,7 +60,7 @@ template <Module M, class Loss, ModuleInput X>
 [[nodiscard]] GradientCheck check_gradients(M& module, const Loss& loss, const X& x,
                                             const OptionalContext& context = {}) {
   using S = detail::CallCompute<M, X>;
-  const auto found = value_and_grad(module, loss, x, {}, context).gradients;
+  auto found = value_and_grad(module, loss, x, {.unused = true}, context).gradients;
   const auto given = detail::index_input(x);
   Tensor<detail::Widened<detail::ScalarOf<decltype(given.typed())>>, rank_of<decltype(given.typed())>> input(
       given.typed());
@@ -88,6 +88,7 @@ template <Module M, class Loss, ModuleInput X>
       detail::fail("check_gradients", {"'", name, "' is stored in 16 bits; check the module in float or double"});
     } else if constexpr (Stored::has_gradient) {
       Tensor<S, 2> matrix = stored.read();
+      if (!found.parameters.contains(name)) found.parameters[name].values.setZero(matrix.size());  // None reached it.
       compare(name, matrix, found.parameters.at(name).values.data(),
               [&] { stored.write("check_gradients", matrix.view(), 0, *context); });
     }
