@@ -224,6 +224,15 @@ template <class S>
 void copy_values(const WideView& from, const WideView& to, Context& context) {
   if constexpr (std::is_floating_point_v<S>) {
     const Converter<S>& converter = converter_for<S>("Var", context);
+    const Index rows = to.extents[max_rank - 2];
+    const Index columns = to.extents[max_rank - 1];
+    if (to.size() == rows * columns && to.size() > 0 &&
+        to.size() <= 4096) {  // Planning would take longer than copying.
+      const auto matrix = [](const WideView& x) {
+        return MatrixRef{x.data, x.type, x.strides[max_rank - 2], x.strides[max_rank - 1]};
+      };
+      return converter.copy(matrix(from), matrix(to), rows, columns);
+    }
     LoopNest({"Var", {to, from}}).run(context, [&](const RowBlock& block) {
       converter.copy(block.arrays[1], block.arrays[0], block.rows, block.columns);
     });

@@ -49,8 +49,11 @@ class LatentForms {
     }
   }
 
-  /// `q` has yet to be rotated, and is overwritten. `fresh` has each new token's latent and rotary key.
-  Rows attend(Rows q, const Rows& fresh, PagePool* cache) const {
+  /// `q` has yet to be rotated, and is overwritten. The others are each new token's latent and rotary key.
+  Rows attend(const Rows& q, const Rows& latents, const Var<S, 4, Mode::running>& rotary_keys, PagePool* cache) const {
+    const Rows fresh = rows(latents.extent(0), key_width());
+    copy_values<S>(values(latents), values(fresh).slice(1, 0, up_.latent), context_);
+    copy_values<S>(values(rotary_keys), values(fresh).slice(1, up_.latent, key_width()), context_);
     const View<S, 4> heads = as_heads(writable(q), up_.heads);
     const View<S, 4> new_keys = as_heads(writable(fresh), 1);
     if (cache != nullptr) plan_.append<S>(*cache, new_keys, new_keys.slice(3, 0, 0));
@@ -113,8 +116,10 @@ class LatentForms {
     const View<S, 4> wide = as_heads(writable(wide_rows), up_.heads);
     up_.absorb_into_queries(problem_.function, {part_of(q, up_.features), in_rows}, {part_of(wide, up_.latent)},
                             context_);
-    for (Index b = 0; b < problem_.batch; ++b)
-      copy_values<S>(tokens_at(rotary_part(q), in_rows.place(b)), tokens_at(rotary_part(wide), own.place(b)), context_);
+    for (Index b = 0; b < problem_.batch; ++b) {  // Tokens come before heads, so that a step's are one matrix.
+      copy_values<S>(tokens_at(rotary_part(q), in_rows.place(b)).transpose(1, 2),
+                     tokens_at(rotary_part(wide), own.place(b)).transpose(1, 2), context_);
+    }
 
     Problem problem = problem_;
     problem.sequences = absorbed_;

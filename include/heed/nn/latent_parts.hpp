@@ -46,7 +46,7 @@ struct LatentParts {
   /// The dataflow, from the rows of the queries' and the keys' input. `cache` may be null.
   template <AnyVar X>
   Projection<T, X> attend(const X& x, const X& key_input, const Plan& plan, PagePool* cache) const {
-    X q = project(bottleneck ? bottleneck->norm(project(x, bottleneck->down)) : x, query);
+    const X q = project(bottleneck ? bottleneck->norm(project(x, bottleneck->down)) : x, query);
     const X compressed = project(key_input, down);
     const X latents = norm(compressed.slice(1, 0, up.latent));
     const auto shared_key =
@@ -54,9 +54,7 @@ struct LatentParts {
     if constexpr (records<X>) {
       return {output, attend_expanded(split_heads(q, heads()), latents, shared_key, plan)};
     } else {
-      return {
-          output,
-          LatentForms<T>(up, *options.rope, plan).attend(std::move(q), concat(latents, shared_key[0][0], 1), cache)};
+      return {output, LatentForms<T>(up, *options.rope, plan).attend(q, latents, shared_key, cache)};
     }
   }
 
