@@ -235,7 +235,8 @@ TEST(Average, RanksWithAShareOfEachBatchFollowOneProcess) {
   };
   const auto alone = losses(x, nullptr);
   EXPECT_LT(alone(19), alone(0));
-  EXPECT_TRUE(close(losses(x.slice(0, 2 * group.rank(), 2 * group.rank() + 2), &group), alone, 1e-11));
+  const Index first = Index{2} * group.rank();
+  EXPECT_TRUE(close(losses(x.slice(0, first, first + 2), &group), alone, 1e-11));
 }
 
 TEST(Average, TakesLargeArraysInPiecesAndRefusesOnEveryRank) {

@@ -171,38 +171,4 @@ template <class A, class B>
   return y.reshape(extents);
 }
 
-/// An operation of your own, with its derivative. `f(x...)` gets Views and returns a Tensor. `df(grad_out, x...)` gets
-/// Views, and returns a Tensor with the gradient of each x, in a std::tuple if there are several. Both run on the
-/// calling thread. The result is a function that takes Tensors, Views or Vars.
-///
-/// Errors: a gradient whose extents are not its input's.
-///
-/// Use: auto square = heed::custom([](auto a) { return a * a; }, [](auto g, auto a) { return g * a * 2; });
-template <class F, class Derivative>
-[[nodiscard]] auto custom(F f, Derivative df) {
-  return [ f, df ]<TensorLike... X>(const X&... inputs) {
-    if constexpr (!(AnyVar<X> || ...)) {
-      return Tensor(f(view(inputs)...));
-    } else {
-      constexpr Mode mode = detail::mode_of<X...>;
-      detail::Workspace& workspace = detail::workspace_of(inputs...);
-      const auto result = f(view(detail::values(inputs))...);
-      auto y = detail::copy_of<mode>(workspace, view(result));
-      if constexpr (detail::Differentiable<decltype(y)>) {
-        detail::record_step(y, [df, ... x = detail::lift<mode>(workspace, inputs)](detail::Backprop& back, auto g) {
-          const auto add = [&](const auto& input, const auto& gradient) {
-            if (gradient.extents() != input.extents())
-              detail::fail("custom", {"an input is ", input.extents(), ", but its gradient is ", gradient.extents()});
-            if constexpr (detail::Differentiable<decltype(input)>)
-              back.add(detail::slot_of(input), constant(gradient, g));
-          };
-          std::apply([&](const auto&... gradients) { (add(x, gradients), ...); },
-                     std::tuple(df(detail::values(g), detail::values(x)...)));
-        });
-      }
-      return y;
-    }
-  };
-}
-
 }  // namespace heed

@@ -66,13 +66,15 @@ class Var {
   /// The number of elements.
   Index size() const { return view().size(); }
 
-  // clang-format off
   /// The elements at one index of the first axis.
   auto operator[](Index index) const { return with(view()[index]); }
   /// As View::slice.
-  Var slice(int axis, Index begin, Index end, Index step = 1) const { return with(view().slice(axis, begin, end, step)); }
+  Var slice(int axis, Index begin, Index end, Index step = 1) const {
+    return with(view().slice(axis, begin, end, step));
+  }
   /// As View::permute.
-  template <class Order = Extents<Rank>, class... I> Var permute(const Order& first, I... rest) const {
+  template <class Order = Extents<Rank>, class... I>
+  Var permute(const Order& first, I... rest) const {
     return with(view().permute(first, rest...));
   }
   /// As View::transpose.
@@ -82,19 +84,31 @@ class Var {
   /// As View::squeeze.
   auto squeeze(int axis) const { return with(view().squeeze(axis)); }
   /// As View::broadcast.
-  template <int N> auto broadcast(const Extents<N>& extents) const { return with(view().broadcast(extents)); }
-  template <std::size_t N> auto broadcast(const ExtentList<N>& extents) const { return with(view().broadcast(extents)); }
+  template <int N>
+  auto broadcast(const Extents<N>& extents) const {
+    return with(view().broadcast(extents));
+  }
+  template <std::size_t N>
+  auto broadcast(const ExtentList<N>& extents) const {
+    return with(view().broadcast(extents));
+  }
 
   /// As View::reshape, but it copies the elements if no strides can express the new shape.
-  template <int N> Var<T, N, M> reshape(Extents<N> extents) const {
+  template <int N>
+  Var<T, N, M> reshape(Extents<N> extents) const {
     Extents<N> strides;
     if (!detail::find_reshaped(view().extents(), view().strides(), extents, strides))
       return detail::contiguous_copy(*this).reshape(extents);
     return with(View<const T, N>(view().data(), extents, strides));
   }
-  template <std::size_t N> auto reshape(const ExtentList<N>& extents) const { return reshape(detail::extents_of(extents)); }
-  template <std::integral... I> auto reshape(I... extents) const { return reshape(Extents<int{sizeof...(I)}>(extents...)); }
-  // clang-format on
+  template <std::size_t N>
+  auto reshape(const ExtentList<N>& extents) const {
+    return reshape(detail::extents_of(extents));
+  }
+  template <std::integral... I>
+  auto reshape(I... extents) const {
+    return reshape(Extents<int{sizeof...(I)}>(extents...));
+  }
 
   Var() = default;
   Var(const Var&) = default;

@@ -162,7 +162,7 @@ struct StoredArray {
   HEED_INLINE static T converted(const char* function, const std::string& label, From stored) {
     const auto value = static_cast<Widened<From>>(stored);
     if constexpr (std::is_same_v<T, bool>) {  // An additive mask would come out as its own opposite.
-      if (value == 0 || value > 0) return value != 0;
+      if (static_cast<double>(value) >= 0) return value != 0;
       fail(function, {label, " holds ", static_cast<double>(value),
                       ", which a mask cannot: true or positive is set, and 0 is not"});
     } else {

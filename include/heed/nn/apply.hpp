@@ -100,7 +100,7 @@ auto run_module(const char* function, bool reserves, const M& module, const X& x
 }
 
 template <class Out, class M, class X, class... Rest>
-void apply_into(Out& out, const M& module, const X& x, Rest&&... rest) {
+void write_result(Out& out, const M& module, const X& x, Rest&&... rest) {
   const auto write = [&]<class Y>(const Y& y) {
     const WideView target = output_view<ScalarOf<ModuleResult<X, Y>>, Y::rank, max_rank>(out);
     WideView from = values(y);
@@ -113,13 +113,13 @@ void apply_into(Out& out, const M& module, const X& x, Rest&&... rest) {
 }
 
 template <class M, class X, class... Rest>
-auto apply(const M& module, const X& x, Rest&&... rest) {
+auto new_result(const M& module, const X& x, Rest&&... rest) {
   return run_module(
       "apply", false, module, x, [](const auto& y) { return to_array<X>(y); }, rest...);
 }
 
 template <class M, class X, class... Rest>
-void reserve(Context& context, const M& module, const X& x, Rest&&... rest) {
+void run_dry(Context& context, const M& module, const X& x, Rest&&... rest) {
   // The dry run borrows the context's insides, so that a call on plain arrays which names the context still computes.
   take_scratch("reserve", context, 0);
   if (ContextAccess::scratch(context).is_in_use())
@@ -136,53 +136,69 @@ void reserve(Context& context, const M& module, const X& x, Rest&&... rest) {
 }  // namespace detail
 
 // Each function has an overload for each place at which braced AttentionOptions may stand.
-// clang-format off
 
-/// `module(x, rest...)`, on the threads and the memory of a Context that may come last. The module gets `x` and any other
-/// arrays as Vars, and the rest as they are, such as a cache or options. The result has x's kind. If the call fails, its
-/// caches are left as they were.
+/// `module(x, rest...)`, on the threads and the memory of a Context that may come last. The module gets `x` and any
+/// other arrays as Vars, and the rest as they are, such as a cache or options. The result has x's kind. If the call
+/// fails, its caches are left as they were.
 ///
 /// Use: auto y = heed::apply(block, rows, {.causal = true}, context);
 template <class M, ModuleInput X>
-[[nodiscard]] auto apply(const M& module, const X& x) { return detail::apply(module, x); }
+[[nodiscard]] auto apply(const M& module, const X& x) {
+  return detail::new_result(module, x);
+}
 template <class M, ModuleInput X, class A = AttentionOptions>
-[[nodiscard]] auto apply(const M& module, const X& x, A&& a) { return detail::apply(module, x, a); }
+[[nodiscard]] auto apply(const M& module, const X& x, A&& a) {
+  return detail::new_result(module, x, a);
+}
 template <class M, ModuleInput X, class A = AttentionOptions, class B = AttentionOptions>
-[[nodiscard]] auto apply(const M& module, const X& x, A&& a, B&& b) { return detail::apply(module, x, a, b); }
-template <class M, ModuleInput X, class A = AttentionOptions, class B = AttentionOptions,
-          class C = AttentionOptions, class... Rest>
+[[nodiscard]] auto apply(const M& module, const X& x, A&& a, B&& b) {
+  return detail::new_result(module, x, a, b);
+}
+template <class M, ModuleInput X, class A = AttentionOptions, class B = AttentionOptions, class C = AttentionOptions,
+          class... Rest>
 [[nodiscard]] auto apply(const M& module, const X& x, A&& a, B&& b, C&& c, Rest&&... rest) {
-  return detail::apply(module, x, a, b, c, rest...);
+  return detail::new_result(module, x, a, b, c, rest...);
 }
 
 /// `out` is written last, so it may be `x`. After `reserve`, or one call of the same sizes, this allocates nothing.
 ///
 /// Use: heed::apply_into(rows, block, rows, context);
 template <Viewable Out, class M, ModuleInput X>
-void apply_into(Out&& out, const M& module, const X& x) { detail::apply_into(out, module, x); }
+void apply_into(Out&& out, const M& module, const X& x) {
+  detail::write_result(out, module, x);
+}
 template <Viewable Out, class M, ModuleInput X, class A = AttentionOptions>
-void apply_into(Out&& out, const M& module, const X& x, A&& a) { detail::apply_into(out, module, x, a); }
+void apply_into(Out&& out, const M& module, const X& x, A&& a) {
+  detail::write_result(out, module, x, a);
+}
 template <Viewable Out, class M, ModuleInput X, class A = AttentionOptions, class B = AttentionOptions>
-void apply_into(Out&& out, const M& module, const X& x, A&& a, B&& b) { detail::apply_into(out, module, x, a, b); }
+void apply_into(Out&& out, const M& module, const X& x, A&& a, B&& b) {
+  detail::write_result(out, module, x, a, b);
+}
 template <Viewable Out, class M, ModuleInput X, class A = AttentionOptions, class B = AttentionOptions,
           class C = AttentionOptions, class... Rest>
 void apply_into(Out&& out, const M& module, const X& x, A&& a, B&& b, C&& c, Rest&&... rest) {
-  detail::apply_into(out, module, x, a, b, c, rest...);
+  detail::write_result(out, module, x, a, b, c, rest...);
 }
 
-/// Gives a context, and any cache among the arguments, the memory for `apply_into` with these arguments or smaller ones.
-/// It runs the module's call dry: every Var holds zeros, and no cache changes.
+/// Gives a context, and any cache among the arguments, the memory for `apply_into` with these arguments or smaller
+/// ones. It runs the module's call dry: every Var holds zeros, and no cache changes.
 template <class M, ModuleInput X>
-void reserve(Context& context, const M& module, const X& x) { detail::reserve(context, module, x); }
-template <class M, ModuleInput X, class A = AttentionOptions>
-void reserve(Context& context, const M& module, const X& x, A&& a) { detail::reserve(context, module, x, a); }
-template <class M, ModuleInput X, class A = AttentionOptions, class B = AttentionOptions>
-void reserve(Context& context, const M& module, const X& x, A&& a, B&& b) { detail::reserve(context, module, x, a, b); }
-template <class M, ModuleInput X, class A = AttentionOptions, class B = AttentionOptions,
-          class C = AttentionOptions, class... Rest>
-void reserve(Context& context, const M& module, const X& x, A&& a, B&& b, C&& c, Rest&&... rest) {
-  detail::reserve(context, module, x, a, b, c, rest...);
+void reserve(Context& context, const M& module, const X& x) {
+  detail::run_dry(context, module, x);
 }
-// clang-format on
+template <class M, ModuleInput X, class A = AttentionOptions>
+void reserve(Context& context, const M& module, const X& x, A&& a) {
+  detail::run_dry(context, module, x, a);
+}
+template <class M, ModuleInput X, class A = AttentionOptions, class B = AttentionOptions>
+void reserve(Context& context, const M& module, const X& x, A&& a, B&& b) {
+  detail::run_dry(context, module, x, a, b);
+}
+template <class M, ModuleInput X, class A = AttentionOptions, class B = AttentionOptions, class C = AttentionOptions,
+          class... Rest>
+void reserve(Context& context, const M& module, const X& x, A&& a, B&& b, C&& c, Rest&&... rest) {
+  detail::run_dry(context, module, x, a, b, c, rest...);
+}
 
 }  // namespace heed

@@ -6,12 +6,14 @@
 
 namespace heed::detail {
 
+/// Returns whether the inputs passed, so that a failed check can be the only compile error.
 template <class Scalar, class... X>
-constexpr void check_linear_input() {
+constexpr bool check_linear_input() {
   static_assert(((rank_of<X> >= 1 && rank_of<X> <= 3) && ...),
                 "heed: x must be [width], [tokens, width] or [batch, tokens, width]");
   static_assert(((std::is_same_v<ComputeOf<X>, Scalar> && is_supported_float<ScalarOf<X>>)&&...),
                 "heed: x must be double for a layer of double, and else float, Eigen::half or Eigen::bfloat16");
+  return ((rank_of<X> >= 1 && rank_of<X> <= 3 && std::is_same_v<ComputeOf<X>, Scalar>)&&...);
 }
 
 inline void check_width(const char* function, const AnyView& x, Index width) {
@@ -84,8 +86,9 @@ void check_apart(const char* function, const Out& out, const char* name, const A
 template <class S, class Out, AnyArray X, class Dataflow>
 auto run_layer(const LayerSignature& layer, Out&& out, const X& x, const OptionalContext& context,
                const Dataflow& dataflow) {
-  check_linear_input<S, X>();
-  if constexpr (AnyVar<X>) {
+  if constexpr (!check_linear_input<S, X>()) {
+    return x;
+  } else if constexpr (AnyVar<X>) {
     const bool is_unread = result_is_unread(x);
     const auto result = dataflow(x);
     const DryRun dry(workspace_of(x).context(), is_unread);

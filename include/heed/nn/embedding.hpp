@@ -84,7 +84,7 @@ class Embedding {
 
   // clang-format off
   // A copy would look tied to the Linear, and not follow its training.
-  Embedding(const Linear<T>&) = delete;  // write Embedding(std::move(head)) and use its head(), or Embedding(head.weight())
+  Embedding(const Linear<T>&) = delete;  // write Embedding(std::move(head)), or Embedding(head.weight())
   template <std::integral I, class... Rest>
   Embedding(I, const Rest&...) = delete;  // write Embedding<T>::random(vocabulary, width, seed)
   // clang-format on

@@ -30,7 +30,7 @@ class ForwardPass {
 namespace detail {
 
 template <class M, class X, class... Rest>
-auto forward(const M& module, const X& x, Rest&&... rest) {
+auto keep_pass(const M& module, const X& x, Rest&&... rest) {
   using S = CallCompute<M, X>;
   CallSettings settings;
   const auto others = settings.take_from(rest...);
@@ -44,7 +44,7 @@ auto forward(const M& module, const X& x, Rest&&... rest) {
 }
 
 template <class M, class G, class X, class... Rest>
-auto backward(const M& module, const G& grad_out, const X& x, Rest&&... rest) {
+auto recompute(const M& module, const G& grad_out, const X& x, Rest&&... rest) {
   using S = CallCompute<M, X>;
   CallSettings settings;
   const auto others = settings.take_from(rest...);
@@ -70,28 +70,33 @@ using BracedAfter =
 }  // namespace detail
 
 // Each function has an overload for each place at which braced options may stand.
-// clang-format off
 
 /// `module(x, rest...)`, which keeps what its backward pass needs. The arguments are as in `apply`.
 ///
 /// Use: auto pass = heed::forward(layer, x); auto grads = heed::backward(layer, out, pass);
 template <Module M, ModuleInput X>
-[[nodiscard]] auto forward(const M& module, const X& x) { return detail::forward(module, x); }
+[[nodiscard]] auto forward(const M& module, const X& x) {
+  return detail::keep_pass(module, x);
+}
 template <Module M, ModuleInput X, class A = typename detail::BracedAfterInput<M>::type>
-[[nodiscard]] auto forward(const M& module, const X& x, A&& a) { return detail::forward(module, x, a); }
+[[nodiscard]] auto forward(const M& module, const X& x, A&& a) {
+  return detail::keep_pass(module, x, a);
+}
 template <Module M, ModuleInput X, class A = typename detail::BracedAfterInput<M>::type, class B = AttentionOptions>
-[[nodiscard]] auto forward(const M& module, const X& x, A&& a, B&& b) { return detail::forward(module, x, a, b); }
+[[nodiscard]] auto forward(const M& module, const X& x, A&& a, B&& b) {
+  return detail::keep_pass(module, x, a, b);
+}
 template <Module M, ModuleInput X, class A, class B = AttentionOptions, class C = AttentionOptions, class... Rest>
 [[nodiscard]] auto forward(const M& module, const X& x, A&& a, B&& b, C&& c, Rest&&... rest) {
-  return detail::forward(module, x, a, b, c, rest...);
+  return detail::keep_pass(module, x, a, b, c, rest...);
 }
 
-/// The LayerGradients of a module's inputs and parameters, from `grad_out`, the gradient of its result. After that comes a
-/// ForwardPass, or the arguments of the forward call, which is then worked out again. AlsoGradients and a Context may
-/// follow.
+/// The LayerGradients of a module's inputs and parameters, from `grad_out`, the gradient of its result. After that
+/// comes a ForwardPass, or the arguments of the forward call, which is then worked out again. AlsoGradients and a
+/// Context may follow.
 ///
-/// Errors: a `grad_out` of other extents than the result; a ForwardPass of another module, or from before a change to it;
-/// a parameter that no gradient reached, unless that is allowed.
+/// Errors: a `grad_out` of other extents than the result; a ForwardPass of another module, or from before a change to
+/// it; a parameter that no gradient reached, unless that is allowed.
 ///
 /// Use: auto grads = heed::backward(linear, out, x);
 template <Module M, Dense G, class Output, class X>
@@ -105,21 +110,29 @@ template <Module M, Dense G, class Output, class X>
 }
 
 template <Module M, Dense G, ModuleInput X = std::initializer_list<Index>>
-[[nodiscard]] auto backward(const M& module, const G& grad_out, const X& x) { return detail::backward(module, grad_out, x); }
-template <Module M, Dense G, ModuleInput X = std::initializer_list<Index>, class A = typename detail::BracedAfterInput<M>::type>
-[[nodiscard]] auto backward(const M& module, const G& grad_out, const X& x, A&& a) { return detail::backward(module, grad_out, x, a); }
-template <Module M, Dense G, ModuleInput X, class A = typename detail::BracedAfterInput<M>::type, class B = detail::BracedAfter<A>>
+[[nodiscard]] auto backward(const M& module, const G& grad_out, const X& x) {
+  return detail::recompute(module, grad_out, x);
+}
+template <Module M, Dense G, ModuleInput X = std::initializer_list<Index>,
+          class A = typename detail::BracedAfterInput<M>::type>
+[[nodiscard]] auto backward(const M& module, const G& grad_out, const X& x, A&& a) {
+  return detail::recompute(module, grad_out, x, a);
+}
+template <Module M, Dense G, ModuleInput X, class A = typename detail::BracedAfterInput<M>::type,
+          class B = detail::BracedAfter<A>>
 [[nodiscard]] auto backward(const M& module, const G& grad_out, const X& x, A&& a, B&& b) {
-  return detail::backward(module, grad_out, x, a, b);
+  return detail::recompute(module, grad_out, x, a, b);
 }
-template <Module M, Dense G, ModuleInput X, class A = AttentionOptions, class B = detail::BracedAfter<A>, class C = AttentionOptions>
+template <Module M, Dense G, ModuleInput X, class A = AttentionOptions, class B = detail::BracedAfter<A>,
+          class C = AttentionOptions>
 [[nodiscard]] auto backward(const M& module, const G& grad_out, const X& x, A&& a, B&& b, C&& c) {
-  return detail::backward(module, grad_out, x, a, b, c);
+  return detail::recompute(module, grad_out, x, a, b, c);
 }
-template <Module M, Dense G, ModuleInput X, class A, class B = AttentionOptions, class C = AttentionOptions, class D = AlsoGradients, class... Rest>
-[[nodiscard]] auto backward(const M& module, const G& grad_out, const X& x, A&& a, B&& b, C&& c, D&& d, Rest&&... rest) {
-  return detail::backward(module, grad_out, x, a, b, c, d, rest...);
+template <Module M, Dense G, ModuleInput X, class A, class B = AttentionOptions, class C = AttentionOptions,
+          class D = AlsoGradients, class... Rest>
+[[nodiscard]] auto backward(const M& module, const G& grad_out, const X& x, A&& a, B&& b, C&& c, D&& d,
+                            Rest&&... rest) {
+  return detail::recompute(module, grad_out, x, a, b, c, d, rest...);
 }
-// clang-format on
 
 }  // namespace heed

@@ -31,7 +31,7 @@ template <Module M, class Loss, ModuleInput X>
   const S value = call.record("value_and_grad", *context, true, loss, x, std::tuple(), []<class Y>(const Y& y) {
     static_assert(Y::rank == 0,
                   "heed::value_and_grad: the loss must be one number; reduce it with heed::mean or heed::sum");
-    return detail::values(y)();
+    return *detail::values(y).data();
   });
   const S one = 1;
   return LossAndGradients<Gradient>{
