@@ -253,10 +253,13 @@ HEED_VAR_LOGIC(&, Minimum, detail::as_mask(x), detail::as_mask(y))
 HEED_VAR_LOGIC(|, Maximum, detail::as_mask(x), detail::as_mask(y))
 // clang-format on
 
+/// Rebinds a named mask to `x & y`.
 template <AnyVar X>
 X& operator&=(X& x, const detail::VarOperand auto& y) {
   return x = x & y;
 }
+
+/// Rebinds a named mask to `x | y`.
 template <AnyVar X>
 X& operator|=(X& x, const detail::VarOperand auto& y) {
   return x = x | y;
