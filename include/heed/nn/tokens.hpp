@@ -57,7 +57,7 @@ void copy_tokens(const LayerCall& call, const GemmOperand& array, Towards toward
   const Index width = rows.extent(1);
   const bool to_rows = towards == Towards::rows;
   for_each_token_block(call, array, first, rows.extent(0), width, [&](const MatrixRef& block, Index row, Index count) {
-    const MatrixRef own = rows_of(rows.data() + row * width, width);
+    const MatrixRef own = AnyView(rows).block(0, 0, row);
     converter.copy(to_rows ? block : own, to_rows ? own : block, count, width);
   });
 }
@@ -103,8 +103,7 @@ Var<S, Rank, M> padded_batch(const Var<S, 2, M>& rows, const Extents<Rank>& exte
   if (checked_size("Var", extents) == rows.size() && !workspace.is_reserving) return rows.reshape(extents);
   auto y = fresh_like(rows, extents);
   std::fill_n(writable(y).data(), y.size(), S(0));
-  const auto own = values(rows).strides() == row_major_strides(rows.extents()) ? rows : contiguous_copy(rows);
-  copy_tokens({plan->problem.function, workspace.context()}, {values(y), tokens}, Towards::array, writable(own));
+  copy_tokens({plan->problem.function, workspace.context()}, {values(y), tokens}, Towards::array, writable(rows));
   if constexpr (M == Mode::recording)
     record(y, rows, [tokens, plan](Backprop& /*back*/, auto g) { return token_rows(g, tokens, plan); });
   return y;
