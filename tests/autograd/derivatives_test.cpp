@@ -192,6 +192,15 @@ TEST(Var, NeverChangesAndCannotOutliveItsCall) {
                  "different calls");
 }
 
+TEST(Var, KeepsItsValueIfACompoundAssignmentFails) {
+  const auto doubled = [](const auto& in) {
+    auto y = in * 2;
+    EXPECT_REFUSED(y += full<float>({3}, 1), "do not broadcast");
+    return y;
+  };
+  EXPECT_TRUE(equal(heed::apply(doubled, full<float>({2}, 1)), {2, 2}));
+}
+
 TEST(Indexing, ForAMixtureOfExperts) {
   const Tensor<int, 2> x({2, 3}, {0, 5, 0, 7, 0, 9});
   const auto [rows, columns] = nonzero(x);

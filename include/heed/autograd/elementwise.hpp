@@ -20,62 +20,70 @@ concept VarOperands = (VarOperand<A> && ...) && (AnyVar<A> || ...);
 /// What an operation's derivatives read: they are called as `f(g)`, `f(g, result)` or `f(g, inputs...)`.
 enum class Reads : std::uint8_t { nothing, result, inputs };
 
-/// An operand that the operation owns. A Tensor becomes a Var, which is a copy only if a derivative will read it.
+/// A Tensor becomes a Var, which is a copy only if a derivative will read it. Any other operand is passed on.
 template <Mode M, class A>
-auto own_operand(Workspace& workspace, A&& x) {
+decltype(auto) as_operand(Workspace& workspace, A&& x) {
   if constexpr (TensorOrView<A>) {
     return lift<M>(workspace, x);
   } else {
-    return std::remove_cvref_t<A>(std::forward<A>(x));
+    return std::forward<A>(x);
   }
 }
 
-template <class F, Reads What, Mode M, class Derivatives, class... A>
-auto map_owned(const char* function, Workspace& workspace, const Derivatives& derivatives, const A&... inputs) {
-  using Types = MapTypes<F, ValuesOf<A>...>;
+template <Reads What, class Y, class Derivatives, class... A>
+void record_map(const Y& y, const Derivatives& derivatives, const A&... inputs) {
+  const auto slot = []<class X>(const X& x) {
+    if constexpr (Differentiable<X>) {
+      return slot_of(x);
+    } else {
+      return false;
+    }
+  };
+  if (!(slot(inputs) || ...)) return;
+  const auto kept =
+      std::get<static_cast<std::size_t>(What)>(std::tuple(std::tuple<>(), std::tuple(y), std::tuple(inputs...)));
+  record_step(y, [kept, derivatives, slots = std::tuple(slot(inputs)...)](Backprop& back, auto g) {
+    const auto add = [&](const auto& to, const auto& derivative, auto own) {
+      if constexpr (!std::is_same_v<decltype(to), const bool&>) {
+        if (to)
+          std::apply([&](const auto&... saved) { back.add(to, derivative(std::move(own), back.read(saved)...)); },
+                     kept);
+      }
+    };
+    // The last derivative gets the only handle to g, and may overwrite it.
+    [&]<std::size_t... I>(std::index_sequence<I...>) {
+      (add(std::get<I>(slots), std::get<I>(derivatives), I + 1 < sizeof...(A) ? g : std::exchange(g, {})), ...);
+    }
+    (std::index_sequence_for<A...>());
+  });
+}
+
+/// The result takes the memory of an operand that is an rvalue and its sole owner. Rvalues are emptied, but only
+/// once nothing can fail.
+template <class F, Reads What, Mode M, class Derivatives, class... Operands>
+auto map_operands(const char* function, Workspace& workspace, const Derivatives& derivatives, Operands&&... inputs) {
+  using Types = MapTypes<F, ValuesOf<std::remove_cvref_t<Operands>>...>;
   using Y = Var<MapResult<F, typename Types::T>, Types::rank, M>;
-  workspace_of(inputs...);  // In h * std::move(h), one operand may have emptied the other.
   Y y;
   const auto run = [&](const auto&... operands) {
     const Extents<max_rank> extents = broadcast_extents(function, {operands.typed()...});
-    const auto overwrite = [&]<class X>(const X& x) {
+    const auto consider = [&]<class X>(X&& x) {
       if constexpr (std::is_same_v<X, Y> && (M == Mode::running || What != Reads::inputs)) {
         if (!block_of(y) && is_sole_owner(x) &&
             std::equal(extents.end() - Y::rank, extents.end(), values(x).extents().begin()))
           y = x;
       }
     };
-    (overwrite(inputs), ...);
+    (consider(std::forward<Operands>(inputs)), ...);
     if (!block_of(y)) y = fresh<ScalarOf<Y>, Y::rank, M>(workspace, extents);
     run_any_map<F, typename Types::T>({function, {values(y), operands.typed()...}}, workspace.context());
   };
   run(Types::input(values(inputs))...);
-  if constexpr (Differentiable<Y>) {
-    const auto slot = []<class X>(const X& x) {
-      if constexpr (Differentiable<X>) {
-        return slot_of(x);
-      } else {
-        return false;
-      }
-    };
-    if (!(slot(inputs) || ...)) return y;
-    const auto kept =
-        std::get<static_cast<std::size_t>(What)>(std::tuple(std::tuple<>(), std::tuple(y), std::tuple(inputs...)));
-    record_step(y, [kept, derivatives, slots = std::tuple(slot(inputs)...)](Backprop& back, auto g) {
-      const auto add = [&](const auto& to, const auto& derivative, auto own) {
-        if constexpr (!std::is_same_v<decltype(to), const bool&>) {
-          if (to)
-            std::apply([&](const auto&... saved) { back.add(to, derivative(std::move(own), back.read(saved)...)); },
-                       kept);
-        }
-      };
-      // The last derivative gets the only handle to g, and may overwrite it.
-      [&]<std::size_t... I>(std::index_sequence<I...>) {
-        (add(std::get<I>(slots), std::get<I>(derivatives), I + 1 < sizeof...(A) ? g : std::exchange(g, {})), ...);
-      }
-      (std::index_sequence_for<A...>());
-    });
-  }
+  if constexpr (Differentiable<Y>) record_map<What>(y, derivatives, inputs...);
+  const auto release = []<class X>(X&& x) {
+    if constexpr (AnyVar<X> && std::is_same_v<X, std::remove_cvref_t<X>>) x = {};
+  };
+  (release(std::forward<Operands>(inputs)), ...);
   return y;
 }
 
@@ -84,8 +92,8 @@ template <class F, Reads What = Reads::nothing, class Derivatives, class... A>
 auto map_vars(const char* function, const Derivatives& derivatives, A&&... inputs) {
   Workspace& workspace = workspace_of(inputs...);
   constexpr Mode constants = What == Reads::inputs ? mode_of<A...> : Mode::running;
-  return map_owned<F, What, mode_of<A...>>(function, workspace, derivatives,
-                                           own_operand<constants>(workspace, std::forward<A>(inputs))...);
+  return map_operands<F, What, mode_of<A...>>(function, workspace, derivatives,
+                                              as_operand<constants>(workspace, std::forward<A>(inputs))...);
 }
 
 /// F(g, x), but 0 wherever the gradient g is. A masked element has no gradient and may be NaN, which 0 x NaN would

@@ -75,7 +75,7 @@ template <class X, class Values, class Indices = std::initializer_list<Index>>
                              Axis axis) requires detail::VarPair<X, Values> {
   constexpr Mode mode = detail::mode_of<X, Values>;
   detail::Workspace& workspace = detail::workspace_of(x, indices, values);
-  const auto base = detail::own_operand<mode>(workspace, std::forward<X>(x));
+  const auto base = detail::as_operand<mode>(workspace, std::forward<X>(x));
   const auto added = detail::lift<mode>(workspace, values);
   const auto places = detail::lift<mode>(workspace, indices);
   detail::check_element_types<detail::ValuesOf<decltype(base)>, detail::ValuesOf<decltype(added)>>();
