@@ -39,18 +39,13 @@ using Kept = std::conditional_t<M == Mode::recording, T, std::reference_wrapper<
 /// Replaces an array that an option borrows with a copy for the tape.
 inline void own(ArrayArgument& argument, Workspace& workspace) {
   if (!argument.is_borrowed()) return;
-  const AnyView given = argument.view();
-  AnyView copy = given;
-  Index size = 1;
-  for (int axis = 3; axis >= 0; --axis) {  // What it repeats is still stored once.
-    if (given.strides[axis] != 0) copy.strides[axis] = std::exchange(size, size * given.extents[axis]);
-  }
-  Handle<Block> block = workspace.make(size * element_size(given.type));
-  copy.data = block->data;
-  WideView to(copy);
-  for (int axis = 0; axis < max_rank; ++axis)
-    to.extents[axis] = to.strides[axis] == 0 ? min(to.extents[axis], 1) : to.extents[axis];
-  copy_tensor("options", WideView(given), to, workspace.context());
+  AnyView copy = argument.view();
+  WideView to = compact_like(WideView(copy));
+  Handle<Block> block = workspace.make(to.size() * element_size(to.type));
+  to.data = block->data;
+  copy_tensor("options", WideView(copy), to, workspace.context());
+  copy.data = to.data;
+  for (int axis = 0; axis < 4; ++axis) copy.strides[axis] = to.strides[max_rank - 4 + axis];
   argument = ArrayArgument(copy, std::move(block));
 }
 

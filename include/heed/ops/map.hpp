@@ -47,15 +47,20 @@ inline void copy_tensor(const char* function, const WideView& from, const WideVi
   });
 }
 
-/// Makes `input` a view of a copy of itself, in which what it repeats is still stored once.
-HEED_NOINLINE inline Buffer<std::byte> replace_with_copy(const char* function, WideView& input, Context& context) {
-  WideView copy = input;
+/// An array like `x`, with no data yet and no gaps, in which what x repeats is stored once.
+inline WideView compact_like(WideView x) {
   Index size = 1;
   for (int axis = max_rank - 1; axis >= 0; --axis) {
-    if (input.strides[axis] == 0) copy.extents[axis] = 1;
-    if (input.strides[axis] != 0) copy.strides[axis] = std::exchange(size, size * input.extents[axis]);
+    if (x.strides[axis] == 0) x.extents[axis] = min(x.extents[axis], 1);
+    if (x.strides[axis] != 0) x.strides[axis] = std::exchange(size, size * x.extents[axis]);
   }
-  Buffer<std::byte> elements(size * element_size(input.type));
+  return x;
+}
+
+/// Makes `input` a view of a compact copy of itself.
+HEED_NOINLINE inline Buffer<std::byte> replace_with_copy(const char* function, WideView& input, Context& context) {
+  WideView copy = compact_like(input);
+  Buffer<std::byte> elements(copy.size() * element_size(input.type));
   copy.data = elements.data();
   copy_tensor(function, input, copy, context);
   input.data = copy.data;
