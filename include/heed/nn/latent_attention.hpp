@@ -101,14 +101,8 @@ class LatentAttention {
   auto run(Out&& out, const auto& x, Cache& cache, const AttentionOptions& options,
            const OptionalContext& context) const {
     return detail::run_layer<Compute>(
-        {name, private_.output.outputs()}, std::forward<Out>(out), x, context, [&](const auto& in) {
-          const detail::Plan plan = private_.plan(name, in, cache, options);
-          const auto rows = detail::token_rows(in, plan->given_queries(), plan);
-          if (detail::is_kv_cache<Cache> || plan->given_keys() == plan->given_queries())
-            return detail::PaddedResult{private_.attend(rows, plan, cache), plan};
-          return detail::PaddedResult{
-              private_.attend(rows, detail::token_rows(in, plan->given_keys(), plan), plan, nullptr), plan};
-        });
+        {name, private_.output.outputs()}, std::forward<Out>(out), x, context,
+        [&](const auto& in) { return detail::attend_padded(name, private_, in, cache, options); });
   }
 
   detail::StrongCopyAssign<detail::LatentParts<T>> private_;

@@ -45,7 +45,7 @@ struct LatentParts {
 
   /// The dataflow, from the rows of the queries' and the keys' input. `cache` may be null.
   template <AnyVar X>
-  Projection<T, X> attend(const X& x, const X& key_input, const Plan& plan, PagePool* cache) const {
+  Projection<T, X> attend_self(const X& x, const X& key_input, const Plan& plan, PagePool* cache) const {
     const X q = project(bottleneck ? bottleneck->norm(project(x, bottleneck->down)) : x, query);
     const X compressed = project(key_input, down);
     const X latents = norm(compressed.slice(1, 0, up.latent));
@@ -62,9 +62,9 @@ struct LatentParts {
   Projection<T, X> attend(const X& x, const Plan& plan, Cache& cache) const {
     if constexpr (is_kv_cache<Cache>) {
       static_assert(!records<X>, "heed: a cache has no derivative; train on whole sequences");
-      return attend(x, x, plan, &PrivateAccess::of(cache));
+      return attend_self(x, x, plan, &PrivateAccess::of(cache));
     } else {
-      return attend(x, own_keys(x, plan), plan, nullptr);
+      return attend_self(x, own_keys(x, plan), plan, nullptr);
     }
   }
 

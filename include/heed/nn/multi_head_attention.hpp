@@ -136,7 +136,7 @@ class MultiHeadAttention {
   /// Self-attention.
   [[nodiscard]] auto operator()(const AnyArray auto& x, const AttentionOptions& options = {},
                                 const OptionalContext& context = {}) const {
-    return run_self(detail::NewResult(), x, options, context);
+    return run(detail::NewResult(), x, detail::no_cache, options, context);
   }
 
   /// Cross-attention.
@@ -157,7 +157,7 @@ class MultiHeadAttention {
 
   void apply_into(Viewable auto&& out, const Dense auto& x, const AttentionOptions& options = {},
                   const OptionalContext& context = {}) const {
-    run_self(out, x, options, context);
+    run(out, x, detail::no_cache, options, context);
   }
 
   void apply_into(Viewable auto&& out, const Dense auto& query, const Dense auto& key, const Dense auto& value,
@@ -290,30 +290,12 @@ class MultiHeadAttention {
         options, context);
   }
 
-  auto attend(const auto& x, auto& source, const AttentionOptions& options) const {
-    const detail::Plan plan = private_.plan(name, x, source, options);
-    return detail::PaddedResult{private_.attend(detail::token_rows(x, plan->given_queries(), plan), plan, source),
-                                plan};
-  }
-
   template <class Out>
   auto run(Out&& out, const auto& x, auto& source, const AttentionOptions& options,
            const OptionalContext& context) const {
-    return detail::run_layer<Compute>({name, output().outputs()}, std::forward<Out>(out), x, context,
-                                      [&](const auto& in) { return attend(in, source, options); });
-  }
-
-  /// Here the keys may be any of x's tokens, and not only some of the queries.
-  template <class Out>
-  auto run_self(Out&& out, const auto& x, const AttentionOptions& options, const OptionalContext& context) const {
     return detail::run_layer<Compute>(
-        {name, output().outputs()}, std::forward<Out>(out), x, context, [&](const auto& in) {
-          const detail::Plan plan = private_.plan(name, in, detail::no_cache, options);
-          const auto rows = detail::token_rows(in, plan->given_queries(), plan);
-          const auto keys =
-              plan->given_keys() == plan->given_queries() ? rows : detail::token_rows(in, plan->given_keys(), plan);
-          return detail::PaddedResult{private_.attend(rows, keys, keys, plan, nullptr), plan};
-        });
+        {name, output().outputs()}, std::forward<Out>(out), x, context,
+        [&](const auto& in) { return detail::attend_padded(name, private_, in, source, options); });
   }
 
   template <class Out>
@@ -322,7 +304,7 @@ class MultiHeadAttention {
     return detail::run_layer<Compute>({name, output().outputs()}, std::forward<Out>(out), x, context,
                                       [&]<class X>(const X& in) {
                                         const auto inputs = Inputs<X::mode>::beside(in, key, value);
-                                        return attend(in, inputs, options);
+                                        return detail::attend_padded(name, private_, in, inputs, options);
                                       });
   }
 

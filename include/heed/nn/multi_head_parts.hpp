@@ -53,6 +53,20 @@ X own_keys(const X& x, const Plan& plan) {
   return are_all ? x : token_rows(x, plan->keys_among_queries(), plan);
 }
 
+/// An attention layer's parts, called on `x` as the caller gave it. Here the keys of self-attention may be any of x's
+/// tokens, and not only some of the queries.
+template <class Parts, AnyVar X, class Source>
+auto attend_padded(const char* function, const Parts& parts, const X& x, Source& source, const AttentionOptions& call) {
+  const Plan plan = parts.plan(function, x, source, call);
+  const auto rows = token_rows(x, plan->given_queries(), plan);
+  if constexpr (std::is_same_v<Source, const NoCache>) {
+    const auto keys = plan->given_keys() == plan->given_queries() ? rows : token_rows(x, plan->given_keys(), plan);
+    return PaddedResult{parts.attend_self(rows, keys, plan, nullptr), plan};
+  } else {
+    return PaddedResult{parts.attend(rows, plan, source), plan};
+  }
+}
+
 /// Like the other attention layers' parts, it has `plan`, which checks a call, and `attend`, which runs it on rows.
 /// Their `source` of keys and values is NoCache for self-attention, a KvCache, KvInputs or a ProjectedKv.
 template <class T>
@@ -89,6 +103,11 @@ struct MultiHeadParts {
     return finish(detail::attend(queries, keys, values, plan), x);
   }
 
+  template <AnyVar X>
+  Projection<T, X> attend_self(const X& x, const X& keys, const Plan& plan, PagePool* cache) const {
+    return attend(x, keys, keys, plan, cache);
+  }
+
   template <AnyVar X, class Source>
   Projection<T, X> attend(const X& x, const Plan& plan, Source& source) const {
     if constexpr (is_projected_kv<std::remove_const_t<Source>>) {
@@ -96,10 +115,9 @@ struct MultiHeadParts {
                     x);
     } else if constexpr (is_kv_cache<Source>) {
       static_assert(!records<X>, "heed: a cache has no derivative; train on whole sequences");
-      return attend(x, x, x, plan, &PrivateAccess::of(source));
+      return attend_self(x, x, plan, &PrivateAccess::of(source));
     } else if constexpr (std::is_same_v<Source, const NoCache>) {
-      const X keys = own_keys(x, plan);
-      return attend(x, keys, keys, plan, nullptr);
+      return attend_self(x, own_keys(x, plan), plan, nullptr);
     } else {
       const X keys = token_rows(source.key, plan->given_keys(), plan);
       const bool is_same = is_same_var(source.key, source.value) && !plan->workspace->is_reserving;
