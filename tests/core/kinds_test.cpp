@@ -203,6 +203,13 @@ TYPED_TEST(EachKind, FunctionsAlongAnAxis) {
   auto [largest, indices] = top_k(x, 2);
   EXPECT_GIVES(largest, {3, 2, 6, 5});
   EXPECT_TRUE(this->template is<typename TestFixture::template Same<std::int64_t>>(indices, {2, 1, 2, 1}));
+  EXPECT_BOTH_GIVE((List{3, 2, 6, 5}), take_along_axis, x, indices, -1);
+  EXPECT_GIVES(index_add(x, {0, 0}, largest, -1), {6, 2, 3, 15, 5, 6});
+  const auto columns = nonzero(subtract(x, 2)).back();
+  using Places = std::conditional_t<TypeParam::is_vector, typename TestFixture::template Same<std::int64_t>,
+                                    typename TypeParam::template Line<std::int64_t>>;
+  static_assert(std::is_same_v<decltype(columns), const Places>);
+  EXPECT_TRUE(equal(columns, TypeParam::is_vector ? List{0, 2} : List{0, 2, 0, 1, 2}));
   top_k_into(largest, indices, subtract(0, x), 2);
   EXPECT_GIVES(largest, {-1, -2, -4, -5});
 }
