@@ -51,6 +51,30 @@ TEST(Pass, IsStaleAfterAStepOnAnyParameter) {
   EXPECT_REFUSED(backward(layer, x, pass), "have changed since the forward pass");
 }
 
+TEST(Recording, RefusesALayerThatIsAlsoUsedOnAPlainArray) {
+  const auto x = randn<float>({3, 4}, 1);
+  const auto check = [&](const auto& layer) {
+    const auto gradients = [&](const auto& other_use) {
+      const auto loss = [&](const auto& in) { return sum(layer(in) * other_use(in)); };
+      return value_and_grad(layer, loss, x, {.unused = true}).gradients.parameters;
+    };
+    EXPECT_REFUSED(gradients([&](const auto&) { return layer(x); }), "was also used on a plain array");
+    EXPECT_REFUSED(gradients([&](const auto&) { return heed::apply(layer, x); }), "was also used on a plain array");
+    const auto y = layer(x);
+    expect_same(gradients([&](const auto& in) { return detach(layer(constant(x, in))); }),
+                gradients([&](const auto&) { return y; }));
+  };
+  check(Linear<float>::random(4, 4, 1));
+  check(RmsNorm<float>(4));
+  check(Conv1d<float>::random(4, 4, 1, {.groups = 2}, 1));
+  check(FeedForward<float>::random(4, 8, Activation::gelu, 1));
+  check(MultiHeadAttention<float>::random(4, {.heads = 2}, 1));
+
+  const auto table = Embedding<float>::random(5, 4, 1);
+  const auto tied = [&](const auto& in) { return sum(table.head()(in + table({0, 1, 2}))); };
+  EXPECT_REFUSED(value_and_grad(table, tied, x), "'weight' was also used on a plain array");
+}
+
 struct SameName {
   Linear<float> first, second;
 

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string_view>
 
 #include "heed/core/move_guard.hpp"
@@ -35,6 +36,23 @@ struct ParameterMark {
   std::uint64_t writes;
   std::optional<std::size_t> digest;  // of its values, if the tape has a copy of them
   bool was_temporary = false;         // It ended within the recorded call, and the copy serves in its place.
+};
+
+/// While it lasts, it lists the parameters that this thread uses without recording. A layer that is called on a plain
+/// array cannot otherwise know of the tape that it misses.
+class UnrecordedUses {
+ public:
+  explicit UnrecordedUses(std::set<const Identity*>& list) : outer_(std::exchange(current_, &list)) {}
+  UnrecordedUses(UnrecordedUses&&) = delete;
+  ~UnrecordedUses() { current_ = outer_; }
+
+  static void note(const Identity* parameter) {
+    if (current_ != nullptr) current_->insert(parameter);
+  }
+
+ private:
+  static inline thread_local std::set<const Identity*>* current_ = nullptr;
+  std::set<const Identity*>* outer_;
 };
 
 /// The member that gives a parameter its identity. That follows the parameter when it moves, and a copy gets a new one.

@@ -44,6 +44,7 @@ class Learnable {
     if constexpr (AnyVar<X>) {
       return detail::parameter_var(private_.value.view(), identity, x);
     } else {
+      detail::UnrecordedUses::note(identity);
       return private_.value.view();
     }
   }

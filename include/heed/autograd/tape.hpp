@@ -249,6 +249,8 @@ Var<S, Rank, X::mode> parameter_var(const View<const S, Rank>& parameter, Identi
     record_step(y, [identity](Backprop& back, auto g) {
       back.for_parameter<S>(identity, g.extents(), [&](const auto& target) { back.store(target, values(g)); });
     });
+  } else {
+    UnrecordedUses::note(identity);
   }
   return y;
 }

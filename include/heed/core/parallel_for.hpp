@@ -1,6 +1,7 @@
 // Runs a call's tasks on the threads of its context.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cfenv>
 #include <exception>
@@ -59,11 +60,52 @@ inline int workers_for(const Context& context, double work) {
   return work >= per_worker * threads ? threads : static_cast<int>(work / per_worker) + 1;
 }
 
-/// Calls `task(index, worker)` for each index below `tasks`, in order of index as workers become free. No two
-/// concurrent calls have the same worker, and a worker takes `grain` tasks in a row. The first exception stops the
-/// rest, and reaches the caller. Every task runs in a FloatModeScope of the caller's mode.
+/// How tasks are handed out.
+struct TaskOrder {
+  Index grain = 1;  // A worker takes so many in a row.
+
+  /// Whether they all start in order of index, as suits a list that has the longest first. If not, each worker begins
+  /// with a share of its own, so that in a chain of operations it keeps to the rows that are in its cache.
+  bool by_index = false;
+};
+
+/// The tasks that have yet to start, in contiguous shares. A worker that has finished its own helps with the others.
+class TaskQueue {
+ public:
+  TaskQueue(Index tasks, Index shares) : tasks_(tasks), shares_(min(shares, most_shares)) {
+    for (Index share = 0; share < shares_; ++share) next_[to_size(share)].task = start_of(share);
+  }
+
+  /// Calls `run(task)` until no task is left, or `has_failed`.
+  void work(Index worker, Index grain, const std::atomic<bool>& has_failed, const auto& run) {
+    for (Index turn = 0; turn < shares_; ++turn) {
+      const Index share = (worker + turn) % shares_;
+      const Index end = start_of(share + 1);
+      std::atomic<Index>& next = next_[to_size(share)].task;
+      for (Index first = 0; next < end && !has_failed && (first = next.fetch_add(grain)) < end;) {
+        for (Index task = first; task < min(first + grain, end); ++task) run(task);
+      }
+    }
+  }
+
+ private:
+  static constexpr Index most_shares = 16;
+
+  struct alignas(cache_line) Counter {
+    std::atomic<Index> task;
+  };
+
+  Index start_of(Index share) const { return tasks_ / shares_ * share + min(tasks_ % shares_, share); }
+
+  Index tasks_;
+  Index shares_;
+  std::array<Counter, most_shares> next_;
+};
+
+/// Calls `task(index, worker)` for each index below `tasks`. No two concurrent calls have the same worker. The first
+/// exception stops the rest, and reaches the caller. Every task runs in a FloatModeScope of the caller's mode.
 inline void parallel_for(const char* function, Context& context, Index tasks, int workers,
-                         FunctionRef<void(Index, Index)> task, Index grain = 1) {
+                         FunctionRef<void(Index, Index)> task, const TaskOrder& order = {}) {
 #ifdef __EMSCRIPTEN__  // Its stack is 64 KB by default, and runs over into other data with no fault.
   constexpr std::size_t deepest_task = 44 << 10;  // a strided softmax of doubles, unoptimised, by -fstack-usage
   if (emscripten_stack_get_free() < deepest_task)
@@ -77,16 +119,14 @@ inline void parallel_for(const char* function, Context& context, Index tasks, in
     for (Index index = 0; index < tasks; ++index) task(index, 0);
     return;
   }
-  std::atomic<Index> next = 0;
+  TaskQueue queue(tasks, serial || order.by_index ? 1 : min(workers, tasks));
   std::atomic<bool> failed = false;
   std::exception_ptr failure;
   std::fenv_t callers_mode;
   std::fegetenv(&callers_mode);
   const auto take_tasks = [&](Index worker) {
     const FloatModeScope mode(callers_mode);
-    for (Index first = next.fetch_add(grain); first < tasks && !failed; first = next.fetch_add(grain)) {
-      for (Index index = first; index < min(first + grain, tasks); ++index) task(index, worker);
-    }
+    queue.work(worker, order.grain, failed, [&](Index index) { task(index, worker); });
   };
   const auto work = [&](Index worker) {
 #if HEED_EXCEPTIONS

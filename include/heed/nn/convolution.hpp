@@ -138,7 +138,8 @@ class Convolution {
     return {matrix.reshape(matrix.extent(0), 1, groups, matrix.extent(1) / groups).permute(2, 1, 0, 3)};
   }
 
-  void run(const ConvolutionParts<T>& parts, const AnyView& out) const {
+  void run(const ConvolutionParts<T>& parts, const AnyView& out, Mode mode = Mode::running) const {
+    if (mode == Mode::running) PrivateAccess::of(parts.linear).note_unrecorded_use();
     for (Index first = 0; first < count; first += step()) {
       const ScratchRows<S> sums(call, min(step(), count - first), output[3]);
       if (shape.is_grouped())
@@ -253,7 +254,7 @@ X convolve(const ConvolutionParts<T>& parts, const X& x, Lengths lengths) {
   const Convolution<T> call({"Conv1d", workspace.context()}, parts.checked_shape(), values(x), lengths);
   X y = fresh<S, X::rank, X::mode>(workspace, call.output);
   const DryRun dry(workspace.context(), result_is_unread(x));
-  call.run(parts, values(y));
+  call.run(parts, values(y), X::mode);
   if constexpr (records<X>) {
     const LinearParts<T>& linear = PrivateAccess::of(parts.linear);
     record_step(y, [x, lengths, shape = parts.shape, weight = linear.stored_weight(), grouped = parts.grouped.view(),

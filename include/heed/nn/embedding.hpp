@@ -7,29 +7,38 @@
 
 namespace heed {
 
-/// The rows of `table.weight()` for ids of [tokens] or [batch, tokens]. `out` may be of any floating type.
-template <Viewable Out, class T, TokenIds Ids>
-void embedding_into(Out&& out, const Linear<T>& table, const Ids& ids, const OptionalContext& context = {}) {
-  static_assert(detail::is_supported_float<detail::ScalarOf<Out>>,
-                "heed::embedding: the output must be of a floating type");
-  using To = detail::ScalarOf<Out>;
-  const detail::CheckedIds tokens("embedding", ids, table.outputs());
-  detail::check_output("embedding", {"out", detail::output_view<To, detail::id_rank<Ids> + 1>(out)},
-                       tokens.row_extents(table.inputs()), {{"the ids", tokens.view()}});
-  const auto result = detail::with_rank<3>(view(out));
-  const auto stored = detail::PrivateAccess::of(table).stored_weight();
+namespace detail {
+
+template <class Out, class T, class Ids>
+void copy_table_rows(const Out& out, const Linear<T>& table, const Ids& ids, Context& context) {
+  using To = ScalarOf<Out>;
+  static_assert(is_supported_float<To>, "heed::embedding: the output must be of a floating type");
+  const CheckedIds tokens("embedding", ids, table.outputs());
+  check_output("embedding", {"out", output_view<To, id_rank<Ids> + 1>(out)}, tokens.row_extents(table.inputs()),
+               {{"the ids", tokens.view()}});
+  const auto result = with_rank<3>(out);
+  const auto stored = PrivateAccess::of(table).stored_weight();
   if constexpr (sizeof(To) < sizeof(ComputeType<T>) && !std::is_same_v<To, T>) {
-    const detail::ScratchRows<ComputeType<T>> row({"embedding", *context}, 1, table.inputs());
+    const ScratchRows<ComputeType<T>> row({"embedding", context}, 1, table.inputs());
     for (Index i = 0; i < tokens.size(); ++i) {
       stored.read_row(tokens[i], row.view[0]);
-      detail::check_in_range<To>("embedding", "the table holds", row.view);
+      check_in_range<To>("embedding", "the table holds", row.view);
     }
   }
   const auto copy = [&](Index i, Index /*worker*/) {
     stored.read_row(tokens[i], result[i / result.extent(1)][i % result.extent(1)]);
   };
-  detail::parallel_for("embedding", *context, tokens.size(),
-                       detail::workers_for(*context, 8 * static_cast<double>(result.size())), copy, 8);
+  parallel_for("embedding", context, tokens.size(), workers_for(context, 8 * static_cast<double>(result.size())), copy,
+               {.grain = 8});
+}
+
+}  // namespace detail
+
+/// The rows of `table.weight()` for ids of [tokens] or [batch, tokens]. `out` may be of any floating type.
+template <Viewable Out, class T, TokenIds Ids>
+void embedding_into(Out&& out, const Linear<T>& table, const Ids& ids, const OptionalContext& context = {}) {
+  detail::PrivateAccess::of(table).note_unrecorded_use();
+  detail::copy_table_rows(view(out), table, ids, *context);
 }
 
 /// The rows of a Linear's weight, which serves as the table, as a Tensor of its compute type.
@@ -50,7 +59,7 @@ template <class T, AnyVar Ids>
   auto rows = detail::fresh<S, Ids::rank + 1, Ids::mode>(
       workspace, detail::CheckedIds("embedding", numbers, table.outputs()).row_extents(table.inputs()));
   const detail::DryRun dry(workspace.context(), detail::result_is_unread(ids));
-  embedding_into(detail::writable(rows), table, numbers, workspace.context());
+  detail::copy_table_rows(detail::writable(rows), table, numbers, workspace.context());
   if constexpr (detail::records<Ids>) {
     const detail::Identity* weight =
         workspace.tape->parameters.emplace_back(*detail::PrivateAccess::of(table).stored_weight().identity).identity;
@@ -61,6 +70,8 @@ template <class T, AnyVar Ids>
                                  back.context);
           });
         });
+  } else {
+    detail::PrivateAccess::of(table).note_unrecorded_use();
   }
   return rows;
 }

@@ -113,6 +113,7 @@ class Linear {
     const detail::Input input(x);
     detail::check_width("Linear", *input, inputs());
     detail::check_output("Linear", {"out", result}, detail::output_extents(*input, outputs()), {{"x", *input}});
+    private_.note_unrecorded_use();
     detail::run_gemm<T>(private_.product("Linear", {*input}, {result}), *context);
   }
 

@@ -62,7 +62,7 @@ class Normalisation {
   }
 
   void apply_into(Viewable auto&& out, const Dense auto& x, const OptionalContext& context = {}) const {
-    width();
+    detail::UnrecordedUses::note(detail::PrivateAccess::of(private_.weight).identity.get(name()));
     if (is_rms()) return detail::norm_into("RmsNorm", *context, out, x, epsilon(), detail::Input(weight()));
     detail::norm_into("LayerNorm", *context, out, x, epsilon(), detail::Input(weight()), detail::Input(bias()));
   }

@@ -56,6 +56,8 @@ struct LinearParts {
     return {function, x, {}, out, packed.data(), bias.data(), adds};
   }
 
+  void note_unrecorded_use() const { UnrecordedUses::note(weight_identity.get("Linear")); }
+
   /// Notes on a tape that it will read the parameters, and returns the identity of the bias, or null.
   const Identity* mark(Tape& tape) const {
     tape.parameters.emplace_back(*weight_identity.get("Linear"));
@@ -101,6 +103,8 @@ std::array<X, 1 + sizeof...(Others)> project_all(const X& x, const Linear<T>& fi
   run_gemm<T>(products[0], workspace_of(x).context());
   if constexpr (records<X>) {
     for (i = 0; i < y.size(); ++i) record_projection<T>(y[i], *parts[i], x);
+  } else {
+    for (const LinearParts<T>* each : parts) each->note_unrecorded_use();
   }
   return y;
 }

@@ -82,7 +82,7 @@ void embedding_into(Out&& out, const Table& table, const Ids& ids, const Optiona
       converter.copy(rows->block(0, 0, tokens[i]), tokens.row(result, i), 1, result.extents[3]);
     };
     detail::parallel_for("embedding", *context, tokens.size(),
-                         detail::workers_for(*context, static_cast<double>(result.size())), copy, 32);
+                         detail::workers_for(*context, static_cast<double>(result.size())), copy, {.grain = 32});
   } else {
     const auto to = detail::with_rank<3>(view(out));
     for (Index i = 0; i < tokens.size(); ++i)

@@ -3,7 +3,9 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -38,6 +40,7 @@ class RecordedCall {
   auto record(const char* name, Context& context, bool is_transient, const Function& function, const X& x,
               const Others& others, const Finish& finish) {
     Call call(name, context, &tape);
+    const UnrecordedUses uses(unrecorded_);
     is_kept_ = !is_transient;
     std::size_t count = 0;
     const auto y = call_module(function, x, others, [&]<class A>(const A& array) {
@@ -68,7 +71,7 @@ class RecordedCall {
   LayerGradients<X> gradients(const char* name, const M& module, const G& grad_out, const AlsoGradients& also,
                               Context& context) const {
     guard_.check("ForwardPass");
-    const std::vector<ParameterMark>& marks = tape.parameters;
+    check_current(name, module);
     LayerGradients<X> result{};
     Call call(name, context);
     {
@@ -76,42 +79,21 @@ class RecordedCall {
       back.also = also;
       back.add(output_, checked_seed(name, lift<Mode::running>(*call, grad_out), EigenVector<G>));
       std::vector<std::pair<const std::string*, const Identity*>> wanted;
-      bool was_written = false;
-      std::optional<bool> is_known;  // whether the tape has read any of the module's parameters, if it has some
       for_each_parameter(module, "", [&]<class Stored>(const std::string& key, const Stored& stored) {
         check_compute_type<S, Stored>();
-        if (!is_known.value_or(false))
-          is_known = std::any_of(marks.begin(), marks.end(),
-                                 [&](const ParameterMark& mark) { return mark.identity == stored.identity; });
-        if constexpr (std::is_same_v<Stored, StoredParameter<S>>) {
-          for (std::size_t i = 0; stored.identity->is_exposed && i < marks.size(); ++i)
-            was_written =
-                was_written || (marks[i].identity == stored.identity && marks[i].digest != digest_of(stored.strips));
-        }
         if (!Stored::has_gradient) return;
         auto& [own_key, gradient] = newly_named(result.parameters.try_emplace(key), key);
         gradient.shape = stored.shape.list();
         gradient.values.resize(stored.rows * stored.columns());
         back.want(wanted.emplace_back(&own_key, stored.identity).second, gradient.values.data());
       });
-      if (is_kept_ && !is_known.value_or(true) && !marks.empty())
-        fail(name, {"the forward pass was made by another layer"});
-      if (was_written ||
-          !std::all_of(marks.begin(), marks.end(), [](const ParameterMark& mark) { return mark.is_current(); }))
-        fail(name, {"the layer's parameters have changed since the forward pass, or it was a temporary; keep it, and "
-                    "call backward before the step"});
       const std::array targets{target_for(back, 0, result.x), target_for(back, 1, result.key),
                                target_for(back, 2, result.value)};
       std::for_each(tape.steps.rbegin(), tape.steps.rend(), [&](const Handle<Step>& step) { step->run(back); });
       for (std::size_t i = 0; i < targets.size(); ++i) collect(back, inputs_[i], targets[i]);
       for (const auto& [key, identity] : wanted) {
-        if (back.has_reached(identity)) continue;
-        if (!also.unused) {
-          fail(name, {"no gradient reached '", *key,
-                      "'. If it was used on a plain array, write heed::constant(array, x) for that; ",
-                      "if it is meant to be unused, give {.unused = true}"});
-        }
-        result.parameters.erase(result.parameters.find(*key));
+        check_gradient_is_whole(name, *key, back.has_reached(identity), unrecorded_.contains(identity), also.unused);
+        if (!back.has_reached(identity)) result.parameters.erase(result.parameters.find(*key));
       }
       result.bias = std::move(std::get<Tensor<S, 4>>(back.asked));
       result.sinks = std::move(std::get<Tensor<S, 1>>(back.asked));
@@ -128,6 +110,38 @@ class RecordedCall {
 
  private:
   using WideSlot = Slot<S, max_rank>;
+
+  /// Refuses a module that is not the one which was recorded, or not as it then was.
+  void check_current(const char* name, const auto& module) const {
+    const std::vector<ParameterMark>& marks = tape.parameters;
+    bool is_current = std::all_of(marks.begin(), marks.end(), std::mem_fn(&ParameterMark::is_current));
+    std::optional<bool> is_known;  // whether the tape has read any of the module's parameters, if it has some
+    const auto compare = [&]<class Stored>(const std::string& /*key*/, const Stored& stored) {
+      const auto is_own = [&](const ParameterMark& mark) { return mark.identity == stored.identity; };
+      is_known = is_known.value_or(false) || std::any_of(marks.begin(), marks.end(), is_own);
+      if constexpr (std::is_same_v<Stored, StoredParameter<S>>) {
+        for (std::size_t i = 0; stored.identity->is_exposed && i < marks.size(); ++i)
+          is_current = is_current && (!is_own(marks[i]) || marks[i].digest == digest_of(stored.strips));
+      }
+    };
+    if (is_kept_) for_each_parameter(module, "", compare);
+    if (!is_known.value_or(true) && !marks.empty()) fail(name, {"the forward pass was made by another layer"});
+    if (!is_current)
+      fail(name, {"the layer's parameters have changed since the forward pass, or it was a temporary; keep it, and "
+                  "call backward before the step"});
+  }
+
+  static void check_gradient_is_whole(const char* name, const std::string& key, bool is_reached, bool missed_the_tape,
+                                      bool may_be_unused) {
+    if (is_reached && missed_the_tape) {
+      fail(name, {"'", key, "' was also used on a plain array, whose share of the gradient would be lost. Write ",
+                  "heed::constant(array, x) for that array, and heed::detach the result if it is to have no gradient"});
+    }
+    if (!is_reached && !may_be_unused) {
+      fail(name, {"no gradient reached '", key, "'. If it was used on a plain array, write heed::constant(array, x) ",
+                  "for that; if it is meant to be unused, give {.unused = true}"});
+    }
+  }
 
   /// An array with no gaps, in either order, can be a block as it is.
   template <class A>
@@ -169,7 +183,7 @@ class RecordedCall {
     const WideSlot& input = inputs_[which];
     if (!input) return {};
     Extents<max_rank> merged = input.extents;
-    for (int axis = 0; axes_of < R >> 0 && axis < max_rank - axes_of<R>; ++axis)
+    for (int axis = 0; axes_of<R> != 0 && axis < max_rank - axes_of<R>; ++axis)
       merged[axis + 1] *= std::exchange(merged[axis], 1);
     array = uninitialized<R>(merged);
     const WideView target = view_with_axes<axes_of<R>>(array).reshape(input.extents);
@@ -185,6 +199,7 @@ class RecordedCall {
   }
 
   std::array<WideSlot, 3> inputs_;
+  std::set<const Identity*> unrecorded_;
   WideSlot output_;
   int output_rank_ = 0;
   bool is_kept_ = false;  // as a ForwardPass, which may be handed to the wrong module

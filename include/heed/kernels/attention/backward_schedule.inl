@@ -15,7 +15,7 @@ class BackwardSchedule {
     const int workers =
         workers_for(context, static_cast<double>(operands.q.size()) * static_cast<double>(5 * problem.keys));
     const auto in_parallel = [&](Index tasks, const auto& task) {
-      parallel_for(problem.function, context, tasks, workers, task);
+      parallel_for(problem.function, context, tasks, workers, task, {.by_index = true});
     };
 
     // A bias that sequences or heads share collects from them in turn, within one task.

@@ -115,9 +115,8 @@ class ForwardSchedule {
         context, work.pairs * static_cast<double>(problem.group_size() * (problem.features + problem.value_features)));
     const auto grain =
         static_cast<Index>(work.pairs / work.largest_task / static_cast<double>(tasks_per_thread * workers)) + 1;
-    parallel_for(
-        problem.function, context, work.tasks, workers,
-        [&](Index task, Index worker) { run_task(problem, operands, task, worker); }, grain);
+    parallel_for(problem.function, context, work.tasks, workers,
+                 [&](Index task, Index worker) { run_task(problem, operands, task, worker); }, {grain, true});
   }
 
   /// Returns the bytes that it takes.
