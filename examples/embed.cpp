@@ -32,7 +32,7 @@ class Embedder {
       : folder_(flags.folder, {"bert"}),
         settings_(folder_, flags.query.has_value()),
         word_(folder_.tokenizer.encode(flags.word.value_or(""))),
-        context_(flags.threads) {
+        context_(flags.arithmetic.context(flags.threads)) {
     if (flags.word && word_.empty()) throw std::runtime_error("--word has no tokens");
     model_ = models::load_encoder(folder_, flags.arithmetic, context_, flags.layers);
   }

@@ -54,7 +54,7 @@ models::Memory make_memory(const Flags& flags, const models::Folder& folder, Ind
     options = {.window = heed::Window::last(*flags.stream - sink_tokens).and_first(sink_tokens),
                .positions_in_cache = true};
   }
-  return {options, cache_types.at(flags.cache), flags.arithmetic.of_attention()};
+  return {options, cache_types.at(flags.cache)};
 }
 
 /// Writes bytes as they come, holding back the start of a character until its end arrives.
@@ -99,7 +99,7 @@ void generate(const Flags& flags, const std::string& prompt) {
   }
   const Index reused = memory.length();
 
-  heed::Context context(flags.threads);
+  heed::Context context = flags.arithmetic.context(flags.threads);
   const auto model = models::load_decoder(folder, flags.arithmetic, context);
   const models::Table head = models::load_head(folder, *model, flags.arithmetic, context);
   models::Sampler sample(flags.temperature, flags.top_p, flags.seed);
@@ -173,7 +173,7 @@ void score(const Flags& flags) {
     throw std::runtime_error("--window has no room for text after the model's start token");
   const models::Memory memory = make_memory(flags, folder, window);
 
-  heed::Context context(flags.threads);
+  heed::Context context = flags.arithmetic.context(flags.threads);
   const auto model = models::load_decoder(folder, flags.arithmetic, context);
   const models::Table head = models::load_head(folder, *model, flags.arithmetic, context);
   const example::Stopwatch watch;

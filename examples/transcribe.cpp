@@ -82,10 +82,10 @@ void transcribe(const Flags& flags) {
   const Search search(Settings::read(folder / "generation_config.json"), flags.language);
   const auto features = heed::read_npy<float, 2>(flags.features);
   if (!std::isfinite(heed::sum(features))) throw std::runtime_error("the features must be finite");
-  heed::Context context(flags.threads);
+  heed::Context context = flags.arithmetic.context(flags.threads);
   const heed::Checkpoint checkpoint(folder);
   const models::Weights body = models::Weights(checkpoint, context) / "model";
-  const models::Whisper<T, Tokens> model(sizes, body / "encoder", body / "decoder", flags.arithmetic.of_attention());
+  const models::Whisper<T, Tokens> model(sizes, body / "encoder", body / "decoder");
   if (const auto extents = model.input_extents(); features.extents() != extents) {
     throw std::runtime_error("the features must be [" + std::to_string(extents[0]) + ", " + std::to_string(extents[1]) +
                              "], as WhisperFeatureExtractor makes them for one clip");
@@ -112,7 +112,8 @@ int main(int argc, char** argv) {
   program.prints_progress();
   return program.run(argc, argv, [&] {
     const std::string& type = flags.arithmetic.quantize;
-    (type == "q8"   ? transcribe<heed::Q8, heed::Q8>
+    (type == "q16"  ? transcribe<heed::Q16, heed::Q16>
+     : type == "q8" ? transcribe<heed::Q8, heed::Q8>
      : type == "q4" ? transcribe<heed::Q4, heed::Q8>
                     : transcribe<float, float>)(flags);
     return 0;

@@ -38,7 +38,7 @@ endfunction()
 heed_suite(core core/context_test.cpp core/limits_test.cpp core/overlap_test.cpp core/tensor_test.cpp simd/isa_test.cpp simd/math_test.cpp)
 heed_suite(kernels
   problem/describe_test.cpp problem/options_test.cpp kernels/backward_test.cpp kernels/cases_test.cpp
-  kernels/fast_test.cpp kernels/gemm_test.cpp kernels/property_test.cpp kernels/selection_test.cpp)
+  kernels/fast_products_test.cpp kernels/fast_test.cpp kernels/gemm_test.cpp kernels/property_test.cpp kernels/selection_test.cpp)
 set_source_files_properties(kernels/gemm_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON) # It sees the kernels' text.
 heed_suite(ops kernels/rows_test.cpp ops/matmul_test.cpp ops/operations_test.cpp ops/row_gradients_test.cpp
   reference/reference_test.cpp attention/attention_test.cpp attention/state_test.cpp)
@@ -51,7 +51,7 @@ heed_suite(cache cache/cache_model_test.cpp cache/failure_test.cpp cache/kv_cach
   cache/saved_cache_test.cpp)
 heed_suite(blocks attention/linear_attention_test.cpp layers/blocks_test.cpp layers/delta_net_test.cpp
   layers/latent_attention_test.cpp layers/modern_attention_test.cpp layers/training_test.cpp layers/transformer_test.cpp)
-heed_suite(modules autograd/derivatives_test.cpp train/faults_test.cpp train/modules_test.cpp)
+heed_suite(modules autograd/derivatives_test.cpp train/fast_test.cpp train/faults_test.cpp train/modules_test.cpp)
 heed_compile_unoptimised(test-modules)
 heed_suite(io io/checkpoint_test.cpp io/gguf_test.cpp io/load_layer_test.cpp io/npy_test.cpp
   io/output_file_test.cpp io/save_layer_test.cpp releases/files_test.cpp)

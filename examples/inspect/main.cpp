@@ -67,7 +67,7 @@ inspect::Maps watch_model(const Flags& flags, const models::Folder& folder) {
   if (folder.config.type == "bert") {
     models::check_finite(models::load_encoder(folder, {}, context)->read({&ids, 1}, context, keep));
   } else {
-    models::Memory memory({.capacity = std::ssize(ids)}, models::CacheType::full, {}, keep);
+    models::Memory memory({.capacity = std::ssize(ids)}, models::CacheType::full, keep);
     models::check_finite(models::load_decoder(folder, {}, context)->next({ids}, 1, memory, context));
   }
   models::check_finite(maps.weights);

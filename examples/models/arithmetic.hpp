@@ -10,11 +10,14 @@ namespace models {
 /// How far a model may trade accuracy for speed.
 struct Arithmetic {
   void add_flags(example::Program& program) {
-    program.choice("--quantize", quantize, {"none", "q8", "q4"}, "Round the weights to 8 or 4 bits as they are loaded");
-    program.choice("--precision", precision, {"full", "fast"}, "fast permits attention in 16-bit integers");
+    program.choice("--quantize", quantize, {"none", "q16", "q8", "q4"},
+                   "Round the weights to 16, 8 or 4 bits as they are loaded");
+    program.choice("--precision", precision, {"full", "fast"}, "fast permits products in 16-bit integers");
   }
 
-  heed::Precision of_attention() const { return precision == "fast" ? heed::Precision::fast() : heed::Precision(); }
+  heed::Context context(int threads) const {
+    return heed::Context(threads, precision == "fast" ? heed::Precision::fast() : heed::Precision::full());
+  }
 
   std::string quantize = "none";
   std::string precision = "full";

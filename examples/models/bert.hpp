@@ -9,9 +9,8 @@ namespace models {
 template <class T>
 class Bert : public Encoder {
  public:
-  Bert(const Config& config, const Weights& body, heed::Precision precision)
-      : precision_(precision),
-        tokens_((body / "embeddings.word_embeddings").read()),
+  Bert(const Config& config, const Weights& body)
+      : tokens_((body / "embeddings.word_embeddings").read()),
         positions_((body / "embeddings.position_embeddings").read()),
         segments_((body / "embeddings.token_type_embeddings").read()),
         first_norm_((body / "embeddings.LayerNorm").layer_norm(config.epsilon)),
@@ -29,7 +28,7 @@ class Bert : public Encoder {
       while (positions.size() < ids.size()) positions.push_back(static_cast<int>(positions.size() - offsets.back()));
       offsets.push_back(ids.size());
     }
-    const heed::AttentionOptions packed{.query_lengths = heed::Lengths::packed(offsets), .precision = precision_};
+    const heed::AttentionOptions packed{.query_lengths = heed::Lengths::packed(offsets)};
 
     Rows x = first_norm_(heed::embedding(tokens_, ids) + segments_[0] + heed::embedding(positions_, positions), c);
     for (const heed::TransformerLayer<T>& layer : layers_) {
@@ -40,7 +39,6 @@ class Bert : public Encoder {
   }
 
  private:
-  heed::Precision precision_;
   Rows tokens_;
   Rows positions_;
   Rows segments_;

@@ -28,11 +28,11 @@ enum class CacheType { full, half, bfloat16, int8 };
 class Memory {
  public:
   /// A watcher is for a text given all at once.
-  Memory(const heed::CacheOptions& options, CacheType type, heed::Precision precision, Watcher watch = {})
-      : options_(options), type_(type), precision_(precision), watch_(std::move(watch)) {}
+  Memory(const heed::CacheOptions& options, CacheType type, Watcher watch = {})
+      : options_(options), type_(type), watch_(std::move(watch)) {}
 
   /// An empty one of the same kind.
-  Memory anew() const { return {options_, type_, precision_, watch_}; }
+  Memory anew() const { return {options_, type_, watch_}; }
 
   Index length() const {
     return caches_.empty() ? 0 : std::visit([](const auto& cache) { return cache.length(); }, caches_[0]);
@@ -51,7 +51,7 @@ class Memory {
   /// Takes `x`, the rows of a step, through causal layers in place.
   template <class T>
   void run(const std::vector<heed::TransformerLayer<T>>& layers, const Step& step, Rows& x, heed::Context& context) {
-    heed::AttentionOptions options{.causal = true, .precision = precision_};
+    heed::AttentionOptions options{.causal = true};
     if (!step.parents.empty()) options.parents = step.parents;
     for (std::size_t i = 0; i < layers.size(); ++i) {
       const heed::TransformerLayer<T>& layer = layers[i];
@@ -94,7 +94,6 @@ class Memory {
 
   heed::CacheOptions options_;
   CacheType type_;
-  heed::Precision precision_;
   Watcher watch_;
   std::vector<Cache> caches_;
 };

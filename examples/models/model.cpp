@@ -12,6 +12,7 @@ namespace {
 /// Returns `make(T())`, where T is the type that --quantize names, or else `Stored`.
 template <class Stored, class Make>
 auto with_quantised_type(const Arithmetic& arithmetic, const Make& make) {
+  if (arithmetic.quantize == "q16") return make(heed::Q16());
   if (arithmetic.quantize == "q8") return make(heed::Q8());
   return arithmetic.quantize == "q4" ? make(heed::Q4()) : make(Stored());
 }
@@ -63,9 +64,8 @@ std::unique_ptr<Encoder> load_encoder(const Folder& folder, const Arithmetic& ar
     folder.settings["num_hidden_layers"].refuse(std::to_string(*layers) + " layers were asked for");
   config.layers = layers.value_or(config.layers);
   const Weights body(folder.checkpoint, context, config.body);
-  return with_quantised_type<float>(arithmetic, [&]<class T>(T) -> std::unique_ptr<Encoder> {
-    return std::make_unique<Bert<T>>(config, body, arithmetic.of_attention());
-  });
+  return with_quantised_type<float>(
+      arithmetic, [&]<class T>(T) -> std::unique_ptr<Encoder> { return std::make_unique<Bert<T>>(config, body); });
 }
 
 }  // namespace models

@@ -24,9 +24,8 @@ class Whisper {
     Index length = 0;
   };
 
-  Whisper(const WhisperSizes& sizes, const Weights& encoder, const Weights& decoder, heed::Precision precision)
-      : precision_(precision),
-        first_((encoder / "conv1").convolution<float>({.padding = 1})),
+  Whisper(const WhisperSizes& sizes, const Weights& encoder, const Weights& decoder)
+      : first_((encoder / "conv1").convolution<float>({.padding = 1})),
         second_((encoder / "conv2").convolution<float>({.stride = 2, .padding = 1})),
         frame_positions_((encoder / "embed_positions").read()),
         encoder_((encoder / "layers").layers<T>(sizes.encoder_layers, {.attention = {.heads = sizes.encoder_heads}})),
@@ -42,7 +41,7 @@ class Whisper {
 
   State listen(const RowsView& features, heed::Context& c) const {
     Rows x = heed::gelu(second_(heed::gelu(first_(features.transpose(0, 1), c), c), c), c) + frame_positions_;
-    for (const auto& layer : encoder_) layer.apply_into(x, x, {.precision = precision_}, c);
+    for (const auto& layer : encoder_) layer.apply_into(x, x, {}, c);
     x = encoder_norm_(x, c);
     State state;
     for (const auto& layer : decoder_) {
@@ -62,7 +61,6 @@ class Whisper {
   }
 
  private:
-  heed::Precision precision_;
   heed::Conv1d<float> first_;
   heed::Conv1d<float> second_;
   Rows frame_positions_;

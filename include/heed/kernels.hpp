@@ -14,7 +14,7 @@ inline namespace HEED_ABI_NAMESPACE {
 
 #define HEED_COMPILE_GEMM(Storage)                               \
   template void run_gemm<Storage>(const GemmProblem&, Context&); \
-  template void reserve_gemm<Storage>(const char*, Index, Index, Context&, bool)
+  template void reserve_gemm<Storage>(const char*, Index, const Extents<2>&, Context&)
 #define HEED_COMPILE_FAMILIES(T)                                                         \
   template void run_forward<T, true>(const Problem&, const Operands&, Context&);         \
   template void run_forward<T, false>(const Problem&, const Operands&, Context&);        \
@@ -32,26 +32,32 @@ inline namespace HEED_ABI_NAMESPACE {
 #define HEED_COMPILE_MAP(F)                                        \
   template void run_map<float, F>(const TensorProblem&, Context&); \
   template void run_map<double, F>(const TensorProblem&, Context&)
+#define HEED_COMPILE_ACTIVATION(F)                                                     \
+  template ActivationKernel activation_kernel<float, F>(const char*, const Context&);  \
+  template ActivationKernel activation_kernel<double, F>(const char*, const Context&); \
+  HEED_COMPILE_MAP(F)
 #define HEED_COMPILE_LINES(Op)                                               \
   template void run_lines<float>(const TensorProblem&, const Op&, Context&); \
   template void run_lines<double>(const TensorProblem&, const Op&, Context&)
 
 HEED_COMPILE_FAMILIES(float);
 HEED_COMPILE_FAMILIES(double);
-template const PrefillKernel<float>* find_int16_prefill<void>(const char*, const Context&);
+template const FastKernels* find_fast_kernels<void>(const char*, const Context&);
 template const SelectionKernels* selection_kernels<void>();
 HEED_COMPILE_GEMM(Eigen::half);
 HEED_COMPILE_GEMM(Eigen::bfloat16);
+HEED_COMPILE_GEMM(Q16);
 HEED_COMPILE_GEMM(Q8);
 HEED_COMPILE_GEMM(Q4);
+template void run_quantise(const QuantiseProblem<Q16>&, Context&);
 template void run_quantise(const QuantiseProblem<Q8>&, Context&);
 template void run_quantise(const QuantiseProblem<Q4>&, Context&);
-HEED_COMPILE_MAP(Relu);
+HEED_COMPILE_ACTIVATION(Relu);
 HEED_COMPILE_MAP(UnlessZero<Derivative<Relu>>);
 HEED_COMPILE_MAP(ExpTimesPlus);
-HEED_COMPILE_MAP(Gelu);
-HEED_COMPILE_MAP(GeluTanh);
-HEED_COMPILE_MAP(Silu);
+HEED_COMPILE_ACTIVATION(Gelu);
+HEED_COMPILE_ACTIVATION(GeluTanh);
+HEED_COMPILE_ACTIVATION(Silu);
 HEED_COMPILE_MAP(UnlessZero<Derivative<Gelu>>);
 HEED_COMPILE_MAP(UnlessZero<Derivative<GeluTanh>>);
 HEED_COMPILE_MAP(UnlessZero<Derivative<Silu>>);
@@ -91,6 +97,7 @@ HEED_COMPILE_ROWS(Merge);
 #undef HEED_COMPILE_FAMILIES
 #undef HEED_COMPILE_ROWS
 #undef HEED_COMPILE_MAP
+#undef HEED_COMPILE_ACTIVATION
 #undef HEED_COMPILE_LINES
 
 }  // namespace HEED_ABI_NAMESPACE

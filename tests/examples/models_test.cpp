@@ -113,6 +113,8 @@ TEST(Generate, FewerBitsMovePerplexityMore) {
     const auto change = [&](const char* bits) {
       return std::abs(std::log(perplexity_of(name, scored, {"--quantize", bits}) / perplexity_of(name, scored)));
     };
+    EXPECT_GT(change("q16"), 0) << name;
+    EXPECT_LT(change("q16"), 2e-4) << name;
     EXPECT_GT(change("q8"), 0) << name;
     EXPECT_LT(change("q8"), 0.01) << name;
     EXPECT_GT(change("q4"), change("q8")) << name;

@@ -26,6 +26,8 @@ TEST(Gguf, BlocksKeepTheirValues) {
   EXPECT_TRUE(equal(load_linear<Q4>(file, "Q4_0").weight(), from_gguf_package("Q4_0")));
   for (const char* type : {"Q4_0", "Q5_0", "Q8_0"})
     EXPECT_TRUE(equal(load_linear<Q8>(file, type).weight(), from_gguf_package(type))) << type;
+  EXPECT_TRUE(
+      close(load_linear<Q16>(file, "Q8_0").weight(), from_gguf_package("Q8_0"), 2.2e-4));  // sqrt(384) / 46,300 / 2
   for (const char* type : {"Q8_0", "Q6_K", "F16"})
     EXPECT_TRUE(equal(load_linear<Q4>(file, type).weight(), Linear<Q4>(from_gguf_package(type)).weight())) << type;
 }

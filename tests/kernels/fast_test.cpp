@@ -1,4 +1,5 @@
 // Precision::fast(). On a back end without it, these hold of the full path.
+#include "support/int16.hpp"
 #include "support/random_call.hpp"
 
 namespace heed::test {
@@ -22,8 +23,7 @@ Heads filled(Index tokens, Index features, float value) {
 
 TEST(Fast, EveryOptionMatchesTheReferenceWithTheSameBitsAnywhere) {
   Context context(3);
-  const IsaScope without_vnni(std::string(active_isa()) + "+novnni");
-  Context plain;
+  std::vector<Context> forms = each_int16_form({});
   Index taken = 0;
   for (Index seed = 0; seed < 100; ++seed) {
     RandomCall call(seed, true);
@@ -32,7 +32,7 @@ TEST(Fast, EveryOptionMatchesTheReferenceWithTheSameBitsAnywhere) {
     const Heads v = call.random.normal(call.v_extents());
     const Heads full = attention(q, k, v, call.options);
     call.options.precision = Precision::fast();
-    const Heads out = attention(q, k, v, call.options, plain);
+    const Heads out = attention(q, k, v, call.options, forms[detail::to_size(seed % 3)]);
     ASSERT_TRUE(close(out, exact(q, k, v, call.for_reference()), int16_rounding)) << "seed " << seed;
     taken += equal(out, full) ? 0 : 1;
 
@@ -104,7 +104,7 @@ TEST(Fast, TheLargestSumsDoNotOverflow) {
       const auto state =
           attention_forward(filled(128, features, 1), filled(128, features, sign), filled(128, 32, sign), fast);
       EXPECT_TRUE(close(state.output, filled(128, 32, sign), int16_rounding));
-      // Here every element rounds the same way, by up to a half in 32,700 / 64.
+      // Here every element rounds the same way, by up to a half in 46,300 / 64, in each of the two.
       EXPECT_NEAR(state.max(0, 0, 0) / std::sqrt(static_cast<float>(features)), sign, 1.5e-3);
     }
   }
@@ -171,24 +171,79 @@ TEST(Fast, ReadsEveryKindOfCache) {
   check_cache<std::int8_t>();
 }
 
-TEST(Fast, ItsStateGoesBackwardWithFloatsWeights) {
-  // A large part that all keys share shifts each score's rounding, and cancels only against float's own state.
+AttentionGradients<float> gradients_of(const Heads& grad_out, const Heads& q, const Heads& k, const Heads& v,
+                                       const AttentionOptions& options, Context& context) {
+  return attention_backward(grad_out, q, k, v, attention_forward(q, k, v, options, context), options, context);
+}
+
+TEST(Fast, GradientsMatchFloatWithTheSameBitsInAnyFormAndOnAnyThreads) {
+  Context threaded(3, Precision::fast());
+  Context in_float;
+  std::vector<Context> forms = each_int16_form(Precision::fast());
+  Index taken = 0;
+  for (const Index seed : seeds_between(200, 245)) {
+    RandomCall call(seed, true);
+    const Heads q = call.random.normal(call.q_extents());
+    const Heads k = call.random.normal(call.k_extents());
+    const Heads v = call.random.normal(call.v_extents());
+    const Heads grad_out = call.random.normal({q.extent(0), q.extent(1), q.extent(2), v.extent(3)});
+    const auto expected = gradients_of(grad_out, q, k, v, call.options, in_float);
+    const auto found = gradients_of(grad_out, q, k, v, call.options, threaded);
+    const auto again = gradients_of(grad_out, q, k, v, call.options, forms[detail::to_size(seed % 3)]);
+    for (const auto part :
+         {&AttentionGradients<float>::q, &AttentionGradients<float>::k, &AttentionGradients<float>::v}) {
+      // The rounding of the forward pass, and as much again from the three products that follow.
+      ASSERT_TRUE(close(found.*part, expected.*part, 2 * int16_rounding)) << "seed " << seed;
+      ASSERT_TRUE(!has_int16() || equal(again.*part, found.*part)) << "seed " << seed;
+    }
+    taken += equal(found.v, expected.v) ? 0 : 1;
+  }
+  EXPECT_GE(taken, has_int16() ? 8 : 0);
+}
+
+TEST(Fast, AHiddenKeyOrAQueryWithNoGradientChangesNoBitOfTheGradients) {
   Random random(5);
-  const Heads q = random.normal({2, 2, 150, 32});
-  Heads k = random.normal({2, 1, 150, 32});
-  const Heads v = random.normal({2, 1, 150, 32});
-  const Heads grad = random.normal({2, 2, 150, 32});
-  for (Index key = 0; key < 150; ++key) k(0, 0, key, 3) = 300;
-  AttentionOptions options{
-      .causal = true, .query_lengths = {150, 2}, .key_lengths = {150, 2}, .sinks = {0.5, -1.0}, .dropout = {0.1, 7}};
-  const auto full = attention_backward(grad, q, k, v, attention_forward(q, k, v, options), options, {.sinks = true});
-  options.precision = Precision::fast();
-  const auto found =
-      attention_backward(grad, q, k, v, attention_forward(q, k, v, options), options, {.sinks = true}, Context(2));
-  EXPECT_TRUE(equal(found.q, full.q));
-  EXPECT_TRUE(equal(found.k, full.k));
-  EXPECT_TRUE(equal(found.v, full.v));
-  EXPECT_TRUE(equal(found.sinks, full.sinks));
+  Context context(Precision::fast());
+  Heads q = random.normal({1, 2, 150, 32});
+  Heads k = random.normal({1, 1, 150, 32});
+  Heads v = random.normal({1, 1, 150, 32});
+  Heads grad_out = random.normal({1, 2, 150, 32}) * 1e-14;
+  auto keep = full<bool>({1, 150}, true);
+  keep(0, 40) = keep(0, 149) = false;
+  grad_out[0][1][70] = 0;
+  const AttentionOptions options{.causal = true, .keep_keys = keep};
+  const auto clean = gradients_of(grad_out, q, k, v, options, context);
+  Context in_float;
+  EXPECT_LT(relative_error(clean.k, gradients_of(grad_out, q, k, v, options, in_float).k), 2 * int16_product_error);
+  q[0][1][70] = 1e4F;
+  for (const float garbage : {1e6F, 1e-35F, -1e30F, inf, nan}) {
+    k(0, 0, 40, 3) = v(0, 0, 40, 0) = k(0, 0, 149, 0) = v(0, 0, 149, 31) = garbage;
+    const auto found = gradients_of(grad_out, q, k, v, options, context);
+    EXPECT_TRUE(equal(found.q, clean.q) && equal(found.k, clean.k) && equal(found.v, clean.v)) << garbage;
+  }
+}
+
+TEST(Fast, AVisibleTokenThatCannotBePackedGetsTheGradientsOfFloat) {
+  Random random(8);
+  Context context(Precision::fast());
+  Context in_float;
+  const AttentionOptions window{.window = Window::last(100)};
+  for (std::size_t which = 0; which < 4; ++which) {
+    for (const float poison : {1e25F, nan}) {
+      std::array<Heads, 4> x;  // grad_out, q, k and v
+      for (Heads& each : x) each = random.normal({1, 1, 300, 32});
+      x[which](0, 0, 20, 5) = poison;
+      const auto found = gradients_of(x[0], x[1], x[2], x[3], window, context);
+      const auto expected = gradients_of(x[0], x[1], x[2], x[3], window, in_float);
+      for (const Index first : {0, 120}) {  // No query from 120 on sees token 20.
+        if (first == 0 && poison == 1e25F && (which == 1 || which == 2)) continue;  // Float's own rounding rules there.
+        const auto rest = [first](const Heads& all) { return all.slice(2, first, 300); };
+        EXPECT_TRUE(close(rest(found.q), rest(expected.q), 2 * int16_rounding)) << which << ", " << poison;
+        EXPECT_TRUE(close(rest(found.k), rest(expected.k), 2 * int16_rounding)) << which << ", " << poison;
+        EXPECT_TRUE(close(rest(found.v), rest(expected.v), 2 * int16_rounding)) << which << ", " << poison;
+      }
+    }
+  }
 }
 
 TEST(Fast, AMergedStateGoesBackwardOverOneOfItsPieces) {

@@ -82,7 +82,9 @@ TEST(Layer, TakesFastPrecisionForwardAndBackward) {
   EXPECT_TRUE(close(layer(x, fast), layer(x, {.causal = true}), rounding<Half>));
   EXPECT_TRUE(equal(layer(x, cache, fast), layer(x, fast)));
   EXPECT_EQ(bool(equal(layer(x, fast), layer(x, {.causal = true}))), !has_int16());
-  EXPECT_TRUE(equal(backward(layer, x, x, fast).x, backward(layer, x, x, {.causal = true}).x));
+  const auto in_float = backward(layer, x, x, {.causal = true}).x;
+  EXPECT_TRUE(close(backward(layer, x, x, fast).x, in_float, 5e-4));  // See int16_rounding, in fast_test.cpp.
+  EXPECT_EQ(bool(equal(backward(layer, x, x, fast).x, in_float)), !has_int16());
 }
 
 TEST(Layer, PaddingIsNeverReadAndGivesZeros) {

@@ -93,6 +93,23 @@ TEST(RealTime, ReserveCoversEitherPrecision) {
   }
 }
 
+TEST(RealTime, ReserveCoversEverySmallerCallOnAFastContext) {
+  const auto x = Random(1).normal<float, 2>({300, 128});
+  Tensor<float, 2> out(x.extents());
+  const auto check = [&](const auto& layer, auto... sizes) {
+    Context context(Precision::fast());
+    layer.reserve(context, sizes...);
+    EXPECT_EQ(allocations_in([&] {
+                for (const Index n : {1, 31, 64, 288, 300})
+                  layer.apply_into(out.slice(0, 0, n), x.slice(0, 0, n), context);
+              }),
+              0);
+  };
+  check(Linear<float>::random(128, 128, 1), 300);
+  check(FeedForward<Half>::random_gated(128, 200, Activation::gelu, 1), 300);
+  check(FeedForward<Q16>::random(128, 500, Activation::gelu, 1), 300);
+}
+
 TEST(RealTime, ReserveCoversQuantisedLayers) {
   const auto layer = MultiHeadAttention<Q4>::random(72, {.heads = 2}, 1);
   const auto x = Random(1).normal<float, 2>({50, 72});

@@ -37,6 +37,7 @@ TEST(TransformerLayer, IsItsPartsJoined) {
   check_against_parts<float>(false);
   check_against_parts<float>(true);
   check_against_parts<Q8>(true);
+  check_against_parts<Q16>(true);
 }
 
 TEST(TransformerLayer, ASequenceHasTheSameBitsPaddedPackedOrAloneOnAnyThreads) {

@@ -37,7 +37,7 @@ for name, causal, longest in (LLAMA, True, 1024), (GPT2, True, 1024), (BERT, Fal
         ratios = ours / theirs
         check(
             f"{name}, {q.shape[2]} tokens, {len(ratios)} layers",
-            ratios.max() <= 1,
+            ratios.max() < 1,
             f"{ours.min():.1e} to {ours.max():.1e}, which is {ratios.min():.2f} to {ratios.max():.2f} of half's error",
         )
 finish()

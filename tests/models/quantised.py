@@ -52,6 +52,8 @@ def check_perplexity(folder, scratch, ids):
     found, peer = ours(), theirs("float")
     label = f"perplexity on {len(ids) - 1} tokens"
     check(f"{label}, unquantised", abs(found / peer - 1) < 1e-3, f"{found:.3f}; llama.cpp {peer:.3f}")
+    rounded = ours("--quantize", "q16", "--precision", "fast")
+    check(f"{label}, q16", abs(rounded / found - 1) < 1e-3, f"{rounded:.4f}; unquantised {found:.4f}")
     for bits in "q8", "q4":
         found, peer = ours("--quantize", bits, *FASTEST), theirs(bits)
         check(f"{label}, {bits}", found < 1.01 * peer, f"{found:.3f}; llama.cpp {peer:.3f}")
@@ -107,9 +109,12 @@ def race_embedding(scratch, threads):
         time.sleep(0.1)  # Lets its idle threads stop spinning.
         return seconds, torch.cat(vectors).numpy()
 
-    turns = [(ours(), ours("--quantize", "q8"), theirs()) for _ in range(TURNS)]
-    plain, found, peer = (1e3 * min(seconds for seconds, _ in own) for own in zip(*turns, strict=True))
-    cosine, peers_cosine = ((vectors * turns[0][0][1]).sum(1).min() for _, vectors in turns[0][1:])
+    q16 = "--quantize", "q16", "--precision", "fast"
+    turns = [(ours(), ours(*q16), ours("--quantize", "q8"), theirs()) for _ in range(TURNS)]
+    plain, wide, found, peer = (1e3 * min(seconds for seconds, _ in own) for own in zip(*turns, strict=True))
+    wide_cosine, cosine, peers_cosine = ((vectors * turns[0][0][1]).sum(1).min() for _, vectors in turns[0][1:])
+    figure = f"least cosine to float {wide_cosine:.7f} in {wide:.0f} ms"
+    check(f"{BERT} in q16, threads {threads}", wide_cosine >= 0.99999, figure)
     check(
         f"{BERT} in q8, threads {threads}",
         cosine >= 0.999,

@@ -2,7 +2,6 @@
 
 #include <cmath>
 
-#include "heed/attention/float_state.hpp"
 #include "heed/attention/silent_queries.hpp"
 #include "heed/attention/state.hpp"
 
@@ -64,7 +63,6 @@ void differentiate(const Problem& problem, BackwardOperands operands, const Also
   if (by_bucket) std::swap(extents[2], extents[3]);
   resize_array(bias, extents);
   if (also.bias) operands.dbias = by_bucket ? bias.permute(0, 1, 3, 2) : bias.view();
-  const FloatState<T> state(problem, operands, context);
   const SilentQueries<T> silent(problem, operands);
   run_backward<T>(silent.problem(), operands, context);
   if (sinks.size() != (also.sinks ? problem.heads : 0)) sinks = Tensor<T, 1>({also.sinks ? problem.heads : 0});
@@ -98,7 +96,8 @@ void attention_backward_into(AttentionGradients<T, Output>& gradients, const G& 
     }
   }
   state.made_with.check(problem);
-  if (state.made_with.precision != Precision::full()) problem.precision = state.made_with.precision;
+  if (options.precision == Precision() && detail::is_fast(state.made_with.precision))
+    problem.precision = state.made_with.precision;
   using detail::AnyView;
   for (const AnyView& part : {AnyView(view(gradients.q)), AnyView(view(gradients.k)), AnyView(view(gradients.v)),
                               AnyView(view(gradients.bias)), AnyView(view(gradients.sinks))}) {

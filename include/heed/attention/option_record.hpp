@@ -44,7 +44,7 @@ class OptionRecord {
   /// affect.
   OptionRecord merged(const OptionRecord& other) const {
     OptionRecord both;
-    both.precision = precision == Precision::full() ? other.precision : precision;
+    both.precision = is_fast(precision) ? precision : other.precision;
     for (std::size_t i = 0; i < names.size(); ++i) {
       if (hashes_[i] == other.hashes_[i] && (i < independent_of_keys || hashes_[i] == absent))
         both.hashes_[i] = hashes_[i];

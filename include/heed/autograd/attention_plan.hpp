@@ -14,7 +14,7 @@ class AttentionPlan : public Block {
  public:
   explicit AttentionPlan(const AttentionOptions& call) : options(call) {}
 
-  /// With a tape, the plan takes copies of what the options borrow, and works in float, as the backward pass does.
+  /// With a tape, the plan takes copies of what the options borrow.
   HEED_NOINLINE void check(const char* function, QkvExtents extents) {
     extents.is_recorded = workspace->tape != nullptr;
     if (extents.is_recorded) own_options();
@@ -113,7 +113,6 @@ class AttentionPlan : public Block {
 
   /// Lengths and offsets need no copy, since the problem's sequences hold them.
   void own_options() {
-    options.precision = Precision::full();
     for (Keep* mask : {&options.keep, &options.keep_keys}) own(PrivateAccess::of(*mask).values, *workspace);
     own(PrivateAccess::of(options.bias).values, *workspace);
     own(PrivateAccess::of(options.selected_keys).values, *workspace);

@@ -101,12 +101,30 @@ Var<S, 4, M> multiply_matrices(const Var<S, 4, M>& a, const Var<S, 4, M>& b) {
   return y;
 }
 
+/// Whether a fast product over the rows of `grads` would meet one that is all zeros. That row is masked, so the other
+/// operand may hold anything there, which must not coarsen the rounding of its neighbours.
+template <class S>
+bool rounds_masked_rows(const AnyView& grads, const Context& context) {
+  if (!std::is_same_v<S, float> || !is_fast(context.precision())) return false;
+  bool found = false;
+  for_each_index(Extents<3>(grads.extents[0], grads.extents[1], grads.extents[2]), [&](const Extents<3>& at) {
+    if (found) return;
+    const MatrixRef row = grads.block(at[0], at[1], at[2]);
+    Index column = 0;
+    while (column < grads.extents[3] && row.as<const S>()[column * row.column_stride] == 0) ++column;
+    found = column == grads.extents[3];
+  });
+  return found;
+}
+
 /// x' g, the gradient of the right side of a product. A masked row of x has no gradient and may hold NaN, which 0 x NaN
 /// would spread along a row of the result. So if its first column is not finite, it is done again without those rows.
 template <class S>
 Gradient<S, 4> right_gradient(const Gradient<S, 4>& x, const Gradient<S, 4>& g) {
-  const auto found = multiply_matrices(x.transpose(2, 3), g);
-  if (found.size() == 0 || std::isfinite(values(sum(found.slice(3, 0, 1)))())) return found;
+  if (g.size() == 0 || !rounds_masked_rows<S>(values(g), workspace_of(g).context())) {
+    const auto found = multiply_matrices(x.transpose(2, 3), g);
+    if (found.size() == 0 || std::isfinite(values(sum(found.slice(3, 0, 1)))())) return found;
+  }
   return multiply_matrices(where(max(abs(g), -1).unsqueeze(-1) == 0, 0, x).transpose(2, 3), g);
 }
 

@@ -10,6 +10,7 @@
 
 #include "heed/core/counted.hpp"
 #include "heed/core/error.hpp"
+#include "heed/core/precision.hpp"
 #include "heed/core/scratch_stack.hpp"
 #include "heed/core/thread_pool.hpp"
 
@@ -53,7 +54,8 @@ concept Executor = requires(E& executor, ExecutorTask task) {
 };
 
 /// The threads and the scratch memory of a call. Reuse one, and calls stop allocating. It serves one call at a time.
-/// Its calls run on the back end that HEED_ISA named when it was made.
+/// Its calls run on the back end that HEED_ISA named when it was made. With Precision::fast(), their products may be in
+/// 16-bit integers: those of attention, Linear, Conv1d and matmul, and of all their gradients.
 ///
 /// Errors: fewer than 1 thread or more than 4,096; a call while another has the context.
 ///
@@ -62,10 +64,11 @@ class Context {
  public:
   /// Serial: all work is done on the calling thread.
   Context() = default;
+  explicit Context(Precision precision) : precision_(precision) {}
 
   /// Owns a pool in which the calling thread is one of `threads`.
   template <std::integral I>
-  explicit Context(I threads) {
+  explicit Context(I threads, Precision precision = {}) : precision_(precision) {
     if (std::cmp_less(threads, 1) || std::cmp_greater(threads, max_threads)) {
       detail::fail("Context", {"threads must be from 1 to ", max_threads, ", but is ", threads});
     }
@@ -76,7 +79,7 @@ class Context {
 
   /// Borrows the host's executor, which must outlive this context.
   template <Executor E>
-  explicit Context(E& executor) {
+  explicit Context(E& executor, Precision precision = {}) : precision_(precision) {
     borrow(executor);
   }
 
@@ -88,12 +91,16 @@ class Context {
     spares_ = std::move(other.spares_);
     workspace_ = std::move(other.workspace_);
     isa_ = other.isa_;
+    precision_ = other.precision_;
     return *this;
   }
   ~Context() = default;
 
   /// How many, counting the caller.
   int threads() const { return threads_.count; }
+
+  /// The precision that it was made with.
+  Precision precision() const { return precision_; }
 
  private:
   friend detail::ContextAccess;
@@ -128,6 +135,7 @@ class Context {
   std::shared_ptr<detail::SpareBuffers> spares_;  // the memory of tapes; made on first use
   detail::Handle<detail::Workspace> workspace_;   // the memory of Vars, between calls
   std::string isa_ = detail::requested_isa();
+  Precision precision_;
 };
 
 namespace detail {
@@ -137,11 +145,34 @@ struct ContextAccess {
   static std::shared_ptr<SpareBuffers>& spares(Context& context) { return context.spares_; }
   static Handle<Workspace>& workspace(Context& context) { return context.workspace_; }
   static std::string_view isa(const Context& context) { return context.isa_; }
+  static Precision& precision(Context& context) { return context.precision_; }
   static void run(Context& context, int workers, FunctionRef<void(Index)> work) {
     ExecutorTask task;
     task.function_ = work;
     context.threads_.run(context.threads_.executor, workers, task);
   }
+};
+
+/// The precision of a call whose options give this one.
+inline Precision precision_of(const Precision& option, const Context& context) {
+  return option == Precision() ? context.precision() : option;
+}
+
+/// A layer's call that asks for Precision::full() gets it for its projections too, until the end of this scope. One
+/// that asks for fast() gets that only for its attention: a projection's bits depend on the call's size only on a fast
+/// context.
+class FullPrecisionScope {
+ public:
+  FullPrecisionScope(Context& context, const Precision& asked)
+      : precision_(ContextAccess::precision(context)), before_(precision_) {
+    if (asked == Precision::full()) precision_ = asked;
+  }
+  FullPrecisionScope(FullPrecisionScope&&) = delete;
+  ~FullPrecisionScope() { precision_ = before_; }
+
+ private:
+  Precision& precision_;
+  Precision before_;
 };
 
 inline ScratchFrame take_scratch(const char* function, Context& context, Index bytes) {

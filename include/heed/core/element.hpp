@@ -18,18 +18,25 @@ struct Q8 {};
 /// As Q8, with 4 bits: ggml's Q4_0.
 struct Q4 {};
 
+/// Integers of 16 bits, with a float scale for each block of 384. They take half the memory of float, multiply as
+/// Precision::fast() does, and err less than Eigen::half.
+struct Q16 {};
+
 namespace detail {
 
 template <class T>
-inline constexpr bool is_quantised = std::is_same_v<T, Q8> || std::is_same_v<T, Q4>;
+inline constexpr bool is_quantised = std::is_same_v<T, Q8> || std::is_same_v<T, Q4> || std::is_same_v<T, Q16>;
+
+/// Two 16-bit integers that a product sums together, with the first in the low half; or a 32-bit sum of such products.
+enum class Pair : std::int32_t {};
 
 template <class T>
 inline constexpr bool is_16_bit_float = std::is_same_v<T, Eigen::half> || std::is_same_v<T, Eigen::bfloat16>;
 
 }  // namespace detail
 
-/// The type in which elements stored as T are summed: float for Eigen::half, Eigen::bfloat16, int8, Q8 and Q4, and else
-/// T.
+/// The type in which elements stored as T are summed: float for Eigen::half, Eigen::bfloat16, int8, Q4, Q8 and Q16, and
+/// else T.
 template <class T>
 using ComputeType =
     std::conditional_t<detail::is_16_bit_float<T> || std::is_same_v<T, std::int8_t> || detail::is_quantised<T>, float,

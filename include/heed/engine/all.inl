@@ -21,6 +21,12 @@
 #include "heed/kernels/gemm/block_dots.inl"
 #include "heed/kernels/gemm/block_kernel.inl"
 #include "heed/kernels/gemm/weight_quantiser.inl"
+#include "heed/kernels/gemm/int16_rounding.inl"
+#if HEED_HAS_INT16_DOT
+#include "heed/kernels/gemm/int16_rows.inl"
+#include "heed/kernels/gemm/int16_sums.inl"
+#endif
+#include "heed/kernels/gemm/int16_kernel.inl"
 #include "heed/kernels/attention/scores.inl"
 #include "heed/kernels/attention/panel.inl"
 #include "heed/kernels/attention/panel_products.inl"
@@ -33,13 +39,14 @@
 #include "heed/kernels/attention/decode.inl"
 #include "heed/kernels/attention/selected_decode.inl"
 #include "heed/kernels/attention/weights.inl"
+#include "heed/kernels/attention/float_gradient_products.inl"
 #include "heed/kernels/attention/backward.inl"
 #include "heed/kernels/attention/backward_schedule.inl"
 #include "heed/kernels/attention/recurrence.inl"
 #if HEED_HAS_INT16_DOT
-#include "heed/kernels/gemm/int16_kernel.inl"
 #include "heed/kernels/attention/int16_packing.inl"
 #include "heed/kernels/attention/int16_panels.inl"
+#include "heed/kernels/attention/int16_gradient_products.inl"
 #endif
 // clang-format on
 
@@ -51,14 +58,25 @@ inline constexpr ForwardKernels<T> forward_kernels{copier<T>,
                                                    &Decode<T>::scratch_bytes,
                                                    &Decode<T>::template run_task<LowPrecisionKv>};
 
+#if HEED_HAS_INT16_DOT
+template <Int16Form Form>
+inline constexpr FastKernels int16_kernels{
+    prefill_kernel<float, Int16Panels<Form>>, backward_kernel<float, Int16GradientProducts<Form>>, &FastGemm<Form>::run,
+    &FastGemm<Form>::reserve, (Form == Int16Form::plain ? 2 : 1) * least_int16_gemm_rows};
+#endif
+
 // clang-format off
 /// A namespace cannot be a template argument, so `dispatch` passes this in its place.
 struct BackEnd {
   template <class T, bool LowPrecisionKv> static const ForwardKernels<T>* forward() { return &forward_kernels<T, LowPrecisionKv>; }
 #if HEED_HAS_INT16_DOT
-  template <bool Vnni> static const PrefillKernel<float>* int16_prefill() { return &prefill_kernel<float, Int16Panels<Vnni>>; }
+  static constexpr Int16Form best_int16_form = lanes<float> == 16 ? Int16Form::winograd : Int16Form::vnni;
+  template <Int16Form Form> static const FastKernels* fast() { return &int16_kernels<Form>; }
+  template <Int16Form Form> using Q16Gemm = Gemm<Int16Kernel<Form>>;
 #else
-  template <bool Vnni> static const PrefillKernel<float>* int16_prefill() { return nullptr; }
+  static constexpr Int16Form best_int16_form = Int16Form::plain;
+  template <Int16Form Form> static const FastKernels* fast() { return nullptr; }
+  template <Int16Form Form> using Q16Gemm = Gemm<WidenedQ16Kernel>;
 #endif
   template <class T> static const SelectionKernel<T>* selection() { return &selection_kernel<T>; }
   template <class T> static const Converter<T>* conversions() { return &converter<T>; }
@@ -71,6 +89,7 @@ struct BackEnd {
   template <class Format> using Quantiser = WeightQuantiser<Format>;
   template <class T> using Adam = AdamUpdate<T>;
   template <class T> using Sums = ColumnSums<T>;
+  template <class F, class T> static ActivationKernel activation() { return &activate_block<F, T>; }
   template <class F, class T> static MapKernel map() { return &map_block<F, T>; }
   template <class T, class Op> static void lines(const Op& op, const RowBlock& block) { run_block<T>(op, block); }
   template <class Op, class T> static void rows(const Op& op, RowCall<T>& call) {

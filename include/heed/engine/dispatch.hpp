@@ -13,6 +13,7 @@
 #include <optional>
 
 #include "heed/engine/engine.hpp"
+#include "heed/engine/fast_kernels.hpp"
 #include "heed/kernels/attention/decode_buffers.hpp"
 #include "heed/kernels/attention/forward_schedule.hpp"
 #include "heed/kernels/attention/gathered_rows.hpp"
@@ -44,24 +45,35 @@ decltype(auto) dispatch(const char* function, const Context& context, const Run&
   return run(portable::BackEnd());
 }
 
-template <class>
-const PrefillKernel<float>* find_int16_prefill(const char* function, const Context& context) {
+/// Returns `run(BackEnd(), form)`, with the context's Int16Form as a std::integral_constant.
+template <class Run>
+decltype(auto) dispatch_int16(const char* function, const Context& context, const Run& run) {
   const std::string_view wanted = ContextAccess::isa(context);
-  const Isa isa = choose_isa(function, wanted);
-  const bool vnni = uses_dot_product(isa, wanted);
-  // CPUs with AVX-512 but no VNNI add on the ports that multiply, so there 16 bits are no faster than float.
-  if (isa == Isa::avx512 && !vnni && without_ending(wanted) == wanted) return nullptr;
-  return dispatch(function, context, [vnni]<class B>(B) {
-    if (vnni) return B::template int16_prefill<true>();
-    return B::template int16_prefill<false>();
+  const Int16Form form = choose_int16_form(choose_isa(function, wanted), wanted);
+  return dispatch(function, context, [&]<class B>(B back_end) {
+    constexpr Int16Form best = B::best_int16_form;
+    if (form >= best) return run(back_end, std::integral_constant<Int16Form, best>());
+    if (form == Int16Form::vnni)
+      return run(back_end, std::integral_constant<Int16Form, std::min(best, Int16Form::vnni)>());
+    return run(back_end, std::integral_constant<Int16Form, Int16Form::plain>());
   });
 }
 
-/// The kernel that a precision permits beside the usual ones, if there is one.
+template <class>
+const FastKernels* find_fast_kernels(const char* function, const Context& context) {
+  const std::string_view wanted = ContextAccess::isa(context);
+  const Isa isa = choose_isa(function, wanted);
+  // CPUs with AVX-512 but no VNNI add on the ports that multiply, so there 16 bits are no faster than float.
+  if (isa == Isa::avx512 && !uses_dot_product(isa, "") && without_ending(wanted) == wanted) return nullptr;
+  return dispatch_int16(function, context,
+                        []<class B, class Form>(B, Form) { return B::template fast<Form::value>(); });
+}
+
+/// The prefill kernel that a precision permits beside the usual one, or null.
 template <class T>
-const PrefillKernel<T>* fast_kernel(const char* function, Precision precision, const Context& context) {
+const PrefillKernel<T>* fast_prefill(const char* function, const Precision& precision, const Context& context) {
   if constexpr (std::is_same_v<T, float>) {
-    if (const FindFastKernel find = PrivateAccess::of(precision)) return find(function, context);
+    if (const FastKernels* fast = fast_kernels<T>(function, precision, context)) return &fast->prefill;
   }
   return nullptr;
 }
@@ -71,7 +83,8 @@ void run_forward(const Problem& problem, const Operands& operands, Context& cont
   if (problem.selection != nullptr) return problem.selection->forward(problem, operands, element_of<T>, context);
   const auto* kernels =
       dispatch(problem.function, context, []<class B>(B) { return B::template forward<T, LowPrecisionKv>(); });
-  ForwardSchedule<T>(*kernels, fast_kernel<T>(problem.function, problem.precision, context))
+  const bool may_suit = is_fast(problem.precision) && problem.queries * problem.heads >= least_int16_rows;
+  ForwardSchedule<T>(*kernels, may_suit ? fast_prefill<T>(problem.function, problem.precision, context) : nullptr)
       .run(problem, operands, context);
 }
 
@@ -93,7 +106,8 @@ const SelectionKernels* selection_kernels() {
 template <class T>
 void reserve_forward(const char* function, const Shape& shape, Precision precision, Context& context) {
   const auto* kernels = dispatch(function, context, []<class B>(B) { return B::template forward<T, false>(); });
-  ForwardSchedule<T>(*kernels, fast_kernel<T>(function, precision, context)).reserve(function, shape, context);
+  ForwardSchedule<T>(*kernels, fast_prefill<T>(function, precision_of(precision, context), context))
+      .reserve(function, shape, context);
 }
 
 template <class T>
@@ -104,8 +118,10 @@ void run_weights(const Problem& problem, const WeightOperands& operands, Context
 
 template <class T>
 void run_backward(const Problem& problem, const BackwardOperands& operands, Context& context) {
-  dispatch(problem.function, context,
-           [&]<class B>(B) { B::template AttentionBackward<T>::run(problem, operands, context); });
+  const FastKernels* fast = fast_kernels<T>(problem.function, problem.precision, context);
+  dispatch(problem.function, context, [&]<class B>(B) {
+    B::template AttentionBackward<T>::run(problem, operands, fast != nullptr ? &fast->backward : nullptr, context);
+  });
 }
 
 template <class T>
@@ -116,27 +132,50 @@ void run_linear_attention(const LinearProblem& problem, const AnyView& out, Cont
 /// Calls `run` with the type of the Gemm for a kind of storage, as a std::type_identity.
 template <class Storage, class Run>
 void with_gemm(const char* function, const Context& context, const Run& run) {
-  dispatch(function, context, [&]<class B>(B) {
-    if constexpr (is_quantised<Storage>) {
-      const std::string_view wanted = ContextAccess::isa(context);
-      if (uses_dot_product(choose_isa(function, wanted), wanted))
-        return run(std::type_identity<typename B::template BlockGemm<Storage, true>>());
-      run(std::type_identity<typename B::template BlockGemm<Storage, false>>());
-    } else {
-      run(std::type_identity<typename B::template FloatGemm<Storage>>());
-    }
-  });
+  if constexpr (std::is_same_v<Storage, Q16>) {
+    dispatch_int16(function, context, [&]<class B, class Form>(B, Form) {
+      run(std::type_identity<typename B::template Q16Gemm<Form::value>>());
+    });
+  } else {
+    dispatch(function, context, [&]<class B>(B) {
+      if constexpr (is_quantised<Storage>) {
+        const std::string_view wanted = ContextAccess::isa(context);
+        if (uses_dot_product(choose_isa(function, wanted), wanted))
+          return run(std::type_identity<typename B::template BlockGemm<Storage, true>>());
+        run(std::type_identity<typename B::template BlockGemm<Storage, false>>());
+      } else {
+        run(std::type_identity<typename B::template FloatGemm<Storage>>());
+      }
+    });
+  }
 }
 
 template <class Storage>
 void run_gemm(const GemmProblem& problem, Context& context) {
+  if constexpr (!is_quantised<Storage>) {
+    // The sizes come first, since finding the kernels would show in the time of a tiny product.
+    const bool may_suit = is_fast(context.precision()) && suits_int16(problem, least_int16_gemm_rows);
+    const FastKernels* fast =
+        may_suit ? fast_kernels<ComputeType<Storage>>(problem.function, context.precision(), context) : nullptr;
+    if (fast != nullptr && suits_int16(problem, fast->least_rows)) {
+      fast->run(problem, element_of<Storage>, context);
+      if (!ContextAccess::scratch(context).is_dry) return;  // A dry run also reserves for smaller calls, in float.
+    }
+  }
   with_gemm<Storage>(problem.function, context, [&]<class G>(std::type_identity<G>) { G::run(problem, context); });
 }
 
 template <class Storage>
-void reserve_gemm(const char* function, Index rows, Index depth, Context& context, bool prepacked) {
+void reserve_gemm(const char* function, Index rows, const Extents<2>& b, Context& context) {
+  const FastKernels* fast = fast_kernels<ComputeType<Storage>>(function, context.precision(), context);
+  if (fast != nullptr && !is_quantised<Storage>) fast->reserve(function, rows, b, context);
   with_gemm<Storage>(function, context,
-                     [&]<class G>(std::type_identity<G>) { G::reserve(function, rows, depth, context, prepacked); });
+                     [&]<class G>(std::type_identity<G>) { G::reserve(function, rows, b[0], context, true); });
+}
+
+template <class T, class F>
+ActivationKernel activation_kernel(const char* function, const Context& context) {
+  return dispatch(function, context, []<class B>(B) { return B::template activation<F, T>(); });
 }
 
 template <class Format>

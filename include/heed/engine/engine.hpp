@@ -24,9 +24,9 @@ void run_forward(const Problem& problem, const Operands& operands, Context& cont
 template <class T>
 void reserve_forward(const char* function, const Shape& shape, Precision precision, Context& context);
 
-/// A FindFastKernel.
+/// A FindFastKernels.
 template <class>
-const PrefillKernel<float>* find_int16_prefill(const char* function, const Context& context);
+const FastKernels* find_fast_kernels(const char* function, const Context& context);
 
 template <class>
 const SelectionKernels* selection_kernels();
@@ -40,12 +40,17 @@ void run_backward(const Problem& problem, const BackwardOperands& operands, Cont
 template <class T>
 void run_linear_attention(const LinearProblem& problem, const AnyView& out, Context& context);
 
-/// `Storage` is the type or the format of a prepacked B, and else the compute type.
+/// `Storage` is the type or the format of a prepacked B, and else the compute type. On a fast context, a large
+/// enough product of floats runs in 16-bit integers.
 template <class Storage>
 void run_gemm(const GemmProblem& problem, Context& context);
 
+/// For a prepacked B of [depth, columns].
 template <class Storage>
-void reserve_gemm(const char* function, Index rows, Index depth, Context& context, bool prepacked = true);
+void reserve_gemm(const char* function, Index rows, const Extents<2>& b, Context& context);
+
+template <class T, class F>
+ActivationKernel activation_kernel(const char* function, const Context& context);
 
 template <class Format>
 void run_quantise(const QuantiseProblem<Format>& problem, Context& context);
@@ -75,7 +80,7 @@ const Converter<T>& converter_for(const char* function, const Context& context);
 
 template <class Unused>
 heed::Precision heed::Precision::fast() {
-  return detail::PrivateAccess::make<Precision>(&detail::find_int16_prefill<Unused>);
+  return detail::PrivateAccess::make<Precision>(detail::PrecisionParts{true, &detail::find_fast_kernels<Unused>});
 }
 
 template <heed::AnyArray A>

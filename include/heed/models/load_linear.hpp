@@ -22,7 +22,7 @@ void copy_blocks(const PrefixReader& reader, const std::string& name, const Stor
         reader.refuse(name, {"has a scale of ", double{block.scale(0)}, " at ", Extents<2>(row, k)});
       std::int8_t integers[block_terms];
       for (int i = 0; i < block_terms; ++i) integers[i] = static_cast<std::int8_t>(rows.encoding->integer(block, i));
-      to.block_at(row, k).write(row % block_columns, block.half(0), integers);
+      to.strip_of(row)[k / block_terms].write(row % block_columns, block.half(0), integers);
     }
   }
 }
@@ -30,7 +30,7 @@ void copy_blocks(const PrefixReader& reader, const std::string& name, const Stor
 template <class T>
 void write_rows(const PrefixReader& reader, const std::string& name, const StoredArray& rows, Index first,
                 LinearParts<T>& parts, Context& context) {
-  if constexpr (is_quantised<T>) {
+  if constexpr (std::is_same_v<T, Q8> || std::is_same_v<T, Q4>) {
     if (rows.encoding != nullptr && rows.encoding->integer != nullptr &&
         rows.encoding->integer_bits <= WeightBlock<T>::bits)
       return copy_blocks(reader, name, rows, first, parts.stored_weight());

@@ -87,7 +87,7 @@ class Piecewise {
     collective.expect_same("softcap", problem.softcap);
     collective.expect_same("alibi_slopes", problem.alibi_slopes);
     collective.expect_same("sinks", problem.sinks);
-    collective.expect_same("whether precision is fast", Index{options.precision != Precision::full()});
+    collective.expect_same("whether precision is fast", Index{is_fast(problem.precision)});
     scratch_ = Buffer<T>(
         FlatState<T>::size({problem.batch, problem.heads, min(problem.queries, max_queries), problem.value_features}));
   }

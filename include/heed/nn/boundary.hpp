@@ -72,6 +72,7 @@ struct LayerSignature {
   const char* name;
   Index outputs;               // the width of the result
   bool runs_in_place = false;  // whether `out` may be `x`
+  Precision precision{};       // what the call's options ask for
 };
 
 /// Refuses an output that overlaps another input than x.
@@ -89,6 +90,7 @@ auto run_layer(const LayerSignature& layer, Out&& out, const X& x, const Optiona
   if constexpr (!check_linear_input<S, X>()) {
     return x;
   } else if constexpr (AnyVar<X>) {
+    const FullPrecisionScope scope(workspace_of(x).context(), layer.precision);
     const bool is_unread = result_is_unread(x);
     const auto result = dataflow(x);
     const DryRun dry(workspace_of(x).context(), is_unread);
@@ -106,6 +108,7 @@ auto run_layer(const LayerSignature& layer, Out&& out, const X& x, const Optiona
     const Input input(x);
     const AnyView target = output_like<X>(out);
     Call call(layer.name, *context);
+    const FullPrecisionScope scope(*context, layer.precision);
     const auto given = lift<Mode::running>(*call, input.typed());
     check_output(layer.name, {"out", target}, output_extents(*input, layer.outputs),
                  {{"x", layer.runs_in_place && target == *input ? AnyView() : *input}});

@@ -17,14 +17,31 @@ enum class Activation : std::uint8_t {
 
 namespace detail {
 
-template <AnyVar X>
-X activated(Activation activation, X x) {
+/// Returns `use(F(), function on Vars)` for an activation's function F.
+template <class Use>
+auto with_activation(Activation activation, const Use& use) {
   switch (activation) {  // clang-format off
-    case Activation::relu: return relu(std::move(x));
-    case Activation::gelu: return gelu(std::move(x));
-    case Activation::gelu_tanh: return gelu_tanh(std::move(x));
-    default: return silu(std::move(x));
+    case Activation::relu: return use(Relu(), [](auto x) { return relu(std::move(x)); });
+    case Activation::gelu: return use(Gelu(), [](auto x) { return gelu(std::move(x)); });
+    case Activation::gelu_tanh: return use(GeluTanh(), [](auto x) { return gelu_tanh(std::move(x)); });
+    default: return use(Silu(), [](auto x) { return silu(std::move(x)); });
   }  // clang-format on
+}
+
+/// The projections of x, with an activation on the first. That is the product's epilogue, unless a tape needs its
+/// input.
+template <AnyVar X, class... Linears>
+auto project_activated(Activation activation, const X& x, const Linears&... linears) {
+  if constexpr (records<X>) {
+    auto y = project_all(x, linears...);
+    y[0] = with_activation(activation, [&](auto /*f*/, auto function) { return function(std::move(y[0])); });
+    return y;
+  } else {
+    const auto find_kernel = [&]<class F>(F /*f*/, auto /*function*/) {
+      return activation_kernel<ScalarOf<X>, F>("FeedForward", workspace_of(x).context());
+    };
+    return project_all(x, with_activation(activation, find_kernel), linears...);
+  }
 }
 
 /// Dropout on the rows of a plan's queries. Each sequence has a mask of its own, so padding changes none.
@@ -64,9 +81,9 @@ struct FeedForwardParts {
 
   template <AnyVar X>
   Projection<T, X> operator()(const X& x, const TokenDropout& dropout = {}) const {
-    if (!gate) return {down, dropout(activated(activation, project(x, up)))};
-    auto [pre_activation, factor] = project_all(x, *gate, up);
-    return {down, dropout(activated(activation, std::move(pre_activation)) * std::move(factor))};
+    if (!gate) return {down, dropout(std::move(project_activated(activation, x, up)[0]))};
+    auto [gates, hidden] = project_activated(activation, x, *gate, up);
+    return {down, dropout(std::move(gates) * std::move(hidden))};
   }
 
   /// The user may have replaced a projection, so each call checks again.

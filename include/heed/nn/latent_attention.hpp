@@ -101,7 +101,7 @@ class LatentAttention {
   auto run(Out&& out, const auto& x, Cache& cache, const AttentionOptions& options,
            const OptionalContext& context) const {
     return detail::run_layer<Compute>(
-        {name, private_.output.outputs()}, std::forward<Out>(out), x, context,
+        {name, private_.output.outputs(), false, options.precision}, std::forward<Out>(out), x, context,
         [&](const auto& in) { return detail::attend_padded(name, private_, in, cache, options); });
   }
 

@@ -9,16 +9,17 @@
 namespace heed {
 
 /// y = x W' + b. The weights are packed once, in the order that the micro-kernel reads them, and stored as T: float,
-/// double, Eigen::half or Eigen::bfloat16, which are widened as they are read, or Q8 or Q4, for which each row of x is
-/// rounded to 8 bits too. A row's result is the same bits whatever other rows come with it.
+/// double, Eigen::half or Eigen::bfloat16, which are widened as they are read; Q16, for which each row of x is rounded
+/// to 16 bits too; or Q8 or Q4, for which it is rounded to 8. A row's result is the same bits whatever other rows come
+/// with it, except that a fast Context rounds floating weights only where there are enough rows for that to pay.
 ///
-/// Errors: an `x` whose width is not `inputs()`; a weight too large for T, or for Q8 and Q4 one that is not finite.
+/// Errors: an `x` whose width is not `inputs()`; a weight too large for T, or in a quantised T one that is not finite.
 ///
 /// Use: const heed::Linear<heed::Q8> projection(weight, bias); auto y = projection(x);
 template <class T>
 class Linear {
   static_assert(detail::is_supported_float<T> || detail::is_quantised<T>,
-                "heed::Linear: T must be float, double, Eigen::half, Eigen::bfloat16, Q8 or Q4");
+                "heed::Linear: T must be float, double, Eigen::half, Eigen::bfloat16, Q16, Q8 or Q4");
 
  public:
   /// The type of the sums and of the bias.
@@ -65,7 +66,7 @@ class Linear {
   /// The memory that the weights take, with their scales and their padding.
   Index bytes() const { return checked().packed.size() * detail::size_of<decltype(*private_.packed.data())>; }
 
-  /// A copy of the weights, [outputs, inputs]. Q8 and Q4 give floats.
+  /// A copy of the weights, [outputs, inputs]. Quantised ones come as floats.
   auto weight() const { return checked().stored_weight().read(); }
 
   /// A copy of the bias, or zeros.
@@ -120,7 +121,7 @@ class Linear {
   /// Gives a context the scratch for up to `rows` tokens at once.
   void reserve(Context& context, Index rows) const {
     detail::checked_size("Linear::reserve", Extents<1>(rows));
-    detail::reserve_gemm<T>("Linear::reserve", rows, inputs(), context);
+    detail::reserve_gemm<T>("Linear::reserve", rows, {inputs(), outputs()}, context);
   }
 
   /// As a Module lists them: `weight`, and any `bias`.

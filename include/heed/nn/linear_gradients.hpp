@@ -45,7 +45,7 @@ bool pays_to_prepack(const GemmProblem& problem) {
 /// `run_gemm`, with B prepacked into scratch if that pays. It takes one product, whose B is plain and not transposed.
 template <class S>
 void run_tall_gemm(GemmProblem problem, Context& context) {
-  if (!pays_to_prepack<S>(problem)) return run_gemm<S>(problem, context);
+  if (is_fast(context.precision()) || !pays_to_prepack<S>(problem)) return run_gemm<S>(problem, context);
   constexpr Index strip = strip_width<S>;
   const LayerCall call{problem.function, context};
   const Index depth = problem.a.columns();
@@ -65,13 +65,15 @@ void run_tall_gemm(GemmProblem problem, Context& context) {
 /// dW = G' x, with G the gradient of the result.
 template <class S>
 void weight_gradient(const GemmOperand& grads, const GemmOperand& x, const View<S, 2>& dw, Context& context) {
-  run_tall_gemm<S>({"backward", grads.transposed(), x, {dw}}, context);
-  // A NaN in a masked token would show in every row of dW.
-  if (dw.size() > 0 &&
-      !std::all_of(dw.data(), dw.data() + dw.extent(1), [](S value) { return std::isfinite(value); })) {
-    const Tensor<S, 2> clean = without_masked_tokens<S>(x, grads, context);
-    run_gemm<S>({"backward", grads.transposed(), {clean.view()}, {dw}}, context);
+  if (!rounds_masked_rows<S>(grads.array, context)) {
+    run_tall_gemm<S>({"backward", grads.transposed(), x, {dw}}, context);
+    // A NaN in a masked token would show in every row of dW.
+    if (dw.size() == 0 ||
+        std::all_of(dw.data(), dw.data() + dw.extent(1), [](S value) { return std::isfinite(value); }))
+      return;
   }
+  const Tensor<S, 2> clean = without_masked_tokens<S>(x, grads, context);
+  run_gemm<S>({"backward", grads.transposed(), {clean.view()}, {dw}}, context);
 }
 
 /// The sum of G's rows.

@@ -294,15 +294,15 @@ class MultiHeadAttention {
   auto run(Out&& out, const auto& x, auto& source, const AttentionOptions& options,
            const OptionalContext& context) const {
     return detail::run_layer<Compute>(
-        {name, output().outputs()}, std::forward<Out>(out), x, context,
+        {name, output().outputs(), false, options.precision}, std::forward<Out>(out), x, context,
         [&](const auto& in) { return detail::attend_padded(name, private_, in, source, options); });
   }
 
   template <class Out>
   auto run_cross(Out&& out, const auto& x, const auto& key, const auto& value, const AttentionOptions& options,
                  const OptionalContext& context) const {
-    return detail::run_layer<Compute>({name, output().outputs()}, std::forward<Out>(out), x, context,
-                                      [&]<class X>(const X& in) {
+    return detail::run_layer<Compute>({name, output().outputs(), false, options.precision}, std::forward<Out>(out), x,
+                                      context, [&]<class X>(const X& in) {
                                         const auto inputs = Inputs<X::mode>::beside(in, key, value);
                                         return detail::attend_padded(name, private_, in, inputs, options);
                                       });
@@ -313,6 +313,7 @@ class MultiHeadAttention {
                                   const Selection& selection, Context& context) const {
     detail::check_linear_input<Compute, X>();
     const detail::Call call(name, context);
+    const detail::FullPrecisionScope scope(context, options.precision);
     const auto in = detail::lift<Mode::running>(*call, x);
     const auto weigh = [&](const detail::Plan& plan, const detail::KvArray& keys) {
       const auto q =

@@ -69,7 +69,9 @@ struct LinearParts {
 template <class T, class X, class S = ComputeType<T>>
 void record_projection(const X& y, const LinearParts<T>& linear, const X& x, const Slot<S, X::rank>& residual = {}) {
   const Identity* bias = linear.mark(*workspace_of(x).tape);
-  record_step(y, [x, residual, bias, weight = linear.stored_weight()](Backprop& back, auto g) {
+  record_step(y, [x, residual, bias, weight = linear.stored_weight(),
+                  precision = workspace_of(x).context().precision()](Backprop& back, auto g) {
+    const FullPrecisionScope scope(back.context, precision);
     const GemmOperand grads{values(g)};
     if constexpr (!is_quantised<T>) {
       assign_gradient<S>(back, weight.identity, {weight.rows, weight.columns()},
@@ -83,9 +85,11 @@ void record_projection(const X& y, const LinearParts<T>& linear, const X& x, con
   });
 }
 
-/// The projections of one input, which is packed once for them all.
+/// The projections of one input, which is packed once for them all. The first may have an `activation`, unless the call
+/// is recorded.
 template <AnyVar X, class T, std::same_as<Linear<T>>... Others>
-std::array<X, 1 + sizeof...(Others)> project_all(const X& x, const Linear<T>& first, const Others&... others) {
+std::array<X, 1 + sizeof...(Others)> project_all(const X& x, ActivationKernel activation, const Linear<T>& first,
+                                                 const Others&... others) {
   const auto result = [&](const Linear<T>& linear) {
     Extents<X::rank> extents = x.extents();
     extents[X::rank - 1] = linear.outputs();
@@ -100,6 +104,7 @@ std::array<X, 1 + sizeof...(Others)> project_all(const X& x, const Linear<T>& fi
   };
   std::array products{next_product(first), next_product(others)...};
   for (i = 1; i < products.size(); ++i) products[i - 1].next = &products[i];
+  products[0].activation = activation;
   run_gemm<T>(products[0], workspace_of(x).context());
   if constexpr (records<X>) {
     for (i = 0; i < y.size(); ++i) record_projection<T>(y[i], *parts[i], x);
@@ -107,6 +112,11 @@ std::array<X, 1 + sizeof...(Others)> project_all(const X& x, const Linear<T>& fi
     for (const LinearParts<T>* each : parts) each->note_unrecorded_use();
   }
   return y;
+}
+
+template <AnyVar X, class T, std::same_as<Linear<T>>... Others>
+auto project_all(const X& x, const Linear<T>& first, const Others&... others) {
+  return project_all(x, nullptr, first, others...);
 }
 
 template <AnyVar X, class T>

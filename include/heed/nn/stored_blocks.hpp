@@ -9,37 +9,36 @@
 
 namespace heed::detail {
 
-/// A weight in Q8 or Q4, where it lies. StoredParameter says what each member does.
+/// A quantised weight, where it lies. StoredParameter says what each member does.
 template <class Format>
 struct StoredBlocks {
   using Value = float;
-  using Block = WeightBlock<Format>;
-  using Packed = Buffer<Block>;
+  using Layout = WeightFormat<Format>;
+  using Element = typename Layout::Element;
+  using Packed = Buffer<Element>;
   static constexpr bool has_gradient = false;
 
-  Block* blocks;
+  Element* strips;
   Index rows;
   Index inputs;
   ParameterShape shape;
   Identity* identity;
 
   static Packed allocate(const Extents<2>& shape) {
-    Packed packed(
-        checked_size("Linear", Extents<2>(ceil_div(shape[0], block_columns), ceil_div(shape[1], block_terms))));
-    std::fill_n(packed.data(), packed.size(), Block{});
+    checked_size("Linear", shape);
+    Packed packed(checked_size("Linear", Extents<2>(ceil_div(shape[0], block_columns), Layout::strip_size(shape[1]))));
+    std::fill_n(packed.data(), packed.size(), Element{});
     return packed;
   }
 
   static StoredBlocks weight(const Packed& x, const Extents<2>& shape, Identity* identity) {
-    return {const_cast<Block*>(x.data()), shape[0], shape[1], shape, identity};
+    return {const_cast<Element*>(x.data()), shape[0], shape[1], shape, identity};
   }
 
   Index columns() const { return inputs; }
 
-  /// The block that holds a weight.
-  Block& block_at(Index row, Index column) const {
-    return blocks[row / block_columns * ceil_div(inputs, block_terms) + column / block_terms];
-  }
+  /// The strip that holds a row's weights.
+  Element* strip_of(Index row) const { return strips + row / block_columns * Layout::strip_size(inputs); }
 
   Tensor<float, 2> read() const {
     auto matrix = uninitialized<Tensor<float, 2>>({rows, inputs});
@@ -52,12 +51,12 @@ struct StoredBlocks {
     float values[block_terms];
     for (Index k = 0; k < inputs; k += block_terms) {
       const Index count = min(block_terms, inputs - k);
-      block_at(row, k).read(row % block_columns, values);
+      Layout::read(strip_of(row), row % block_columns, k, count, values);
       copy_elements(View<const float, 1>(values, {count}), to.slice(0, k, k + count));
     }
   }
 
-  /// Names the first weight that is not finite, or is too large for a half scale.
+  /// Names the first weight that is not finite, or is too large for the format.
   template <class From>
   void check(const char* function, std::string_view name, const View<From, 2>& matrix, Index first,
              Context& context) const {
@@ -70,8 +69,8 @@ struct StoredBlocks {
       for (Index at = strip * block_columns * inputs; at < values.size(); ++at) {
         if (is_storable(values.read<float>(0, 0, at / inputs, at % inputs))) continue;
         fail(function, {name, " holds ", values.read(0, 0, at / inputs, at % inputs), " at ",
-                        Extents<2>(first + at / inputs, at % inputs), ", but Q", Block::bits,
-                        " takes only finite weights of up to ", double{Block::largest_weight}});
+                        Extents<2>(first + at / inputs, at % inputs), ", but Q", Layout::bits,
+                        " takes only finite weights of up to ", double{Layout::largest_weight}});
       }
     });
   }
@@ -80,12 +79,12 @@ struct StoredBlocks {
   void write(const char* function, const View<From, 2>& matrix, Index first, Context& context) const {
     if (matrix.size() == 0) return;
     with_floats(matrix, [&](const AnyView& values) {
-      run_quantise<Format>({function, values, &block_at(first, 0)}, context);
+      run_quantise<Format>({function, values, strip_of(first)}, context);
     });
   }
 
  private:
-  static bool is_storable(float weight) { return std::abs(weight) <= Block::largest_weight; }
+  static bool is_storable(float weight) { return std::abs(weight) <= Layout::largest_weight; }
 
   bool strip_fits(const AnyView& values, Index strip, const Converter<float>& converter) const {
     const Index row = strip * block_columns;

@@ -255,18 +255,19 @@ class TransformerLayer {
   auto run(Out&& out, const auto& x, auto& cache, const AttentionOptions& options, const OptionalContext& context,
            const Memory&... memory) const {
     private_.check(name, sizeof...(Memory) > 0);
-    return detail::run_layer<Compute>({name, width(), true}, std::forward<Out>(out), x, context, [&](const auto& in) {
-      const detail::Plan plan = detail::PrivateAccess::of(attention()).plan(name, in, cache, options);
-      const auto run_with = [&](const auto&... cross) {
-        return detail::PaddedResult{
-            private_(detail::token_rows(in, plan->given_queries(), plan), plan, cache, cross...), plan};
-      };
-      if constexpr (sizeof...(Memory) > 0) {
-        return with_memory(in, options, memory..., run_with);
-      } else {
-        return run_with();
-      }
-    });
+    return detail::run_layer<Compute>(
+        {name, width(), true, options.precision}, std::forward<Out>(out), x, context, [&](const auto& in) {
+          const detail::Plan plan = detail::PrivateAccess::of(attention()).plan(name, in, cache, options);
+          const auto run_with = [&](const auto&... cross) {
+            return detail::PaddedResult{
+                private_(detail::token_rows(in, plan->given_queries(), plan), plan, cache, cross...), plan};
+          };
+          if constexpr (sizeof...(Memory) > 0) {
+            return with_memory(in, options, memory..., run_with);
+          } else {
+            return run_with();
+          }
+        });
   }
 
   /// Calls `use` with the checked call of the cross-attention.

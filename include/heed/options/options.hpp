@@ -6,13 +6,13 @@
 #include <optional>
 #include <utility>
 
+#include "heed/core/precision.hpp"
 #include "heed/options/bias.hpp"
 #include "heed/options/dropout.hpp"
 #include "heed/options/hooks.hpp"
 #include "heed/options/number_list.hpp"
 #include "heed/options/pattern.hpp"
 #include "heed/options/positions.hpp"
-#include "heed/options/precision.hpp"
 #include "heed/options/selected_keys.hpp"
 
 namespace heed {
@@ -198,7 +198,7 @@ struct AttentionOptions {
   MaskMod mask_mod{};                    // bool(Site)
   ScoreMod score_mod{};                  // f(score, Site), or {f, derivative}
   Dropout dropout{};                     // falls on the weights
-  Precision precision{};                 // Precision::fast() trades a little accuracy for speed on long rows
+  Precision precision{};                 // by default the Context's; fast() trades a little accuracy for speed
   NumberList parents{};                  // makes a cache's new tokens a tree of drafts; -1 follows its last token
   std::optional<Positions> positions{};  // for a layer's Rope, in place of the tokens' own
   SelectedKeys selected_keys{};          // hides all but these, at a cost that follows their number

@@ -13,6 +13,7 @@ namespace heed::detail {
 HEED_SEPARABLE CheckedProblem::CheckedProblem(const char* name, const QkvExtents& arguments,
                                               const AttentionOptions& options, Context& context) {
   function = name;
+  precision = precision_of(options.precision, context);
   check_heads(arguments);
   place_sequences(arguments, options, context);
   check_learned(options, arguments.is_recorded);
@@ -166,7 +167,6 @@ inline void CheckedProblem::describe_scores(const AttentionOptions& options) {
   if (hooks.function.given()) score_mod = &hooks.function;
   if (hooks.derivative.given()) score_mod_derivative = &hooks.derivative;
   dropout = DropoutRule::checked(function, options.dropout);
-  precision = options.precision;
 }
 
 /// A cache grows under a mask made once, so with one the mask may have more keys than there are yet.

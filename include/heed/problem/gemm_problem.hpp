@@ -22,23 +22,39 @@ inline constexpr Index packed_multiple = 2 * strip_width<T>;
 inline constexpr Index gemm_block_rows = 144;
 inline constexpr Index gemm_block_columns = 256;
 
-/// What one element of a packed operand stands for, where those of B have the type B, and C is summed in T.
+/// With VNNI, a product of so many rows repays the rounding of its B to 16-bit integers.
+inline constexpr Index least_int16_gemm_rows = 32;
+
+/// How the packed operands of a product lie, where the elements of B have the type B, and C is summed in T.
 template <class B, class T>
 struct PackedLayout {
-  static constexpr Index terms = 1;                  // of a sum, in an element of A or B
-  static constexpr Index steps = 1;                  // of a micro-kernel's loop, for each element
+  static constexpr Index terms = 1;                  // of a sum, in an element of A
   static constexpr Index strip = strip_width<T>;     // columns in a strip of B
   static constexpr Index k_stride = strip_width<T>;  // elements across a strip
-  static constexpr bool spans_strip = false;         // An element of B holds all the columns of its strip.
+  static constexpr bool spans_strip = false;  // A tile gets the start of its strip, and finds its own columns in that.
+
+  static constexpr Index steps(Index depth) { return depth; }  // of a micro-kernel's loop
+  static constexpr Index strip_size(Index depth) { return depth * k_stride; }
 };
 
 template <class Format>
-struct PackedLayout<WeightBlock<Format>, float> {
+struct PackedLayout<WeightBlock<Format>, float> : WeightFormat<Format> {
   static constexpr Index terms = block_terms;
-  static constexpr Index steps = WeightBlock<Format>::depth;
   static constexpr Index strip = block_columns;
   static constexpr Index k_stride = 1;
   static constexpr bool spans_strip = true;
+
+  static constexpr Index steps(Index depth) { return ceil_div(depth, terms) * WeightBlock<Format>::depth; }
+};
+
+template <>
+struct PackedLayout<Pair, float> : WeightFormat<Q16> {
+  static constexpr Index terms = int16_block_terms;
+  static constexpr Index strip = block_columns;
+  static constexpr Index k_stride = block_columns;
+  static constexpr bool spans_strip = true;
+
+  static constexpr Index steps(Index depth) { return ceil_div(depth, 2); }
 };
 
 /// A rectangle of a matrix.
@@ -89,6 +105,9 @@ struct GemmOperand {
   }
 };
 
+/// Applies a function to each element of some rows of the compute type, in place. They are whole vectors.
+using ActivationKernel = void (*)(const MatrixRef& block, Index rows, Index columns);
+
 /// C = A B or C += A B, with or without a bias.
 struct GemmProblem {
   const char* function;
@@ -101,7 +120,8 @@ struct GemmProblem {
 
   /// The product is repeated along the first two axes of the three arrays. Prepacked Bs lie end to end.
   Extents<2> batches{1, 1};
-  const GemmProblem* next = nullptr;  // another product with the same `a`, which is then packed only once
+  const GemmProblem* next = nullptr;      // another product with the same `a`, which is then packed only once
+  ActivationKernel activation = nullptr;  // for each block of C, as soon as it is summed and while it is in cache
 };
 
 }  // namespace heed::detail

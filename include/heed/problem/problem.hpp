@@ -188,15 +188,19 @@ struct BackwardOperands : Operands {
   AnyView dbias;
 };
 
+/// Rounding a key to 16 bits pays only if so many queries read it.
+inline constexpr Index least_int16_rows = 64;
+
 /// Whether a sequence has enough queries for each key, and keys for each query, that products in 16 bits repay their
 /// packing.
 inline bool suits_int16(const Problem& problem, Index batch) {
   const Index rows = problem.sequence(batch).queries.valid * problem.group_size();
   const Band& band = problem.band;
   const Index keys = min(problem.sequence(batch).keys.valid, band.before + band.after + band.prefix + 1);
-  const bool wide = problem.features >= 16 && problem.features + problem.value_features >= 64;
-  return problem.bahdanau_vector == nullptr && wide && problem.features <= 4096 && min(rows, keys) >= 64 &&
-         rows * keys >= Index{128} * 128;
+  const Index width = problem.features + problem.value_features;
+  const bool wide = problem.features >= 16 && problem.features <= 4096 && width >= 64;
+  return problem.bahdanau_vector == nullptr && problem.selection == nullptr && wide && rows >= least_int16_rows &&
+         keys >= 32 && min(rows, 4096) * min(keys, 4096) * width >= 1 << 19;
 }
 
 }  // namespace heed::detail

@@ -1,13 +1,14 @@
-// How Q8 and Q4 weights lie in memory. It is the same on every back end, so a layer need not know which will run it.
+// How quantised weights lie in memory. It is the same on every back end, so a layer need not know which will run it.
 #pragma once
 
+#include <bit>
 #include <cstdint>
 
 #include "heed/core/any_view.hpp"
 
 namespace heed::detail {
 
-/// So many consecutive terms of a sum share a scale, in the weights and in the inputs.
+/// In Q8 and Q4, so many consecutive terms of a sum share a scale, in the weights and in the inputs.
 inline constexpr int block_terms = 32;
 
 /// A strip is so many outputs, which are columns of the product.
@@ -48,12 +49,57 @@ struct WeightBlock {
   }
 };
 
-/// Rounds a matrix, [outputs, inputs], into blocks. No weight may be beyond `largest_weight`.
+/// What a layer knows of a format. A matrix is its strips, end to end.
+template <class Format>
+struct WeightFormat {
+  using Element = WeightBlock<Format>;
+  static constexpr int bits = Element::bits;
+  static constexpr float largest_weight = Element::largest_weight;
+
+  /// The elements that hold so many terms of a strip.
+  static constexpr Index strip_size(Index terms) { return ceil_div(terms, block_terms); }
+
+  /// Reads up to `block_terms` weights of a column, from term k on, which is a multiple of that.
+  static void read(const Element* strip, Index column, Index k, Index /*count*/, float* weights) {
+    strip[k / block_terms].read(column, weights);
+  }
+};
+
+/// In a product of 16-bit integers, so many consecutive terms share a scale. With more the rounding would be coarser,
+/// and with fewer the sums would spend longer on their way to float. Winograd's identity takes six terms at a time.
+inline constexpr Index int16_block_terms = 384;
+
+/// A strip is its blocks, of which the last may be short. A block is rows of `block_columns` elements: the bits of each
+/// column's unit, which is the float that an integer of 1 stands for; each column's correction for Winograd's identity;
+/// and a row for each two terms.
+template <>
+struct WeightFormat<Q16> {
+  using Element = Pair;
+  static constexpr int bits = 16;
+  static constexpr float largest_weight = 0x1p19F;     // A block of these is still short enough to be packed.
+  static constexpr Index corrections = block_columns;  // where they start in a block
+  static constexpr Index pairs = Index{2} * block_columns;
+
+  static constexpr Index strip_size(Index terms) {
+    return ceil_div(terms, 2) * block_columns + ceil_div(terms, int16_block_terms) * pairs;
+  }
+
+  static void read(const Pair* strip, Index column, Index k, Index count, float* weights) {
+    const Pair* block = strip + strip_size(k - k % int16_block_terms) + column;
+    const auto unit = std::bit_cast<float>(block[0]);
+    for (Index i = 0, term = k % int16_block_terms; i < count; ++i, ++term) {
+      const auto both = static_cast<std::int32_t>(block[pairs + term / 2 * block_columns]);
+      weights[i] = unit * static_cast<float>(static_cast<std::int16_t>(both >> term % 2 * 16));
+    }
+  }
+};
+
+/// Rounds a matrix, [outputs, inputs], into strips. No weight may be beyond `largest_weight`.
 template <class Format>
 struct QuantiseProblem {
   const char* function;
   AnyView weights;
-  WeightBlock<Format>* blocks;
+  typename WeightFormat<Format>::Element* strips;
 };
 
 }  // namespace heed::detail

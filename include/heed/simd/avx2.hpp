@@ -16,13 +16,6 @@
 #include HEED_EMULATED_AVX512
 #endif
 
-namespace heed::detail {
-
-/// Two 16-bit integers that a product sums together. The first is in the low half.
-enum class Pair : std::int32_t {};
-
-}  // namespace heed::detail
-
 HEED_BEGIN_AVX2
 namespace heed::detail {
 inline namespace HEED_ABI_NAMESPACE {
@@ -183,7 +176,7 @@ HEED_INLINE void transpose(D* rows) {
 HEED_INLINE F square_root(F x) { return {_mm256_sqrt_ps(x.raw)}; }
 HEED_INLINE D square_root(D x) { return {_mm256_sqrt_pd(x.raw)}; }
 
-// Products in 16 bits, which only the x86 back ends have.
+// Products in 16 bits, which only the x86 back ends run. Sums wrap.
 
 /// In each lane, two 16-bit integers, or a 32-bit sum of their products.
 struct Pairs {
@@ -201,6 +194,22 @@ HEED_INLINE Pairs pair_low_bits(F first, F second) {
       _mm256_blend_epi16(_mm256_castps_si256(first.raw), _mm256_slli_epi32(_mm256_castps_si256(second.raw), 16), 0xAA)};
 }
 
+/// The lowest 16 bits of each lane of `low` and then of `high`, with each two neighbours as a pair.
+HEED_INLINE Pairs pair_neighbours(F low, F high) {
+  const __m256i zeros = _mm256_setzero_si256();
+  const __m256i halves = _mm256_packus_epi32(_mm256_blend_epi16(_mm256_castps_si256(low.raw), zeros, 0xAA),
+                                             _mm256_blend_epi16(_mm256_castps_si256(high.raw), zeros, 0xAA));
+  return {_mm256_permute4x64_epi64(halves, 0xD8)};
+}
+
+/// The first integer of each pair, and the second.
+HEED_INLINE F first_of(Pairs x) { return to_float({_mm256_srai_epi32(_mm256_slli_epi32(x.raw, 16), 16)}); }
+HEED_INLINE F second_of(Pairs x) { return to_float({_mm256_srai_epi32(x.raw, 16)}); }
+
+HEED_INLINE F bits_as_float(Pairs x) { return {_mm256_castsi256_ps(x.raw)}; }
+HEED_INLINE Pairs bits_as_pairs(F x) { return {_mm256_castps_si256(x.raw)}; }
+HEED_INLINE Pairs zero_sums() { return {_mm256_setzero_si256()}; }
+
 /// The larger of `top`, which has no sign, and |x|. NaN is the largest of all.
 HEED_INLINE F larger_magnitude(F top, F x) {
   const __m256i magnitude = _mm256_and_si256(_mm256_castps_si256(x.raw), _mm256_set1_epi32(0x7FFFFFFF));
@@ -209,6 +218,7 @@ HEED_INLINE F larger_magnitude(F top, F x) {
 
 HEED_INLINE Pairs dot(Pairs a, Pairs b) { return {_mm256_madd_epi16(a.raw, b.raw)}; }
 HEED_INLINE Pairs operator+(Pairs a, Pairs b) { return {_mm256_add_epi32(a.raw, b.raw)}; }
+HEED_INLINE Pairs operator-(Pairs a, Pairs b) { return {_mm256_sub_epi32(a.raw, b.raw)}; }
 
 /// sum + dot(a, b), for a CPU with VNNI. In assembly it needs no target region of its own.
 HEED_INLINE Pairs fused_dot_add(Pairs a, Pairs b, Pairs sum) {
@@ -231,8 +241,6 @@ using QuadSums = Pairs;
 HEED_INLINE Quads load_quads(const void* from) { return {_mm256_loadu_si256(static_cast<const __m256i*>(from))}; }
 HEED_INLINE Quads splat_quad(const void* x) { return {_mm256_broadcastd_epi32(_mm_loadu_si32(x))}; }
 HEED_INLINE Pairs splat_sum(const void* x) { return {splat_quad(x).raw}; }
-HEED_INLINE Pairs zero_sums() { return {_mm256_setzero_si256()}; }
-HEED_INLINE F bits_as_float(Pairs x) { return {_mm256_castsi256_ps(x.raw)}; }
 HEED_INLINE Quads low_nibbles(Quads x) { return {_mm256_and_si256(x.raw, _mm256_set1_epi8(15))}; }
 HEED_INLINE Quads high_nibbles(Quads x) { return low_nibbles({_mm256_srli_epi16(x.raw, 4)}); }
 

@@ -182,6 +182,18 @@ HEED_INLINE Pairs pair_low_bits(F first, F second) {
                                   _mm512_slli_epi32(_mm512_castps_si512(second.raw), 16))};
 }
 
+HEED_INLINE Pairs pair_neighbours(F low, F high) {
+  const __m512i even =
+      _mm512_add_epi32(_mm512_mullo_epi32(_mm512_set_epi32(15, 14, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0),
+                                          _mm512_set1_epi32(0x40004)),
+                       _mm512_set1_epi32(0x20000));  // 0, 2, 4 ... 62, in 16 bits each
+  return {_mm512_permutex2var_epi16(_mm512_castps_si512(low.raw), even, _mm512_castps_si512(high.raw))};
+}
+
+HEED_INLINE F first_of(Pairs x) { return to_float({_mm512_srai_epi32(_mm512_slli_epi32(x.raw, 16), 16)}); }
+HEED_INLINE F second_of(Pairs x) { return to_float({_mm512_srai_epi32(x.raw, 16)}); }
+HEED_INLINE Pairs bits_as_pairs(F x) { return {_mm512_castps_si512(x.raw)}; }
+
 HEED_INLINE F larger_magnitude(F top, F x) {
   const __m512i magnitude = _mm512_and_si512(_mm512_castps_si512(x.raw), _mm512_set1_epi32(0x7FFFFFFF));
   return {_mm512_castsi512_ps(_mm512_max_epi32(_mm512_castps_si512(top.raw), magnitude))};
@@ -189,6 +201,7 @@ HEED_INLINE F larger_magnitude(F top, F x) {
 
 HEED_INLINE Pairs dot(Pairs a, Pairs b) { return {_mm512_madd_epi16(a.raw, b.raw)}; }
 HEED_INLINE Pairs operator+(Pairs a, Pairs b) { return {_mm512_add_epi32(a.raw, b.raw)}; }
+HEED_INLINE Pairs operator-(Pairs a, Pairs b) { return {_mm512_sub_epi32(a.raw, b.raw)}; }
 
 HEED_INLINE Pairs fused_dot_add(Pairs a, Pairs b, Pairs sum) {
 #if HEED_X86_ASSEMBLY
@@ -196,6 +209,21 @@ HEED_INLINE Pairs fused_dot_add(Pairs a, Pairs b, Pairs sum) {
   return sum;
 #else
   return {_mm512_dpwssd_epi32(sum.raw, a.raw, b.raw)};
+#endif
+}
+
+/// sum + dot(a0 + b1, a1 + b0), with the additions in 16 bits. As one statement it keeps the compiler from doing a
+/// whole tile's additions first, and spilling them.
+HEED_INLINE Pairs crossed_dot_add(Pairs a0, Pairs a1, Pairs b0, Pairs b1, Pairs sum) {
+#if HEED_X86_ASSEMBLY
+  __m512i left;
+  __m512i right;
+  __asm__("vpaddw {%6, %3, %1|%1, %3, %6}\n\tvpaddw {%5, %4, %2|%2, %4, %5}\n\tvpdpwssd {%2, %1, %0|%0, %1, %2}"
+          : "+v"(sum.raw), "=&v"(left), "=&v"(right)
+          : "v"(a0.raw), "v"(a1.raw), "v"(b0.raw), "v"(b1.raw));
+  return sum;
+#else
+  return fused_dot_add(Pairs{_mm512_add_epi16(a0.raw, b1.raw)}, {_mm512_add_epi16(a1.raw, b0.raw)}, sum);
 #endif
 }
 

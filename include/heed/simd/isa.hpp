@@ -127,7 +127,15 @@ inline bool detect_dot_product([[maybe_unused]] Isa isa) {
   return cpuid(7)[0] >= 1 && (cpuid(7, 1)[0] & 1U << 4) != 0;
 #endif
 }
+
+/// Whether the CPU has two vector adders beside its two multipliers, as AMD's have from family 19h, which has Zen 4.
+inline bool detect_spare_adders() {
+  constexpr unsigned authentic_amd = 0x68747541;  // "Auth"
+  return cpuid(0)[1] == authentic_amd && (cpuid(1)[0] >> 8 & 15) + (cpuid(1)[0] >> 20 & 255) >= 0x19;
+}
 #else
+inline bool detect_spare_adders() { return false; }
+
 inline Isa detect_isa() { return HEED_ARM ? Isa::neon : Isa::portable; }
 
 inline bool detect_dot_product(Isa) {
@@ -169,9 +177,9 @@ namespace detail {
   fail(function, {"HEED_ISA is '", wanted, "', but this CPU runs only: ", names});
 }
 
-/// The name of a back end without the ending, if it has one, that turns off its dot-product instructions.
+/// The name of a back end without the ending, if it has one, that chooses among its ways to multiply integers.
 inline std::string_view without_ending(std::string_view wanted) {
-  for (const std::string_view ending : {"+novnni", "+nodotprod"}) {
+  for (const std::string_view ending : {"+novnni", "+nodotprod", "+winograd", "+nowinograd"}) {
     if (wanted.ends_with(ending)) return wanted.substr(0, wanted.size() - ending.size());
   }
   return wanted;
@@ -181,7 +189,21 @@ inline std::string_view without_ending(std::string_view wanted) {
 inline bool uses_dot_product(Isa isa, std::string_view wanted) {
   const auto has = [](Isa each) { return is_supported(each) && detect_dot_product(each); };
   static const std::array<bool, 4> found{false, has(Isa::neon), has(Isa::avx2), has(Isa::avx512)};
-  return found[static_cast<std::size_t>(isa)] && without_ending(wanted) == wanted;
+  return found[static_cast<std::size_t>(isa)] && !wanted.ends_with("+novnni") && !wanted.ends_with("+nodotprod");
+}
+
+/// The ways to sum products of 16-bit integers on x86. They all give the same bits.
+enum class Int16Form : std::uint8_t {
+  plain,     // a multiplication and an addition
+  vnni,      // one instruction for both
+  winograd,  // VNNI, with a third of the work moved to the adders; only for AVX-512, which has the registers
+};
+
+inline Int16Form choose_int16_form(Isa isa, std::string_view wanted) {
+  static const bool has_spare_adders = detect_spare_adders();
+  if (!uses_dot_product(isa, wanted)) return Int16Form::plain;
+  const bool pays = wanted.ends_with("+winograd") || (has_spare_adders && !wanted.ends_with("+nowinograd"));
+  return isa == Isa::avx512 && pays ? Int16Form::winograd : Int16Form::vnni;
 }
 
 /// The back end of this name, or for "" the fastest.

@@ -1,6 +1,7 @@
 // The vector layer for 64-bit Arm, where NEON is always there. portable.hpp says what each operation means.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <cstring>
 #include <limits>
@@ -181,6 +182,7 @@ HEED_INLINE QuadSums fused_dot_add(Quads a, Quads b, QuadSums sum) {
 }
 
 #include "heed/simd/math.inl"
+#include "heed/simd/plain_pairs.inl"
 
 }  // namespace neon
 }  // namespace HEED_ABI_NAMESPACE

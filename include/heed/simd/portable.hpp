@@ -2,6 +2,7 @@
 // This file also says what each operation means, for every back end.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <cstring>
@@ -194,6 +195,7 @@ HEED_INLINE void store_four_sums(T* to, const Vec<T>* x) {
 }
 
 #include "heed/simd/math.inl"
+#include "heed/simd/plain_pairs.inl"
 
 }  // namespace portable
 }  // namespace HEED_ABI_NAMESPACE

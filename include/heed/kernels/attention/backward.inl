@@ -6,45 +6,50 @@
 // The first three have the queries in the lanes, as in prefill. For dK and dV, the tiles of several panels are kept
 // side by side and become A, so that these products are deep enough to run at full speed.
 
-/// Some queries of one head against some keys.
-struct BackwardPart {
-  Index batch;
-  Index head;
-  Index first_query;
-  Index end_query;
-  Index first_key;
-  Index end_key;
-};
-
-template <class T>
+/// `Products` is FloatGradientProducts, or another with its members.
+template <class T, class Products>
 class Backward {
  public:
   Backward(Arena& arena, const Shape& shape)
-      : width_(round_up(shape.features, lanes<T>)), value_width_(round_up(shape.value_features, lanes<T>)) {
+      : products_(arena, shape),
+        width_(round_up(shape.features, lanes<T>)),
+        value_width_(round_up(shape.value_features, lanes<T>)) {
     for (T** panels : {&q_panels_, &dq_panels_}) *panels = arena.take<T>(max_queries * shape.features);
     for (T** rows : {&q_rows_, &dq_rows_}) *rows = arena.take<T>(max_queries * width_);
     do_panels_ = arena.take<T>(max_queries * shape.value_features);
     do_rows_ = arena.take<T>(max_queries * value_width_);
     for (T** each : {&max_, &inverse_, &delta_, &ones_}) *each = arena.take<T>(max_queries);
     for (T** tiles : {&block_weights_, &block_score_grads_}) *tiles = arena.take<T>(block_keys * block_stride);
-    for (T** tile : {&scores_, &score_grads_, &capped_, &hooked_, &kept_})
-      *tile = arena.take<T>(block_keys * panel_width<T>);
+    for (T** tile : {&scores_, &capped_, &hooked_, &kept_}) *tile = arena.take<T>(block_keys * panel_width<T>);
+    spare_row_ = arena.take<T>((block_keys + 1) * panel_width<T>);
     tile_scratch_ = arena.take<T>(tile_scratch_size);
-    for (T** rows : {&keys_, &finite_keys_}) *rows = arena.take<T>(block_keys * width_);
+    keys_ = arena.take<T>(block_keys * width_);
     values_ = arena.take<T>(block_keys * value_width_);
     sums_ = arena.take<T>(block_keys * max(width_, value_width_));
   }
 
-  /// Adds the part's share to the gradients. `nan_safe` leaves out the terms of hidden keys, and is for data with NaN.
+  static void run_part(Arena arena, const Problem& problem, const BackwardOperands& operands, const BackwardPart& part,
+                       bool nan_safe) {
+    Backward(arena, problem).run(problem, operands, part, nan_safe);
+  }
+
+  static Index scratch_bytes(const Shape& shape) { return bytes_for<Backward>(shape); }
+
+ private:
+  static constexpr Index block_keys = backward_keys;
+  static constexpr Index max_queries = backward_queries;
+  static constexpr Index block_stride = max_queries + cache_line_elements<T>;
+
   void run(const Problem& problem, const BackwardOperands& operands, const BackwardPart& part, bool nan_safe) {
     const Sequence& sequence = problem.sequence(part.batch);
-    decoded_ =
-        problem.selection != nullptr || uses_decode(problem, problem.sequence(part.batch).queries.valid, lanes<T>);
+    score_grads_ = spare_row_ + panel_width<T>;
     for (Index query = part.first_query; query < part.end_query; query += max_queries) {
       const ScoreTile rows = problem.tile(part.batch, part.head, query, min(max_queries, part.end_query - query));
       KeyBlock block(KeyRange(problem, rows), block_keys, part.first_key);
       if (!block.exists() || block.begin >= part.end_key) continue;
-      load_rows(problem, operands, rows);
+      load_rows(problem, operands, rows, nan_safe);
+      products_.start(problem, part.batch,
+                      {{q_rows_, width_}, {do_rows_, value_width_}, q_panels_, do_panels_, rows.queries}, nan_safe);
       for (; block.exists() && block.begin < part.end_key; block = block.next())
         run_block(problem, operands, block.of(rows), nan_safe);
       scale_vectors(dq_panels_, round_up(rows.queries, panel_width<T>) * problem.features,
@@ -56,12 +61,6 @@ class Backward {
     }
   }
 
-  static constexpr Index block_keys = 64;
-  static constexpr Index max_queries = 128;
-
- private:
-  static constexpr Index block_stride = max_queries + cache_line_elements<T>;
-
   static ScoreTile panel_of(ScoreTile rows, Index i) {
     rows.corner = rows.site(i, 0);
     rows.queries = min(panel_width<T>, rows.queries - i);
@@ -69,7 +68,7 @@ class Backward {
   }
 
   /// Packs Q and dO, both as rows and as panels, and finds each row's 1 / denominator and its sum of dO x O.
-  void load_rows(const Problem& problem, const BackwardOperands& operands, const ScoreTile& rows) {
+  void load_rows(const Problem& problem, const BackwardOperands& operands, const ScoreTile& rows, bool nan_safe) {
     const Placement& place = problem.sequence(rows.corner.batch).queries;
     const Site& at = rows.corner;
     const auto scale = static_cast<T>(problem.scale);
@@ -90,11 +89,15 @@ class Backward {
     for (Index i = 0; i < rows.queries; ++i) {
       const T max = *place.block(operands.max, at.head, at.query + i).template as<const T>();
       const T sum = *place.block(operands.sum, at.head, at.query + i).template as<const T>();
-      if (sum == 0) continue;
+      // A query with no gradient may be of any size, and must not change the rounding of the others in dK and dV.
+      const T* grad_out = do_rows_ + i * value_width_;
+      const bool has_no_gradient =
+          sum == 0 || (!nan_safe && std::all_of(grad_out, grad_out + value_width_, std::logical_not()));
+      if (has_no_gradient && !nan_safe) fill_vectors(q_rows_ + i * width_, width_, T(0));
+      if (has_no_gradient) continue;
       copy_in(place.block(operands.out, at.head, at.query + i), 1, problem.value_features, sums_, 0);
       Vec<T> delta = zero<T>();
-      for (Index f = 0; f < value_width_; f += lanes<T>)
-        delta = mul_add(load(sums_ + f), load(do_rows_ + i * value_width_ + f), delta);
+      for (Index f = 0; f < value_width_; f += lanes<T>) delta = mul_add(load(sums_ + f), load(grad_out + f), delta);
       max_[i] = max;
       inverse_[i] = 1 / denominator(problem, at.head, max, sum);
       delta_[i] = sum_of_lanes(delta);
@@ -105,30 +108,21 @@ class Backward {
     const Placement& place = problem.sequence(tile.corner.batch).keys;
     const Index kv_head = tile.corner.head / problem.group_size();
     const Index key = tile.corner.key;
-    Rows<T> keys;
-    Rows<T> finite_keys;
-    Rows<T> values;
     Index first = 0;  // Queries [first, end) have their columns in block_weights_ and block_score_grads_.
     Index end = 0;
     for (Index i = 0; i < tile.queries; i += panel_width<T>) {
       for (TileMask mask(problem, panel_of(tile, i)); mask.next_run();) {
         const ScoreTile& run = mask.current_run();
         if (end == 0) {
-          keys = stage_kv(copier<T>, problem, operands.k, tile, true, keys_);
-          values = stage_kv(copier<T>, problem, operands.v, tile, true, values_);
-          // Zeros stand in for what is not finite, which is right wherever it is hidden. Where it is visible and
-          // spoils a query's state, a `nan_safe` pass follows.
-          finite_keys = nan_safe ? keys : finite_part(keys, tile.keys, problem.features, finite_keys_);
-          if (!nan_safe) values = finite_part(values, tile.keys, problem.value_features, values_);
+          products_.stage(stage_kv(copier<T>, problem, operands.k, tile, true, keys_),
+                          stage_kv(copier<T>, problem, operands.v, tile, true, values_), tile.keys);
           first = end = i;
         }
         for (; end <= i; end += panel_width<T>) {
           if (end < i || run.keys < tile.keys) clear_panel(end, tile.keys, nan_safe ? -infinity<T> : 0);
         }
         const Index skipped = run.corner.key - key;
-        run_tile(problem, operands, mask, i, keys.from(skipped), values.from(skipped), nan_safe);
-        add_to_panel(finite_keys.from(skipped), run, score_grads_, ones_, problem.features, nan_safe,
-                     dq_panels_ + i * problem.features, idle_);
+        run_tile(problem, operands, mask, i, skipped, nan_safe);
         for (Index j = 0; j < run.keys; ++j) {
           for (Index lane = 0; lane < panel_width<T>; lane += lanes<T>) {
             store(block_weights_ + (skipped + j) * block_stride + i + lane, load(scores_ + j * panel_width<T> + lane));
@@ -136,14 +130,21 @@ class Backward {
                   load(score_grads_ + j * panel_width<T> + lane));
           }
         }
+        products_.add_to_queries(run, skipped, score_grads_, ones_, dq_panels_ + i * problem.features);
       }
     }
     const Index depth = min(end, tile.queries) - first;
     if (depth == 0) return;
-    add_product(block_weights_ + first, {do_rows_ + first * value_width_, value_width_}, depth, tile.keys,
-                problem.value_features, place.block(operands.dv, kv_head, key), nan_safe);
-    add_product(block_score_grads_ + first, {q_rows_ + first * width_, width_}, depth, tile.keys, problem.features,
-                place.block(operands.dk, kv_head, key), nan_safe);
+    const auto add = [&](KeyGradient which, const T* tiles, Index features, const MatrixRef& to) {
+      const Index width = round_up(features, lanes<T>);
+      const bool in_place = to.column_stride == 1 && features == width;
+      if (!in_place) fill_vectors(sums_, tile.keys * width, T(0));
+      products_.add_to_keys(which, {tiles, block_stride}, first, depth, tile.keys,
+                            in_place ? to : rows_of(sums_, width));
+      if (!in_place) add_rows(sums_, width, tile.keys, features, to);
+    };
+    add(KeyGradient::of_values, block_weights_, problem.value_features, place.block(operands.dv, kv_head, key));
+    add(KeyGradient::of_keys, block_score_grads_, problem.features, place.block(operands.dk, kv_head, key));
   }
 
   void clear_panel(Index i, Index keys, T value) {
@@ -154,22 +155,18 @@ class Backward {
   }
 
   /// Leaves the weights, after dropout, in `scores_`, and the gradient of the scaled dot products in `score_grads_`.
-  void run_tile(const Problem& problem, const BackwardOperands& operands, const TileMask& mask, Index i, Rows<T> keys,
-                Rows<T> values, bool nan_safe) {
+  void run_tile(const Problem& problem, const BackwardOperands& operands, const TileMask& mask, Index i, Index skipped,
+                bool nan_safe) {
     const ScoreTile& run = mask.current_run();
     const Scores<T> scores{scores_, panel_width<T>, false, run};
     const Index size = run.keys * panel_width<T>;
-    if (decoded_) {
-      score_as_decode(keys, run, q_rows_ + i * width_, problem.features);
-    } else {
-      dot_with_panel(keys, run, q_panels_ + i * problem.features, problem.features, scores_, idle_);
-    }
-    dot_with_panel(values, run, do_panels_ + i * problem.value_features, problem.value_features, score_grads_, idle_);
+    products_.score(run, i, skipped, scores_, score_grads_);
     if (problem.softcap != 0) {
       cap_scores(scores, static_cast<T>(problem.softcap));
       std::copy_n(scores_, size, capped_);
     }
     bias_and_hide(problem, mask, scores, tile_scratch_);
+    if (!products_.can_take(scores, skipped)) dq_panels_[0] = not_a_number<T>;
     if (problem.score_mod != nullptr) {
       std::copy_n(scores_, size, hooked_);
       apply_hook(*problem.score_mod_derivative, scores.in(hooked_));
@@ -185,24 +182,6 @@ class Backward {
       differentiate(scores, i);
     } else {
       differentiate_options(problem, operands, scores, i, nan_safe);
-    }
-  }
-
-  /// Sums each dot product in the order that decode did. Where scores are large, one rounding of a score against its
-  /// row's maximum would change its weight a great deal.
-  HEED_NOINLINE void score_as_decode(Rows<T> keys, const ScoreTile& run, const T* queries, Index features) const {
-    fill_vectors(scores_, run.keys * panel_width<T>, T(0));
-    for (Index j = 0; j < run.keys; ++j) {
-      for (Index i = 0; i < run.queries; i += 4) {
-        Vec<T> sums[4] = {zero<T>(), zero<T>(), zero<T>(), zero<T>()};
-        for (Cursor<T> at(features); at; ++at) {
-          const Vec<T> key = at.read(keys.row(j));
-          HEED_UNROLL
-          for (Index n = 0; n < 4; ++n)
-            sums[n] = mul_add(load(queries + min(i + n, run.queries - 1) * width_ + at.index), key, sums[n]);
-        }
-        store_four_sums(scores_ + j * panel_width<T> + i, sums);
-      }
     }
   }
 
@@ -274,28 +253,6 @@ class Backward {
     to.as<T>()[current] += static_cast<T>(sum);
   }
 
-  /// to[key][feature] += the sum over queries of tiles[key][query] x rows[query][feature]
-  HEED_NOINLINE void add_product(const T* tiles, Rows<T> rows, Index depth, Index keys, Index features,
-                                 const MatrixRef& to, bool nan_safe) {
-    const bool in_place = to.column_stride == 1 && features == rows.stride;
-    if (!in_place) fill_vectors(sums_, keys * rows.stride, T(0));
-    const FloatArgs<T> product{tiles,
-                               block_stride,
-                               1,
-                               rows.data,
-                               rows.stride,
-                               in_place ? to.as<T>() : sums_,
-                               in_place ? to.row_stride : rows.stride,
-                               depth};
-    const Index vectors = rows.stride / lanes<T>;
-    if (nan_safe) {
-      multiply_nan_safe<Epilogue::add>(product, keys, vectors, true);
-    } else {
-      multiply_block<Epilogue::add>(product, keys, vectors, idle_);
-    }
-    if (!in_place) add_rows(sums_, rows.stride, keys, features, to);
-  }
-
   static void add_rows(const T* from, Index stride, Index rows, Index columns, const MatrixRef& to) {
     for (Index i = 0; i < rows; ++i, from += stride) {
       T* row = to.as<T>() + i * to.row_stride;
@@ -304,15 +261,19 @@ class Backward {
     }
   }
 
+  Products products_;
   Index width_;  // features, in whole vectors
   Index value_width_;
-  bool decoded_ = false;  // The forward pass gave this sequence to decode.
-  Prefetcher idle_;
   T *q_panels_, *dq_panels_, *do_panels_;  // [panel][feature][lane]
   T *q_rows_, *dq_rows_, *do_rows_;        // [query][feature]; Q is scaled in both forms
   T *max_, *inverse_, *delta_, *ones_;     // [query]
   T *block_weights_, *block_score_grads_;  // [key][query]
-  T *scores_, *score_grads_;               // [key][lane]
+  T *scores_, *score_grads_ = nullptr;     // [key][lane]
   T *capped_, *hooked_, *kept_;            // the same: softcap's result, the hook's derivative, dropout's factor
-  T *tile_scratch_, *keys_, *finite_keys_, *values_, *sums_;
+  T *tile_scratch_, *keys_, *values_, *sums_;
+  T* spare_row_;  // lies before `score_grads_`
 };
+
+template <class T, class Products>
+inline constexpr BackwardKernel backward_kernel{&Backward<T, Products>::scratch_bytes,
+                                                &Backward<T, Products>::run_part};

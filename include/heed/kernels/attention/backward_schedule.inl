@@ -7,15 +7,18 @@
 template <class T>
 class BackwardSchedule {
  public:
-  static void run(const Problem& problem, const BackwardOperands& operands, Context& context) {
-    const Index bytes = bytes_for<Backward<T>>(problem);
+  /// `fast` may be null.
+  static void run(const Problem& problem, const BackwardOperands& operands, const BackwardKernel* fast,
+                  Context& context) {
+    const BackwardKernel& usual = backward_kernel<T, FloatGradientProducts<T>>;
+    const Index bytes = max(usual.scratch_bytes(problem), fast != nullptr ? fast->scratch_bytes(problem) : 0);
     const ScratchFrame scratch = take_scratch(problem.function, context,
                                               add_bytes(0, context.threads(), bytes) + problem.batch * size_of<Share>);
     Share* shares = Arena(scratch.data() + add_bytes(0, context.threads(), bytes)).take<Share>(problem.batch);
     const int workers =
         workers_for(context, static_cast<double>(operands.q.size()) * static_cast<double>(5 * problem.keys));
     const auto in_parallel = [&](Index tasks, const auto& task) {
-      parallel_for(problem.function, context, tasks, workers, task, {.by_index = true});
+      parallel_for(problem.function, context, tasks, workers, task, {.by_index = tasks < Index{8} * workers});
     };
 
     // A bias that sequences or heads share collects from them in turn, within one task.
@@ -27,7 +30,8 @@ class BackwardSchedule {
     const bool in_parts =
         !dbias.given() || (!relative && batches == problem.batch && (dbias.strides[2] != 0 || dbias.strides[3] != 0));
 
-    for (const bool nan_safe : {false, true}) {  // A NaN may have come from a hidden key.
+    for (const bool nan_safe :
+         {false, true}) {  // A NaN may have come from a hidden key, or from a token too large for `fast`.
       for (const AnyView* array : {&operands.dq, &operands.dk, &operands.dv, &dbias}) clear(*array, in_parallel);
       for (Index b = 0; b < batches; ++b) shares[b] = {b, in_parts ? count_parts(problem, problem.sequence(b)) : 1, 0};
       Share* end = shares + batches;
@@ -39,12 +43,15 @@ class BackwardSchedule {
           const Share& share =
               std::partition_point(shares, end, [&](const Share& each) { return each.first_task <= task; })[-1];
           const Index part = (task - share.first_task) % share.parts;
-          Arena arena(scratch.data() + worker * bytes);
-          Backward<T> backward(arena, problem);
           for (Index b = share.batch; b < problem.batch; b += batches) {
-            for (Index kv_head = (task - share.first_task) / share.parts; kv_head < problem.kv_heads; kv_head += heads)
-              run_parts(backward, problem, operands, b, kv_head, {part, (part + round) % share.parts}, share.parts,
-                        nan_safe);
+            const BackwardKernel& kernel = fast != nullptr && !nan_safe && suits_fast(problem, b) ? *fast : usual;
+            for (Index kv_head = (task - share.first_task) / share.parts; kv_head < problem.kv_heads;
+                 kv_head += heads) {
+              for (Index head = kv_head * problem.group_size(); head < (kv_head + 1) * problem.group_size(); ++head) {
+                kernel.run(Arena(scratch.data() + worker * bytes), problem, operands,
+                           part_of(problem, b, head, {part, (part + round) % share.parts}, share.parts), nan_safe);
+              }
+            }
           }
         });
         end = std::remove_if(shares, end, [&](const Share& share) { return share.parts == round + 1; });
@@ -63,23 +70,28 @@ class BackwardSchedule {
     Index first_task;
   };
 
+  /// Unlike the forward pass, this one rounds the keys again for each query head.
+  static bool suits_fast(const Problem& problem, Index batch) {
+    return suits_int16(problem, batch) && problem.sequence(batch).queries.valid >= least_int16_rows;
+  }
+
   /// Enough parts for many threads where there are few heads, but none of fewer than 1,024 tokens.
   static Index count_parts(const Shape& shape, const Sequence& sequence) {
     return std::clamp<Index>(min(sequence.queries.valid, sequence.keys.valid) / 1024, 1,
                              ceil_div(32, max(shape.kv_heads, 1)));
   }
 
-  static void run_parts(Backward<T>& backward, const Problem& problem, const BackwardOperands& operands, Index batch,
-                        Index kv_head, const Extents<2>& part, Index parts, bool nan_safe) {
+  /// `part` says which of the queries' parts, and which of the keys'.
+  static BackwardPart part_of(const Problem& problem, Index batch, Index head, const Extents<2>& part, Index parts) {
     const Sequence& sequence = problem.sequence(batch);
-    const Index queries = round_up(ceil_div(sequence.queries.valid, parts), Backward<T>::max_queries);
-    const Index keys = round_up(ceil_div(sequence.keys.valid, parts), Backward<T>::block_keys);
-    for (Index head = kv_head * problem.group_size(); head < (kv_head + 1) * problem.group_size(); ++head) {
-      backward.run(problem, operands,
-                   {batch, head, part[0] * queries, min((part[0] + 1) * queries, sequence.queries.valid),
-                    part[1] * keys, (part[1] + 1) * keys},
-                   nan_safe);
-    }
+    const Index queries = round_up(ceil_div(sequence.queries.valid, parts), backward_queries);
+    const Index keys = round_up(ceil_div(sequence.keys.valid, parts), backward_keys);
+    return {batch,
+            head,
+            part[0] * queries,
+            min((part[0] + 1) * queries, sequence.queries.valid),
+            part[1] * keys,
+            (part[1] + 1) * keys};
   }
 
   template <class InParallel>

@@ -116,7 +116,7 @@ class ForwardSchedule {
     const auto grain =
         static_cast<Index>(work.pairs / work.largest_task / static_cast<double>(tasks_per_thread * workers)) + 1;
     parallel_for(problem.function, context, work.tasks, workers,
-                 [&](Index task, Index worker) { run_task(problem, operands, task, worker); }, {grain, true});
+                 [&](Index task, Index worker) { run_task(problem, operands, task, worker); }, {grain, grain == 1});
   }
 
   /// Returns the bytes that it takes.

@@ -1,116 +1,190 @@
-// Rounds queries, keys and values to 16-bit integers. A token's scale depends on that token alone, so a hidden one
-// cannot change a result. Its `unit` is what an integer of 1 stands for, and is NaN if the token cannot be packed.
+// Attention's operands in 16-bit integers, and their products. A token's unit depends on that token alone, so a hidden
+// one cannot change a result. It is NaN if the token cannot be packed.
 //
-// Every sum stays within 32 bits, at any width. A score is at most the product of two lengths, by Cauchy-Schwarz; an
-// output is at most the sum of the weights times the largest value. Each limit leaves room for what rounding adds.
+// In each operand the corrections for Winograd's identity are the row before the first pair.
 
-inline constexpr float int16_limit = 32700;  // of any element, and of a key's length
-inline constexpr float query_length = 65000;
-inline constexpr float largest_value_element = 12000;
-inline constexpr float weight_total = 178000;  // of a query's weights in one block
-
-/// Sums of squares start here, so that they are neither 0 nor subnormal.
-inline constexpr float least_square = 0x1p-120F;
+inline constexpr LineLimit token_limit{infinity<float>, not_a_number<float>};
 
 /// NaN where `check` is not finite, and else x.
 HEED_INLINE F only_if_finite(F check, F x) { return mul_add(check, zero<float>(), x); }
 
-/// Feature f is paired with feature f + pair_count, so packing moves nothing between lanes.
-constexpr Index pair_count(Index features) { return ceil_div(features, 2); }
-
-/// From a panel of floats, [feature][lane], which must have a row of zeros after an odd number of features.
-inline void pack_queries(const float* panel, Index features, Pair* to, float* units) {
-  constexpr Index stride = panel_width<float>;
-  for (Index lane = 0; lane < stride; lane += lanes<float>) {
-    const float* first = panel + lane;
-    const float* second = first + pair_count(features) * stride;
-    F squares[2] = {splat(least_square), splat(least_square)};
-    F top = zero<float>();
-    for (Index at = 0; at < pair_count(features) * stride; at += stride) {
-      squares[0] = mul_add(load(first + at), load(first + at), squares[0]);
-      squares[1] = mul_add(load(second + at), load(second + at), squares[1]);
-      top = larger_magnitude(larger_magnitude(top, load(first + at)), load(second + at));
-    }
-    const F length = square_root(squares[0] + squares[1]);
-    const F factor = minimum(splat(query_length) / length, splat(int16_limit) / maximum(top, splat(0x1p-70F)));
-    store(units + lane, only_if_finite(length, splat(1.0F) / factor));
-    for (Index at = 0; at < pair_count(features) * stride; at += stride)
-      store(to + at + lane, round_to_pairs(load(first + at), factor, load(second + at), factor));
-  }
+/// The elements of a row of pairs for so many tokens or features: an odd number of cache lines, so that rows do not
+/// collide in L1.
+constexpr Index padded_row(Index count) {
+  return (ceil_div(count, cache_line_elements<Pair>) | 1) * cache_line_elements<Pair>;
 }
 
-/// The squared lengths of up to a vector of tokens, or their largest magnitudes, with a token in each lane.
-template <bool Largest>
-HEED_INLINE F measure_tokens(Rows<float> tokens, Index count, Index features) {
-  constexpr int together = 4;
-  F sizes[lanes<float>];
-  HEED_UNROLL
-  for (int first = 0; first < lanes<float>; first += together) {
-    const float* rows[together];
+/// The micro-kernel, for an A whose rows are adjacent and a B that is one panel.
+template <Int16Form Form>
+struct Int16PanelKernel {
+  using A = Pair;
+  using B = Pair;
+  using C = float;
+  static constexpr int rows = tile_rows;
+  static constexpr Index depth_step = 1;
+
+  /// Each sum is multiplied by its column's scale, and by its row's if there are any.
+  template <int Rows, int Vectors, class... Stream>
+  HEED_INLINE static void tile(const GemmArgs<Int16PanelKernel>& args, Vec<C> (*results)[to_size(Vectors)],
+                               Stream&... stream) {
+    constexpr Index width = panel_width<C>;
+    PairTile<Vectors> in{args.a, 1, args.a_k_stride, {}, width, args.depth, args.row_corrections + args.row, -width};
     HEED_UNROLL
-    for (int i = 0; i < together; ++i) {
-      rows[i] = tokens.row(min(first + i, count - 1));
-      sizes[first + i] = splat(Largest ? 0 : least_square);
-    }
-    for (Cursor<float> at(features); at; ++at) {
+    for (Index v = 0; v < Vectors; ++v) in.b[v] = args.b + v * lanes<C>;
+    Pairs sums[to_size(Rows)][to_size(Vectors)];
+    sum_pairs<Form, Rows, Vectors>(in, sums, stream...);
+    HEED_UNROLL
+    for (int r = 0; r < Rows; ++r) {
       HEED_UNROLL
-      for (int i = 0; i < together; ++i) {
-        const F x = at.read(rows[i]);
-        sizes[first + i] = Largest ? larger_magnitude(sizes[first + i], x) : mul_add(x, x, sizes[first + i]);
+      for (Index v = 0; v < Vectors; ++v) {
+        results[r][v] = to_float(sums[r][v]) * load(args.scales + v * lanes<C>);
+        if (args.row_scales != nullptr) results[r][v] = results[r][v] * splat(args.row_scales[args.row + r]);
       }
     }
   }
-  transpose(sizes);
-  HEED_UNROLL
-  for (int half = lanes<float> / 2; half > 0; half /= 2) {
-    HEED_UNROLL
-    for (int i = 0; i < half; ++i)
-      sizes[i] = Largest ? larger_magnitude(sizes[i], sizes[i + half]) : sizes[i] + sizes[i + half];
-  }
-  return sizes[0];
-}
+};
 
-/// Writes [key][pair], in rows that are `stride` apart, and whole vectors of `units`.
-template <class T>
-HEED_NOINLINE void pack_keys(Rows<T> keys, Index count, Index features, Pair* to, Index stride, T* units) {
-  const Index pairs = pair_count(features);
-  const Index whole = features / 2 - features / 2 % lanes<T>;
-  for (Index first = 0; first < count; first += lanes<T>) {
-    const F length = square_root(measure_tokens<false>(keys.from(first), count - first, features));
-    T factors[to_size(lanes<T>)];
-    store(factors, splat(int16_limit) / length);
-    store(units + first, only_if_finite(length, length * splat(1 / int16_limit)));
-    for (Index j = first; j < min(first + lanes<T>, count); ++j) {
-      const T* key = keys.row(j);
-      const F factor = splat(factors[j - first]);
-      for (Index f = 0; f < whole; f += lanes<T>)
-        store(to + j * stride + f, round_to_pairs(load(key + f), factor, load(key + pairs + f), factor));
-      if (whole == pairs) continue;
-      store(to + j * stride + whole, round_to_pairs(load_first(key + whole, pairs - whole), factor,
-                                                    load_first(key + pairs + whole, features / 2 - whole), factor));
+/// Lines in the lanes, as [pair of terms][lane], with rows that are `Stride` apart.
+template <Int16Form Form, Index Stride>
+struct PackedLanes {
+  Pair* pairs;
+  float* units;
+
+  /// Room for `count` of these, of up to `terms` each. `at` gives each of them.
+  static PackedLanes take(Arena& arena, Index terms, Index count = 1) {
+    return {arena.take<Pair>(count * size(terms)), arena.take<float>(count * Stride)};
+  }
+  PackedLanes at(Index i, Index terms) const { return {pairs + i * size(terms), units + i * Stride}; }
+
+  /// The first row of pairs, which follows the corrections.
+  Pair* data() const { return pairs + Stride; }
+
+  /// Packs whole vectors of lanes, from `first` on. They are [term][lane] in `from`.
+  void pack(const float* from, Index terms, Index first, Index count) const {
+    round_lanes(from, count, terms, count, token_limit, {data() + first, Stride}, units + first);
+    for (Index lane = first; lane < first + count; lane += lanes<float>) correct(ceil_div(terms, 2), lane);
+  }
+
+  void pack_panel(const float* panel, Index terms) const { pack(panel, terms, 0, panel_width<float>); }
+
+  /// Packs tokens from their rows. `staged` has room for a vector of them, in whole vectors.
+  HEED_NOINLINE void pack_tokens(Rows<float> tokens, Index count, Index features, float* staged) const {
+    for (Index first = 0; first < count; first += lanes<float>) {
+      for (Cursor<float> at(features); at; ++at) {
+        F square[lanes<float>];
+        HEED_UNROLL
+        for (Index i = 0; i < lanes<float>; ++i) square[i] = at.read(tokens.row(min(first + i, count - 1)));
+        transpose(square);
+        HEED_UNROLL
+        for (Index i = 0; i < lanes<float>; ++i) store(staged + (at.index + i) * lanes<float>, square[i]);
+      }
+      pack(staged, features, first, lanes<float>);
     }
   }
+
+  HEED_INLINE void correct(Index depth, Index first) const {
+    if constexpr (Form == Int16Form::winograd) store(pairs + first, lane_corrections(data() + first, Stride, depth));
+  }
+
+ private:
+  static Index size(Index terms) { return (ceil_div(terms, 2) + 1) * Stride; }
+};
+
+/// A panel of queries, or of their weights.
+template <Int16Form Form>
+using PackedPanel = PackedLanes<Form, panel_width<float>>;
+
+/// A block of keys.
+template <Int16Form Form>
+using PackedKeys = PackedLanes<Form, padded_row(max_tile_keys)>;
+
+/// result[key][lane] = the dot product of a key, counted from `first`, and a lane of the panel.
+template <Int16Form Form>
+HEED_NOINLINE void dot_with_panel(const PackedKeys<Form>& keys, Index first, Index count,
+                                  const PackedPanel<Form>& panel, Index features, float* result,
+                                  Prefetcher& prefetcher) {
+  constexpr Index width = panel_width<float>;
+  GemmArgs<Int16PanelKernel<Form>> product{
+      keys.data() + first, 1, padded_row(max_tile_keys), panel.data(), width, result, width, ceil_div(features, 2)};
+  product.scales = panel.units;
+  product.row_scales = keys.units + first;
+  product.row_corrections = keys.pairs + first;
+  multiply_row_tiles<tile_vectors, Epilogue::assign>(product, count, prefetcher);
 }
 
-/// Pairs each even key's value with the next one's, as [pair of keys][feature]. Here a unit is the token's largest
-/// magnitude, and is yet to be divided by `largest_value_element`. It must lie within 2^-40 and 2^40 or be 0, so that
-/// its product with a weight is neither subnormal nor infinite.
-template <class T>
-HEED_NOINLINE void pack_values(Rows<T> values, Index count, Index features, Pair* to, Index stride, T* units) {
-  for (Index first = 0; first < count; first += lanes<T>) {
-    const F largest = measure_tokens<true>(values.from(first), count - first, features);
-    const F clamped = minimum(maximum(largest, splat(0x1p-40F)), splat(0x1p40F));
-    T factors[to_size(lanes<T>)];
-    store(factors, splat(largest_value_element) / clamped);
-    const F refused = splat(std::numeric_limits<T>::quiet_NaN());
-    store(units + first, where_equal(largest, clamped, largest, where_equal(largest, zero<T>(), largest, refused)));
-    for (Index j = first; j < min(first + lanes<T>, count); j += 2) {
-      const T* even = values.row(j);
-      const T* odd = values.row(min(j + 1, count - 1));
-      const F even_factor = splat(factors[j - first]);
-      const F odd_factor = splat(factors[j - first + 1]);
-      for (Cursor<T> at(features); at; ++at)
-        store(to + j / 2 * stride + at.index, round_to_pairs(at.read(even), even_factor, at.read(odd), odd_factor));
+/// A block of tokens that weights sum over, as [pair of tokens][feature]. Each token is scaled by its largest
+/// magnitude, which its weight must then be multiplied by.
+template <Int16Form Form>
+class PackedValues {
+ public:
+  PackedValues(Arena& arena, Index features)
+      : largest(arena.take<float>(max_tile_keys)),
+        features_(features),
+        stride_(padded_row(features)),
+        pairs_(arena.take<Pair>(max_tile_keys / 2 * stride_)),
+        corrections_(arena.take<Pair>(stride_)) {}
+
+  /// A token's largest magnitude becomes the integer `limit`. That magnitude must be 0 or from `least` to 2^40, so that
+  /// its product with a weight is neither subnormal nor infinite.
+  HEED_NOINLINE void pack(Rows<float> tokens, Index count, float limit, float least) {
+    corrected_ = {};
+    for (Index first = 0; first < count; first += lanes<float>) {
+      const F top = measure_rows(tokens.row(first), tokens.stride, count - first, features_);
+      const F clamped = minimum(maximum(top, splat(least)), splat(0x1p40F));
+      float factors[lanes<float>];
+      store(factors, splat(limit) / clamped);
+      store(largest + first,
+            where_equal(top, clamped, top, where_equal(top, zero<float>(), top, splat(not_a_number<float>))));
+      for (Index j = first; j < min(first + lanes<float>, count); j += 2) {
+        const float* even = tokens.row(j);
+        const float* odd = tokens.row(min(j + 1, count - 1));
+        const F even_factor = splat(factors[j - first]);
+        const F odd_factor = splat(factors[j - first + 1]);
+        Pair* to = pairs_ + j / 2 * stride_;
+        for (Cursor<float> at(features_); at; ++at)
+          store(to + at.index, pair_low_bits(rounded(at.read(even), even_factor), rounded(at.read(odd), odd_factor)));
+      }
+    }
+    are_all_packed = are_finite(largest, 0, 1, count);
+    if (!are_all_packed) clear_unpacked(count);
+  }
+
+  /// panel[feature][lane] = panel[feature][lane] x rescale[lane] + the weighted sum of `depth` pairs of tokens from
+  /// pair `first` on. If a row of `zeros` is given, the panel is not read.
+  HEED_NOINLINE void add_to_panel(Index first, Index depth, const PackedPanel<Form>& weights, const float* rescale,
+                                  float* panel, const float* zeros, Prefetcher& prefetcher) {
+    constexpr Index width = panel_width<float>;
+    const Pair* tokens = pairs_ + first * stride_;
+    if (Form == Int16Form::winograd && corrected_ != Extents<2>(first, depth)) {
+      for (Index f = 0; f < features_; f += lanes<float>)
+        store(corrections_ + f, lane_corrections(tokens + f, stride_, depth));
+      corrected_ = {first, depth};
+    }
+    GemmArgs<Int16PanelKernel<Form>> product{tokens, 1,     stride_, weights.data(), width,
+                                             panel,  width, depth,   rescale,        weights.units};
+    product.row_corrections = corrections_;
+    product.start_from(zeros);
+    multiply_row_tiles<tile_vectors, Epilogue::rescale>(product, features_, prefetcher);
+  }
+
+  float* const largest;  // of each token
+  bool are_all_packed = true;
+
+ private:
+  /// The integers of a token that could not be packed may be so large that Winograd's additions overflow, and then a
+  /// weight of 0 would not cancel them.
+  HEED_NOINLINE void clear_unpacked(Index count) {
+    for (Index j = 0; j < round_up(count, 2); ++j) {
+      if (std::isfinite(largest[min(j, count - 1)])) continue;
+      Pair* row = pairs_ + j / 2 * stride_;
+      for (Index f = 0; f < features_; ++f)
+        row[f] = static_cast<Pair>(static_cast<std::int32_t>(row[f]) & (j % 2 == 0 ? ~0xFFFF : 0xFFFF));
     }
   }
-}
+
+  Index features_;
+  Index stride_;
+  Pair* pairs_;
+  Pair* corrections_;
+  Extents<2> corrected_;  // the first pair and the depth that the corrections are for
+};

@@ -4,48 +4,47 @@
 // scale for the whole row would let a heavy key round a long tail of light ones to 0. A query that meets a token which
 // cannot be packed gets a sum of NaN, and is done again in float.
 
-template <bool Vnni>
+template <Int16Form Form>
 class Int16Panels {
-  using Args = GemmArgs<Int16Kernel<Vnni>>;
   static constexpr Index width = panel_width<float>;
+
+  // An output is at most the sum of its weights times the largest value, which with room for rounding fits in 32 bits.
+  // A weight plus a value fits in 16.
+  static constexpr float largest_value = 12000;
+  static constexpr float largest_weight = 20700;
+  static constexpr float weight_total = 178000;  // of a query's weights in one block
 
  public:
   Int16Panels(Arena& arena, const Shape& shape, Index panels)
-      : pairs_(pair_count(shape.features)),
-        key_stride_(round_up(pairs_, lanes<float>)),
-        value_stride_((ceil_div(shape.value_features, cache_line_elements<Pair>) | 1) * cache_line_elements<Pair>),
-        queries_(arena.take<Pair>(panels * pairs_ * width)),
-        query_units_(arena.take<float>(panels * width)),
-        keys_(arena.take<Pair>(max_tile_keys * key_stride_)),
-        values_(arena.take<Pair>(max_tile_keys / 2 * value_stride_)),
-        key_units_(arena.take<float>(max_tile_keys)),
-        value_units_(arena.take<float>(max_tile_keys)),
+      : queries_(PackedPanel<Form>::take(arena, shape.features, panels)),
+        keys_(PackedKeys<Form>::take(arena, shape.features)),
+        values_(arena, shape.value_features),
         scores_(arena.take<float>(panel_scores_size<float> + 2 * width)),
-        weights_(arena.take<Pair>(max_tile_keys / 2 * width)),
+        weights_(PackedPanel<Form>::take(arena, max_tile_keys)),
+        transposed_(arena.take<float>(round_up(shape.features, lanes<float>) * width)),
         tile_scratch_(arena.take<float>(tile_scratch_size)),
         staged_(arena.take<float>(max_tile_keys * round_up(max(shape.features, shape.value_features), lanes<float>))),
         float_scratch_(arena.take<std::byte>(bytes_for<FloatPrefill>(shape, 1))) {}
 
   void start(const Problem& problem, const Operands& operands, Index slot, PanelState<float>& panel) {
-    const bool full = panel.tile.queries == width && problem.features % 2 == 0;
-    if (!full) fill_vectors(staged_, 2 * pairs_ * width, 0.0F);
+    if (panel.tile.queries < width) fill_vectors(transposed_, problem.features * width, 0.0F);
     pack_panel(operands.q, problem.sequence(panel.tile.corner.batch).queries, panel.tile,
-               static_cast<float>(problem.scale), staged_);
-    float* units = query_units_ + slot * width;
-    pack_queries(staged_, problem.features, queries_ + slot * pairs_ * width, units);
+               static_cast<float>(problem.scale), transposed_);
+    const PackedPanel<Form> queries = queries_.at(slot, problem.features);
+    queries.pack_panel(transposed_, problem.features);
     for (Index i = 0; i < width; i += lanes<float>)
-      store(panel.softmax.sum + i, only_if_finite(load(units + i), zero<float>()));
+      store(panel.softmax.sum + i, only_if_finite(load(queries.units + i), zero<float>()));
     panel.by_rows = false;
   }
 
   void stage(const Problem& problem, const Operands& operands, const ScoreTile& block, bool /*reused*/) {
-    pack_keys(stage_kv(copier<float>, problem, operands.k, block, false, staged_), block.keys, problem.features, keys_,
-              key_stride_, key_units_);
-    pack_values(stage_kv(copier<float>, problem, operands.v, block, false, staged_), block.keys, problem.value_features,
-                values_, value_stride_, value_units_);
+    keys_.pack_tokens(stage_kv(copier<float>, problem, operands.k, block, false, staged_), block.keys, problem.features,
+                      transposed_);
+    values_.pack(stage_kv(copier<float>, problem, operands.v, block, false, staged_), block.keys, largest_value,
+                 0x1p-40F);
     operands_ = &operands;
     first_key_ = block.corner.key;
-    all_packed_ = are_finite(key_units_, 0, 1, block.keys) && are_finite(value_units_, 0, 1, block.keys);
+    all_packed_ = are_finite(keys_.units, 0, 1, block.keys) && values_.are_all_packed;
   }
 
   void attend(const Problem& problem, const TileMask& mask, Index slot, PanelState<float>& panel,
@@ -53,10 +52,11 @@ class Int16Panels {
     // A run may start or end in the middle of a pair of keys, so there is a spare row on either side of its scores.
     const Scores<float> scores{scores_ + width, width, false, mask.current_run()};
     const Index skipped = scores.tile.corner.key - first_key_;
-    score(slot, skipped, scores, prefetcher);
+    dot_with_panel(keys_, skipped, scores.tile.keys, queries_.at(slot, problem.features), problem.features, scores.data,
+                   prefetcher);
     if (!all_packed_ && problem.score_mod != nullptr) score_unpacked(problem, scores, skipped);
     finish_scores(problem, mask, scores, tile_scratch_);
-    const float* units = all_packed_ ? value_units_ + skipped : mark_unpacked(scores, skipped);
+    const float* units = all_packed_ ? values_.largest + skipped : mark_unpacked(scores, skipped);
     float factors[to_size(width)];
     weigh(scores.data, scores.tile.keys, units, panel.softmax, factors);
     if (problem.dropout.active()) drop_weights({problem.dropout.seed, problem.dropout.threshold, 1}, scores);
@@ -64,9 +64,9 @@ class Int16Panels {
     fill_vectors(scores.row(scores.tile.keys), width, 0.0F);
     const Index depth = ceil_div(skipped % 2 + scores.tile.keys, 2);
     pack_weights(scores.row(-(skipped % 2)), depth, factors);
-    const F unit = splat(static_cast<float>(problem.dropout.gain) / largest_value_element);
-    for (Index i = 0; i < width; i += lanes<float>) store(factors + i, unit / load(factors + i));
-    add_values(skipped / 2, depth, factors, problem.value_features, panel, prefetcher);
+    const F unit = splat(static_cast<float>(problem.dropout.gain) / largest_value);
+    for (Index i = 0; i < width; i += lanes<float>) store(weights_.units + i, unit / load(factors + i));
+    values_.add_to_panel(skipped / 2, depth, weights_, panel.softmax.rescale, panel.outputs, panel.zeros, prefetcher);
   }
 
   void finish(const Problem& problem, const Operands& operands, const PrefillTask<float>& task, Index p,
@@ -90,20 +90,6 @@ class Int16Panels {
  private:
   using FloatPrefill = Prefill<float, FloatPanels<float>>;
 
-  HEED_NOINLINE void score(Index slot, Index skipped, const Scores<float>& scores, Prefetcher& prefetcher) const {
-    Args product{keys_ + skipped * key_stride_,
-                 key_stride_,
-                 1,
-                 queries_ + slot * pairs_ * width,
-                 width,
-                 scores.data,
-                 width,
-                 pairs_};
-    product.scales = query_units_ + slot * width;
-    product.row_scales = key_units_ + skipped;
-    multiply_row_tiles<tile_vectors, Epilogue::assign>(product, scores.tile.keys, prefetcher);
-  }
-
   /// A `score_mod` may hide a key for its score, so it must be given the true one even of a key that was not packed.
   HEED_NOINLINE void score_unpacked(const Problem& problem, const Scores<float>& scores, Index skipped) const {
     Arena arena(float_scratch_);
@@ -115,7 +101,7 @@ class Int16Panels {
     dot_with_panel(stage_kv(copier<float>, problem, operands_->k, scores.tile, false, staged_), scores.tile, panel,
                    problem.features, exact.data, idle);
     for (Index j = 0; j < scores.tile.keys; ++j) {
-      if (!std::isfinite(key_units_[skipped + j])) std::copy_n(exact.row(j), scores.tile.queries, scores.row(j));
+      if (!std::isfinite(keys_.units[skipped + j])) std::copy_n(exact.row(j), scores.tile.queries, scores.row(j));
     }
   }
 
@@ -124,8 +110,8 @@ class Int16Panels {
   HEED_NOINLINE const float* mark_unpacked(const Scores<float> scores, Index skipped) const {
     const F hidden = splat(-infinity<float>);
     for (Index j = 0; j < scores.tile.keys; ++j) {
-      const bool packed = std::isfinite(key_units_[skipped + j] + value_units_[skipped + j]);
-      tile_scratch_[j] = packed ? value_units_[skipped + j] : 0;
+      const bool packed = std::isfinite(keys_.units[skipped + j] + values_.largest[skipped + j]);
+      tile_scratch_[j] = packed ? values_.largest[skipped + j] : 0;
       for (Index i = 0; !packed && i < width; i += lanes<float>)
         store(scores.row(j) + i,
               where_equal(load(scores.row(j) + i), hidden, hidden, splat(std::numeric_limits<float>::quiet_NaN())));
@@ -155,8 +141,9 @@ class Int16Panels {
     HEED_UNROLL
     for (Index v = 0; v < tile_vectors; ++v) {
       softmax.advance(v, top[v], exp_nonpositive(load(softmax.max + v * lanes<float>) - top[v]), totals[v].weights);
-      store(factors + v * lanes<float>,
-            splat(int16_limit) / maximum(totals[v].largest, totals[v].scaled * splat(int16_limit / weight_total)));
+      store(
+          factors + v * lanes<float>,
+          splat(largest_weight) / maximum(totals[v].largest, totals[v].scaled * splat(largest_weight / weight_total)));
     }
   }
 
@@ -181,44 +168,25 @@ class Int16Panels {
     F factor[tile_vectors];
     HEED_UNROLL
     for (Index v = 0; v < tile_vectors; ++v) factor[v] = load(factors + v * lanes<float>);
-    for (Pair *to = weights_, *end = to + pairs * width; to != end; to += width, weights += 2 * width) {
+    for (Pair *to = weights_.data(), *end = to + pairs * width; to != end; to += width, weights += 2 * width) {
       HEED_UNROLL
       for (Index v = 0; v < tile_vectors; ++v) {
         const float* even = weights + v * lanes<float>;
-        store(to + v * lanes<float>, round_to_pairs(load(even), factor[v], load(even + width), factor[v]));
+        store(to + v * lanes<float>,
+              pair_low_bits(rounded(load(even), factor[v]), rounded(load(even + width), factor[v])));
       }
     }
+    for (Index lane = 0; lane < width; lane += lanes<float>) weights_.correct(pairs, lane);
   }
 
-  HEED_NOINLINE void add_values(Index first_pair, Index pairs, const float* units, Index features,
-                                const PanelState<float>& panel, Prefetcher& prefetcher) const {
-    Args product{values_ + first_pair * value_stride_,
-                 1,
-                 value_stride_,
-                 weights_,
-                 width,
-                 panel.outputs,
-                 width,
-                 pairs,
-                 panel.softmax.rescale,
-                 units};
-    product.start_from(panel.zeros);
-    multiply_row_tiles<tile_vectors, Epilogue::rescale>(product, features, prefetcher);
-  }
-
-  Index pairs_;  // of features
-  Index key_stride_;
-  Index value_stride_;  // an odd number of cache lines, so that a feature's values do not collide in L1
-  Pair* queries_;       // [slot][pair][lane]
-  float* query_units_;
-  Pair* keys_;
-  Pair* values_;
-  float* key_units_;
-  float* value_units_;
+  PackedPanel<Form> queries_;  // one for each slot
+  PackedKeys<Form> keys_;
+  PackedValues<Form> values_;
   float* scores_;  // [key][lane]
-  Pair* weights_;  // [pair of keys][lane]
+  PackedPanel<Form> weights_;
+  float* transposed_;  // queries or keys as [feature][lane], on their way to being packed
   float* tile_scratch_;
-  float* staged_;  // tokens as floats, on their way to being packed
+  float* staged_;  // for a block that `stage_kv` copies
   std::byte* float_scratch_;
   const Operands* operands_ = nullptr;
   Index first_key_ = 0;

@@ -1,4 +1,4 @@
-// The tasks that a forward pass is cut into, as the schedule hands them to the prefill and decode kernels.
+// The tasks that attention is cut into, as the schedules hand them to the kernels.
 #pragma once
 
 #include <atomic>
@@ -159,6 +159,23 @@ struct ForwardKernels {
   PrefillKernel<T> prefill;
   Index (*decode_scratch_bytes)(const Shape&);
   void (*decode)(Arena, const Problem&, const Operands&, const KeySplit<T>&);
+};
+
+/// Some queries of one head against some keys.
+struct BackwardPart {
+  Index batch;
+  Index head;
+  Index first_query;
+  Index end_query;
+  Index first_key;
+  Index end_key;
+};
+
+struct BackwardKernel {
+  Index (*scratch_bytes)(const Shape&);
+
+  /// Adds a part's share to the gradients. `nan_safe` leaves out the terms of hidden keys, and is for data with NaN.
+  void (*run)(Arena, const Problem&, const BackwardOperands&, const BackwardPart&, bool nan_safe);
 };
 
 }  // namespace heed::detail

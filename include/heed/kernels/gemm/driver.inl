@@ -67,9 +67,10 @@ class Gemm {
   Gemm(Arena& arena, Index rows, Index depth, Index held = max_depth)
       : depth_(depth),
         held_depth_(held),
-        a_stride_((ceil_div(min(depth, held), Layout::terms * a_line) | 1) * a_line),
-        a_(arena.take<A>(rows * a_stride_)),
-        b_(arena.take<B>(packs_b ? panel_depth * widest_panel : 0)),
+        a_stride_(by_panels ? rows : (ceil_div(min(depth, held), Layout::terms * a_line) | 1) * a_line),
+        kernel_(kernel_in(arena)),
+        a_(arena.take<A>((by_panels ? ceil_div(min(depth, held), panel_depth) : rows) * a_stride_)),
+        b_(arena.take<B>(packs_b ? panel_size(panel_depth, widest_panel) : 0)),
         c_(arena.take<C>(rows * c_stride)) {
     if constexpr (widens_b) widened_ = arena.take<std::byte>(Kernel::widened_bytes());
   }
@@ -78,13 +79,15 @@ class Gemm {
   static constexpr Index max_rows = gemm_block_rows - gemm_block_rows % Kernel::rows;
   static constexpr Index widest_panel = Index{Kernel::vectors} * lanes<C>;
   static constexpr Index max_columns = gemm_block_columns - gemm_block_columns % std::lcm(widest_panel, panel_width<C>);
-  static constexpr Index max_depth = 8192;  // of the packed A. A deeper one is packed again for each block of columns.
   static constexpr Index panel_depth = Kernel::panel_depth;
-  static_assert(std::has_single_bit(to_size(max_depth)) && max_depth % panel_depth == 0);
+  /// Of the packed A. A deeper one is packed again for each block of columns.
+  static constexpr Index max_depth = round_up(8192, panel_depth);
+  static constexpr bool by_panels = Layout::terms == panel_depth;  // The packed A is [panel][row].
+  static constexpr bool may_leave_terms = requires { &Kernel::leaves_terms; };
   static constexpr Index a_line = max(cache_line_elements<A>, 1);
   static constexpr bool packs_b = requires { &Kernel::pack_b; };
   static constexpr bool widens_b = requires { Kernel::widened_bytes(); };
-  static constexpr bool one_strip = !packs_b && Layout::strip >= widest_panel;  // holds a whole panel
+  static constexpr bool one_strip = Layout::spans_strip && Layout::strip >= widest_panel;  // holds a whole panel
   static constexpr Index c_stride = max_columns + cache_line_elements<C>;
   static constexpr int wide_vectors = 8;  // in a tile of one row
   static constexpr Index wide_tile = Index{wide_vectors} * lanes<C>;
@@ -92,9 +95,17 @@ class Gemm {
   static constexpr Index task_columns = packed_multiple<C>;  // Tasks split columns at multiples of this.
   static constexpr C zeros[to_size(max_columns)] = {};
 
+  static Kernel kernel_in(Arena& arena) {
+    if constexpr (std::is_empty_v<Kernel>) {
+      return {};
+    } else {
+      return Kernel(arena);
+    }
+  }
+
   static Index block_height(Index rows, bool prepacked) { return min(rows, prepacked ? max_rows : 2 * max_rows); }
 
-  /// How much of A's depth is packed at once: a power of two. If it meets only one block of columns, then a panel's
+  /// How much of A's depth is packed at once. If it meets only one block of columns, then a panel's
   /// worth, which is still in L2 when it is used.
   static Index held_depth(const GemmProblem& problem) {
     const bool used_once = problem.packed_b == nullptr && problem.next == nullptr && problem.c.columns() <= max_columns;
@@ -103,18 +114,19 @@ class Gemm {
 
   static Index panels_of(const GemmProblem& problem) { return ceil_div(problem.c.columns(), task_columns); }
 
-  /// Makes `rows_` the task's rows of A from depth k on, unless they are that already. They are read in place if they
+  /// Makes `rows_` the task's rows of A from depth k on, unless they reach that already. They are read in place if they
   /// need no conversion, and do not all fall in one set of L1.
   void load_rows(const GemmProblem& problem, const Region& task, Index k) {
-    if (std::exchange(loaded_depth_, k) == k) return;
+    if (k >= loaded_depth_ && k < loaded_depth_ + held_depth_) return;
+    loaded_depth_ = k;
     const Region region{task.row, task.rows, k, min(held_depth_, depth_ - k)};
     if constexpr (std::is_same_v<A, C>) {
       rows_ = problem.a.in_place<A>(region);
       if (rows_.data != nullptr && (task.rows == 1 || rows_.row_stride * size_of<A> % 4096 != 0)) return;
     }
-    Kernel::pack_a(problem.a, region, a_, a_stride_);
+    kernel_.pack_a(problem.a, region, a_, a_stride_);
     rows_.data = static_cast<std::byte*>(static_cast<void*>(a_));
-    rows_.row_stride = a_stride_;
+    rows_.row_stride = by_panels ? 1 : a_stride_;
   }
 
   void run_task(const GemmProblem& problem, const Region& task) {
@@ -129,8 +141,12 @@ class Gemm {
           block.columns % panel_width<C> == 0 && depth_ > 0 ? problem.c.in_place<C>(block) : MatrixRef();
       if (problem.accumulate) old = start_from_c(problem, block, out, old.as<const C>());
       for (Index k = 0; k < depth_; k += panel_depth, old = sums) {
-        load_rows(problem, task, k & -held_depth_);
+        load_rows(problem, task, k);
         multiply(problem, block, k, old, k + panel_depth >= depth_ && out.data != nullptr ? out : sums);
+      }
+      if (problem.activation != nullptr) {
+        if (depth_ == 0) copy_in(old, block.rows, round_up(block.columns, lanes<C>), c_, c_stride), old = sums;
+        problem.activation(out.data != nullptr ? out : sums, block.rows, round_up(block.columns, lanes<C>));
       }
       if (out.data != nullptr) continue;
       problem.c.for_each_block(block, [&](const MatrixRef& to, const Region& part) {
@@ -160,14 +176,14 @@ class Gemm {
   HEED_NOINLINE void multiply(const GemmProblem& problem, const Region& block, Index k, const MatrixRef& old,
                               const MatrixRef& out) {
     const Index depth = min(panel_depth, depth_ - k);
-    GemmArgs<Kernel> args{rows_.as<const A>() + (k & (held_depth_ - 1)) / Layout::terms,
+    GemmArgs<Kernel> args{rows_.as<const A>() + (k - loaded_depth_) / Layout::terms * (by_panels ? a_stride_ : 1),
                           rows_.row_stride,
                           1,
                           b_,
                           0,
                           out.as<C>(),
                           out.row_stride,
-                          ceil_div(depth, Layout::terms) * Layout::steps};
+                          Layout::steps(depth)};
     args.old_c = old.as<const C>();
     args.old_c_row_stride = old.row_stride;
     const bool prepacked = problem.packed_b != nullptr;
@@ -176,7 +192,8 @@ class Gemm {
       args.b_strip_stride = strip_size(depth_);
       args.b = strip_of(problem, k, block.column);
       const Index vectors = round_up(block.columns, panel_width<C>) / lanes<C>;
-      if (block.rows == 1) return multiply_column_tiles<1, wide_vectors, Epilogue::add>(args, vectors);
+      if (block.rows == 1 && !leaves_terms())
+        return multiply_column_tiles<1, wide_vectors, Epilogue::add>(args, vectors);
       if constexpr (!one_strip) {
         if (block.rows == 2) return multiply_column_tiles<2, wide_vectors / 2, Epilogue::add>(args, vectors);
       }
@@ -185,28 +202,42 @@ class Gemm {
       width = width_of_panel(block, done);
       GemmArgs<Kernel> panel = args;
       panel.skip_vectors(done / lanes<C>);
+      const Region of_b{k, depth, block.column + done, min(width, block.columns - done)};
       if constexpr (packs_b) {
         if (!prepacked) {
-          const Index columns = min(width, block.columns - done);
-          if (columns < width) std::fill_n(b_, round_up(depth, Kernel::depth_step) * width, B(0));
+          if (of_b.columns < width) std::fill_n(b_, panel_size(depth, width), B(0));
           panel.b = b_;
           panel.b_k_stride = width;
-          Kernel::pack_b(problem.b, {k, depth, block.column + done, columns}, b_, width);
+          panel.column = 0;
+          kernel_.pack_b(problem.b, of_b, b_, width);
+        }
+      }
+      if constexpr (may_leave_terms) {
+        if (leaves_terms()) {
+          kernel_.add_left_terms(problem, of_b, block, panel, rows_of(c_ + done, c_stride));
+          panel.old_c = c_ + done;
+          panel.old_c_row_stride = c_stride;
         }
       }
       prefetcher_.clear();
       // With few rows, the hardware keeps up with several strips of a prepacked B by itself.
       if (one_strip || !prepacked || block.rows >= Index{2} * Kernel::rows)
-        prefetch_panel(problem, block, k, done + (one_strip ? Layout::strip : width));
+        prefetch_panel(problem, block, k, done + (one_strip && prepacked ? Layout::strip : width));
       const auto multiply_rows =
           width == widest_panel ? &Gemm::multiply_panel<Kernel::vectors> : &Gemm::multiply_panel<tile_vectors>;
-      (this->*multiply_rows)(panel, block.rows);
+      (this->*multiply_rows)(panel, block.rows, prepacked);
     }
   }
 
   /// The elements of a prepacked B in so many terms of one strip.
-  static Index strip_size(Index depth) {
-    return round_up(ceil_div(depth, Layout::terms), Kernel::depth_step) * Layout::k_stride;
+  static Index strip_size(Index depth) { return Layout::strip_size(round_up(depth, Kernel::depth_step)); }
+
+  /// The elements of a panel that `pack_b` writes.
+  static Index panel_size(Index depth, Index width) { return strip_size(depth) * ceil_div(width, Layout::strip); }
+
+  bool leaves_terms() const {
+    if constexpr (may_leave_terms) return kernel_.leaves_terms();
+    return false;
   }
 
   const B* strip_of(const GemmProblem& problem, Index k, Index column) const {
@@ -215,10 +246,10 @@ class Gemm {
 
   /// A function of its own, so that the rows' addresses get the registers.
   template <int Vectors>
-  HEED_NOINLINE void multiply_panel(GemmArgs<Kernel> args, Index rows) {
+  HEED_NOINLINE void multiply_panel(GemmArgs<Kernel> args, Index rows, [[maybe_unused]] bool prepacked) {
     args.a_k_stride = 1;  // It is, but the compiler cannot see that from here.
     if constexpr (one_strip) {
-      if (rows <= Index{3} * Kernel::rows)
+      if (prepacked && rows <= Index{3} * Kernel::rows)
         return multiply_streaming_tiles<Vectors, Epilogue::add>(args, rows, prefetcher_);
     }
     if constexpr (widens_b) {
@@ -263,7 +294,8 @@ class Gemm {
   Index depth_;
   Index held_depth_;
   Index a_stride_;
-  Index loaded_depth_ = -1;
+  Kernel kernel_;
+  Index loaded_depth_ = -max_depth;
   MatrixRef rows_;                // `a_`, or A itself
   A* a_;                          // [row][depth]
   B* b_;                          // one panel

@@ -21,14 +21,17 @@ struct FloatKernel {
   static constexpr int rows = tile_rows;
   static constexpr int vectors = gemm_vectors;
 
-  /// The most terms that the driver gives a tile at once: BLIS's KC. It must divide 8,192.
+  /// The most terms that the driver gives a tile at once: BLIS's KC.
   static constexpr Index panel_depth = 256;
 
   /// How many consecutive rows of B are interleaved, because one instruction takes them together. It must divide
   /// `panel_depth`. Packers pad the depth with zeros to a multiple of it; `args.depth` is not rounded up.
   static constexpr Index depth_step = 1;
 
-  /// Writes A(r, k) to `to[r * stride + k]`.
+  /// Writes A(r, k) to `to[r * stride + k]`. If one element holds a panel's whole depth, it is `to[r + k * stride]`.
+  ///
+  /// A kernel that needs scratch for its packers has a constructor that takes an Arena. One whose packers may leave
+  /// some terms out has `leaves_terms` and `add_left_terms`, as Int16Kernel has.
   static void pack_a(const GemmOperand& a, const Region& region, A* to, Index stride) {
     copy_in(a, region, to, stride);
   }

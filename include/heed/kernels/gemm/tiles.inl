@@ -25,8 +25,9 @@ struct GemmArgs {
   Index c_row_stride;
   Index depth;  // at least 1
   const C* rescale = nullptr;
-  const C* scales = nullptr;      // of B, in a format that has them; its micro-kernel applies them
-  const C* row_scales = nullptr;  // of A
+  const C* scales = nullptr;              // of B, where they lie apart from it; its micro-kernel applies them
+  const C* row_scales = nullptr;          // of A
+  const Pair* row_corrections = nullptr;  // of A, for Winograd's identity
   Index b_strip_stride = strip_width<C> * Kernel::depth_step;  // from one strip of B's columns to the next
   const C* old_c = c;  // What an epilogue reads as C may lie elsewhere: a row of biases, say, with a stride of 0.
   Index old_c_row_stride = c_row_stride;

@@ -15,7 +15,7 @@ class WeightQuantiser {
     const int workers = workers_for(context, static_cast<double>(outputs * inputs) * 8 * candidates);
     parallel_for(problem.function, context, ceil_div(outputs, block_columns), workers,
                  [&](Index strip, Index /*worker*/) {
-                   Block* block = problem.blocks + strip * ceil_div(inputs, block_terms);
+                   Block* block = problem.strips + strip * ceil_div(inputs, block_terms);
                    const Index output = strip * block_columns;
                    for (Index k = 0; k < inputs; k += block_terms) {
                      quantise(problem.weights.block(0, 0, output, k).transposed(), min(block_terms, inputs - k),

@@ -44,17 +44,26 @@ inline constexpr double log_tail_fit_21[] = {
     -5.4219043024520502e-15, 8.9430784767531577e-17};
 
 /// The chance that a standard normal variable exceeds |x|; 0 where the fit ends, which is below half a rounding of 1.
-template <class T>
+/// It takes several vectors and interleaves their steps, because one alone is a long chain of latencies.
+template <class T, int Count = 1>
 struct NormalTail {
-  Vec<T> distance;  // |x|, as far as the fit goes
-  Vec<T> chance;
+  Vec<T> distance[to_size(Count)];  // |x|, as far as the fit goes
+  Vec<T> chance[to_size(Count)];
 
-  HEED_INLINE explicit NormalTail(Vec<T> x) {
+  HEED_INLINE explicit NormalTail(const Vec<T>* x) {
+    constexpr int degree = sizeof(T) == 4 ? 8 : 21;
+    constexpr const double* fit = sizeof(T) == 4 ? log_tail_fit_8 : log_tail_fit_21;
     const Vec<T> end = splat(T(sizeof(T) == 4 ? 5.5 : 8.5));
-    distance = minimum(end, magnitude(x));
-    const Vec<T> log_chance =
-        sizeof(T) == 4 ? polynomial(log_tail_fit_8, distance) : polynomial(log_tail_fit_21, distance);
-    chance = where_equal(distance, end, zero<T>(), exp_nonpositive(log_chance));
+    HEED_UNROLL
+    for (int i = 0; i < Count; ++i) distance[i] = minimum(end, magnitude(x[i])), chance[i] = splat(T(fit[degree]));
+    HEED_UNROLL
+    for (int term = degree - 1; term >= 0; --term) {
+      HEED_UNROLL
+      for (int i = 0; i < Count; ++i) chance[i] = in_order(mul_add(chance[i], distance[i], splat(T(fit[term]))));
+    }
+    exp_nonpositive<Count>(chance);
+    HEED_UNROLL
+    for (int i = 0; i < Count; ++i) chance[i] = where_equal(distance[i], end, zero<T>(), chance[i]);
   }
 };
 
@@ -72,17 +81,24 @@ HEED_INLINE Vec<T> evaluate(Derivative<Relu> /*f*/, Vec<T> grad_out, Vec<T> x) {
   return where_less(zero<T>(), x, grad_out, where_equal(x, x, zero<T>(), x));
 }
 
+template <int Count, class T>
+HEED_INLINE void evaluate_each(Gelu /*f*/, Vec<T>* x) {
+  const NormalTail<T, Count> tail(x);
+  HEED_UNROLL
+  for (int i = 0; i < Count; ++i) x[i] = maximum(zero<T>(), x[i]) - tail.distance[i] * tail.chance[i];
+}
+
 template <class T>
-HEED_INLINE Vec<T> evaluate(Gelu /*f*/, Vec<T> x) {
-  const NormalTail<T> tail(x);
-  return maximum(zero<T>(), x) - tail.distance * tail.chance;
+HEED_INLINE Vec<T> evaluate(Gelu f, Vec<T> x) {
+  evaluate_each<1>(f, &x);
+  return x;
 }
 
 template <class T>
 HEED_INLINE Vec<T> evaluate(Derivative<Gelu> /*f*/, Vec<T> grad_out, Vec<T> input) {
   const Vec<T> x = clamp_input(input);
-  const NormalTail<T> tail(x);
-  const Vec<T> below = where_equal(x, magnitude(x), splat(T(1)) - tail.chance, tail.chance);
+  const NormalTail<T> tail(&x);
+  const Vec<T> below = where_equal(x, magnitude(x), splat(T(1)) - tail.chance[0], tail.chance[0]);
   const Vec<T> bell = exp_nonpositive(x * x * splat(T(-0.5)));
   return grad_out * mul_add(x * splat(T(std::numbers::inv_sqrtpi / std::numbers::sqrt2)), bell, below);
 }

@@ -57,9 +57,25 @@ HEED_INLINE void write_lanes(std::byte* row, Index column, Index count, Mask x) 
   unpack_bools(x.bits, row + column, Whole ? lanes<T> : count);
 }
 
-template <class F, class T, class... Readers>
-HEED_INLINE void map_row(std::byte* out, Index columns, const Readers&... inputs) {
+/// Starts a contiguous row, four vectors at a time, if the function has `evaluate_each`. Returns how much it has done.
+template <class F, class T>
+HEED_INLINE Index map_in_fours([[maybe_unused]] T* out, [[maybe_unused]] const T* in, [[maybe_unused]] Index columns) {
   Index j = 0;
+  if constexpr (has_edge_kernels && requires(Vec<T> * x) { evaluate_each<4>(F(), x); }) {
+    for (; j + 4 * lanes<T> <= columns; j += 4 * lanes<T>) {
+      Vec<T> x[4];
+      HEED_UNROLL
+      for (Index i = 0; i < 4; ++i) x[i] = load(in + j + i * lanes<T>);
+      evaluate_each<4>(F(), x);
+      HEED_UNROLL
+      for (Index i = 0; i < 4; ++i) store(out + j + i * lanes<T>, x[i]);
+    }
+  }
+  return j;
+}
+
+template <class F, class T, class... Readers>
+HEED_INLINE void map_row(Index j, std::byte* out, Index columns, const Readers&... inputs) {
   for (; j + lanes<T> <= columns; j += lanes<T>)
     write_lanes<true, T>(out, j, 0, evaluate(F(), inputs.template read<true>(j, 0)...));
   if (j < columns)
@@ -72,8 +88,14 @@ HEED_INLINE void map_rows(const RowBlock& block, std::index_sequence<I...> /*inp
   using FirstReader = RowReader<T, std::conditional_t<std::is_same_v<F, Where>, bool, T>>;
   const MatrixRef arrays[] = {block.arrays[0], block.arrays[1], block.arrays[I + 2]...};
   const Index out_stride = arrays[0].row_stride * size_of<MapResult<F, T>>;
-  for (Index r = 0, rows = block.rows, columns = block.columns; r < rows; ++r)
-    map_row<F, T>(arrays[0].data + r * out_stride, columns, FirstReader(arrays[1], r), Reader(arrays[I + 2], r)...);
+  for (Index r = 0, rows = block.rows, columns = block.columns; r < rows; ++r) {
+    const Index done = F::inputs == 1 && arrays[1].column_stride == 1
+                           ? map_in_fours<F>(arrays[0].template as<T>() + r * arrays[0].row_stride,
+                                             arrays[1].template row<T>(r), columns)
+                           : 0;
+    map_row<F, T>(done, arrays[0].data + r * out_stride, columns, FirstReader(arrays[1], r),
+                  Reader(arrays[I + 2], r)...);
+  }
 }
 
 /// A MapKernel. Every element goes through the same instructions, so its bits do not depend on where it lies.
@@ -85,4 +107,14 @@ HEED_NOINLINE void map_block(const RowBlock& block) {
       return map_rows<F, T, RepeatReader<T>>(block, others);
   }
   map_rows<F, T, RowReader<T, T>>(block, others);
+}
+
+/// An ActivationKernel. It gives the bits of `map_block`.
+template <class F, class T>
+HEED_NOINLINE void activate_block(const MatrixRef& block, Index rows, Index columns) {
+  const Index stride = block.row_stride;
+  for (T* row = block.as<T>(); rows > 0; --rows, row += stride) {
+    for (Index j = map_in_fours<F>(row, row, columns); j < columns; j += lanes<T>)
+      store(row + j, evaluate(F(), load(row + j)));
+  }
 }
