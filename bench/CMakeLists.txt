@@ -6,8 +6,11 @@ set_target_properties(heed-bench PROPERTIES UNITY_BUILD ON)
 
 heed_program(heed-time time.cpp LIBRARIES heed_program_support)
 
+heed_program(heed-losses losses.cpp LIBRARIES heed_program_support)
+target_compile_definitions(heed-losses PRIVATE HEED_HEADERS="${PROJECT_SOURCE_DIR}/include")
+
 # What compare/ loads, to time heed and its peers in one process.
-add_library(heed_bridge MODULE bridge.cpp bridge_linear.cpp bridge_rows.cpp bridge_tensors.cpp bridge_training.cpp)
+add_library(heed_bridge MODULE bridge.cpp bridge_layers.cpp bridge_linear.cpp bridge_rows.cpp bridge_tensors.cpp bridge_training.cpp)
 set_target_properties(heed_bridge PROPERTIES
   UNITY_BUILD ON PREFIX "" SUFFIX ".so" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin WINDOWS_EXPORT_ALL_SYMBOLS ON)
 target_link_libraries(heed_bridge PRIVATE heed_common)

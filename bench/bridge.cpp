@@ -41,7 +41,9 @@ Job* quantised_job(float* const* arrays, Index rows, Index inputs, Index outputs
 extern "C" {
 
 const char* heed_isa() { return heed::active_isa().data(); }
-heed::Context* heed_context(Index threads) { return new heed::Context(threads); }
+heed::Context* heed_context(Index threads, Index fast) {
+  return new heed::Context(threads, fast != 0 ? heed::Precision::fast() : heed::Precision::full());
+}
 void heed_run(Job* job, heed::Context* context) { (*job)(*context); }
 void heed_free(Job* job) { delete job; }
 double heed_peak(heed::Context* context, double duration) { return bench::measure_peak(*context, duration); }
@@ -62,10 +64,9 @@ const char* heed_suite_row(std::size_t index, Index* numbers) {
 }
 
 /// `arrays` are q, k, v and out; `layouts` has the four extents and four strides of each.
-Job* heed_attention(float* const* arrays, const Index* layouts, Index causal, Index window, Index half, Index fast,
+Job* heed_attention(float* const* arrays, const Index* layouts, Index causal, Index window, Index half,
                     const Index* lengths) {
   bench::Workload w{.causal = causal != 0, .window = window};
-  if (fast != 0) w.precision = heed::Precision::fast();
   if (lengths != nullptr) w.key_lengths.assign(lengths, lengths + layouts[0]);
   return half != 0 ? attention_job<Eigen::half>(w, arrays, layouts) : attention_job<float>(w, arrays, layouts);
 }
@@ -99,17 +100,5 @@ Job* heed_linear(float* const* arrays, Index rows, Index inputs, Index outputs) 
 /// `arrays` are x, the weight and out.
 Job* heed_quantised(float* const* arrays, Index rows, Index inputs, Index outputs, Index bits) {
   return (bits == 8 ? quantised_job<heed::Q8> : quantised_job<heed::Q4>)(arrays, rows, inputs, outputs);
-}
-
-/// `arrays` are x, the four weights end to end, the four biases and out.
-Job* heed_layer(float* const* arrays, Index batch, Index tokens, Index width, Index head_count) {
-  const auto part = [&](Index i) {
-    return linear_from(arrays[1] + i * width * width, arrays[2] + i * width, width, width);
-  };
-  return new Job([layer = heed::MultiHeadAttention<float>(part(0), part(1), part(2), part(3), {.heads = head_count}),
-                  x = heed::View<float, 3>(arrays[0], {batch, tokens, width}),
-                  out = heed::View<float, 3>(arrays[3], {batch, tokens, width})](heed::Context& context) {
-    layer.apply_into(out, x, {}, context);
-  });
 }
 }

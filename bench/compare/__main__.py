@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from . import report
+from . import layers, report
 from .bridge import Heed
 from .events import Track, extra_memory
 from .flags import race_parser
@@ -69,7 +69,8 @@ def main() -> None:
     sections: dict[str, list[Row]] = {
         "The suite": [],
         "Shapes between and around": [],
-        "Layers": [],
+        "Whole layers": [],
+        "Projections": [],
         "Forward and backward": [],
     }
     limits = {}
@@ -81,11 +82,18 @@ def main() -> None:
             print(f"geometric mean without gpt2-peaked and window: {report.geometric_mean(suite):.2f}")
         sections["The suite"] += suite
         sections["Shapes between and around"] += [track.attention(w) for w in AROUND if wanted(f"around {w.name}")]
-        if wanted("layer"):
-            sections["Layers"].append(track.layer())
+        whole = [
+            layers.race_layer(track.heed, kind, shape, threads, flags.rounds)
+            for kind in layers.KINDS
+            for shape in layers.SHAPES
+            if wanted(f"layer {kind}, {shape}")
+        ]
+        if whole:
+            print("\n".join(report.layer_means(whole)))
+        sections["Whole layers"] += whole
         if wanted("linear"):
-            sections["Layers"] += [track.linear(rows, 768, 768) for rows in (1, 4, 16, 64, 256, 1024)]
-            sections["Layers"] += [track.linear(rows, 3072, 768) for rows in (1, 32, 1024)]
+            sections["Projections"] += [track.linear(rows, 768, 768) for rows in (1, 4, 16, 64, 256, 1024)]
+            sections["Projections"] += [track.linear(rows, 3072, 768) for rows in (1, 32, 1024)]
         if wanted("training"):
             sections["Forward and backward"] += [
                 track.training(w) for w in track.heed.suite() if w.name in ("bert", "gpt2")

@@ -30,7 +30,9 @@ def indices(values: Any) -> Any:
 class Heed:
     def __init__(self, folder: Path, threads: int) -> None:
         self.call = partial(declare, ctypes.CDLL(str(folder / "heed_bridge.so")))
-        self.context = Pointer(self.call("heed_context", Pointer, Index)(threads))
+        self.context, self.fast_context = (
+            Pointer(self.call("heed_context", Pointer, Index, Index)(threads, fast)) for fast in (False, True)
+        )
         self.isa: str = self.call("heed_isa", ctypes.c_char_p)().decode()
 
     def suite(self) -> list[Workload]:
@@ -53,22 +55,28 @@ class Heed:
         measure = self.call("heed_bandwidth", ctypes.c_double, Pointer, Pointer, Index)
         return max(float(measure(self.context, data.ctypes.data, data.size)) for _ in range(3))
 
-    def contender(self, job: int, arrays: list[Array], results: int = 1) -> Contender:
-        """The job borrows `arrays`, and writes the last `results` of them."""
-        run = partial(self.call("heed_run", None, Pointer, Pointer), Pointer(job), self.context)
-        contender = Contender("heed", "", run, lambda: np.concatenate([x.ravel() for x in arrays[-results:]]))
+    def contender(self, job: int, arrays: list[Array], results: int = 1, library: str = "heed") -> Contender:
+        """The job borrows `arrays`, and writes the last `results` of them. Under another name, its context is fast."""
+        context = self.context if library == "heed" else self.fast_context
+        run = partial(self.call("heed_run", None, Pointer, Pointer), Pointer(job), context)
+        contender = Contender(library, "", run, lambda: np.concatenate([x.ravel() for x in arrays[-results:]]))
         weakref.finalize(contender, self.call("heed_free", None, Pointer), job)
         return contender
 
     def attention(self, w: Workload, q: Array, k: Array, v: Array, fast: bool = False) -> Contender:
         arrays = [q, k, v, aligned(np.zeros_like(q))]
         layouts = indices([n for x in arrays for n in (*x.shape, *(s // x.itemsize for s in x.strides))])
-        make = self.call("heed_attention", Pointer, Pointer, Pointer, Index, Index, Index, Index, Pointer)
+        make = self.call("heed_attention", Pointer, Pointer, Pointer, Index, Index, Index, Pointer)
         lengths = indices(w.key_lengths) if w.key_lengths else None
-        contender = self.contender(make(pointers(*arrays), layouts, w.causal, w.window, w.half, fast, lengths), arrays)
-        contender.library = FAST if fast else "heed"
-        return contender
+        job = make(pointers(*arrays), layouts, w.causal, w.window, w.half, lengths)
+        return self.contender(job, arrays, library=FAST if fast else "heed")
 
-    def with_sizes(self, name: str, arrays: list[Array], sizes: list[int], results: int = 1) -> Contender:
+    def with_sizes(
+        self, name: str, arrays: list[Array], sizes: list[int], results: int = 1, library: str = "heed"
+    ) -> Contender:
         make = self.call(name, Pointer, Pointer, *[Index] * len(sizes))
-        return self.contender(make(pointers(*arrays), *sizes), arrays, results)
+        return self.contender(make(pointers(*arrays), *sizes), arrays, results, library)
+
+    def from_file(self, name: str, folder: str, arrays: list[Array], sizes: list[int], library: str) -> Contender:
+        make = self.call(name, Pointer, ctypes.c_char_p, Pointer, Pointer)
+        return self.contender(make(folder.encode(), pointers(*arrays), indices(sizes)), arrays, library=library)

@@ -1,4 +1,4 @@
-"""The races: attention against every peer, and layers against PyTorch and ONNX Runtime."""
+"""The races: attention against every peer, and projections against PyTorch and ONNX Runtime."""
 
 import gc
 from collections.abc import Iterable, Iterator
@@ -14,7 +14,7 @@ from . import ggml_peer, onnx_peer, openvino_peer, torch_peer
 from .bridge import Heed
 from .forms import Peer, all_forms
 from .race import Row, allowed_error, race
-from .workload import Array, Contender, Workload
+from .workload import FAST, Array, Contender, Workload
 
 
 @dataclass
@@ -59,7 +59,8 @@ class Track:
         q, k, v = (torch.from_numpy(x).requires_grad_() for x in w.inputs())
         grad_out = torch.randn_like(q)
         arrays = [t.detach().numpy() for t in (q, k, v, grad_out, *(torch.zeros_like(q) for _ in range(3)))]
-        ours = self.heed.with_sizes("heed_training", arrays, [w.batch, w.heads, w.queries, w.features, w.causal], 3)
+        sizes = [w.batch, w.heads, w.queries, w.features, w.causal]
+        ours, fast = (self.heed.with_sizes("heed_training", arrays, sizes, 3, name) for name in ("heed", FAST))
         bias = torch.full((w.queries, w.keys), -torch.inf).triu(1) if w.causal else 0
 
         def fused() -> Any:
@@ -71,43 +72,21 @@ class Track:
             return torch.autograd.grad(((q * w.features**-0.5) @ k.mT + bias).softmax(-1) @ v, (q, k, v), grad_out)
 
         # Two products forward, and five backward.
-        return self.against_torch(w.name, 3.5 * w.operations(), ours, {"sdpa": fused, "matmul": by_matmul})
+        return self.against_torch(w.name, 3.5 * w.operations(), ours, {"sdpa": fused, "matmul": by_matmul}, [fast])
 
     def linear(self, rows: int, inputs: int, outputs: int) -> Row:
         module, x, out = torch.nn.Linear(inputs, outputs), torch.randn(rows, inputs), torch.zeros(rows, outputs)
         weight, bias = module.weight.detach(), module.bias.detach()
-        ours = self.heed.with_sizes("heed_linear", [t.numpy() for t in (x, weight, bias, out)], [rows, inputs, outputs])
+        arrays, sizes = [t.numpy() for t in (x, weight, bias, out)], [rows, inputs, outputs]
+        ours, fast = (self.heed.with_sizes("heed_linear", arrays, sizes, library=name) for name in ("heed", FAST))
         flipped, theirs = weight.T.contiguous(), torch.empty_like(out)
         forms = {
             "linear": lambda: torch.nn.functional.linear(x, weight, bias),
             "addmm": lambda: torch.addmm(bias, x, flipped, out=theirs),
         }
-        others = onnx_peer.linear(self.threads, x.numpy(), weight.numpy(), bias.numpy())
+        others = [fast, *onnx_peer.linear(self.threads, x.numpy(), weight.numpy(), bias.numpy())]
         return self.against_torch(
             f"Linear {inputs} to {outputs}, {rows} rows", 2.0 * rows * inputs * outputs, ours, forms, others
-        )
-
-    def layer(self, batch: int = 8, tokens: int = 128, width: int = 768, heads: int = 12) -> Row:
-        module = torch.nn.MultiheadAttention(width, heads, batch_first=True).eval().requires_grad_(False)
-        x, same = torch.randn(batch, tokens, width), torch.zeros(batch, tokens, width)
-        weights = torch.cat([module.in_proj_weight, module.out_proj.weight])
-        biases = torch.cat([module.in_proj_bias.normal_(), module.out_proj.bias.normal_()])
-        ours = self.heed.with_sizes(
-            "heed_layer", [t.numpy() for t in (x, weights, biases, same)], [batch, tokens, width, heads]
-        )
-
-        def by_parts() -> Any:
-            fused = torch.nn.functional.linear(x, module.in_proj_weight, module.in_proj_bias)
-            found = torch.nn.functional.scaled_dot_product_attention(
-                *fused.view(batch, tokens, 3, heads, -1).permute(2, 0, 3, 1, 4)
-            )
-            return module.out_proj(found.transpose(1, 2).flatten(2))
-
-        forms = {"module": lambda: module(x, x, x, need_weights=False)[0], "linear and sdpa": by_parts}
-        others = onnx_peer.layer(self.threads, x.numpy(), weights.numpy(), biases.numpy(), heads)
-        operations = 4.0 * batch * tokens * width * (2 * width + tokens)
-        return self.against_torch(
-            f"MultiHeadAttention({width}, {heads}) on [{batch}, {tokens}, {width}]", operations, ours, forms, others
         )
 
 

@@ -1,4 +1,4 @@
-"""ONNX Runtime's attention operators, projections and layers, each with its buffers bound once."""
+"""ONNX Runtime's attention operators and projections, each with its buffers bound once."""
 
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
@@ -20,15 +20,14 @@ def load(model: bytes, threads: int) -> Any:
     return ort.InferenceSession(model, options)
 
 
-def session(
-    threads: int,
+def model(
     form: str,
     nodes: list[Any],
     ins: dict[str, Array],
     outs: dict[str, Array],
-    result: Callable[[], Array],
-    **constants: Array,
-) -> Contender:
+    constants: dict[str, Array],
+    opset: int = 24,
+) -> bytes:
     def described(arrays: dict[str, Array]) -> list[Any]:
         """Fixed shapes help only to fuse nodes, so a lone operator's are open."""
         return [
@@ -40,8 +39,20 @@ def session(
 
     stored = [numpy_helper.from_array(x, name) for name, x in constants.items()]
     graph = helper.make_graph(nodes, form, described(ins), described(outs), stored)
-    versions = [helper.make_opsetid("", 24), helper.make_opsetid("com.microsoft", 1)]
-    runner = load(helper.make_model(graph, opset_imports=versions, ir_version=10).SerializeToString(), threads)
+    versions = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
+    return bytes(helper.make_model(graph, opset_imports=versions, ir_version=10).SerializeToString())
+
+
+def session(
+    threads: int,
+    form: str,
+    nodes: list[Any],
+    ins: dict[str, Array],
+    outs: dict[str, Array],
+    result: Callable[[], Array],
+    **constants: Array,
+) -> Contender:
+    runner = load(model(form, nodes, ins, outs, constants), threads)
     binding = runner.io_binding()
     for bind, arrays in (binding.bind_input, ins), (binding.bind_output, outs):
         for key, x in arrays.items():
@@ -78,20 +89,6 @@ def linear(threads: int, x: Array, weight: Array, bias: Array) -> Iterator[Conte
     yield session(
         threads, "MatMul", projection("x", "w", "b", "y"), {"x": x}, {"y": out}, lambda: out, w=weight.T.copy(), b=bias
     )
-
-
-def layer(threads: int, x: Array, weights: Array, biases: Array, heads: int) -> Iterator[Contender]:
-    """`weights` and `biases` are those of Q, K, V and the output, end to end."""
-    out = aligned(np.zeros_like(x))
-    w, b = [part.T.copy() for part in np.split(weights, 4)], np.split(biases, 4)
-    contrib = partial(helper.make_node, domain="com.microsoft", num_heads=heads)
-    last = projection("found", "wo", "bo", "y")
-    make = partial(session, threads, ins={"x": x}, outs={"y": out}, result=lambda: out, wo=w[3], bo=b[3])
-    fused = contrib("Attention", ["x", "w", "b"], ["found"])
-    yield make("Attention", [fused, *last], w=np.hstack(w[:3]), b=np.concatenate(b[:3]))
-    products = [helper.make_node("MatMul", ["x", "w" + name], [name]) for name in "qkv"]
-    apart = contrib("MultiHeadAttention", ["q", "k", "v", "b"], ["found"])
-    yield make("MultiHeadAttention", [*products, apart, *last], wq=w[0], wk=w[1], wv=w[2], b=np.concatenate(b[:3]))
 
 
 def attention(w: Workload, threads: int, *inputs: Array) -> Iterator[Contender]:

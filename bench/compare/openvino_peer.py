@@ -26,6 +26,11 @@ def compiled(w: Workload, threads: int, arrays: list[Array], fixed: bool, precis
     ]
     inputs = [opset13.parameter(shape, np.float32) for shape in shapes]
     model = ov.Model([opset13.scaled_dot_product_attention(*inputs, causal=w.square_causal)], inputs)
+    return contender("fixed shapes" if fixed else "open shapes", model, threads, arrays, precision)
+
+
+def contender(form: str, model: Any, threads: int, arrays: list[Array], precision: str) -> Contender:
+    """The model's result has the shape of its first input."""
     settings = {
         "INFERENCE_PRECISION_HINT": precision,
         "PERFORMANCE_HINT": "LATENCY",
@@ -38,7 +43,6 @@ def compiled(w: Workload, threads: int, arrays: list[Array], fixed: bool, precis
     request.set_input_tensors({i: ov.Tensor(x, shared_memory=True) for i, x in enumerate(arrays)})
     request.set_output_tensor(ov.Tensor(out, shared_memory=True))
     # The request holds only addresses, so `result` keeps the arrays alive.
-    form = "fixed shapes" if fixed else "open shapes"
     library = "OpenVINO" if precision == "f32" else "OpenVINO bfloat16"
     return Contender(library, form, partial(request.infer, share_outputs=True), lambda: (out, arrays)[0])
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from .workload import FAST, REDUCED, Array, Contender
+from .workload import FAST, Q16, REDUCED, Array, Contender
 
 
 @dataclass
@@ -30,8 +30,15 @@ class Row:
     def time(self, library: str) -> str:
         return f"{1e3 * self.seconds[library]:.4g} +{self.spreads[library]:.0%}"
 
-    def ratio(self) -> float:
-        return self.seconds[self.best_peer()] / self.seconds["heed"]
+    def ratio(self, ours: str = "heed") -> float:
+        return self.seconds[self.best_peer()] / self.seconds[ours]
+
+    def gain(self, ours: str = FAST) -> float:
+        """Over heed in float."""
+        return self.seconds["heed"] / self.seconds[ours]
+
+    def best_in_bfloat16(self) -> str | None:
+        return min((name for name in self.seconds if "bfloat16" in name), key=self.seconds.__getitem__, default=None)
 
 
 def sample(contender: Contender, repeats: int) -> float:
@@ -50,7 +57,7 @@ def is_right(row: Row, contender: Contender, answer: Array, tolerance: float) ->
         row.errors[contender.library] = min(error, row.errors.get(contender.library, error))
     except Exception as failure:
         fault = f"failed: {str(failure).strip().splitlines()[0][:160]}"
-    if fault and contender.library in ("heed", FAST):
+    if fault and contender.library in ("heed", FAST, Q16):
         sys.exit(f"{row.name}: {contender.library} {fault}")
     if fault:
         row.left_out.append(f"{row.name}: {contender.library} ({contender.form}) {fault}")
@@ -60,7 +67,7 @@ def is_right(row: Row, contender: Contender, answer: Array, tolerance: float) ->
 
 def allowed_error(library: str, half: bool = False) -> float:
     """In half, peers round Q and their sums too, and that is allowed them."""
-    ours = {"heed": 1e-4, FAST: 1e-3}
+    ours = {"heed": 1e-4, FAST: 1e-3, Q16: 1e-3}
     return ours.get(library, 5e-2 if half or library in REDUCED else 1e-4)
 
 

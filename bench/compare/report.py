@@ -10,7 +10,7 @@ from typing import Any
 import matplotlib.pyplot as plt
 
 from .race import Row
-from .workload import FAST, REDUCED
+from .workload import FAST, Q16, REDUCED
 
 LIBRARIES = {
     "heed": "#d1495b",
@@ -57,17 +57,13 @@ def table(rows: list[Row]) -> list[str]:
     return markdown(lines)
 
 
-def fast_gain(row: Row) -> float:
-    return row.seconds["heed"] / row.seconds[FAST]
-
-
 def long_rows_gain(rows: list[Row]) -> float:
-    return statistics.geometric_mean(fast_gain(row) for row in rows if row.tokens >= 600)
+    return statistics.geometric_mean(row.gain() for row in rows if row.tokens >= 600)
 
 
 def fast_table(rows: list[Row]) -> list[str]:
     """A row whose error is float's own did not take the fast path, and is only summed up."""
-    same = [fast_gain(row) for row in rows if row.errors[FAST] == row.errors["heed"]]
+    same = [row.gain() for row in rows if row.errors[FAST] == row.errors["heed"]]
     spread = f"the same code in either precision, and measured {min(same):.2f} to {max(same):.2f}."
     if len(same) == len(rows):
         return [f"On this CPU and back end, every row runs {spread}"]
@@ -76,9 +72,16 @@ def fast_table(rows: list[Row]) -> list[str]:
     lines = [["Workload", "Threads", *titles, "Over heed in float", "Over the best peer in float"]]
     for row in rows:
         if row.errors[FAST] != row.errors["heed"]:
-            cells = [f"{row.time(name)}; {row.errors[name]:.0e}" if name in row.seconds else "" for name in libraries]
-            gain = fast_gain(row)
-            lines.append([row.name, str(row.threads), *cells, f"**{gain:.2f}**", f"{gain * row.ratio():.2f}"])
+            gain = row.gain()
+            lines.append(
+                [
+                    row.name,
+                    str(row.threads),
+                    *reduced_times(row, libraries),
+                    f"**{gain:.2f}**",
+                    f"{gain * row.ratio():.2f}",
+                ]
+            )
     means = [
         f"**{long_rows_gain([row for row in rows if row.threads == threads]):.2f}** on {threads}"
         for threads in sorted({row.threads for row in rows})
@@ -89,6 +92,40 @@ def fast_table(rows: list[Row]) -> list[str]:
         "",
         *markdown(lines),
     ]
+
+
+def over_bfloat16(row: Row) -> float | None:
+    peer = row.best_in_bfloat16()
+    return row.seconds[peer] / row.seconds[Q16] if peer else None
+
+
+def layer_means(rows: list[Row]) -> list[str]:
+    """Geometric means, for each kind of layer and each number of threads."""
+    groups: dict[tuple[str, int], list[Row]] = {}
+    for row in rows:
+        groups.setdefault((row.name.split(",")[0], row.threads), []).append(row)
+    lines = [["Layer", "Threads", "Float over the best peer in float", "Fast", "Q16", "Q16 over the best in bfloat16"]]
+    for (kind, threads), own in sorted(groups.items()):
+        means = [statistics.geometric_mean(row.ratio(ours) for row in own) for ours in ("heed", FAST, Q16)]
+        reduced = list(filter(None, map(over_bfloat16, own)))
+        last = f"**{statistics.geometric_mean(reduced):.2f}**" if reduced else ""
+        lines.append([kind, str(threads), *(f"**{mean:.2f}**" for mean in means), last])
+    return markdown(lines)
+
+
+def reduced_times(row: Row, libraries: list[str]) -> list[str]:
+    return [f"{row.time(name)}; {row.errors[name]:.0e}" if name in row.seconds else "" for name in libraries]
+
+
+def layer_tables(rows: list[Row]) -> list[str]:
+    libraries = [name for name in REDUCED if any(name in row.seconds for row in rows)]
+    titles = [f"{name}; error" for name in libraries]
+    lines = [["Workload", "Threads", *titles, "Q16 over the best peer in float", "Over the best in bfloat16"]]
+    for row in rows:
+        ratios = [f"**{ratio:.2f}**" if ratio else "" for ratio in (row.ratio(Q16), over_bfloat16(row))]
+        lines.append([row.name, str(row.threads), *reduced_times(row, libraries), *ratios])
+    intro = "Fast has float weights on a fast context, and Q16 has that type on one. First come the geometric means."
+    return [intro, "", *layer_means(rows), "", *markdown(lines)]
 
 
 def write_tables(path: Path, isa: str, limits: dict[int, tuple[float, float]], sections: dict[str, list[Row]]) -> None:
@@ -112,12 +149,9 @@ def write_tables(path: Path, isa: str, limits: dict[int, tuple[float, float]], s
         )
     for title, rows in sections.items():
         lines += ["", f"## {title}", "", *table(rows)]
-    lines += [
-        "",
-        "## Precision::fast()",
-        "",
-        *fast_table([row for rows in sections.values() for row in rows if FAST in row.seconds]),
-    ]
+    lines += ["", "## Whole layers in 16 bits", "", *layer_tables(sections["Whole layers"])]
+    others = [row for rows in sections.values() for row in rows if FAST in row.seconds and Q16 not in row.seconds]
+    lines += ["", "## Precision::fast()", "", *fast_table(others)]
     if left_out := sorted({form for rows in sections.values() for row in rows for form in row.left_out}):
         lines += ["", "## Forms that were left out", "", *(f"- {form}" for form in left_out)]
     path.write_text("\n".join(lines) + "\n")

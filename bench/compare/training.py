@@ -1,8 +1,8 @@
 """./run training: a step of an nn.TransformerEncoder, forward, backward and AdamW, beside PyTorch's."""
 
 import copy
-import ctypes
 import re
+import statistics
 import tempfile
 
 import torch
@@ -10,12 +10,11 @@ from safetensors.torch import save_file
 from torch import nn
 
 from . import torch_peer
-from .bridge import Heed, Pointer, indices, pointers
+from .bridge import Heed
 from .flags import race_parser
+from .layers import SHAPES, LayerShape
 from .race import Row, race
-from .workload import Contender
-
-MODELS = (4, 4, 32, 64, 128), (1, 12, 8, 128, 768)  # layers, heads, batch, tokens, width
+from .workload import FAST, Contender
 
 
 def torch_step(start: nn.Module, x: torch.Tensor, target: torch.Tensor, compiled: bool) -> Contender:
@@ -39,21 +38,18 @@ def torch_step(start: nn.Module, x: torch.Tensor, target: torch.Tensor, compiled
     return Contender("PyTorch", "compiled" if compiled else "", step, torch_peer.contender("", lambda: gradient).result)
 
 
-def race_model(heed: Heed, row: Row, sizes: tuple[int, ...], rounds: int) -> None:
-    layers, heads, batch, tokens, width = sizes
-    torch.manual_seed(0)
-    layer = nn.TransformerEncoderLayer(width, heads, 4 * width, dropout=0, activation="gelu", batch_first=True)
-    model = nn.TransformerEncoder(layer, layers)
-    x, target, dx = (torch.randn(batch, tokens, width) for _ in range(3))
+def race_model(heed: Heed, row: Row, layers: int, shape: LayerShape, rounds: int) -> Row:
+    model = nn.TransformerEncoder(shape.module(), layers)
+    x, target, dx = (torch.randn(shape.batch, shape.tokens, shape.width) for _ in range(3))
     arrays = [t.numpy() for t in (x, target, dx)]
     with tempfile.TemporaryDirectory() as folder:
         save_file(model.state_dict(), f"{folder}/model.safetensors")
-        make = heed.call("heed_encoder_step", Pointer, ctypes.c_char_p, Pointer, Pointer)
-        ours = heed.contender(make(folder.encode(), pointers(*arrays), indices(list(sizes))), arrays)
+        sizes = [layers, shape.heads, *x.shape]
+        ours = [heed.from_file("heed_encoder_step", folder, arrays, sizes, name) for name in ("heed", FAST)]
     first = torch_step(model, x, target, compiled=False)
     first.run()
     peers = [torch_step(model, x, target, compiled) for compiled in (False, True)]
-    race(row, [ours, *peers], first.result(), rounds, lambda: 0)
+    return race(row, [*ours, *peers], first.result(), rounds, lambda: 0)
 
 
 def main() -> None:
@@ -62,10 +58,15 @@ def main() -> None:
     ).parse_args()
     for threads in flags.threads:
         torch.set_num_threads(threads)
-        for sizes in MODELS:
-            row = Row(f"{sizes[0]} of width {sizes[4]} on {list(sizes[2:4])}", threads)
+        heed, rows = Heed(flags.build, threads), []
+        for shape in SHAPES:
+            layers = max(512 // shape.width, 1)
+            row = Row(f"{layers} of {shape}", threads)
             if re.search(flags.only, row.name):
-                race_model(Heed(flags.build, threads), row, sizes, flags.rounds)
+                rows.append(race_model(heed, row, layers, shape, flags.rounds))
+        if rows:
+            ratio, gain = (statistics.geometric_mean(map(of, rows)) for of in (Row.ratio, Row.gain))
+            print(f"x{threads}, geometric means: float is {ratio:.2f} times PyTorch, and fast {gain:.2f} times float")
 
 
 if __name__ == "__main__":

@@ -10,8 +10,8 @@ import torch
 Array = Any  # a NumPy array
 
 # Contenders that multiply in 16 bits count as libraries of their own, and are no peers of those that multiply in float.
-FAST = "heed fast"
-REDUCED = FAST, "PyTorch bfloat16", "OpenVINO bfloat16"
+FAST, Q16 = "heed fast", "heed Q16"
+REDUCED = FAST, Q16, "PyTorch bfloat16", "OpenVINO bfloat16"
 
 
 @dataclass(frozen=True)
