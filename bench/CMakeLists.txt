@@ -7,7 +7,7 @@ set_target_properties(heed-bench PROPERTIES UNITY_BUILD ON)
 heed_program(heed-time time.cpp LIBRARIES heed_program_support)
 
 heed_program(heed-losses losses.cpp LIBRARIES heed_program_support)
-target_compile_definitions(heed-losses PRIVATE HEED_HEADERS="${PROJECT_SOURCE_DIR}/include")
+target_compile_definitions(heed-losses PRIVATE HEED_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
 # What compare/ loads, to time heed and its peers in one process.
 add_library(heed_bridge MODULE bridge.cpp bridge_layers.cpp bridge_linear.cpp bridge_rows.cpp bridge_tensors.cpp bridge_training.cpp)

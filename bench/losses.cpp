@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <fstream>
 #include <heed/heed.hpp>
+#include <iomanip>
 #include <iostream>
 #include <iterator>
 #include <program/program.hpp>
@@ -63,7 +64,7 @@ heed::Tensor<int, 2> draw(const std::string& text, Index rows, std::mt19937_64& 
   heed::Tensor<int, 2> ids({rows, tokens + 1});
   for (Index row = 0; row < rows; ++row) {
     const char* start = text.data() + random() % (text.size() - tokens);
-    for (Index i = 0; i <= tokens; ++i) ids(row, i) = start[i] & (letters - 1);
+    for (Index i = 0; i <= tokens; ++i) ids(row, i) = static_cast<unsigned char>(start[i]) % int{letters};
   }
   return ids;
 }
@@ -95,7 +96,8 @@ int main(int argc, char** argv) {
   program.number("--steps", steps, "Steps of AdamW for each model", {1, 1'000'000});
   program.threads(threads);
   return program.run(argc, argv, [&] {
-    const std::string text = read_headers(HEED_HEADERS);
+    const std::string text = read_headers(HEED_SOURCE_DIR "/include");
+    std::cout << std::fixed << std::setprecision(5);
     double in_float = 0;
     double fast = 0;
     for (const std::uint64_t seed : {1U, 2U, 3U}) {

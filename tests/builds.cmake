@@ -51,6 +51,16 @@ endif()
 
 add_test(NAME floors COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}/include/heed -P ${CMAKE_CURRENT_SOURCE_DIR}/floors.cmake)
 
+# A file that calls attention and matmul, but does not ask for 16-bit products, compiles none of their kernels.
+if(CMAKE_NM AND NOT MSVC)
+  add_library(in_float OBJECT matrix/in_float.cpp)
+  target_link_libraries(in_float PRIVATE heed::heed)
+  heed_compile_unoptimised(in_float)
+  add_test(NAME no_fast_kernels COMMAND ${CMAKE_NM} $<TARGET_OBJECTS:in_float>)
+  set_tests_properties(no_fast_kernels PROPERTIES
+    PASS_REGULAR_EXPRESSION FloatKernel FAIL_REGULAR_EXPRESSION "Int16Form|round_lanes")
+endif()
+
 function(heed_consumer how where)
   add_test(NAME consumer.${how} COMMAND ${CMAKE_CTEST_COMMAND}
     --build-and-test ${CMAKE_CURRENT_SOURCE_DIR}/consumer ${CMAKE_CURRENT_BINARY_DIR}/consumer-${how}

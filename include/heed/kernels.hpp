@@ -20,7 +20,7 @@ inline namespace HEED_ABI_NAMESPACE {
   template void run_forward<T, false>(const Problem&, const Operands&, Context&);        \
   template void reserve_forward<T>(const char*, const Shape&, Precision, Context&);      \
   template void run_weights<T>(const Problem&, const WeightOperands&, Context&);         \
-  template void run_backward<T>(const Problem&, const BackwardOperands&, Context&);      \
+  template bool run_backward<T>(const Problem&, const BackwardOperands&, Context&);      \
   template void run_linear_attention<T>(const LinearProblem&, const AnyView&, Context&); \
   template void run_adam<T>(const AdamProblem&, Context&);                               \
   template void run_sums<T>(const SumProblem&, Context&);                                \

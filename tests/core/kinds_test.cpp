@@ -203,7 +203,8 @@ TYPED_TEST(EachKind, FunctionsAlongAnAxis) {
   auto [largest, indices] = top_k(x, 2);
   EXPECT_GIVES(largest, {3, 2, 6, 5});
   EXPECT_TRUE(this->template is<typename TestFixture::template Same<std::int64_t>>(indices, {2, 1, 2, 1}));
-  EXPECT_BOTH_GIVE((List{3, 2, 6, 5}), take_along_axis, x, indices, -1);
+  const auto best = indices;
+  EXPECT_BOTH_GIVE((List{3, 2, 6, 5}), take_along_axis, x, best, -1);
   EXPECT_GIVES(index_add(x, {0, 0}, largest, -1), {6, 2, 3, 15, 5, 6});
   const auto columns = nonzero(subtract(x, 2)).back();
   using Places = std::conditional_t<TypeParam::is_vector, typename TestFixture::template Same<std::int64_t>,

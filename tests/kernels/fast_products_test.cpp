@@ -4,9 +4,9 @@
 namespace heed::test {
 namespace {
 
-using Matrix = Tensor<float, 2>;
+using Floats = Tensor<float, 2>;
 
-Tensor<double, 2> exact_product(const Matrix& a, const Matrix& b) {
+Tensor<double, 2> exact_product(const Floats& a, const Floats& b) {
   return Tensor<double, 2>(a.matrix().cast<double>().lazyProduct(b.matrix().cast<double>()).eval());
 }
 
@@ -18,9 +18,9 @@ TEST(FastProducts, ErrAsTheContractSaysWithTheSameBitsInAnyFormStridesAndThreads
   Random random(1);
   Context threaded(3, Precision::fast());
   for (const auto& [rows, depth, columns] : product_sizes) {
-    const Matrix a = random.normal<float, 2>({rows, depth});
-    const Matrix b = random.normal<float, 2>({depth, columns});
-    const Matrix c = matmul(a, b, threaded);
+    const Floats a = random.normal<float, 2>({rows, depth});
+    const Floats b = random.normal<float, 2>({depth, columns});
+    const Floats c = matmul(a, b, threaded);
     EXPECT_LT(relative_error(c, exact_product(a, b)), int16_product_error) << depth;
     EXPECT_EQ(bool(equal(c, matmul(a, b))), !has_int16()) << depth;
     const Scrambled target(c, random);
@@ -53,10 +53,10 @@ TEST(FastProducts, NoSumOverflowsAndNoSizeIsLost) {
   // Parallel lines reach Cauchy-Schwarz's bound. With 8 terms that are not 0, Winograd's additions reach theirs too.
   for (const Index terms : {1, 8, 383, 384}) {
     for (const int exponent : {-110, -62, 0, 19, 30, 100}) {
-      Matrix a({128, 384});
+      Floats a({128, 384});
       for (Index k = 0; k < terms; ++k)
         a.slice(1, k * (384 / terms), k * (384 / terms) + 1) = std::ldexp(-1.0F, exponent);
-      const Matrix b(a.transpose() * std::ldexp(1.0F, -exponent));
+      const Floats b(a.transpose() * std::ldexp(1.0F, -exponent));
       for (Context& form : each_int16_form(Precision::fast())) {
         const auto c = matmul(a, b, form) * std::ldexp(1.0, -exponent);
         // Every element rounds the same way, by up to a half in 46,300 / sqrt(384), in each operand.
@@ -70,21 +70,21 @@ TEST(FastProducts, AnElementThatIsHugeOrNotFiniteReachesOnlyWhatItWouldInFloat) 
   Random random(3);
   Context fast(2, Precision::fast());
   for (const Index rows : {130, 300}) {
-    Matrix a = random.normal<float, 2>({rows, 500});
-    Matrix b = random.normal<float, 2>({500, 70});
+    Floats a = random.normal<float, 2>({rows, 500});
+    Floats b = random.normal<float, 2>({500, 70});
     a.slice(0, 0, 100).slice(1, 400, 401) = 0;  // These rows do not read row 400 of b, nor these columns column 3 of a.
     b[3].slice(0, 0, 40) = 0;
-    const Matrix clean = matmul(a, b, fast);
+    const Floats clean = matmul(a, b, fast);
     for (const float poison : {nan, inf, -1e30F, 1e8F}) {
-      Matrix bad_a = a;
-      Matrix bad_b = b;
+      Floats bad_a = a;
+      Floats bad_b = b;
       bad_a(7, 3) = bad_b(400, 33) = poison;
-      Matrix found = matmul(bad_a, bad_b, fast);
-      const Matrix expected = matmul(bad_a, bad_b);
+      Floats found = matmul(bad_a, bad_b, fast);
+      const Floats expected = matmul(bad_a, bad_b);
       EXPECT_TRUE(close(found[7].slice(0, 0, 33), expected[7].slice(0, 0, 33), 2 * int16_product_error)) << poison;
       EXPECT_TRUE(close(found[7], expected[7], 2 * int16_product_error)) << poison;
       for (const Index end : {Index{100}, rows}) {
-        const auto part = [end](const Matrix& x) { return x.transpose()[33].slice(0, 8, end); };
+        const auto part = [end](const Floats& x) { return x.transpose()[33].slice(0, 8, end); };
         EXPECT_TRUE(close(part(found), part(expected), 2 * int16_product_error)) << poison;
       }
       found[7] = clean[7], found.transpose()[33] = clean.transpose()[33];
@@ -96,33 +96,36 @@ TEST(FastProducts, AnElementThatIsHugeOrNotFiniteReachesOnlyWhatItWouldInFloat) 
 TEST(Q16, GivesARowTheSameBitsInAnyCompanyAndTakesHalfTheMemory) {
   Random random(4);
   for (const auto& [inputs, outputs] : {std::array<Index, 2>{1, 1}, {7, 33}, {769, 290}}) {
-    const Matrix weight = random.normal<float, 2>({outputs, inputs});
+    const Floats weight = random.normal<float, 2>({outputs, inputs});
     const auto bias = random.normal<float, 1>({outputs});
     const Linear<Q16> linear(weight, bias, Context(2));
     EXPECT_LT(relative_error(linear.weight(), weight), 1.4e-4);  // See int16_product_error.
-    EXPECT_LT(relative_error(Linear<Q16>(linear.weight()).weight(), linear.weight()), 2e-5);
-    Matrix x = random.normal<float, 2>({40, inputs});
-    const auto expected = exact_product(x, Matrix(weight.transpose())) + Tensor<double, 1>(bias);
+    // At most one block in 25 is rounded again.
+    EXPECT_LT(relative_error(Linear<Q16>(linear.weight()).weight(), linear.weight()), 1.4e-4 / 5);
+    Floats x = random.normal<float, 2>({40, inputs});
+    const auto expected = exact_product(x, Floats(weight.transpose())) + Tensor<double, 1>(bias);
     EXPECT_LT(relative_error(linear(x), expected), int16_product_error);
     x(2, 0) = nan, x(20, 0) = 1e20F;
-    const Matrix all = linear(x, Context(3));
+    const Floats all = linear(x, Context(3));
     EXPECT_TRUE(close(all[20], Linear<float>(linear.weight(), bias)(x[20]), rounding<float>));
     for (const Index rows : {1, 2, 3, 4, 9, 25}) {
       for (const Index first : {0, 2, 15})
         EXPECT_TRUE(equal(linear(x.slice(0, first, first + rows)), all.slice(0, first, first + rows))) << rows;
     }
-    const Matrix stored = linear.weight();
+    const Floats stored = linear.weight();
     EXPECT_TRUE(equal(embedding(linear, std::vector{0}), stored.slice(0, 0, 1)));
   }
+  const Floats level = Linear<Q16>(full<float>({1, 384}, 1)).weight();
+  EXPECT_TRUE(equal(Linear<Q16>(level).weight(), level));
   // Each block of 384 weights has 8 more bytes.
   EXPECT_EQ(Linear<Q16>::random(768, 64, 1).bytes(), 64 * (768 * 2 + 2 * 8));
-  EXPECT_TRUE(equal(Linear<Q16>(Matrix({3, 5}))(full<float>({5}, 1)), {0, 0, 0}));
-  EXPECT_TRUE(equal(Linear<Q16>(Matrix({2, 0}), full<float>({2}, 3))(Matrix({1, 0})), {3, 3}));
+  EXPECT_TRUE(equal(Linear<Q16>(Floats({3, 5}))(full<float>({5}, 1)), {0, 0, 0}));
+  EXPECT_TRUE(equal(Linear<Q16>(Floats({2, 0}), full<float>({2}, 3))(Floats({1, 0})), {3, 3}));
 }
 
 TEST(Q16, WeightsFromOneBackEndServeEveryOther) {
   const auto linear = Linear<float>::random(400, 40, 1);
-  const Matrix x = Random(5).normal<float, 2>({16, 400});
+  const Floats x = Random(5).normal<float, 2>({16, 400});
   const IsaScope scope("portable");
   const Linear<Q16> rounded(linear.weight(), linear.bias());
   for (const std::string& isa : supported_isas()) {
@@ -133,9 +136,9 @@ TEST(Q16, WeightsFromOneBackEndServeEveryOther) {
 
 TEST(Q16, RefusesAWeightThatItCannotStoreAndKeepsTheOld) {
   auto linear = Linear<Q16>::random(5, 3, 1);
-  const Matrix before = linear.weight();
+  const Floats before = linear.weight();
   for (const float bad : {nan, inf, 6e5F}) {
-    Matrix weight = before;
+    Floats weight = before;
     weight(2, 4) = bad;
     EXPECT_REFUSED(linear.set_weight(weight), "at [2, 4], but Q16 takes only finite weights of up to 524288");
   }

@@ -229,21 +229,61 @@ TEST(Fast, AVisibleTokenThatCannotBePackedGetsTheGradientsOfFloat) {
   Context in_float;
   const AttentionOptions window{.window = Window::last(100)};
   for (std::size_t which = 0; which < 4; ++which) {
-    for (const float poison : {1e25F, nan}) {
-      std::array<Heads, 4> x;  // grad_out, q, k and v
+    for (const float poison : {1e13F, 1e25F, nan}) {  // The forward pass can round a key or a query with the first.
+      std::array<Heads, 4> x;                         // grad_out, q, k and v
       for (Heads& each : x) each = random.normal({1, 1, 300, 32});
       x[which](0, 0, 20, 5) = poison;
       const auto found = gradients_of(x[0], x[1], x[2], x[3], window, context);
       const auto expected = gradients_of(x[0], x[1], x[2], x[3], window, in_float);
-      for (const Index first : {0, 120}) {  // No query from 120 on sees token 20.
-        if (first == 0 && poison == 1e25F && (which == 1 || which == 2)) continue;  // Float's own rounding rules there.
-        const auto rest = [first](const Heads& all) { return all.slice(2, first, 300); };
-        EXPECT_TRUE(close(rest(found.q), rest(expected.q), 2 * int16_rounding)) << which << ", " << poison;
-        EXPECT_TRUE(close(rest(found.k), rest(expected.k), 2 * int16_rounding)) << which << ", " << poison;
-        EXPECT_TRUE(close(rest(found.v), rest(expected.v), 2 * int16_rounding)) << which << ", " << poison;
-      }
+      const double tolerance = poison == 1e13F && which == 3 ? 2 * int16_rounding : 0;  // That value can be rounded.
+      EXPECT_TRUE(close(found.q, expected.q, tolerance)) << which << ", " << poison;
+      EXPECT_TRUE(close(found.k, expected.k, tolerance)) << which << ", " << poison;
+      EXPECT_TRUE(close(found.v, expected.v, tolerance)) << which << ", " << poison;
     }
   }
+}
+
+TEST(Fast, ABackwardPassRoundsJustWhatItsStateDid) {
+  // A large part that all keys share shifts each score's rounding, and cancels only against a state with the same.
+  Random random(9);
+  Context fast_context(Precision::fast());
+  const Heads q = random.normal({2, 4, 150, 32});
+  Heads k = random.normal({2, 1, 256, 32});
+  const Heads v = random.normal({2, 1, 256, 32});
+  const Heads grad = random.normal({2, 4, 150, 32});
+  k.slice(3, 3, 4) = 300;
+  AttentionOptions options{.query_lengths = {150, 20}, .sinks = {0.5, -1.0, 0.0, 1.0}, .dropout = {0.1, 7}};
+  const auto in_float = attention_forward(q, k, v, options);
+  const auto rounded = attention_forward(q, k, v, options, fast_context);
+  const auto expected = attention_backward(grad, q, k, v, in_float, options, {.sinks = true});
+  EXPECT_TRUE(equal(attention_backward(grad, q, k, v, in_float, options, fast_context).q, expected.q));
+  const auto found = attention_backward(grad, q, k, v, rounded, options);
+  EXPECT_EQ(bool(equal(found.q[0], expected.q[0])), !has_int16());
+  EXPECT_TRUE(equal(found.q[1], expected.q[1]));  // Its heads have too few queries.
+  options.precision = Precision::full();
+  const auto redone = attention_backward(grad, q, k, v, rounded, options, {.sinks = true}, fast_context);
+  EXPECT_TRUE(equal(redone.q, expected.q) && equal(redone.k, expected.k) && equal(redone.v, expected.v));
+  EXPECT_TRUE(equal(redone.sinks, expected.sinks));
+}
+
+TEST(Fast, AQueryThatSeesNoKeyChangesNoBitOfTheGradients) {
+  Context context(Precision::fast());
+  const Heads x = Random(10).normal({1, 1, 200, 64});
+  const Tensor<bool, 2> keep((arange<int>(200) >= 20).reshape(1, 200));
+  const AttentionOptions left_padded{.causal = true, .keep_keys = keep};
+  Heads grad_out = x;
+  const auto clean = gradients_of(grad_out, x, x, x, left_padded, context);
+  grad_out.slice(2, 0, 20) = 1e5F;
+  EXPECT_TRUE(equal(gradients_of(grad_out, x, x, x, left_padded, context).v, clean.v));
+}
+
+TEST(Fast, ValuesTooWideForItsSumsStayInFloat) {
+  const Heads v = filled(64, 7560, 1) + Random(11).normal({1, 1, 64, 1});
+  const Heads x = Random(12).normal({1, 1, 64, 16});
+  Context context(Precision::fast());
+  Context in_float;
+  const Heads grad_out = filled(64, 7560, 1);
+  EXPECT_TRUE(equal(gradients_of(grad_out, x, x, v, {}, context).q, gradients_of(grad_out, x, x, v, {}, in_float).q));
 }
 
 TEST(Fast, AMergedStateGoesBackwardOverOneOfItsPieces) {

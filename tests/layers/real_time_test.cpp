@@ -108,6 +108,19 @@ TEST(RealTime, ReserveCoversEverySmallerCallOnAFastContext) {
   check(Linear<float>::random(128, 128, 1), 300);
   check(FeedForward<Half>::random_gated(128, 200, Activation::gelu, 1), 300);
   check(FeedForward<Q16>::random(128, 500, Activation::gelu, 1), 300);
+
+  const auto wide = Random(2).normal<float, 2>({300, 512});
+  auto result = wide;
+  const auto attention = MultiHeadAttention<float>::random(512, {.heads = 8}, 1);
+  Context context(Precision::fast());
+  attention.reserve(context, 1, 300);
+  EXPECT_EQ(allocations_in([&] { attention.apply_into(result, wide, {}, context); }), 0);
+
+  auto b = Random(3).normal<float, 2>({128, 128});
+  Context once(Precision::fast());
+  matmul_into(out, x, b, once);
+  b(0, 0) = nan;
+  EXPECT_EQ(allocations_in([&] { matmul_into(out, x, b, once); }), 0);
 }
 
 TEST(RealTime, ReserveCoversQuantisedLayers) {

@@ -91,3 +91,15 @@ inline simde__m512 fused(simde__m512 a, simde__m512 b, simde__m512 c) {
 // AVX-VNNI is AVX-512's instruction on narrower registers.
 #define _mm256_dpwssd_avx_epi32(sum, a, b) simde_mm256_dpwssd_epi32(sum, a, b)
 #define _mm256_dpbusd_avx_epi32(sum, a, b) simde_mm256_dpbusd_epi32(sum, a, b)
+
+// It lacks this shift.
+inline simde__m512i shift_right_signed(simde__m512i x, int bits) {
+  std::array<std::int32_t, 16> lanes{};
+  std::memcpy(lanes.data(), &x, sizeof x);
+  for (std::int32_t& lane : lanes) lane >>= bits;
+  std::memcpy(&x, lanes.data(), sizeof x);
+  return x;
+}
+
+#undef _mm512_srai_epi32
+#define _mm512_srai_epi32(x, bits) shift_right_signed(x, bits)

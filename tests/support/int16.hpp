@@ -18,7 +18,7 @@ inline std::vector<Context> each_int16_form(Precision precision) {
 /// The norm of the difference, over the norm of what was expected.
 template <class T, class U, int Rank>
 double relative_error(const Tensor<T, Rank>& found, const Tensor<U, Rank>& expected) {
-  const Tensor<double, Rank> exact(expected);
+  const Tensor<double, Rank> exact(expected.view());
   const auto miss = Tensor<double, Rank>(found) - exact;
   return std::sqrt(sum(miss * miss) / sum(exact * exact));
 }

@@ -57,23 +57,44 @@ TEST(FastContext, YieldsToACallsOwnPrecision) {
   EXPECT_TRUE(equal(together[3], block(batch[3])));
 }
 
-TEST(FastContext, ReachesConvolutionsAndLatentAttention) {
+template <class T>
+LatentAttention<T> latent_layer(Index heads) {
+  return {{.query = Linear<T>::random(64, heads * 72, 1),
+           .down = Linear<T>::random(64, 108, 2),
+           .norm = RmsNorm<float>(100),
+           .up = randn<float>({heads * 128, 100}, 3) / 10,
+           .output = Linear<T>::random(heads * 64, 64, 4)},
+          {.heads = heads, .rope = Rope(8, Pairing::interleaved)}};
+}
+
+TEST(FastContext, GivesAQ16LayerTheSameBitsInAnyBatch) {
+  Context fast(Precision::fast());
+  const auto layer = latent_layer<Q16>(2);
+  const auto x = randn<float>({8, 20, 64}, 1);
+  const auto together = layer(x, {}, fast);
+  EXPECT_TRUE(equal(together[3], layer(x[3], {}, fast)));
+}
+
+TEST(FastContext, ReachesEveryLayerOfAnyWidth) {
   Context fast(Precision::fast());
   const auto x = randn<float>({2, 150, 64}, 1);
   const auto check = [&](const auto& layer) {
     EXPECT_LT(relative_error(heed::apply(layer, x, fast), layer(x)), int16_chain_error);
     EXPECT_EQ(bool(equal(heed::apply(layer, x, fast), layer(x))), !has_int16());
-    expect_near_float(backward(layer, layer(x), x, fast).parameters, backward(layer, layer(x), x).parameters);
+    const auto found = backward(layer, layer(x), x, fast);
+    const auto expected = backward(layer, layer(x), x);
+    expect_near_float(found.parameters, expected.parameters);
+    EXPECT_LT(relative_error(found.x, expected.x), int16_chain_error);
   };
   check(Conv1d<float>::random(64, 128, 3, {.padding = 1}, 1));
+  check(Conv1d<float>::random(64, 130, 1, {}, 1));
+  check(FeedForward<float>::random(64, 133, Activation::gelu, 1));  // Its stored weights have more rows than that.
   check(Conv1d<float>::random(64, 128, 3, {.groups = 2}, 1));
-  const LatentAttention<float> latent({.query = Linear<float>::random(64, 2 * 72, 1),
-                                       .down = Linear<float>::random(64, 72, 2),
-                                       .norm = RmsNorm<float>(64),
-                                       .up = randn<float>({2 * 128, 64}, 3) / 8,
-                                       .output = Linear<float>::random(128, 64, 4)},
-                                      {.heads = 2, .rope = Rope(8, Pairing::interleaved)});
+  check(latent_layer<float>(1));
+  const auto latent = latent_layer<float>(2);
   check(latent);
+  const AttentionOptions full{.precision = Precision::full()};
+  EXPECT_TRUE(equal(backward(latent, x, forward(latent, x, full, fast), fast).x, backward(latent, x, x).x));
 }
 
 TEST(FastContext, AMaskedTokenReachesNoGradientWhateverItsSize) {

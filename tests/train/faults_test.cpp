@@ -65,6 +65,7 @@ TEST(Recording, RefusesALayerThatIsAlsoUsedOnAPlainArray) {
                 gradients([&](const auto&) { return y; }));
   };
   check(Linear<float>::random(4, 4, 1));
+  check(Linear<Q16>::random(4, 4, 1));
   check(RmsNorm<float>(4));
   check(Conv1d<float>::random(4, 4, 1, {.groups = 2}, 1));
   check(FeedForward<float>::random(4, 8, Activation::gelu, 1));

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "heed/attention/float_state.hpp"
 #include "heed/attention/silent_queries.hpp"
 #include "heed/attention/state.hpp"
 
@@ -52,10 +53,16 @@ inline double sink_gradient(const Problem& problem, const BackwardOperands& oper
   return total;
 }
 
-/// Runs a checked problem. `bias` and `sinks` take the size that they need.
+/// What a backward pass must know of a state from Precision::fast().
+struct StateUse {
+  bool needs_float = false;    // The caller wants gradients in float all the same.
+  bool may_be_merged = false;  // It may cover more keys than the call has.
+};
+
+/// Runs a checked problem, whose precision is that of its state. `bias` and `sinks` take the size that they need.
 template <class T>
 void differentiate(const Problem& problem, BackwardOperands operands, const AlsoGradients& also, Tensor<T, 4>& bias,
-                   Tensor<T, 1>& sinks, Context& context) {
+                   Tensor<T, 1>& sinks, Context& context, const StateUse& use = {}) {
   const bool by_bucket = problem.relative.buckets != nullptr;  // Its table is seen transposed.
   Extents<4> extents = !also.bias             ? Extents<4>()
                        : problem.bias.given() ? problem.bias.extents
@@ -63,11 +70,18 @@ void differentiate(const Problem& problem, BackwardOperands operands, const Also
   if (by_bucket) std::swap(extents[2], extents[3]);
   resize_array(bias, extents);
   if (also.bias) operands.dbias = by_bucket ? bias.permute(0, 1, 3, 2) : bias.view();
-  const SilentQueries<T> silent(problem, operands);
-  run_backward<T>(silent.problem(), operands, context);
-  if (sinks.size() != (also.sinks ? problem.heads : 0)) sinks = Tensor<T, 1>({also.sinks ? problem.heads : 0});
-  for (Index head = 0; head < sinks.size(); ++head)
-    sinks(head) = static_cast<T>(sink_gradient(problem, operands, head));
+  const auto run = [&](const Problem& own, BackwardOperands arrays) {
+    const SilentQueries<T> silent(own, arrays);
+    if (!run_backward<T>(silent.problem(), arrays, context)) return false;
+    if (sinks.size() != (also.sinks ? own.heads : 0)) sinks = Tensor<T, 1>({also.sinks ? own.heads : 0});
+    for (Index head = 0; head < sinks.size(); ++head) sinks(head) = static_cast<T>(sink_gradient(own, arrays, head));
+    return true;
+  };
+  if (!use.needs_float && run(problem, operands)) return;
+  const FloatState<T> state(problem, operands, use.may_be_merged, context);
+  Problem in_float = problem;
+  in_float.precision = Precision::full();
+  run(in_float, operands);
 }
 
 }  // namespace detail
@@ -96,8 +110,7 @@ void attention_backward_into(AttentionGradients<T, Output>& gradients, const G& 
     }
   }
   state.made_with.check(problem);
-  if (options.precision == Precision() && detail::is_fast(state.made_with.precision))
-    problem.precision = state.made_with.precision;
+  if (state.made_with.precision != Precision()) problem.precision = state.made_with.precision;
   using detail::AnyView;
   for (const AnyView& part : {AnyView(view(gradients.q)), AnyView(view(gradients.k)), AnyView(view(gradients.v)),
                               AnyView(view(gradients.bias)), AnyView(view(gradients.sinks))}) {
@@ -114,7 +127,8 @@ void attention_backward_into(AttentionGradients<T, Output>& gradients, const G& 
                          view(gradients.k),
                          view(gradients.v),
                          {}},
-                        also, gradients.bias, gradients.sinks, *context);
+                        also, gradients.bias, gradients.sinks, *context,
+                        {options.precision == Precision::full(), state.made_with.may_be_merged});
 }
 
 /// The gradients of a loss with respect to Q, K and V, from its gradient with respect to the output. `state` and

@@ -18,7 +18,8 @@ class OptionRecord {
   /// Knows nothing, as for a state that was filled by hand.
   OptionRecord() = default;
 
-  explicit OptionRecord(const Problem& p) : precision(p.precision) {
+  explicit OptionRecord(const Problem& p)
+      : precision(is_fast(p.precision) ? p.precision : Precision::full()), may_be_merged(false) {
     std::uint64_t lengths = absent;
     std::uint64_t offsets = absent;
     for (const Sequence& sequence : p.sequences) {
@@ -60,7 +61,8 @@ class OptionRecord {
     }
   }
 
-  Precision precision;
+  Precision precision;  // not given, if it knows nothing
+  bool may_be_merged = true;
 
  private:
   static constexpr std::array names{"scale",         "softcap", "causal or window", "alibi_slopes",

@@ -42,16 +42,16 @@ struct ParameterMark {
 /// array cannot otherwise know of the tape that it misses.
 class UnrecordedUses {
  public:
-  explicit UnrecordedUses(std::set<const Identity*>& list) : outer_(std::exchange(current_, &list)) {}
+  explicit UnrecordedUses(std::set<const Identity*>& list) : outer_(std::exchange(current, &list)) {}
   UnrecordedUses(UnrecordedUses&&) = delete;
-  ~UnrecordedUses() { current_ = outer_; }
+  ~UnrecordedUses() { current = outer_; }
 
   static void note(const Identity* parameter) {
-    if (current_ != nullptr) current_->insert(parameter);
+    if (current != nullptr) current->insert(parameter);
   }
 
  private:
-  static inline thread_local std::set<const Identity*>* current_ = nullptr;
+  static inline thread_local std::set<const Identity*>* current = nullptr;
   std::set<const Identity*>* outer_;
 };
 

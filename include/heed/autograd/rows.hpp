@@ -101,11 +101,11 @@ Var<S, 4, M> multiply_matrices(const Var<S, 4, M>& a, const Var<S, 4, M>& b) {
   return y;
 }
 
-/// Whether a fast product over the rows of `grads` would meet one that is all zeros. That row is masked, so the other
-/// operand may hold anything there, which must not coarsen the rounding of its neighbours.
+/// Whether a product over the rows of `grads` is rounded, and meets one that is all zeros. That row is masked, so the
+/// other operand may hold anything there, which must not coarsen the rounding of its neighbours.
 template <class S>
-bool rounds_masked_rows(const AnyView& grads, const Context& context) {
-  if (!std::is_same_v<S, float> || !is_fast(context.precision())) return false;
+bool rounds_masked_rows(const GemmProblem& product, const AnyView& grads, const Context& context) {
+  if (fast_kernels_for<S>(product, context) == nullptr) return false;
   bool found = false;
   for_each_index(Extents<3>(grads.extents[0], grads.extents[1], grads.extents[2]), [&](const Extents<3>& at) {
     if (found) return;
@@ -121,7 +121,10 @@ bool rounds_masked_rows(const AnyView& grads, const Context& context) {
 /// would spread along a row of the result. So if its first column is not finite, it is done again without those rows.
 template <class S>
 Gradient<S, 4> right_gradient(const Gradient<S, 4>& x, const Gradient<S, 4>& g) {
-  if (g.size() == 0 || !rounds_masked_rows<S>(values(g), workspace_of(g).context())) {
+  const AnyView left = values(x).transpose(2, 3);
+  AnyView result;
+  result.extents = product_extents(left, values(g));
+  if (!rounds_masked_rows<S>(describe_product(left, values(g), result), values(g), workspace_of(g).context())) {
     const auto found = multiply_matrices(x.transpose(2, 3), g);
     if (found.size() == 0 || std::isfinite(values(sum(found.slice(3, 0, 1)))())) return found;
   }

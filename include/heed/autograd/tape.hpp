@@ -21,6 +21,8 @@ class Backprop;
 
 struct Step : Block {
   virtual void run(Backprop& back) const = 0;
+
+  bool is_full = false;  // The operation had Precision::full(), which then holds for its derivative too.
 };
 
 struct Tape {
@@ -206,6 +208,7 @@ struct StepOf : Step {
   StepOf(const Slot<T, Rank>& of, Derivative&& function) : result(of), derivative(std::move(function)) {}
 
   void run(Backprop& back) const override {
+    const FullPrecisionScope scope(back.context, is_full ? Precision::full() : Precision());
     if (back.has(result.node)) derivative(back, back.take(result));
   }
 
@@ -222,6 +225,7 @@ void record_step(const Var<T, Rank, Mode::recording>& y, Derivative derivative) 
   block.node = tape.nodes++;
   tape.steps.emplace_back(
       block.workspace->make<StepOf<T, Rank, Derivative>>(0, slot_of(y), std::move(derivative)).get());
+  tape.steps.back()->is_full = block.workspace->context().precision() == Precision::full();
 }
 
 /// The same for an operation with one operand, `x`: `derivative(back, g)` returns x's gradient.

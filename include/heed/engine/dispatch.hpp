@@ -13,7 +13,6 @@
 #include <optional>
 
 #include "heed/engine/engine.hpp"
-#include "heed/engine/fast_kernels.hpp"
 #include "heed/kernels/attention/decode_buffers.hpp"
 #include "heed/kernels/attention/forward_schedule.hpp"
 #include "heed/kernels/attention/gathered_rows.hpp"
@@ -117,10 +116,12 @@ void run_weights(const Problem& problem, const WeightOperands& operands, Context
 }
 
 template <class T>
-void run_backward(const Problem& problem, const BackwardOperands& operands, Context& context) {
-  const FastKernels* fast = fast_kernels<T>(problem.function, problem.precision, context);
-  dispatch(problem.function, context, [&]<class B>(B) {
-    B::template AttentionBackward<T>::run(problem, operands, fast != nullptr ? &fast->backward : nullptr, context);
+bool run_backward(const Problem& problem, const BackwardOperands& operands, Context& context) {
+  const FastKernels* fast =
+      rounds_state<T>(problem, context) ? fast_kernels<T>(problem.function, problem.precision, context) : nullptr;
+  return dispatch(problem.function, context, [&]<class B>(B) {
+    return B::template AttentionBackward<T>::run(problem, operands, fast != nullptr ? &fast->backward : nullptr,
+                                                 context);
   });
 }
 
@@ -153,11 +154,7 @@ void with_gemm(const char* function, const Context& context, const Run& run) {
 template <class Storage>
 void run_gemm(const GemmProblem& problem, Context& context) {
   if constexpr (!is_quantised<Storage>) {
-    // The sizes come first, since finding the kernels would show in the time of a tiny product.
-    const bool may_suit = is_fast(context.precision()) && suits_int16(problem, least_int16_gemm_rows);
-    const FastKernels* fast =
-        may_suit ? fast_kernels<ComputeType<Storage>>(problem.function, context.precision(), context) : nullptr;
-    if (fast != nullptr && suits_int16(problem, fast->least_rows)) {
+    if (const FastKernels* fast = fast_kernels_for<ComputeType<Storage>>(problem, context)) {
       fast->run(problem, element_of<Storage>, context);
       if (!ContextAccess::scratch(context).is_dry) return;  // A dry run also reserves for smaller calls, in float.
     }

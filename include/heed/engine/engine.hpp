@@ -7,6 +7,7 @@
 #pragma once
 
 #include "heed/core/parallel_for.hpp"
+#include "heed/engine/fast_kernels.hpp"
 #include "heed/kernels/rows/converter.hpp"
 #include "heed/problem/gemm_problem.hpp"
 #include "heed/problem/linear_problem.hpp"
@@ -34,8 +35,9 @@ const SelectionKernels* selection_kernels();
 template <class T>
 void run_weights(const Problem& problem, const WeightOperands& operands, Context& context);
 
+/// Returns false if it rounded to 16 bits and failed. The call is then to be done again in float.
 template <class T>
-void run_backward(const Problem& problem, const BackwardOperands& operands, Context& context);
+bool run_backward(const Problem& problem, const BackwardOperands& operands, Context& context);
 
 template <class T>
 void run_linear_attention(const LinearProblem& problem, const AnyView& out, Context& context);

@@ -2,11 +2,14 @@
 // file that does not ask for them compiles none.
 #pragma once
 
-#include "heed/core/precision.hpp"
-#include "heed/kernels/attention/tasks.hpp"
+#include "heed/core/context.hpp"
 #include "heed/problem/gemm_problem.hpp"
 
 namespace heed::detail {
+
+template <class T>
+struct PrefillKernel;
+struct BackwardKernel;
 
 /// Whether rounding both operands of a product pays, for a kernel that needs so many rows to repay the rounding of B.
 /// Each element of A must meet enough columns too, and each sum have enough terms.
@@ -19,8 +22,8 @@ inline bool suits_int16(const GemmProblem& problem, Index least_rows) {
 }
 
 struct FastKernels {
-  PrefillKernel<float> prefill;
-  BackwardKernel backward;
+  const PrefillKernel<float>& prefill;
+  const BackwardKernel& backward;
   void (*multiply)(const GemmProblem&, Context&);  // It rounds B itself, and so takes no `packed_b`.
   void (*reserve)(const char* function, Index rows, const Extents<2>& b, Context&);
   Index least_rows;  // of a product, from which rounding B pays
@@ -61,6 +64,24 @@ template <class T>
 const FastKernels* fast_kernels(const char* function, const Precision& precision, const Context& context) {
   return std::is_same_v<T, float> && is_fast(precision) ? PrivateAccess::of(precision).find_fast(function, context)
                                                         : nullptr;
+}
+
+/// Those that are to run a product of floating operands on this context, or null.
+template <class T>
+const FastKernels* fast_kernels_for(const GemmProblem& problem, const Context& context) {
+  // The sizes come first, since finding the kernels would show in the time of a tiny product.
+  if (!is_fast(context.precision()) || !suits_int16(problem, least_int16_gemm_rows)) return nullptr;
+  const FastKernels* fast = fast_kernels<T>(problem.function, context.precision(), context);
+  return fast != nullptr && suits_int16(problem, fast->least_rows) ? fast : nullptr;
+}
+
+/// Whether a call of attention that makes a state, or goes back from one, rounds any of its sequences.
+template <class T>
+bool rounds_state(const Problem& problem, const Context& context) {
+  for (Index b = 0; is_fast(problem.precision) && b < problem.batch; ++b) {
+    if (suits_int16(problem, b, true)) return fast_kernels<T>(problem.function, problem.precision, context) != nullptr;
+  }
+  return false;
 }
 
 }  // namespace heed::detail

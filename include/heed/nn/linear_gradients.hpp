@@ -45,7 +45,8 @@ bool pays_to_prepack(const GemmProblem& problem) {
 /// `run_gemm`, with B prepacked into scratch if that pays. It takes one product, whose B is plain and not transposed.
 template <class S>
 void run_tall_gemm(GemmProblem problem, Context& context) {
-  if (is_fast(context.precision()) || !pays_to_prepack<S>(problem)) return run_gemm<S>(problem, context);
+  if (!pays_to_prepack<S>(problem) || fast_kernels_for<S>(problem, context) != nullptr)
+    return run_gemm<S>(problem, context);
   constexpr Index strip = strip_width<S>;
   const LayerCall call{problem.function, context};
   const Index depth = problem.a.columns();
@@ -65,8 +66,9 @@ void run_tall_gemm(GemmProblem problem, Context& context) {
 /// dW = G' x, with G the gradient of the result.
 template <class S>
 void weight_gradient(const GemmOperand& grads, const GemmOperand& x, const View<S, 2>& dw, Context& context) {
-  if (!rounds_masked_rows<S>(grads.array, context)) {
-    run_tall_gemm<S>({"backward", grads.transposed(), x, {dw}}, context);
+  const GemmProblem product{"backward", grads.transposed(), x, {dw}};
+  if (!rounds_masked_rows<S>(product, grads.array, context)) {
+    run_tall_gemm<S>(product, context);
     // A NaN in a masked token would show in every row of dW.
     if (dw.size() == 0 ||
         std::all_of(dw.data(), dw.data() + dw.extent(1), [](S value) { return std::isfinite(value); }))

@@ -242,6 +242,14 @@ class MultiHeadAttention {
       (void)(*this)(zeros(tokens, query().inputs()), zeros(keys, key().inputs()), zeros(keys, value().inputs()),
                     {.align = Align::top_left(), .precision = precision});
     });
+    // On a fast context, projections of one input take their scratch together.
+    if (!detail::is_fast(context.precision()) || key().inputs() != value().inputs()) return;
+    detail::reserve_layer<Compute>(name, context, batch, [&](const auto& zeros) {
+      const auto memory = zeros(keys, key().inputs());
+      detail::project_all(memory, key(), value());
+      if (query().inputs() == key().inputs())
+        detail::project_all(zeros(tokens, key().inputs()), query(), key(), value());
+    });
   }
 
   void reserve(Context& context, Index batch, Index tokens, std::same_as<Precision> auto precision) const {

@@ -56,7 +56,10 @@ struct LinearParts {
     return {function, x, {}, out, packed.data(), bias.data(), adds};
   }
 
-  void note_unrecorded_use() const { UnrecordedUses::note(weight_identity.get("Linear")); }
+  void note_unrecorded_use() const {
+    UnrecordedUses::note(weight_identity.get("Linear"));
+    if (is_quantised<T> && has_bias) UnrecordedUses::note(bias_identity.get("Linear"));  // Its weight is frozen.
+  }
 
   /// Notes on a tape that it will read the parameters, and returns the identity of the bias, or null.
   const Identity* mark(Tape& tape) const {
@@ -69,9 +72,7 @@ struct LinearParts {
 template <class T, class X, class S = ComputeType<T>>
 void record_projection(const X& y, const LinearParts<T>& linear, const X& x, const Slot<S, X::rank>& residual = {}) {
   const Identity* bias = linear.mark(*workspace_of(x).tape);
-  record_step(y, [x, residual, bias, weight = linear.stored_weight(),
-                  precision = workspace_of(x).context().precision()](Backprop& back, auto g) {
-    const FullPrecisionScope scope(back.context, precision);
+  record_step(y, [x, residual, bias, weight = linear.stored_weight()](Backprop& back, auto g) {
     const GemmOperand grads{values(g)};
     if constexpr (!is_quantised<T>) {
       assign_gradient<S>(back, weight.identity, {weight.rows, weight.columns()},

@@ -74,6 +74,7 @@ class UpProjection {
 
   /// Takes queries into the latent's space, where they have the same dot products with the latents as with the keys.
   void absorb_into_queries(const char* function, const GemmOperand& q, const GemmOperand& out, Context& context) const {
+    const FullPrecisionScope scope(context, key_precision());
     run_gemm<KeyStorage>(
         {.function = function, .a = q, .c = out, .packed_b = keys_.packed.data(), .batches = {heads, 1}}, context);
   }
@@ -84,6 +85,7 @@ class UpProjection {
     const View<const KeyStorage, 4> by_head(
         strips.data(), {heads, each, strips.extent(1), features},
         {each * strips.strides()[0], strips.strides()[0], strips.strides()[1], strips.strides()[2]});
+    const FullPrecisionScope scope(context, key_precision());
     run_gemm<S>({.function = function, .a = latents, .b = {by_head}, .c = out, .batches = {heads, 1}}, context);
   }
 
@@ -99,6 +101,9 @@ class UpProjection {
   Index latent;
 
  private:
+  /// A quantised layer's bits do not depend on the size of a call, so its half weights are not rounded by size.
+  static Precision key_precision() { return is_quantised<T> ? Precision::full() : Precision(); }
+
   /// A head's matrix starts at a whole panel, as a batch of prepacked products needs.
   static Index padded(Index outputs) { return round_up(outputs, packed_multiple<S>); }
 

@@ -193,12 +193,16 @@ inline constexpr Index least_int16_rows = 64;
 
 /// Whether a sequence has enough queries for each key, and keys for each query, that products in 16 bits repay their
 /// packing.
-inline bool suits_int16(const Problem& problem, Index batch) {
+///
+/// A backward pass must round the scores just as its state's were, and rounds the keys again for each query head. So a
+/// call that `has_state` needs more queries in each head.
+inline bool suits_int16(const Problem& problem, Index batch, bool has_state) {
+  if (has_state && problem.sequence(batch).queries.valid < least_int16_rows / 2) return false;
   const Index rows = problem.sequence(batch).queries.valid * problem.group_size();
   const Band& band = problem.band;
   const Index keys = min(problem.sequence(batch).keys.valid, band.before + band.after + band.prefix + 1);
   const Index width = problem.features + problem.value_features;
-  const bool wide = problem.features >= 16 && problem.features <= 4096 && width >= 64;
+  const bool wide = problem.features >= 16 && max(problem.features, problem.value_features) <= 4096 && width >= 64;
   return problem.bahdanau_vector == nullptr && problem.selection == nullptr && wide && rows >= least_int16_rows &&
          keys >= 32 && min(rows, 4096) * min(keys, 4096) * width >= 1 << 19;
 }

@@ -206,6 +206,9 @@ HEED_INLINE Pairs pair_neighbours(F low, F high) {
 HEED_INLINE F first_of(Pairs x) { return to_float({_mm256_srai_epi32(_mm256_slli_epi32(x.raw, 16), 16)}); }
 HEED_INLINE F second_of(Pairs x) { return to_float({_mm256_srai_epi32(x.raw, 16)}); }
 
+/// x without its lowest 16 bits.
+HEED_INLINE F upper_half(F x) { return {_mm256_and_ps(x.raw, _mm256_castsi256_ps(_mm256_set1_epi32(~0xFFFF)))}; }
+
 HEED_INLINE F bits_as_float(Pairs x) { return {_mm256_castsi256_ps(x.raw)}; }
 HEED_INLINE Pairs bits_as_pairs(F x) { return {_mm256_castps_si256(x.raw)}; }
 HEED_INLINE Pairs zero_sums() { return {_mm256_setzero_si256()}; }

@@ -192,6 +192,9 @@ HEED_INLINE Pairs pair_neighbours(F low, F high) {
 
 HEED_INLINE F first_of(Pairs x) { return to_float({_mm512_srai_epi32(_mm512_slli_epi32(x.raw, 16), 16)}); }
 HEED_INLINE F second_of(Pairs x) { return to_float({_mm512_srai_epi32(x.raw, 16)}); }
+HEED_INLINE F upper_half(F x) {
+  return {_mm512_castsi512_ps(_mm512_and_si512(_mm512_castps_si512(x.raw), _mm512_set1_epi32(~0xFFFF)))};
+}
 HEED_INLINE Pairs bits_as_pairs(F x) { return {_mm512_castps_si512(x.raw)}; }
 
 HEED_INLINE F larger_magnitude(F top, F x) {

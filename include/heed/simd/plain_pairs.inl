@@ -26,6 +26,12 @@ HEED_INLINE Vec<float> bits_as_float(Pairs x) {
   return load(values);
 }
 
+HEED_INLINE Vec<float> upper_half(Vec<float> x) {
+  Pairs bits = bits_as_pairs(x);
+  for (std::uint32_t& lane : bits.raw) lane &= 0xFFFF0000;
+  return bits_as_float(bits);
+}
+
 HEED_INLINE std::int32_t half_of(std::uint32_t pair, int which) {
   return static_cast<std::int32_t>(which == 0 ? pair << 16 : pair) >> 16;
 }

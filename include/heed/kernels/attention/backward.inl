@@ -93,7 +93,10 @@ class Backward {
       const T* grad_out = do_rows_ + i * value_width_;
       const bool has_no_gradient =
           sum == 0 || (!nan_safe && std::all_of(grad_out, grad_out + value_width_, std::logical_not()));
-      if (has_no_gradient && !nan_safe) fill_vectors(q_rows_ + i * width_, width_, T(0));
+      if (has_no_gradient && !nan_safe) {
+        fill_vectors(q_rows_ + i * width_, width_, T(0));
+        fill_vectors(do_rows_ + i * value_width_, value_width_, T(0));
+      }
       if (has_no_gradient) continue;
       copy_in(place.block(operands.out, at.head, at.query + i), 1, problem.value_features, sums_, 0);
       Vec<T> delta = zero<T>();

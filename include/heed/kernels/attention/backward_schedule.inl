@@ -7,8 +7,8 @@
 template <class T>
 class BackwardSchedule {
  public:
-  /// `fast` may be null.
-  static void run(const Problem& problem, const BackwardOperands& operands, const BackwardKernel* fast,
+  /// With a `fast` kernel, it returns false if some token could not be rounded or a gradient is not finite.
+  static bool run(const Problem& problem, const BackwardOperands& operands, const BackwardKernel* fast,
                   Context& context) {
     const BackwardKernel& usual = backward_kernel<T, FloatGradientProducts<T>>;
     const Index bytes = max(usual.scratch_bytes(problem), fast != nullptr ? fast->scratch_bytes(problem) : 0);
@@ -30,8 +30,7 @@ class BackwardSchedule {
     const bool in_parts =
         !dbias.given() || (!relative && batches == problem.batch && (dbias.strides[2] != 0 || dbias.strides[3] != 0));
 
-    for (const bool nan_safe :
-         {false, true}) {  // A NaN may have come from a hidden key, or from a token too large for `fast`.
+    for (const bool nan_safe : {false, true}) {  // A NaN may have come from a hidden key.
       for (const AnyView* array : {&operands.dq, &operands.dk, &operands.dv, &dbias}) clear(*array, in_parallel);
       for (Index b = 0; b < batches; ++b) shares[b] = {b, in_parts ? count_parts(problem, problem.sequence(b)) : 1, 0};
       Share* end = shares + batches;
@@ -44,7 +43,7 @@ class BackwardSchedule {
               std::partition_point(shares, end, [&](const Share& each) { return each.first_task <= task; })[-1];
           const Index part = (task - share.first_task) % share.parts;
           for (Index b = share.batch; b < problem.batch; b += batches) {
-            const BackwardKernel& kernel = fast != nullptr && !nan_safe && suits_fast(problem, b) ? *fast : usual;
+            const BackwardKernel& kernel = fast != nullptr && suits_int16(problem, b, true) ? *fast : usual;
             for (Index kv_head = (task - share.first_task) / share.parts; kv_head < problem.kv_heads;
                  kv_head += heads) {
               for (Index head = kv_head * problem.group_size(); head < (kv_head + 1) * problem.group_size(); ++head) {
@@ -59,7 +58,9 @@ class BackwardSchedule {
       if (nan_safe || (is_finite(operands.dq, in_parallel) && is_finite(operands.dk, in_parallel) &&
                        is_finite(operands.dv, in_parallel)))
         break;
+      if (fast != nullptr) return false;
     }
+    return true;
   }
 
  private:
@@ -69,11 +70,6 @@ class BackwardSchedule {
     Index parts;
     Index first_task;
   };
-
-  /// Unlike the forward pass, this one rounds the keys again for each query head.
-  static bool suits_fast(const Problem& problem, Index batch) {
-    return suits_int16(problem, batch) && problem.sequence(batch).queries.valid >= least_int16_rows;
-  }
 
   /// Enough parts for many threads where there are few heads, but none of fewer than 1,024 tokens.
   static Index count_parts(const Shape& shape, const Sequence& sequence) {

@@ -256,7 +256,8 @@ class ForwardSchedule {
     if (task.count == 0) return kernels_.decode(arena, problem, operands, task);
     const bool too_small_to_prefetch = (operands.q.size() + operands.k.array.size()) * size_of<T> < 64'000;
     const PrefillTask<T> next = too_small_to_prefetch ? PrefillTask<T>{} : find_task(problem, index + 1);
-    const PrefillKernel<T>& kernel = fast_ != nullptr && suits_int16(problem, task.batch) ? *fast_ : kernels_.prefill;
+    const PrefillKernel<T>& kernel =
+        fast_ != nullptr && suits_int16(problem, task.batch, operands.max.given()) ? *fast_ : kernels_.prefill;
     kernel.run(arena, problem, operands, task, too_small_to_prefetch ? nullptr : &next);
   }
 

@@ -66,7 +66,7 @@ class Int16GradientProducts {
   HEED_NOINLINE void add_to_queries(const ScoreTile& run, Index skipped, float* score_grads, const float* ones,
                                     float* panel) {
     for (Index j = 0; j < run.keys; ++j) {
-      const F size = splat(summed_keys_.largest[skipped + j] * (1 / largest_key));
+      const F size = splat(summed_keys_.largest[skipped + j]);
       HEED_UNROLL
       for (Index lane = 0; lane < width; lane += lanes<float>)
         store(score_grads + j * width + lane, load(score_grads + j * width + lane) * size);
@@ -74,6 +74,7 @@ class Int16GradientProducts {
     const Index before = skipped % 2;  // The run may start in the middle of a pair of keys.
     fill_vectors(score_grads - width, width, 0.0F);
     score_grads_.pack_panel(score_grads - before * width, before + run.keys);
+    scale_vectors(score_grads_.units, width, 1 / largest_key);
     summed_keys_.add_to_panel(skipped / 2, ceil_div(before + run.keys, 2), score_grads_, ones, panel, nullptr, idle_);
   }
 

@@ -57,10 +57,12 @@ class Gemm {
     });
   }
 
+  static Index scratch_bytes(Index rows, Index depth, const Context& context, bool prepacked) {
+    return add_bytes(0, context.threads(), bytes_for<Gemm>(block_height(rows, prepacked), depth));
+  }
+
   static void reserve(const char* function, Index rows, Index depth, Context& context, bool prepacked) {
-    take_scratch(function, context,
-                 add_bytes(0, context.threads(), bytes_for<Gemm>(block_height(rows, prepacked), depth)))
-        .prefault();
+    take_scratch(function, context, scratch_bytes(rows, depth, context, prepacked)).prefault();
   }
 
   /// Each row of A is padded to an odd number of cache lines, so that rows do not collide in L1.

@@ -152,11 +152,11 @@ class Int16Kernel {
     for (int v = 0; v < Vectors; ++v) in.b[v] = block_vector<Vectors>(args, v) + Format::pairs;
     Pairs sums[to_size(Rows)][to_size(Vectors)];
     sum_pairs<Form, Rows, Vectors>(in, sums, stream...);
+    // `in_order` stops a compiler from fusing a multiplication with the epilogue in some tiles and not in others.
     HEED_UNROLL
     for (int r = 0; r < Rows; ++r) {
       HEED_UNROLL
-      for (int v = 0; v < Vectors;
-           ++v) {  // `in_order` stops a compiler from fusing this with the epilogue in some tiles.
+      for (int v = 0; v < Vectors; ++v) {
         results[r][v] =
             in_order(to_float(sums[r][v]) * bits_as_float(load(in.b[v] - Format::pairs)) * splat(args.a[r].unit));
       }
@@ -200,11 +200,15 @@ class FastGemm {
     Index size = 0;
     for (const GemmProblem* product = &problem; is_tall && product != nullptr; product = product->next)
       size += size_of_b(*product);
+    const bool is_dry = ContextAccess::scratch(context).is_dry;  // It reserves for a smaller B too.
+    if (!is_tall || (size > most_pairs && !is_dry)) return Driver::run(problem, context);
     const ScratchFrame scratch = take_scratch(problem.function, context, min(size, most_pairs) * size_of<Pair>);
+    // The next call of these sizes may have a B that cannot be packed, and must find the driver's scratch for that.
+    take_scratch(problem.function, context,
+                 Driver::scratch_bytes(problem.c.rows(), problem.a.columns(), context, false));
     GemmProblem first = problem;
-    const bool ran =
-        is_tall && size <= most_pairs && run_prepacked(first, first, Arena(scratch.data()).take<Pair>(0), context);
-    if (!ran || ContextAccess::scratch(context).is_dry) Driver::run(problem, context);
+    if (!is_dry && !run_prepacked(first, first, Arena(scratch.data()).take<Pair>(0), context))
+      Driver::run(problem, context);
   }
 
   static void reserve(const char* function, Index rows, const Extents<2>& b, Context& context) {
@@ -226,7 +230,7 @@ class FastGemm {
   static bool run_prepacked(const GemmProblem& first, GemmProblem& last, Pair* strips, Context& context) {
     const Index strip_size = WeightFormat<Q16>::strip_size(last.a.columns());
     if (last.c.columns() % block_columns != 0) std::fill_n(strips + size_of_b(last) - strip_size, strip_size, Pair());
-    if (!round_matrix(last.function, last.b, strips, context)) return false;
+    if (!round_matrix(last.function, last.b, last.a.columns(), last.c.columns(), strips, context)) return false;
     last.packed_b = strips;
     if (last.next == nullptr) return Driver::run(first, context), true;
     GemmProblem next = *last.next;

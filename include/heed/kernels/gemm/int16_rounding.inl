@@ -24,7 +24,9 @@ HEED_INLINE Vec<float> units_of(Vec<float> squares, Vec<float> top, Index terms,
   // The second bound on the length serves where the squares have underflowed.
   const Vec<float> bound = minimum(length, top * square_root(splat(static_cast<float>(terms))));
   const Vec<float> unit = maximum(bound * splat(1 / longest_line), top * splat(1 / largest_line_element));
-  return where_less(length, splat(limit.longest), maximum(unit, splat(0x1p-126F)), splat(limit.refused_unit));
+  // Rounded up to 8 bits, it nearly always comes out the same for a line that has been rounded before.
+  const Vec<float> coarse = upper_half(maximum(unit, splat(0x1p-126F)) * splat(1 + 0x1p-7F));
+  return where_less(length, splat(limit.longest), coarse, splat(limit.refused_unit));
 }
 
 /// x times a factor, with the nearest integer in its lowest bits.
@@ -156,23 +158,24 @@ inline bool round_block(const GemmOperand& b, const Region& region, Pair* to, In
   return all;
 }
 
-/// Rounds all of B into the strips of Q16, but for their padding. Returns whether all was packed.
-inline bool round_matrix(const char* function, const GemmOperand& b, Pair* strips, Context& context) {
+/// Rounds so many rows and columns of B, which may have more, into the strips of Q16. It does not write their padding.
+/// Returns whether all was packed.
+inline bool round_matrix(const char* function, const GemmOperand& b, Index depth, Index columns, Pair* strips,
+                         Context& context) {
   using Format = WeightFormat<Q16>;
-  const Index depth = b.rows();
-  const Index across = ceil_div(b.columns(), widest_lanes);
+  const Index across = ceil_div(columns, widest_lanes);
   std::atomic<bool> all = true;
   const auto round_part = [&](Index task, Index /*worker*/) {
     const Index k = task / across * int16_block_terms;
     const Index column = task % across * widest_lanes;
     float staged[staged_block_size];
-    if (!round_block(b, {k, min(int16_block_terms, depth - k), column, min(widest_lanes, b.columns() - column)},
+    if (!round_block(b, {k, min(int16_block_terms, depth - k), column, min(widest_lanes, columns - column)},
                      strips + column / block_columns * Format::strip_size(depth) + Format::strip_size(k),
                      Format::strip_size(depth), staged))
       all = false;
   };
   parallel_for(function, context, ceil_div(depth, int16_block_terms) * across,
-               workers_for(context, 8 * static_cast<double>(depth) * static_cast<double>(b.columns())), round_part);
+               workers_for(context, 8 * static_cast<double>(depth) * static_cast<double>(columns)), round_part);
   return all;
 }
 
@@ -182,6 +185,7 @@ class WeightQuantiser<Q16> {
  public:
   template <class Problem>
   static void run(const Problem& problem, Context& context) {
-    round_matrix(problem.function, GemmOperand{problem.weights}.transposed(), problem.strips, context);
+    const GemmOperand b = GemmOperand{problem.weights}.transposed();
+    round_matrix(problem.function, b, b.rows(), b.columns(), problem.strips, context);
   }
 };

@@ -84,7 +84,7 @@ HEED_NOINLINE bool round_rows(const float* from, Index stride, Index count, Inde
     const F factor = splat(factors[r]);
     Pair* pairs = to[r].pairs;
     Index k = 0;
-    for (; k + 2 * lanes<float> <= terms; k += 2 * lanes<float>, pairs += lanes<float>)
+    for (; k + Index{2} * lanes<float> <= terms; k += Index{2} * lanes<float>, pairs += lanes<float>)
       store(pairs, pair_neighbours(rounded(load(from + k), factor), rounded(load(from + k + lanes<float>), factor)));
     if (k < terms) {
       Cursor<float> at(terms - k);
