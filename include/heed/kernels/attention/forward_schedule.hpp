@@ -161,11 +161,12 @@ class ForwardSchedule {
   }
 
   /// How many groups a head's panels go in, of a call that has `all_panels`. Small tasks even out the threads' loads,
-  /// but each reads all its keys again. Where there are only a few for each thread, they should come out even.
+  /// but each reads all its keys again, and in 16 bits rounds them again too. Where there are only a few for each
+  /// thread, they should come out even.
   Index count_groups(Index panels, Index all_panels, Index heads, Index threads) const {
     const Index small = all_panels / (tasks_per_thread * threads);
-    const Index worthwhile = min(256 / kernels_.panel_width, all_panels / (2 * threads));
     const Index most = max_panels(kernels_.panel_width);
+    const Index worthwhile = min(fast_ != nullptr ? most : 256 / kernels_.panel_width, all_panels / (2 * threads));
     const Index groups = ceil_div(panels, threads == 1 ? most : std::clamp<Index>(max(small, worthwhile), 1, most));
     return small >= worthwhile ? groups : min(panels, round_up(groups, threads / std::gcd(threads, heads)));
   }
