@@ -1,6 +1,8 @@
 // What the Vars of one call share: a context, memory, perhaps a tape, and the changes to caches that await its end.
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <memory>
 #include <new>
 #include <utility>
@@ -92,13 +94,26 @@ class Workspace : public Block {
     if (spares_ != nullptr) return (own.loan = spares_->lend(size)).mapped().data();
     own.end = (own.begin = arena_.take(size)) + size;
     std::byte* memory = arena_.address(own.begin, size);
-    return memory != nullptr ? memory : (own.overflow = Buffer<std::byte>(size)).data();
+    if (memory != nullptr) return memory;
+    const auto idle =
+        std::find_if(idle_.begin(), idle_.end(), [&](const auto& buffer) { return buffer.size() == size; });
+    return (own.overflow = idle != idle_.end() ? std::exchange(*idle, {}) : Buffer<std::byte>(size)).data();
+  }
+
+  /// The arena grows only when a call ends. Until then the last few large buffers are kept, or else each layer of a
+  /// model would have the system map its memory afresh.
+  void keep_idle(Buffer<std::byte>& buffer) noexcept {
+    if (buffer.size() < 1 << 16 || !is_open()) return;
+    const auto empty = std::find_if(idle_.begin(), idle_.end(), [](const auto& each) { return each.size() == 0; });
+    (empty != idle_.end() ? *empty : idle_[evicted_++ % idle_.size()]) = std::move(buffer);
   }
 
   Context* context_ = nullptr;
   FirstFitArena arena_;
   std::shared_ptr<SpareBuffers> spares_;
   Handle<HeldChange> changes_;
+  std::array<Buffer<std::byte>, 8> idle_;
+  std::size_t evicted_ = 0;
 };
 
 void Block::dispose() noexcept {
@@ -106,6 +121,7 @@ void Block::dispose() noexcept {
   const bool keeps = is_reusable;
   Lease memory = std::move(lease);
   this->~Block();
+  lender.keep_idle(memory.overflow);
   memory.loan ? lender.spares_->take_back(std::move(memory.loan), keeps)
               : lender.arena_.give_back(memory.begin, memory.end);
   if (--lender.references == 0) lender.dispose();
@@ -143,6 +159,7 @@ class Call {
   /// The context gets the workspace back, unless a tape or a Var that escaped the call still uses it.
   HEED_NOINLINE ~Call() {
     workspace_->changes_ = {};
+    workspace_->idle_ = {};
     Context& context = *std::exchange(workspace_->context_, nullptr);
     const bool was_reserving = std::exchange(workspace_->is_reserving, false);
     if (workspace_->tape != nullptr || workspace_->references > 1 || !ContextAccess::scratch(context).keeps_memory)
