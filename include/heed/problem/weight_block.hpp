@@ -2,6 +2,7 @@
 #pragma once
 
 #include <bit>
+#include <cmath>
 #include <cstdint>
 
 #include "heed/core/any_view.hpp"
@@ -91,6 +92,35 @@ struct WeightFormat<Q16> {
       const auto both = static_cast<std::int32_t>(block[pairs + term / 2 * block_columns]);
       weights[i] = unit * static_cast<float>(static_cast<std::int16_t>(both >> term % 2 * 16));
     }
+  }
+
+  /// Weights that were rounded before may be given a unit one step from their old one, and so be rounded again. If a
+  /// neighbour of a column's unit holds its `count` weights exactly, this rewrites the column of the block with that.
+  static void keep_if_exact(Pair* column, Index count, const auto& weight) {
+    const auto is_exact = [&](std::uint32_t bits) {
+      double squares = 0;
+      for (Index i = 0; i < count; ++i) {
+        const double integer = weight(i) / static_cast<double>(std::bit_cast<float>(bits));
+        if (!(std::abs(integer) <= 16383) || integer != static_cast<int>(integer)) return false;
+        squares += integer * integer;
+      }
+      return squares < 46320.0 * 46320;  // so that no sum of products leaves 32 bits
+    };
+    constexpr std::uint32_t step = 1 << 16;
+    const auto own = static_cast<std::uint32_t>(column[0]);
+    if (is_exact(own)) return;
+    const std::uint32_t bits = is_exact(own - step) ? own - step : own + step;
+    if (!is_exact(bits)) return;
+    const auto integer = [&](Index i) {
+      return static_cast<std::uint32_t>(i < count ? static_cast<int>(weight(i) / std::bit_cast<float>(bits)) : 0);
+    };
+    for (Index i = 0; i < count; i += 2)
+      column[pairs + i / 2 * block_columns] = static_cast<Pair>((integer(i) & 0xFFFF) | integer(i + 1) << 16);
+    const Index third = ceil_div(count, 2) / 3 * 2;
+    std::uint32_t correction = 0;
+    for (Index i = 0; i < third; ++i) correction -= integer(i) * integer(i + third);
+    column[0] = static_cast<Pair>(bits);
+    column[corrections] = static_cast<Pair>(correction);
   }
 };
 
