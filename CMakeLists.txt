@@ -31,6 +31,11 @@ add_library(heed::io ALIAS heed_io)
 set_target_properties(heed_io PROPERTIES EXPORT_NAME io)
 target_link_libraries(heed_io INTERFACE heed nlohmann_json::nlohmann_json)
 
+add_library(heed_models INTERFACE)
+add_library(heed::models ALIAS heed_models)
+set_target_properties(heed_models PROPERTIES EXPORT_NAME models)
+target_link_libraries(heed_models INTERFACE heed_io)
+
 heed_want_benchmark()
 add_library(heed_bench INTERFACE)
 add_library(heed::bench ALIAS heed_bench)

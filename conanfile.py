@@ -47,6 +47,7 @@ class Heed(ConanFile):  # type: ignore[misc]
         parts = {"heed": ["eigen::eigen"]}
         if self.options.get_safe("with_io"):  # type: ignore[attr-defined]
             parts["io"] = ["heed", "nlohmann_json::nlohmann_json"]
+            parts["models"] = ["io"]
         for name, needs in parts.items():
             part = self.cpp_info.components[name]
             part.set_property("cmake_target_name", f"heed::{name}")

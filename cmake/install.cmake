@@ -5,7 +5,7 @@ install(DIRECTORY include/heed DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR})
 
 # An export set for each, so that heed::heed can be found where the other dependencies cannot.
-foreach(target heed heed_bench heed_io heed_mpi)
+foreach(target heed heed_bench heed_io heed_models heed_mpi)
   install(TARGETS ${target} EXPORT ${target}_targets)
   install(EXPORT ${target}_targets NAMESPACE heed:: DESTINATION ${heed_package_dir})
 endforeach()

@@ -82,7 +82,7 @@ need_wasm() {
 need_libraries() {
   install_missing have_header eigen3/Eigen/Core:libeigen3-dev:eigen nlohmann/json.hpp:nlohmann-json3-dev:nlohmann-json \
     CLI/CLI.hpp:libcli11-dev:cli11 gtest/gtest.h:libgtest-dev:googletest \
-    benchmark/benchmark.h:libbenchmark-dev:google-benchmark pcre2.h:libpcre2-dev:pcre2 utf8proc.h:libutf8proc-dev:utf8proc
+    benchmark/benchmark.h:libbenchmark-dev:google-benchmark oniguruma.h:libonig-dev:oniguruma utf8proc.h:libutf8proc-dev:utf8proc
 }
 
 # configure PRESET

@@ -55,11 +55,8 @@ heed::MultiHeadAttention<T> load_layer(const AttendFlags& flags) {
     return heed::load_multi_head_attention<T>(heed::Checkpoint(flags.checkpoint), flags.prefix, flags.layer_options());
   } catch (const heed::Error& error) {
     const std::string message = error.what();
-    if (message.find("give .") == std::string::npos) throw;
-    throw std::runtime_error(message +
-                             (message.find("Pairing::half_split") != std::string::npos
-                                  ? ". Here that is --rope half-split --head-features N --rope-base ROPE_THETA"
-                                  : ". Here such options are flags; see --help"));
+    if (message.find(" .") == std::string::npos && message.find("{.") == std::string::npos) throw;
+    throw std::runtime_error(message + ". Here such options are flags, as --family, --heads and --rope; see --help");
   }
 }
 
@@ -85,7 +82,7 @@ void run_layer(const AttendFlags& flags, heed::Context& context) {
 template <class T>
 int run(const AttendFlags& flags) {
   if (flags.q.empty() && flags.checkpoint.empty())
-    throw std::runtime_error("give --q, --k and --v, or --checkpoint, --heads and --input; see --help");
+    throw std::runtime_error("give --q, --k and --v, or --checkpoint and --input; see --help");
   heed::Context context(flags.threads);
   flags.q.empty() ? run_layer<T>(flags, context) : attend<T>(flags, context);
   return 0;

@@ -102,6 +102,9 @@ struct AttendFlags {
 
   heed::LayerOptions layer_options() const {
     heed::LayerOptions o{.heads = heads_.value_or(0), .scale = scale_};
+    if (window_ && !family_.empty()) o.window = heed::Window::last(*window_).and_first(first_);
+    if (!family_.empty() && !(o.family = heed::family_named(family_)))
+      throw std::runtime_error("--family must be a model_type that heed knows, such as llama, gpt2 or bert");
     if (!rope_.empty()) {
       const auto pairing = rope_ == "interleaved" ? heed::Pairing::interleaved : heed::Pairing::half_split;
       o.rope = rope_ == "none" ? heed::Rope::none(*features_) : heed::Rope(*features_, pairing, {.base = rope_base_});
@@ -150,7 +153,8 @@ struct AttendFlags {
                                   "A .safetensors or GGUF file, a shard index or a model folder", model_files)
                            .excludes(queries);
     program.text("--prefix", prefix, "The layer's name, such as h.0.attn").needs(layer);
-    layer.needs(program.number("--heads", heads_, "Query heads").needs(layer));
+    program.text("--family", family_, "Its model_type, such as llama, if no config.json says").needs(layer);
+    program.number("--heads", heads_, "Query heads, if the file does not say").needs(layer);
     layer.needs(add_array(program, "--input", input, "[tokens, width] or [batch, tokens, width]").needs(layer));
     add_array(program, "--memory", memory, "The keys' and values' input, for cross-attention").needs(layer);
     const Flag rope =
@@ -193,7 +197,7 @@ struct AttendFlags {
     program.numbers("--sinks", sinks_, "A logit for each head, with no value");
   }
 
-  std::string align_, keep_, hide_, keep_keys_, bias_, relative_, rope_, qk_norm_, t5_;
+  std::string align_, keep_, hide_, keep_keys_, bias_, relative_, rope_, qk_norm_, t5_, family_;
   std::vector<Index> offsets_, around_, packed_, query_lengths_, key_lengths_;
   std::vector<double> slopes_, sinks_;
   std::optional<double> scale_, softcap_;

@@ -1,7 +1,6 @@
-// heed-generate: continues a text, or scores one, with a model of the GPT-2 or Llama family.
+// heed-generate: continues a text, or scores one, with a language model.
 #include <iomanip>
 #include <iostream>
-#include <map>
 #include <set>
 
 #include "models/drafts.hpp"
@@ -36,11 +35,6 @@ struct Flags {
   bool stats = false;
 };
 
-const std::map<std::string, models::CacheType> cache_types{{"float", models::CacheType::full},
-                                                           {"half", models::CacheType::half},
-                                                           {"bfloat16", models::CacheType::bfloat16},
-                                                           {"int8", models::CacheType::int8}};
-
 constexpr Index most_drafts = 63;
 constexpr Index sink_tokens = 4;  // the first of a stream, which StreamingLLM keeps
 
@@ -48,13 +42,15 @@ constexpr Index sink_tokens = 4;  // the first of a stream, which StreamingLLM k
 models::Memory make_memory(const Flags& flags, const models::Folder& folder, Index capacity) {
   heed::CacheOptions options{.capacity = capacity};
   if (flags.stream) {
-    if (folder.config.type != "llama") throw std::runtime_error("--stream needs a model with rotary positions");
-    if (*flags.stream > folder.config.positions)
-      throw std::runtime_error("--stream is above this model's limit of " + std::to_string(folder.config.positions));
+    if (folder.reader.has_part("positions")) throw std::runtime_error("--stream needs a model with rotary positions");
+    if (const Index limit = folder.max_tokens(*flags.stream); *flags.stream > limit)
+      throw std::runtime_error("--stream is above this model's limit of " + std::to_string(limit));
     options = {.window = heed::Window::last(*flags.stream - sink_tokens).and_first(sink_tokens),
                .positions_in_cache = true};
   }
-  return {options, cache_types.at(flags.cache)};
+  if (folder.reader.has_part("delta_net") && (flags.drafts > 0 || !flags.prompt_cache.empty()))
+    throw std::runtime_error("--draft and --prompt-cache take tokens back, which this model's recurrent layers cannot");
+  return {options, flags.cache};
 }
 
 /// Writes bytes as they come, holding back the start of a character until its end arrives.
@@ -80,10 +76,12 @@ void print_speed(const char* part, Index tokens, double seconds) {
 }
 
 void generate(const Flags& flags, const std::string& prompt) {
-  const models::Folder folder(flags.folder, {"gpt2", "llama"});
-  const models::Generation settings(folder.path, folder.settings);
-  const Index limit = flags.stream ? std::numeric_limits<int>::max() : folder.config.positions;
-  text::Ids ids = settings.checked_prompt(folder.tokenizer.framed(folder.tokenizer.encode(prompt)));
+  const models::Folder folder(flags.folder, "decoder");
+  const text::Tokenizer tokenizer = folder.tokenizer();
+  const models::Generation settings(folder.generation_settings(), folder.reader.config());
+  text::Ids ids = settings.checked_prompt(tokenizer.framed(tokenizer.encode(prompt)));
+  const Index longest = flags.stream.value_or(std::ssize(ids) + flags.max_tokens);
+  const Index limit = flags.stream ? std::numeric_limits<int>::max() : folder.max_tokens(longest);
   models::check_length("the prompt", ids, limit);
   const Index prompt_tokens = std::ssize(ids);
   const Index most = std::min(flags.max_tokens, limit - prompt_tokens);
@@ -94,33 +92,32 @@ void generate(const Flags& flags, const std::string& prompt) {
   std::optional<models::PromptCache> saved;
   if (saves) {
     const std::string made_with = "--cache " + flags.cache + " --quantize " + flags.arithmetic.quantize +
-                                  " --precision " + flags.arithmetic.precision;
+                                  " --precision " + flags.arithmetic.precision +
+                                  (limit > folder.max_tokens(0) ? ", past the original context" : "");
     saved.emplace(flags.prompt_cache, folder, made_with).restore(ids, memory);
   }
   const Index reused = memory.length();
 
   heed::Context context = flags.arithmetic.context(flags.threads);
-  const auto model = models::load_decoder(folder, flags.arithmetic, context);
-  const models::Table head = models::load_head(folder, *model, flags.arithmetic, context);
+  const models::Decoder model = models::load_decoder(folder, flags.arithmetic, longest, context);
   models::Sampler sample(flags.temperature, flags.top_p, flags.seed);
   std::set<int> seen(ids.begin(), ids.end());
   Printer printer(flags.raw);
   printer.write(prompt);
 
   const auto logits_after = [&](const models::Step& step, Index wanted) {
-    const models::Rows rows = model->next(step, wanted, memory, context);
-    return head.logits(rows, context);
+    const models::Rows rows = model.next(step, wanted, memory, context);
+    return model.logits(rows, context);
   };
   Index made = 0;
   bool ended = most == 0;
   const auto add_token = [&](const heed::View<float, 1>& row) {
     const std::span logits(row.data(), static_cast<std::size_t>(row.size()));
-    models::penalise_repeats(logits, seen, settings.repetition_penalty);
-    if (!settings.may_end(prompt_tokens, made)) models::suppress(logits, settings.ends);
+    settings.adjust(logits, seen, prompt_tokens, made);
     seen.insert(ids.emplace_back(sample(logits)));
     ended = settings.ends.contains(ids.back());
     if (ended) return;
-    printer.write(folder.tokenizer.bytes(ids.back()));
+    printer.write(tokenizer.bytes(ids.back()));
     ended = ++made == most;
   };
 
@@ -144,10 +141,14 @@ void generate(const Flags& flags, const std::string& prompt) {
       path.push_back(node);
       add_token(logits[node]);
     }
-    memory.keep(before, path);
+    if (flags.drafts > 0) memory.keep(before, path);
   }
   printer.write("\n", true);
 
+  if (made == 0 && most > 0) {
+    std::cerr << "The model ended the text at once. One that is tuned to follow instructions expects its chat template "
+                 "around the prompt, which this program does not add.\n";
+  }
   if (made == most && most < flags.max_tokens)
     std::cerr << "Stopped at this model's limit of " << limit << " tokens.\n";
   const double total = watch.seconds();
@@ -162,23 +163,24 @@ void generate(const Flags& flags, const std::string& prompt) {
 }
 
 void score(const Flags& flags) {
-  const models::Folder folder(flags.folder, {"gpt2", "llama"});
-  const text::Ids ids = folder.tokenizer.encode(text::read_text(flags.scored_file));
+  const models::Folder folder(flags.folder, "decoder");
+  const text::Tokenizer tokenizer = folder.tokenizer();
+  const text::Ids ids = tokenizer.encode(text::read_text(flags.scored_file));
   if (ids.size() < 2)
     throw std::runtime_error(text::quote(flags.scored_file) + " needs at least 2 tokens to be scored");
-  text::Ids start = folder.tokenizer.framed({-1});
+  text::Ids start = tokenizer.framed({-1});
   start.erase(std::find(start.begin(), start.end(), -1), start.end());
-  const Index window = std::min({flags.window, folder.config.positions, std::ssize(start) + std::ssize(ids)});
+  const Index wanted = std::min(flags.window, std::ssize(start) + std::ssize(ids));
+  const Index longest = flags.stream.value_or(wanted);
+  const Index window = std::min(wanted, folder.max_tokens(longest));
   if (window <= std::ssize(start))
     throw std::runtime_error("--window has no room for text after the model's start token");
   const models::Memory memory = make_memory(flags, folder, window);
 
   heed::Context context = flags.arithmetic.context(flags.threads);
-  const auto model = models::load_decoder(folder, flags.arithmetic, context);
-  const models::Table head = models::load_head(folder, *model, flags.arithmetic, context);
+  const models::Decoder model = models::load_decoder(folder, flags.arithmetic, longest, context);
   const example::Stopwatch watch;
-  const double perplexity =
-      models::perplexity(*model, head, start, ids, window, memory, flags.stream.has_value(), context);
+  const double perplexity = models::perplexity(model, start, ids, window, memory, flags.stream.has_value(), context);
   std::cout << std::fixed << std::setprecision(4) << "perplexity " << perplexity << " over " << ids.size() - 1
             << (flags.stream ? " tokens, as a stream with a cache of " : " tokens, in windows of ")
             << flags.stream.value_or(window) << '\n';
@@ -188,7 +190,7 @@ void score(const Flags& flags) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  example::Program program("heed-generate", "Continues or scores a text with a model of the GPT-2 or Llama family.");
+  example::Program program("heed-generate", "Continues or scores a text with a language model.");
   Flags flags;
   models::Folder::add_argument(program, flags.folder, "distilbert/distilgpt2");
   const example::Flag prompt = program.text("--prompt", flags.prompt, "The text to continue");

@@ -1,6 +1,7 @@
 // heed-transcribe: Whisper, from mel features to token ids, by greedy search and without timestamps.
 #include <iostream>
 
+#include "models/generation.hpp"
 #include "models/whisper.hpp"
 #include "program/stopwatch.hpp"
 
@@ -13,79 +14,93 @@ using text::Settings;
 struct Flags {
   std::string folder;
   std::string features;
-  std::string language = "en";
+  std::optional<std::string> language;
   models::Arithmetic arithmetic;
   int threads = 1;
 };
 
-models::WhisperSizes read_sizes(const Settings& config) {
-  if (config["model_type"].string("") != "whisper") config["model_type"].refuse("this program runs only whisper");
-  config["activation_function"].expect({"gelu"});
-  config["scale_embedding"].expect_flag(false);
-  config["tie_word_embeddings"].expect_flag(true);
-  config["quantization_config"].expect_absent();
-  return {config["encoder_layers"].whole(), config["decoder_layers"].whole(), config["encoder_attention_heads"].whole(),
-          config["decoder_attention_heads"].whole()};
-}
-
 /// What generation_config.json says of the search.
-struct Search {
-  Search(const Settings& file, const std::string& language)
-      : prompt{file["decoder_start_token_id"].whole()}, end(file["eos_token_id"].whole()) {
-    if (file["is_multilingual"].flag(false)) {
-      const Settings id = file["lang_to_id"]["<|" + language + "|>"];
-      if (!id.given()) id.refuse("--language must be one that the model knows");
-      prompt.insert(prompt.end(), {id.whole(), file["task_to_id"]["transcribe"].whole()});
-    } else if (language != "en") {
-      file["is_multilingual"].refuse("--language can then only be en");
+struct Search : models::Generation {
+  Search(const Settings& file, const Settings& config, const std::optional<std::string>& flag)
+      : Generation(file, config), prompt{file["decoder_start_token_id"].whole()} {
+    file["return_timestamps"].expect_value(false);
+    file.forbid("forced_bos_token_id");
+    most_new_tokens = file["max_new_tokens"].whole(file["max_length"].whole(1 << 24));
+    if (file["is_multilingual"].flag(file["lang_to_id"].given())) {
+      file["lang_to_id"].for_each_member(
+          [&](const std::string&, const Settings& id) { languages.push_back(id.whole()); });
+      add_language_and_task(file, config, flag);
+    } else if (flag.value_or("en") != "en" || file["language"].given() || file["task"].given()) {
+      file["is_multilingual"].refuse("there is then no task to choose, and --language can only be en");
     }
-    prompt.push_back(file["no_timestamps_token_id"].whole());
-    for (const Settings& id : file["suppress_tokens"].items()) never.push_back(id.whole());
-    for (const Settings& id : file["begin_suppress_tokens"].items()) not_first.push_back(id.whole());
-    file.forbid("bad_words_ids sequence_bias no_repeat_ngram_size");
-    for (const Settings& one : file.each("num_beams repetition_penalty")) {
-      if (one.number(1) != 1) one.refuse("only 1 is supported");
-    }
+    if (const int plain = file["no_timestamps_token_id"].whole(); prompt.back() != plain) prompt.push_back(plain);
   }
 
-  Ids prompt;
-  int end;
-  Ids never;
-  Ids not_first;
+  static constexpr int to_detect = -1;
+
+  Ids prompt;  // Its second token is the language, which may have yet to be detected.
+  Ids languages;
+  int most_new_tokens;
+
+ private:
+  /// Older models give neither, but list the tokens that follow the first.
+  void add_language_and_task(const Settings& file, const Settings& config, const std::optional<std::string>& flag) {
+    const std::string language = flag.value_or(file["language"].string(""));
+    const Settings id = file["lang_to_id"][language.starts_with("<|") ? language : "<|" + language + "|>"];
+    if ((flag || !language.empty()) && !id.given())
+      id.refuse("--language must be one that the model knows, as a code such as de");
+    prompt.push_back(id.whole(to_detect));
+    if (id.given() || file["task"].given())
+      return prompt.push_back(file["task_to_id"][file["task"].string("transcribe")].whole());
+    std::size_t place = 1;
+    for (const Settings& pair : (file["forced_decoder_ids"].given() ? file : config)["forced_decoder_ids"].items()) {
+      if (pair.items().size() != 2 || pair.items()[0].json() != place)
+        pair.refuse("must be the next position and its token");
+      prompt.resize(place + 1);
+      prompt[place] = place == 1 ? pair.items()[1].whole(to_detect) : pair.items()[1].whole();
+      ++place;
+    }
+  }
 };
 
 template <class Model>
 Ids search_greedily(const Model& model, const Search& search, const models::Rows& features, heed::Context& context) {
   auto state = model.listen(features, context);
-  Ids said;
-  while (std::ssize(search.prompt) + std::ssize(said) < model.most_tokens()) {
-    models::Rows logits = model.next(said.empty() ? search.prompt : Ids{said.back()}, state, context);
+  Ids ids = search.prompt;
+  const auto next_logits = [&](Index end) {
+    models::Rows logits = model.next({ids.begin() + state.length, ids.begin() + end}, state, context);
     models::check_finite(logits);
-    const auto suppress = [&](const Ids& ids) {
-      for (const int id : ids) {
-        if (id < logits.size()) logits(0, id) = -HUGE_VALF;
-      }
-    };
-    suppress(search.never);
-    if (said.empty()) suppress(search.not_first);
-    const auto best = static_cast<int>(heed::argmax(logits));
-    if (best == search.end) break;
-    said.push_back(best);
+    return logits;
+  };
+  if (ids.size() > 1 && ids[1] == Search::to_detect) {
+    const models::Rows logits = next_logits(1);
+    ids[1] = search.languages.at(
+        static_cast<std::size_t>(heed::argmax(heed::take(logits, heed::view(search.languages), 1))));
   }
-  return said;
+  const Index prompt = std::ssize(ids);
+  while (std::ssize(ids) < std::min(model.most_tokens(), prompt + search.most_new_tokens)) {
+    models::Rows logits = next_logits(std::ssize(ids));
+    search.adjust({logits.data(), logits.data() + logits.size()}, {ids.begin(), ids.end()}, prompt,
+                  std::ssize(ids) - prompt);
+    const auto best = static_cast<int>(heed::argmax(logits));
+    if (search.ends.contains(best)) break;
+    ids.push_back(best);
+  }
+  return {ids.begin() + prompt, ids.end()};
 }
 
-template <class T, class Tokens>
+template <class T>
 void transcribe(const Flags& flags) {
-  const std::filesystem::path folder = flags.folder;
-  const models::WhisperSizes sizes = read_sizes(Settings::read(folder / "config.json"));
-  const Search search(Settings::read(folder / "generation_config.json"), flags.language);
+  const heed::Checkpoint checkpoint(flags.folder);
+  const Settings config = heed::detail::ModelReader("load", checkpoint, "", {}).config();
+  if (config["model_type"].string("") != "whisper") config["model_type"].refuse("this program runs only whisper");
+  config["scale_embedding"].expect_value(false);
+  config["quantization_config"].expect_absent();
+  const Search search(models::Generation::file_in(flags.folder, config), config, flags.language);
   const auto features = heed::read_npy<float, 2>(flags.features);
   if (!std::isfinite(heed::sum(features))) throw std::runtime_error("the features must be finite");
   heed::Context context = flags.arithmetic.context(flags.threads);
-  const heed::Checkpoint checkpoint(folder);
-  const models::Weights body = models::Weights(checkpoint, context) / "model";
-  const models::Whisper<T, Tokens> model(sizes, body / "encoder", body / "decoder");
+  const models::Whisper<T> model(checkpoint, config, context);
   if (const auto extents = model.input_extents(); features.extents() != extents) {
     throw std::runtime_error("the features must be [" + std::to_string(extents[0]) + ", " + std::to_string(extents[1]) +
                              "], as WhisperFeatureExtractor makes them for one clip");
@@ -105,17 +120,18 @@ int main(int argc, char** argv) {
   Flags flags;
   models::Folder::add_argument(program, flags.folder, "openai/whisper-tiny");
   program.input("features", flags.features, "A .npy file of [mel bins, frames]").required();
-  program.text("--language", flags.language, "The code of the spoken language");
+  program.text("--language", flags.language,
+               "The code of the spoken language; by default the model's own, or else it is detected");
   flags.arithmetic.add_flags(program);
   program.threads(flags.threads);
   program.prints_results();
   program.prints_progress();
   return program.run(argc, argv, [&] {
     const std::string& type = flags.arithmetic.quantize;
-    (type == "q16"  ? transcribe<heed::Q16, heed::Q16>
-     : type == "q8" ? transcribe<heed::Q8, heed::Q8>
-     : type == "q4" ? transcribe<heed::Q4, heed::Q8>
-                    : transcribe<float, float>)(flags);
+    (type == "q16"  ? transcribe<heed::Q16>
+     : type == "q8" ? transcribe<heed::Q8>
+     : type == "q4" ? transcribe<heed::Q4>
+                    : transcribe<float>)(flags);
     return 0;
   });
 }

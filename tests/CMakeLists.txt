@@ -55,6 +55,8 @@ heed_suite(modules autograd/derivatives_test.cpp train/fast_test.cpp train/fault
 heed_compile_unoptimised(test-modules)
 heed_suite(io io/checkpoint_test.cpp io/gguf_test.cpp io/load_layer_test.cpp io/npy_test.cpp
   io/output_file_test.cpp io/save_layer_test.cpp releases/files_test.cpp)
+heed_suite(models models/families_test.cpp models/gguf_models_test.cpp models/saved_models_test.cpp)
+heed_compile_unoptimised(test-models)
 
 if(CMAKE_CXX_FLAGS_RELEASE MATCHES "-fsanitize")
   heed_compile_unoptimised(heed_test_support test-core test-ops test-tensors test-layers test-cache test-blocks test-io)
@@ -67,7 +69,7 @@ endif()
 if(HEED_BUILD_EXAMPLES AND UNIX)
   heed_suite(text examples/text_test.cpp LIBRARIES heed_text)
   heed_test_program(examples examples/mixers_test.cpp examples/models_test.cpp examples/programs_test.cpp
-    examples/program_test.cpp examples/settings_test.cpp releases/flags_test.cpp)
+    examples/program_test.cpp examples/settings_test.cpp releases/flags_test.cpp LIBRARIES heed_text)
   heed_compile_unoptimised(test-examples)
   add_test(NAME examples COMMAND test-examples --gtest_brief=1)
   foreach(target test-text test-examples)
@@ -76,6 +78,9 @@ if(HEED_BUILD_EXAMPLES AND UNIX)
   add_dependencies(test-examples examples)
   add_executable(tokenize examples/tokenize.cpp)
   target_link_libraries(tokenize PRIVATE heed_text)
+  heed_program(try_loaders examples/try_loaders.cpp)
+  heed_compile_unoptimised(try_loaders)
+  set_target_properties(try_loaders PROPERTIES EXCLUDE_FROM_ALL ON)
 endif()
 
 if(TARGET heed-steps AND UNIX)

@@ -41,16 +41,17 @@ bool terminal_has_colour() {
 
 /// The maps of every layer if they are to be written, and else of the one to be drawn.
 inspect::Maps watch_model(const Flags& flags, const models::Folder& folder) {
-  const text::Ids ids = folder.tokenizer.framed(folder.tokenizer.encode(flags.text));
-  const Index heads = folder.config.attention.heads;
+  const text::Tokenizer tokenizer = folder.tokenizer();
+  const text::Ids ids = tokenizer.framed(tokenizer.encode(flags.text));
+  const Index heads = folder.reader.setting("heads").whole();
   const auto check_index = [](const std::string& name, Index index, Index count) {
     if (index < 0 || index >= count)
       throw std::runtime_error("--" + name + " must be from 0 to " + std::to_string(count - 1) + " for this model");
   };
-  check_index("layer", flags.layer, folder.config.layers);
+  check_index("layer", flags.layer, folder.layers());
   check_index("head", flags.head.value_or(0), heads);
-  models::check_length("the text", ids, folder.config.positions);
-  const Index layers = flags.writes() ? folder.config.layers : 1;
+  models::check_length("the text", ids, folder.max_tokens(std::ssize(ids)));
+  const Index layers = flags.writes() ? folder.layers() : 1;
   const Index most_weights = flags.html.empty() ? Index{1} << 29 : inspect::most_page_weights;
   if (const auto most = static_cast<std::size_t>(std::sqrt(most_weights / layers / heads)); ids.size() > most) {
     throw std::runtime_error("the text has " + std::to_string(ids.size()) + " tokens, but the limit for this model's " +
@@ -64,14 +65,9 @@ inspect::Maps watch_model(const Flags& flags, const models::Folder& folder) {
     ++place;
   };
   heed::Context context(flags.threads);
-  if (folder.config.type == "bert") {
-    models::check_finite(models::load_encoder(folder, {}, context)->read({&ids, 1}, context, keep));
-  } else {
-    models::Memory memory({.capacity = std::ssize(ids)}, models::CacheType::full, keep);
-    models::check_finite(models::load_decoder(folder, {}, context)->next({ids}, 1, memory, context));
-  }
+  models::check_finite(models::load_encoder(folder, {}, std::ssize(ids), context).read({&ids, 1}, context, keep));
   models::check_finite(maps.weights);
-  for (const int id : ids) maps.tokens.push_back(text::shown(folder.tokenizer.bytes(id)));
+  for (const int id : ids) maps.tokens.push_back(text::shown(tokenizer.bytes(id)));
   return maps;
 }
 
@@ -82,7 +78,7 @@ std::string model_name(const std::string& folder) {
 }
 
 void show(const Flags& flags) {
-  const models::Folder folder(flags.folder, {"gpt2", "llama", "bert"});
+  const models::Folder folder(flags.folder, "decoder encoder");
   const inspect::Maps maps = watch_model(flags, folder);
   if (!flags.html.empty()) example::write_file(flags.html, inspect::page(maps, model_name(flags.folder)));
   if (!flags.weights.empty()) heed::write_npy(flags.weights, maps.weights);
@@ -91,7 +87,7 @@ void show(const Flags& flags) {
   const Index first = flags.head.value_or(0);
   const Index count = flags.head ? 1 : layer.extent(0);
   const heed::Tensor<float, 2> mean = heed::mean(layer.slice(0, first, first + count), 0);
-  std::cout << "Layer " << flags.layer << " of " << folder.config.layers << ", "
+  std::cout << "Layer " << flags.layer << " of " << folder.layers() << ", "
             << (flags.head ? "head " + std::to_string(first) + " of " : "the mean of ") << layer.extent(0)
             << (flags.head ? "" : " heads") << "\n\n";
   inspect::draw(std::cout, maps.tokens, mean.contiguous_matrix(),
@@ -101,7 +97,7 @@ void show(const Flags& flags) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  example::Program program("heed-inspect", "Shows what a model of the GPT-2, Llama or BERT family attends to.");
+  example::Program program("heed-inspect", "Shows what a language model or an encoder attends to.");
   Flags flags;
   models::Folder::add_argument(program, flags.folder, "distilbert/distilgpt2");
   program.text("--text", flags.text, "The text to read").required();

@@ -1,71 +1,80 @@
 #include "model.hpp"
 
+#include <memory>
 #include <set>
-
-#include "bert.hpp"
-#include "gpt2.hpp"
-#include "llama.hpp"
 
 namespace models {
 namespace {
 
-/// Returns `make(T())`, where T is the type that --quantize names, or else `Stored`.
-template <class Stored, class Make>
-auto with_quantised_type(const Arithmetic& arithmetic, const Make& make) {
-  if (arithmetic.quantize == "q16") return make(heed::Q16());
-  if (arithmetic.quantize == "q8") return make(heed::Q8());
-  return arithmetic.quantize == "q4" ? make(heed::Q4()) : make(Stored());
-}
-
-/// The same, for a model that keeps 16-bit matrices as they are stored, if all are of one type.
-template <class Make>
-auto with_storage_type(const Folder& folder, const Arithmetic& arithmetic, const Make& make) {
-  std::set<std::string> stored;
-  for (const std::string& name : folder.checkpoint.names()) {
-    if (folder.checkpoint.shape(name).size() == 2) stored.insert(folder.checkpoint.dtype(name));
+/// The narrowest type that holds the layers' matrices as they are stored, or for most of ggml's blocks nearly so.
+std::string stored_type(const heed::Checkpoint& file) {
+  std::set<std::string> types;
+  for (const std::string& name : file.names()) {
+    if (file.shape(name).size() == 2 && (name.starts_with("blk.") || !file.contains("token_embd.weight")))
+      types.insert(file.dtype(name));
   }
-  const std::string type = folder.config.type == "llama" && stored.size() == 1 ? *stored.begin() : "F32";
-  if (type == "BF16") return with_quantised_type<Eigen::bfloat16>(arithmetic, make);
-  return type == "F16" ? with_quantised_type<Eigen::half>(arithmetic, make)
-                       : with_quantised_type<float>(arithmetic, make);
+  if (types == std::set<std::string>{"Q4_0"}) return "q4";
+  if (std::any_of(types.begin(), types.end(),
+                  [](const std::string& type) { return type.find('Q') != std::string::npos; }))
+    return "q8";
+  return types.size() == 1 ? *types.begin() : "F32";
 }
 
-/// An error in a table reaches the logits with nothing to average it, so even with q4 a table has 8 bits.
-Table load_table(const Folder& folder, const std::string& name, Arithmetic arithmetic, heed::Context& context) {
-  if (arithmetic.quantize == "q4") arithmetic.quantize = "q8";
-  const Weights module = Weights(folder.checkpoint, context) / name.substr(0, name.rfind('.'));
-  return with_storage_type(folder, arithmetic, [&]<class T>(T) { return Table(module.table<T>()); });
+/// Returns `make(T())`, where T is the type that --quantize names, or else the stored one.
+template <class Make>
+auto with_weight_type(const Folder& folder, const Arithmetic& arithmetic, const Make& make) {
+  const std::string type = arithmetic.quantize != "none" ? arithmetic.quantize : stored_type(folder.checkpoint);
+  if (type == "q16") return make(heed::Q16());
+  if (type == "q8") return make(heed::Q8());
+  if (type == "q4") return make(heed::Q4());
+  if (type == "BF16") return make(Eigen::bfloat16());
+  return type == "F16" ? make(Eigen::half()) : make(float());
+}
+
+/// The texts lie end to end, with no padding. Their offsets say where each one starts.
+template <class Stack>
+Rows read_packed(const Stack& model, std::span<const text::Ids> texts, heed::Context& context, const Watcher& watch) {
+  text::Ids ids;
+  std::vector<std::size_t> offsets{0};
+  for (const text::Ids& one : texts) {
+    ids.insert(ids.end(), one.begin(), one.end());
+    offsets.push_back(ids.size());
+  }
+  const heed::AttentionOptions packed{.query_lengths = heed::Lengths::packed(offsets)};
+  if (!watch) return model(ids, packed, context);
+  Rows x = model.embed(ids, packed, context);
+  for (const auto& layer : model.layers) {
+    watch([&] { return layer.weights(x, packed, {}, context); });
+    layer.apply_into(x, x, packed, context);
+  }
+  return x;
 }
 
 }  // namespace
 
-std::unique_ptr<Decoder> load_decoder(const Folder& folder, const Arithmetic& arithmetic, heed::Context& context) {
-  using Model = std::unique_ptr<Decoder>;
-  const Config& config = folder.config;
-  const Table tokens = load_table(folder, config.tokens, arithmetic, context);
-  const Weights body(folder.checkpoint, context, config.body);
-  if (config.type == "gpt2") {
-    return with_quantised_type<float>(
-        arithmetic, [&]<class T>(T) -> Model { return std::make_unique<Gpt2<T>>(config, tokens, body); });
-  }
-  return with_storage_type(folder, arithmetic,
-                           [&]<class T>(T) -> Model { return std::make_unique<Llama<T>>(config, tokens, body); });
+Decoder load_decoder(const Folder& folder, const Arithmetic& arithmetic, Index longest, heed::Context& context) {
+  return with_weight_type(folder, arithmetic, [&]<class T>(T) -> Decoder {
+    const auto model = std::make_shared<heed::Decoder<T>>(heed::load_decoder<T>(folder.checkpoint, {longest}, context));
+    const auto next = [model](const Step& step, Index wanted, Memory& memory, heed::Context& c) {
+      const Rows rows = memory.run(*model, step, c);
+      return Rows(rows.slice(0, rows.extent(0) - wanted, rows.extent(0)));
+    };
+    return {next, [model](const RowsView& rows, heed::Context& c) { return model->logits(rows, c); }};
+  });
 }
 
-Table load_head(const Folder& folder, const Decoder& decoder, const Arithmetic& arithmetic, heed::Context& context) {
-  const Config& config = folder.config;
-  return config.head == config.tokens ? decoder.tokens : load_table(folder, config.head, arithmetic, context);
-}
-
-std::unique_ptr<Encoder> load_encoder(const Folder& folder, const Arithmetic& arithmetic, heed::Context& context,
-                                      std::optional<int> layers) {
-  Config config = folder.config;
-  if (layers > config.layers)
-    folder.settings["num_hidden_layers"].refuse(std::to_string(*layers) + " layers were asked for");
-  config.layers = layers.value_or(config.layers);
-  const Weights body(folder.checkpoint, context, config.body);
-  return with_quantised_type<float>(
-      arithmetic, [&]<class T>(T) -> std::unique_ptr<Encoder> { return std::make_unique<Bert<T>>(config, body); });
+Encoder load_encoder(const Folder& folder, const Arithmetic& arithmetic, Index longest, heed::Context& context,
+                     std::optional<int> layers) {
+  if (layers > folder.layers())
+    folder.reader.setting("layers").refuse(std::to_string(*layers) + " layers were asked for");
+  return with_weight_type(folder, arithmetic, [&]<class T>(T) -> Encoder {
+    const auto model = std::make_shared<heed::Encoder<T>>(
+        heed::detail::read_stack<T, heed::detail::EncoderTable<T>>(folder.reader, longest, context));
+    model->layers.erase(model->layers.begin() + layers.value_or(folder.layers()), model->layers.end());
+    return {model->tokens.width(), [model](auto texts, heed::Context& c, const Watcher& watch) {
+              return read_packed(*model, texts, c, watch);
+            }};
+  });
 }
 
 }  // namespace models

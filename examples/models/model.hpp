@@ -1,8 +1,7 @@
-// What the programs ask of a model.
+// What the programs ask of a model, whatever type its weights are stored in.
 #pragma once
 
-#include <heed/heed.hpp>
-#include <memory>
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -12,36 +11,34 @@
 
 namespace models {
 
+/// [tokens, width]
+using Rows = heed::Tensor<float, 2>;
+using RowsView = heed::View<const float, 2>;
+
 /// A model that continues a text.
-class Decoder {
- public:
-  explicit Decoder(Table table) : tokens(std::move(table)) {}
-  virtual ~Decoder() = default;
-
-  /// Reads a step, which follows what is in `memory`, and gives the rows of the last so many, for the head.
-  virtual Rows next(const Step& step, Index wanted, Memory& memory, heed::Context& context) const = 0;
-
-  const Table tokens;
+struct Decoder {
+  /// Reads a step, which follows what is in the memory, and gives the rows of the last so many tokens.
+  std::function<Rows(const Step&, Index wanted, Memory&, heed::Context&)> next;
+  std::function<Rows(const RowsView&, heed::Context&)> logits;
 };
 
-/// A model that reads whole texts.
-class Encoder {
- public:
-  virtual ~Encoder() = default;
-  virtual Index width() const = 0;
+/// Is called for each layer in turn, with a function that works out its attention weights, [1, heads, tokens, tokens].
+using Watcher = std::function<void(const std::function<heed::Tensor<float, 4>()>& weights)>;
+
+/// A model without its head, which reads whole texts.
+struct Encoder {
+  Index width;
 
   /// A row for each token of each text, end to end.
-  virtual Rows read(std::span<const text::Ids> texts, heed::Context& context, const Watcher& watch) const = 0;
+  std::function<Rows(std::span<const text::Ids> texts, heed::Context&, const Watcher&)> read;
 };
 
-std::unique_ptr<Decoder> load_decoder(const Folder& folder, const Arithmetic& arithmetic, heed::Context& context);
-
-/// Where the head is tied to the decoder's table of tokens, it is that table.
-Table load_head(const Folder& folder, const Decoder& decoder, const Arithmetic& arithmetic, heed::Context& context);
+/// `longest` is the most tokens that a sequence will have.
+Decoder load_decoder(const Folder& folder, const Arithmetic& arithmetic, Index longest, heed::Context& context);
 
 /// With `layers`, only so many of the first.
-std::unique_ptr<Encoder> load_encoder(const Folder& folder, const Arithmetic& arithmetic, heed::Context& context,
-                                      std::optional<int> layers = {});
+Encoder load_encoder(const Folder& folder, const Arithmetic& arithmetic, Index longest, heed::Context& context,
+                     std::optional<int> layers = {});
 
 template <int Rank>
 void check_finite(const heed::Tensor<float, Rank>& results) {

@@ -42,7 +42,7 @@ class PromptCache {
  public:
   /// `flags` are those that change what a memory holds.
   PromptCache(std::string path, const Folder& folder, std::string flags)
-      : path_(std::move(path)), flags_(std::move(flags)), layers_(folder.config.layers) {
+      : path_(std::move(path)), flags_(std::move(flags)), layers_(folder.layers()) {
     for (const std::filesystem::path& file : folder.model_files()) model_.add_file(file);
   }
 

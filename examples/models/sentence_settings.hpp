@@ -1,9 +1,8 @@
 // The files that sentence-transformers adds to a folder. The keys here are those of its version 6.3.
 #pragma once
 
-#include <algorithm>
 #include <array>
-#include <iostream>
+#include <optional>
 #include <string>
 
 #include "../text/unicode.hpp"
@@ -21,33 +20,37 @@ struct SentenceSettings {
     read_modules(folder.path);
     overall.forbid("truncate_dim");
     if (exists(folder.path / "modules.json")) overall["model_type"].expect({"SentenceTransformer"});
-    const std::string similarity = overall["similarity_fn_name"].string("cosine");
-    if (search && similarity != "cosine" &&
-        (!normalises || similarity == "manhattan"))  // At length 1 the rest rank alike.
-      std::cerr << "Ranking by cosine, though this model's similarity_fn_name is " << text::quote(similarity) << ".\n";
+    overall["similarity_fn_name"].expect({"cosine", "dot", "euclidean", "manhattan"});
+    similarity = overall["similarity_fn_name"].string("cosine");
+    for (const text::Settings& kind : folder.reader.config()["architectures"].items()) {
+      if (search && kind.string().ends_with("ForSequenceClassification") && !exists(folder.path / "modules.json"))
+        kind.refuse(
+            "such a model, as a cross-encoder is, scores texts with its head, and its vectors would rank them wrongly");
+    }
     overall.ignore("__version__ model_type requirements");
-    overall.warn_of_unknown();
+    text::warn_of_unknown(overall);
   }
 
   bool first_token_only = false;
   bool normalises = true;
-  Index most_tokens = 0;    // what the model was trained to pool, which can be less than it has positions for
-  std::string text_prompt;  // goes before each text
+  bool lowers = false;  // whether a text is put in lower case first
+  std::string similarity;
+  std::optional<Index> most_tokens;  // what the model was trained to pool, which can be less than it has positions for
+  std::string text_prompt;           // goes before each text
   std::string query_prompt;
 
  private:
   void read_transformer(const Folder& folder) {
-    text::Settings file = text::Settings::parse("null", "");
+    text::Settings file = text::Settings();
     for (const std::string family : {"bert", "roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet"}) {
       if (file.empty()) file = text::Settings::read_if_there(folder.path / ("sentence_" + family + "_config.json"));
     }
-    const auto usual = static_cast<int>(std::clamp(folder.tokenizer.max_length, 0.0, 0x1p24));
-    most_tokens = std::min<Index>(folder.config.positions, file["max_seq_length"].whole(usual));
-    file["do_lower_case"].expect_flag(false);
+    if (file["max_seq_length"].given()) most_tokens = file["max_seq_length"].whole();
+    lowers = file["do_lower_case"].flag(false);
     file["transformer_task"].expect({"feature-extraction"});
     file["module_output_name"].expect({"token_embeddings"});
     file["modality_config"].expect_value(
-        R"({"text": {"method": "forward", "method_output_name": "last_hidden_state"}})");
+        {{"text", {{"method", "forward"}, {"method_output_name", "last_hidden_state"}}}});
     file.forbid("document_length processing_kwargs query_expansion query_length tokenizer_name_or_path");
     for (const auto& overrules :
          file.each("config_args config_kwargs model_args model_kwargs processor_kwargs tokenizer_args")) {
@@ -57,7 +60,7 @@ struct SentenceSettings {
       });
     }
     file.ignore("backend unpad_inputs");
-    file.warn_of_unknown();
+    text::warn_of_unknown(file);
   }
 
   void read_prompts(const text::Settings& overall, bool search) {
@@ -78,7 +81,7 @@ struct SentenceSettings {
     for (std::size_t i = 0; i < modules.size(); ++i) {
       if (i >= order.size() || !modules[i]["type"].string().ends_with(order[i])) modules[i]["type"].refuse(supported);
       modules[i].ignore("idx kwargs name path");
-      modules[i].warn_of_unknown();
+      text::warn_of_unknown(modules[i]);
     }
     if (modules.size() < 2) file.refuse(supported);
     modules[0]["path"].expect({"", ".", "./"});
@@ -100,12 +103,12 @@ struct SentenceSettings {
     for (const std::string name :
          {"mean_tokens", "max_tokens", "mean_sqrt_len_tokens", "weightedmean_tokens", "lasttoken"}) {
       const text::Settings flag = file["pooling_mode_" + name];
-      if (!mode.given() && (first || name != "mean_tokens")) flag.expect_flag(false);
+      if (!mode.given() && (first || name != "mean_tokens")) flag.expect_value(false);
     }
     const text::Settings pools_prompt = file["include_prompt"];
-    if (!text_prompt.empty() || !query_prompt.empty()) pools_prompt.expect_flag(true);
+    if (!text_prompt.empty() || !query_prompt.empty()) pools_prompt.expect_value(true);
     file.ignore("embedding_dimension word_embedding_dimension");
-    file.warn_of_unknown();
+    text::warn_of_unknown(file);
   }
 };
 

@@ -2,20 +2,16 @@
 // result.
 #pragma once
 
-#include "weights.hpp"
+#include "model.hpp"
 
 namespace models {
 
-struct WhisperSizes {
-  int encoder_layers;
-  int decoder_layers;
-  Index encoder_heads;
-  Index decoder_heads;
-};
-
-/// The layers' matrices are stored as T, and the table of tokens, which is also the head, as `Tokens`.
-template <class T, class Tokens = T>
+/// The layers' matrices are stored as T, and the table of tokens and the head as in a decoder.
+template <class T>
 class Whisper {
+  using Table = typename heed::Decoder<T>::Table;
+  using Layers = std::vector<heed::TransformerLayer<T>>;
+
  public:
   /// What the decoder has heard, and what it has said so far.
   struct State {
@@ -24,16 +20,19 @@ class Whisper {
     Index length = 0;
   };
 
-  Whisper(const WhisperSizes& sizes, const Weights& encoder, const Weights& decoder)
-      : first_((encoder / "conv1").convolution<float>({.padding = 1})),
-        second_((encoder / "conv2").convolution<float>({.stride = 2, .padding = 1})),
-        frame_positions_((encoder / "embed_positions").read()),
-        encoder_((encoder / "layers").layers<T>(sizes.encoder_layers, {.attention = {.heads = sizes.encoder_heads}})),
-        encoder_norm_((encoder / "layer_norm").layer_norm(1e-5)),
-        tokens_((decoder / "embed_tokens").table<Tokens>()),
-        token_positions_((decoder / "embed_positions").read()),
-        decoder_((decoder / "layers").layers<T>(sizes.decoder_layers, {.attention = {.heads = sizes.decoder_heads}})),
-        decoder_norm_((decoder / "layer_norm").layer_norm(1e-5)) {}
+  Whisper(const heed::Checkpoint& file, const text::Settings& config, heed::Context& c)
+      : first_(heed::load_conv1d<float>(file, "model.encoder.conv1")),
+        second_(heed::load_conv1d<float>(file, "model.encoder.conv2")),
+        frame_positions_(file.read<float, 2>("model.encoder.embed_positions.weight")),
+        encoder_(load_layers(file, "model.encoder.layers.", config["encoder_layers"].whole(4), c)),
+        encoder_norm_(heed::load_layer_norm<float>(file, "model.encoder.layer_norm")),
+        tokens_(heed::load_embedding<Table>(file, "model.decoder.embed_tokens", c)),
+        token_positions_(file.read<float, 2>("model.decoder.embed_positions.weight")),
+        decoder_(load_layers(file, "model.decoder.layers.", config["decoder_layers"].whole(4), c)),
+        decoder_norm_(heed::load_layer_norm<float>(file, "model.decoder.layer_norm")) {
+    if (file.contains("proj_out.weight") || !config["tie_word_embeddings"].flag(true))
+      head_ = heed::load_linear<Table>(file, "proj_out", c);
+  }
 
   /// Of the features: [mel bins, frames].
   heed::Extents<2> input_extents() const { return {first_.inputs(), 2 * frame_positions_.extent(0)}; }
@@ -53,23 +52,31 @@ class Whisper {
 
   /// The logits of the token after `ids`, [1, vocabulary].
   Rows next(const text::Ids& ids, State& state, heed::Context& c) const {
-    Rows x = heed::embedding(tokens_, ids) + token_positions_.slice(0, state.length, state.length + std::ssize(ids));
+    Rows x = tokens_(ids) + token_positions_.slice(0, state.length, state.length + std::ssize(ids));
     state.length += std::ssize(ids);
     for (std::size_t i = 0; i < decoder_.size(); ++i)
-      decoder_[i].apply_into(x, x, state.caches[i], state.sound[i], {.causal = true}, {}, c);
-    return tokens_(decoder_norm_(last_rows(x, 1)), c);
+      decoder_[i].apply_into(x, x, state.caches[i], state.sound[i], {}, {}, c);
+    return (head_ ? *head_ : tokens_.head())(decoder_norm_(x.slice(0, x.extent(0) - 1, x.extent(0))), c);
   }
 
  private:
+  static Layers load_layers(const heed::Checkpoint& file, const std::string& prefix, int count, heed::Context& c) {
+    Layers all;
+    while (std::ssize(all) < count)
+      all.push_back(heed::load_transformer_layer<T>(file, prefix + std::to_string(all.size()), {}, c));
+    return all;
+  }
+
   heed::Conv1d<float> first_;
   heed::Conv1d<float> second_;
   Rows frame_positions_;
-  std::vector<heed::TransformerLayer<T>> encoder_;
+  Layers encoder_;
   heed::LayerNorm<float> encoder_norm_;
-  heed::Linear<Tokens> tokens_;
+  heed::Embedding<Table> tokens_;
   Rows token_positions_;
-  std::vector<heed::TransformerLayer<T>> decoder_;
+  Layers decoder_;
   heed::LayerNorm<float> decoder_norm_;
+  std::optional<heed::Linear<Table>> head_;  // none if it is tied to the table of tokens
 };
 
 }  // namespace models

@@ -18,7 +18,7 @@ class BytePairs {
  public:
   explicit BytePairs(const Settings& model) : whole_words_first_(model["ignore_merges"].flag(false)) {
     if (model["dropout"].number(0) != 0) model["dropout"].refuse("this is not supported");
-    model["byte_fallback"].expect_flag(false);
+    model["byte_fallback"].expect_value(false);
     model["continuing_subword_prefix"].expect({""});
     model["end_of_word_suffix"].expect({""});
     const Settings vocabulary = model["vocab"];

@@ -16,15 +16,15 @@ class Splitter {
   /// Whether the vocabulary spells bytes, and not characters.
   bool byte_level() const { return byte_level_; }
 
-  bool drops_spaces() const { return !steps_.empty() && !steps_[0].keeps_gaps; }
-
   std::vector<std::string> operator()(std::string_view valid) const {
     std::vector<std::string> words{std::string(valid)};
     for (const Step& step : steps_) {
       std::vector<std::string> pieces;
       for (std::string& word : words) {
         if (step.starts_with_space && !word.starts_with(' ')) word.insert(word.begin(), ' ');
-        step.pattern.split(word, step.keeps_gaps, pieces);
+        step.pattern.split(word, [&](std::string_view piece, bool is_match) {
+          if (step.kept == Kept::all || is_match == (step.kept == Kept::matches)) pieces.emplace_back(piece);
+        });
       }
       words = std::move(pieces);
     }
@@ -32,9 +32,11 @@ class Splitter {
   }
 
  private:
+  enum class Kept { all, matches, gaps };
+
   struct Step {
     Regex pattern;
-    bool keeps_gaps = true;
+    Kept kept = Kept::all;
     bool starts_with_space = false;
   };
 
@@ -49,16 +51,18 @@ class Splitter {
     } else if (type == "ByteLevel") {
       const char* gpt2_words = R"('(?:[stmd]|re|ve|ll)| ?(?:\p{L}+|\p{N}+|[^\s\p{L}\p{N}]+)|\s+(?!\S)|\s+)";
       steps_.push_back(
-          {Regex(step["use_regex"].flag(true) ? gpt2_words : "(?s).+"), true, step["add_prefix_space"].flag()});
+          {Regex(step["use_regex"].flag(true) ? gpt2_words : "(?m).+"), Kept::all, step["add_prefix_space"].flag()});
       byte_level_ = true;
     } else if (type == "Digits") {
       steps_.push_back({Regex(step["individual_digits"].flag() ? R"(\p{N})" : R"(\p{N}+)")});
     } else if (type == "Split") {
-      step["behavior"].expect({"Isolated"});
-      step["pattern"]["String"].expect_absent();
-      steps_.push_back({Regex(step["pattern"]["Regex"].string())});
+      step["behavior"].expect({"Isolated", "Removed"});
+      const bool is_literal = step["pattern"]["String"].given();
+      const Kept not_removed = step["invert"].flag(false) ? Kept::matches : Kept::gaps;
+      steps_.push_back({Regex(step["pattern"][is_literal ? "String" : "Regex"].string(), is_literal),
+                        step["behavior"].string() == "Removed" ? not_removed : Kept::all});
     } else {  // To BERT, all of ASCII's symbols are punctuation.
-      steps_.push_back({Regex(R"([^\s\p{P}$+<=>^`|~]+|\S)"), false});
+      steps_.push_back({Regex(R"([^\s\p{P}$+<=>^`|~]+|\S)"), Kept::matches});
     }
   }
 

@@ -88,23 +88,20 @@ class Tokenizer::Stages {
     }
     for (const auto& [content, entry] : known) {
       const auto [id, token] = entry;
-      if (token
-              ->source) {  // Where the splitter drops spaces, it does not matter whether a token takes those beside it.
-        for (const Settings& flag :
-             token->source->each(split_.drops_spaces() ? "single_word" : "single_word lstrip rstrip"))
-          flag.expect_flag(false);
-      }
-      token->normalized ? as_normalized_.add(normalize_(content), id) : as_written_.add(content, id);
+      token->source["single_word"].expect_value(false);
+      const AddedTokens::Token found{id, token->source["lstrip"].flag(false), token->source["rstrip"].flag(false)};
+      token->normalized ? as_normalized_.add(normalize_(content), found) : as_written_.add(content, found);
     }
   }
 
   void add_frame(const Settings& step) {
     if (!step.given()) return;
     const std::string type = step["type"].string();
-    step["type"].expect({"Sequence", "TemplateProcessing", "BertProcessing", "ByteLevel"});  // The last moves no token.
+    step["type"].expect({"Sequence", "TemplateProcessing", "BertProcessing", "RobertaProcessing",
+                         "ByteLevel"});  // The last moves no token.
     if (type == "Sequence") {
       for (const Settings& part : step["processors"].items()) add_frame(part);
-    } else if (type == "BertProcessing") {
+    } else if (type == "BertProcessing" || type == "RobertaProcessing") {
       const auto id_of = [](const Settings& pair) {
         if (pair.items().size() != 2) pair.refuse("must be a token and its id");
         return pair.items()[1].whole();

@@ -18,7 +18,7 @@ struct AddedToken {
   std::string content;
   bool normalized = false;  // It is looked for in the normalized text.
   std::optional<int> stated_id{};
-  std::optional<Settings> source{};  // if it was read from an object, which may have more settings
+  Settings source{};  // if it was read from an object, which may have more settings
 
   /// From a string, or an object as tokenizers writes one.
   static AddedToken read(const Settings& token, bool special);

@@ -23,8 +23,6 @@ struct TokenizerClass {
 
 const std::vector<TokenizerClass>& tokenizer_classes() {
   const std::string end = "<|endoftext|>";
-  const std::string qwen_words =
-      R"(Split (?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
   static const std::vector<TokenizerClass> classes{
       {{"PreTrainedTokenizer", "TokenizersBackend", "PythonBackend", "LlamaTokenizer", "BloomTokenizer",
         "RealmTokenizer", "RetriBertTokenizer"}},
@@ -44,9 +42,33 @@ const std::vector<TokenizerClass>& tokenizer_classes() {
        {"NFC", "ByteLevel"},
        {{"unk_token", end}, {"bos_token", end}, {"eos_token", end}, {"pad_token", "<|padding|>"}}},
       {{"Qwen2Tokenizer"},
-       {"NFC", qwen_words, "ByteLevel without its pattern"},
-       {{"unk_token", end}, {"eos_token", end}, {"pad_token", end}}}};
+       {"NFC", std::string("Split ") + qwen2_words, "ByteLevel without its pattern"},
+       {{"unk_token", end}, {"eos_token", end}, {"pad_token", end}}},
+      {{"Qwen3_5Tokenizer"},
+       {"NFC", std::string("Split ") + qwen3_5_words, "ByteLevel without its pattern"},
+       {{"unk_token", end}, {"eos_token", end}, {"pad_token", end}}},
+      {{"RobertaTokenizer"},
+       {"ByteLevel"},
+       {{"bos_token", "<s>"},
+        {"eos_token", "</s>"},
+        {"sep_token", "</s>"},
+        {"cls_token", "<s>"},
+        {"unk_token", "<unk>"},
+        {"pad_token", "<pad>"},
+        {"mask_token", "<mask>"}}}};
   return classes;
+}
+
+/// The class that transformers takes for a kind of model. For some kinds it overrules what the files name.
+std::string class_name(const std::string& type, const Settings& named) {
+  const std::map<std::string, std::string> usual{
+      {"bert", "BertTokenizer"},   {"distilbert", "BertTokenizer"},  {"roberta", "RobertaTokenizer"},
+      {"gpt2", "GPT2Tokenizer"},   {"gpt_neox", "GPTNeoXTokenizer"}, {"qwen2", "Qwen2Tokenizer"},
+      {"qwen3", "Qwen2Tokenizer"}, {"qwen3_5", "Qwen3_5Tokenizer"},  {"qwen3_5_text", "Qwen3_5Tokenizer"}};
+  const std::string own = usual.contains(type) ? usual.at(type) : "TokenizersBackend";
+  const bool overrules = type == "qwen2" || type == "qwen3_5" || type == "phi3" || type == "granite";
+  const std::string name = overrules && !named.string("").starts_with("PreTrainedTokenizer") ? own : named.string(own);
+  return name.ends_with("Fast") ? name.substr(0, name.size() - 4) : name;
 }
 
 constexpr const char* to_follow_the_file =
@@ -72,25 +94,25 @@ Settings last_step(const Settings& step, const char* list) {
 
 class TokenizerFiles {
  public:
-  TokenizerFiles(const std::filesystem::path& folder, const Settings& model)
+  TokenizerFiles(const std::filesystem::path& folder, const Settings& model, bool lowers)
       : file_(Settings::read(folder / "tokenizer.json")),
         config_(Settings::read_if_there(folder / "tokenizer_config.json")),
         special_(read_older_file(folder / "special_tokens_map.json")),
         added_(read_older_file(folder / "added_tokens.json")),
         type_(model["model_type"].string()) {
     const Settings named = config_["tokenizer_class"].given() ? config_["tokenizer_class"] : model["tokenizer_class"];
-    name_ = named.string(type_ == "bert" ? "BertTokenizer" : type_ == "gpt2" ? "GPT2Tokenizer" : "TokenizersBackend");
-    if (name_.ends_with("Fast")) name_.resize(name_.size() - 4);
+    name_ = class_name(type_, named);
     for (const TokenizerClass& known : tokenizer_classes()) {
       if (std::find(known.names.begin(), known.names.end(), name_) != known.names.end()) class_ = &known;
     }
     if (class_ == nullptr) named.refuse(std::string("that class is not supported") + to_follow_the_file);
+    overrule_normalizer(lowers);
   }
 
   PretrainedTokenizer read() const {
     config_.forbid("init_inputs fast_tokenizer_files gguf_file tokenizer_object vocab merges post_processor");
-    for (const char* name : {"split_special_tokens", "fix_mistral_regex"}) setting(name).expect_flag(false);
-    const Tokenizer tokenizer(file_, added_tokens());
+    for (const char* name : {"split_special_tokens", "fix_mistral_regex"}) setting(name).expect_value(false);
+    const Tokenizer tokenizer(followed_, added_tokens());
     if (!class_->steps.empty()) check_agreement(tokenizer);
 
     setting("truncation_side").expect({"left", "right"});
@@ -108,15 +130,40 @@ class TokenizerFiles {
         "sp_model_kwargs spaces_between_special_tokens special_tokens_map_file stride strip_accents "
         "tokenize_chinese_chars tokenizer_file trim_offsets truncation_strategy use_default_system_prompt use_fast "
         "verbose vocab_file vocab_size");
-    config_.warn_of_unknown();
-    special_.warn_of_unknown();
+    warn_of_unknown(config_);
+    warn_of_unknown(special_);
     return {tokenizer, cuts_left ? Side::end : Side::start, max_length};
   }
 
  private:
   /// added_tokens_decoder takes the place of two older files.
   Settings read_older_file(const std::filesystem::path& path) const {
-    return config_.has("added_tokens_decoder") ? Settings::parse("null", "") : Settings::read_if_there(path);
+    return config_.has("added_tokens_decoder") ? Settings() : Settings::read_if_there(path);
+  }
+
+  /// BERT's class takes from tokenizer_config.json what that says of the normalizer. sentence-transformers may then put
+  /// a step before it that lowers the case.
+  void overrule_normalizer(bool lowers) {
+    const Json& stored = file_["normalizer"].json();
+    Json step = stored;
+    if (!class_->steps.empty() && class_->steps[0] == "BertNormalizer" &&
+        file_["normalizer"]["type"].string("") == "BertNormalizer") {
+      for (const auto& [key, own] : {std::pair("do_lower_case", "lowercase"),
+                                     {"strip_accents", "strip_accents"},
+                                     {"tokenize_chinese_chars", "handle_chinese_chars"}}) {
+        if (setting(key).given()) step[own] = setting(key).flag();
+      }
+    }
+    if (step != stored) file_ = with_normalizer(step);
+    followed_ =
+        lowers ? with_normalizer({{"type", "Sequence"}, {"normalizers", Json::array({{{"type", "Lowercase"}}, step})}})
+               : file_;
+  }
+
+  Settings with_normalizer(const Json& step) const {
+    Json all = file_.json();
+    all["normalizer"] = step;
+    return {std::move(all), file_.file()};
   }
 
   /// special_tokens_map.json overrules tokenizer_config.json.
@@ -216,6 +263,10 @@ class TokenizerFiles {
     setting(key).refuse(why + to_follow_the_file);
   }
 
+  void fixed(const Settings& value, bool is_the_same) const {
+    if (!is_the_same) value.refuse("transformers' " + name_ + " replaces it" + to_follow_the_file);
+  }
+
   void check_bert(const Tokenizer& tokenizer) const {
     const Settings step = last_step(file_["normalizer"], "normalizers");
     const bool lowers = setting("do_lower_case").flag(true);
@@ -224,13 +275,14 @@ class TokenizerFiles {
     agree("tokenize_chinese_chars", setting("tokenize_chinese_chars").flag(true),
           step["handle_chinese_chars"].flag(true));
     const Settings model = file_["model"];
-    const auto fixed = [&](const Settings& value, bool same) {
-      if (!same) value.refuse("transformers' " + name_ + " replaces it" + to_follow_the_file);
-    };
     fixed(step["clean_text"], step["clean_text"].flag(true));
     fixed(model["continuing_subword_prefix"], model["continuing_subword_prefix"].string() == "##");
     fixed(model["max_input_chars_per_word"], model["max_input_chars_per_word"].whole() == 100);
     agree("unk_token", true, special_token("unk_token").content == model["unk_token"].string());
+    check_frame(tokenizer);
+  }
+
+  void check_frame(const Tokenizer& tokenizer) const {
     const Ids frame = tokenizer.framed({-1});
     fixed(file_["post_processor"], frame.size() == 3 && frame[1] == -1);
     agree("cls_token", true, tokenizer.bytes(frame[0]) == special_token("cls_token").content);
@@ -240,12 +292,13 @@ class TokenizerFiles {
   void check_byte_pairs(const Tokenizer& tokenizer) const {
     agree("add_prefix_space", setting("add_prefix_space").flag(false),
           last_step(file_["pre_tokenizer"], "pretokenizers")["add_prefix_space"].flag());
-    const std::string replaced = "transformers' " + name_ + " replaces it" + to_follow_the_file;
-    if (file_["model"]["ignore_merges"].flag(false)) file_["model"]["ignore_merges"].refuse(replaced);
-    if (name_ == "GPTNeoXTokenizer" && !tokenizer.framed({}).empty()) file_["post_processor"].refuse(replaced);
+    fixed(file_["model"]["ignore_merges"], !file_["model"]["ignore_merges"].flag(false));
+    if (name_ == "GPTNeoXTokenizer") fixed(file_["post_processor"], tokenizer.framed({}).empty());
+    if (name_ == "RobertaTokenizer") check_frame(tokenizer);
   }
 
   Settings file_;
+  Settings followed_;  // `file_`, with any step that sentence-transformers adds
   Settings config_;
   Settings special_;
   Settings added_;
@@ -256,8 +309,8 @@ class TokenizerFiles {
 
 }  // namespace
 
-PretrainedTokenizer read_tokenizer(const std::filesystem::path& folder, const Settings& model) {
-  return TokenizerFiles(folder, model).read();
+PretrainedTokenizer read_tokenizer(const std::filesystem::path& folder, const Settings& model, bool lowers) {
+  return TokenizerFiles(folder, model, lowers).read();
 }
 
 }  // namespace text

@@ -37,6 +37,26 @@ inline bool is_utf8(std::string_view bytes) {
 
 inline bool continues_character(char byte) { return (static_cast<unsigned char>(byte) & 0xC0) == 0x80; }
 
+/// Unicode's White_Space.
+inline bool is_space(CodePoint point) {
+  const utf8proc_category_t kind = utf8proc_category(point);
+  return (point >= '\t' && point <= '\r') || point == 0x85 ||
+         (kind >= UTF8PROC_CATEGORY_ZS && kind <= UTF8PROC_CATEGORY_ZP);
+}
+
+inline std::string_view without_first_spaces(std::string_view valid) {
+  for (std::string_view rest = valid; !rest.empty() && is_space(take_character(rest));) valid = rest;
+  return valid;
+}
+
+inline std::string_view without_last_spaces(std::string_view valid) {
+  std::size_t end = 0;
+  for (std::string_view rest = valid; !rest.empty();) {
+    if (!is_space(take_character(rest))) end = valid.size() - rest.size();
+  }
+  return valid.substr(0, end);
+}
+
 /// How many bytes at the end start a character that later bytes may finish.
 inline std::size_t unfinished_bytes(std::string_view bytes) {
   for (std::size_t have = 1; have <= 3 && have <= bytes.size(); ++have) {

@@ -10,10 +10,6 @@
 #include "heed/io/optimiser_state.hpp"
 #include "heed/io/safetensors.hpp"
 #include "heed/io/saved_cache.hpp"
-#include "heed/models/load_delta_net.hpp"
-#include "heed/models/load_latent.hpp"
-#include "heed/models/load_layer.hpp"
-#include "heed/models/load_linear.hpp"
 #include "heed/models/load_transformer.hpp"
 #include "heed/models/save_as_torch.hpp"
 

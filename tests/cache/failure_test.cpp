@@ -109,7 +109,7 @@ TEST(FailedAllocation, LeavesACacheAsItWas) {
 }
 
 TEST(FailedAllocation, LeavesARecurrentStateAsItWas) {
-  const auto layer = load_gated_delta_net<float>(fixture("modern"), "qwen3_next", {.key_heads = 2});
+  const auto layer = load_gated_delta_net<float>(fixture("modern"), "qwen3_5", {.key_heads = 2});
   const auto x = randn<float>({300, 8}, 1);
   expect_all_or_nothing("a step", layer.make_cache(), [&](auto& own) { (void)layer(x, own); });
 }

@@ -74,7 +74,7 @@ lacks "$build/left_out.txt" 'Left out'
 consumer=$here/consumer
 package=-Dheed_DIR=$installed/share/cmake/heed
 for from in "$package" -DHEED_SOURCE="$root"; do
-  configure passes "$consumer" "$from" -DLINK=heed::io
+  configure passes "$consumer" "$from" -DLINK=heed::models
   lacks "$build/CMakeCache.txt" MPI_CXX_COMPILER # Nothing searched for it.
   configure passes "$consumer" "$from" -DLINK=heed::mpi "${mpi_present[@]}"
   compiles whole/include
@@ -94,7 +94,7 @@ has log 'mpi: FALSE.'
 configure fails "$consumer" "$package" '-DASK=COMPONENTS;mpi' "${mpi_absent[@]}"
 has log 'heed::mpi needs MPI'
 configure fails "$consumer" "$package" '-DASK=COMPONENTS;io' "${json_absent[@]}"
-has log 'heed::io needs nlohmann/json'
+has log 'heed::io and heed::models need nlohmann/json'
 
 benchmark_absent=(-DCMAKE_DISABLE_FIND_PACKAGE_benchmark=ON)
 for from in "$package" -DHEED_SOURCE="$root"; do

@@ -1,6 +1,7 @@
 // The names that the fragments in docs/ take for granted; see extract.cmake.
 #pragma once
 
+#include <heed/models.hpp>
 #include <iomanip>
 #include <iostream>
 #include <sstream>

@@ -1,4 +1,6 @@
 // heed-generate, heed-embed and heed-inspect on the tiny models of fixtures/make_models.py.
+#include <text/tokenizer.hpp>
+
 #include "support/program.hpp"
 
 namespace heed::test {
@@ -154,9 +156,17 @@ TEST(Generate, FastPrecisionMovesPerplexityALittle) {
   EXPECT_LT(change, 1e-3);
 }
 
-TEST(Generate, SaysThatItDoesNotRunGguf) {
-  for (const char* path : {"tests/fixtures/gguf", "tests/fixtures/gguf/types.gguf"})
-    EXPECT_TRUE(refused(generate(source_path(path), {}), "holds GGUF, which this program does not run"));
+TEST(Generate, RunsAGgufFileThatHasAByteLevelVocabulary) {
+  const auto ids = fixture("gguf/models/expected").read<int, 1>("greedy");
+  const text::Tokenizer tokenizer(text::Settings::read(tiny_model("gpt2") / "tokenizer.json"));
+  std::string expected;
+  for (const int id : ids) expected += tokenizer.bytes(id);
+  const Folder folder;
+  copy(source_path("tests/fixtures/gguf/models/text.gguf"), folder.path());
+  for (const auto& path : {folder.path(), folder / "text.gguf"})
+    EXPECT_EQ(generate(path, {"--max-tokens", "8", "--temperature", "0", "--raw"}).out, expected + "\n");
+  EXPECT_TRUE(
+      refused(generate(source_path("tests/fixtures/gguf/models/llama.gguf"), {}), "only a byte-level vocabulary"));
 }
 
 TEST(Generate, StatsCountThePromptAndTheStepsAfterIt) {
@@ -176,6 +186,7 @@ TEST(Generate, StopsAtAnEndTokenAndAtTheModelsLimit) {
   for (int id = 1; id < 400; ++id) all += "," + std::to_string(id);
   model.write("generation_config.json", all + "]}\r\n");
   EXPECT_EQ(generate(model.path(), {}).out, prompt + "\n");
+  EXPECT_TRUE(has(generate(model.path(), {}).errors, "The model ended the text at once"));
   EXPECT_EQ(run_program("heed-generate", {model.path(), "--prompt", "\x1b[2J"}).out, "\\x1b[2J\n");
   EXPECT_TRUE(has(run_program("heed-generate", {model.path(), "--prompt", std::string(49, '\1')}).errors,
                   "has 49 tokens, but this model's limit is 48"));
@@ -183,14 +194,13 @@ TEST(Generate, StopsAtAnEndTokenAndAtTheModelsLimit) {
 
 TEST(Models, RefuseWhatTheyCannotRunByName) {
   for (const auto& [name, from, to, words] : std::vector<std::array<std::string, 4>>{
-           {"gpt2", R"("gpt2")", R"("mamba")", "is 'mamba', but only these are supported: 'gpt2', 'llama', 'bert'"},
-           {"gpt2", "gelu_new", "relu", "activation_function in"},
-           {"gpt2", R"(layer_idx": false)", R"(layer_idx": true)", "scale_attn_by_inverse_layer_idx in"},
+           {"gpt2", R"("gpt2")", R"("mamba")", "is 'mamba', but heed does not know"},
+           {"gpt2", "gelu_new", "relu2", "activation_function in"},
            {"gpt2", R"("n_layer": 2)", R"("n_layer": 3)", "'transformer.h.2.' is not the prefix"},
            {"llama", "{", R"({"sliding_window": 2,)", "sliding_window in"},
            {"llama", "{", R"({"is_causal": false,)", "is_causal in"},
            {"llama", "{", R"({"is_causal": null,)", "is null, but only true"},
-           {"llama", "llama3", "longrope", "rope_parameters.rope_type in"},
+           {"llama", "llama3", "dynamic", "rope_parameters.rope_type in"},
            {"llama", "{", R"({"quantization_config": {},)", "quantization_config in"},
            {"bert", "{", R"({"position_embedding_type": "relative_key",)", "is 'relative_key'"}}) {
     const ModelCopy model(name);
@@ -200,14 +210,14 @@ TEST(Models, RefuseWhatTheyCannotRunByName) {
     EXPECT_TRUE(has(outcome.errors, words));
   }
   EXPECT_TRUE(has(generate("no-such-folder", {}).errors, "hf download distilbert/distilgpt2"));
-  EXPECT_TRUE(has(generate(tiny_model("bert"), {}).errors, "model_type in"));
+  EXPECT_TRUE(has(generate(tiny_model("bert"), {}).errors, "that is an encoder"));
 }
 
 TEST(Models, RefuseTokenizerFilesThatDisagreeAndDamagedWeights) {
   const ModelCopy model("bert");
   const auto errors = [&] { return run_program("heed-inspect", {model.path(), "--text", prompt}).errors; };
-  model.write("tokenizer_config.json", R"({"do_lower_case": false})");
-  EXPECT_TRUE(has(errors(), "is false, but tokenizer.json says otherwise"));
+  model.write("tokenizer_config.json", R"({"cls_token": "[MASK]"})");
+  EXPECT_TRUE(has(errors(), "but tokenizer.json says otherwise"));
   model.write("tokenizer_config.json", R"({"do_lower_case": true, "model_max_length": 1e30})");
   EXPECT_EQ(errors(), "");
   std::string weights = contents(model / "model.safetensors");
@@ -228,8 +238,8 @@ TEST(Models, RefuseATableThatWouldBroadcast) {
     writer.add(name, Tensor(tensor.slice(1, 0, has(name, "token_type") ? 1 : tensor.extent(1))));
   }
   writer.write(model / "model.safetensors");
-  EXPECT_TRUE(
-      has(run_program("heed-embed", {model.path(), "--text", prompt, "--query", prompt}).errors, "differ in width"));
+  EXPECT_TRUE(has(run_program("heed-embed", {model.path(), "--text", prompt, "--query", prompt}).errors,
+                  "must be [any, 16], but is [2, 1]"));
 }
 
 TEST(Transcribe, GivesTransformersTokensOrNamesTheFault) {
@@ -243,6 +253,34 @@ TEST(Transcribe, GivesTransformersTokensOrNamesTheFault) {
   EXPECT_TRUE(refused(transcribe("de"), "the features must be [4, 12]"));
   model.edit("config.json", R"("scale_embedding": false)", R"("scale_embedding": true)");
   EXPECT_TRUE(refused(transcribe("de"), "scale_embedding"));
+}
+
+TEST(Transcribe, FollowsItsFolderAsTransformersDoes) {
+  const auto cases = text::Settings::read(tiny_model("whisper_settings.json")).items();
+  ASSERT_EQ(cases.size(), 11U);
+  for (const text::Settings& one : cases) {
+    const ModelCopy model("whisper");
+    text::Json settings = text::Settings::read(model / "generation_config.json").json();
+    settings.update(one["settings"].json());
+    model.write("generation_config.json", settings.dump());
+    if (one["own_head"].flag()) {
+      const Checkpoint old(tiny_model("whisper"));
+      SafetensorsWriter writer;
+      for (const std::string& name : old.names()) {
+        const std::size_t rank = old.shape(name).size();
+        rank == 1   ? writer.add(name, old.read<float, 1>(name))
+        : rank == 2 ? writer.add(name, old.read<float, 2>(name))
+                    : writer.add(name, old.read<float, 3>(name));
+      }
+      const auto table = old.read<float, 2>("model.decoder.embed_tokens.weight");
+      writer.add("proj_out.weight", table.matrix().colwise().reverse()).write(model / "model.safetensors");
+    }
+    const Outcome outcome = run_program("heed-transcribe", {model.path(), model / "features.npy"});
+    EXPECT_EQ(outcome.out, one["ids"].string() + "\n") << one.json() << outcome.errors;
+  }
+  const ModelCopy model("whisper");
+  model.write("adapter_config.json", "{}");
+  EXPECT_TRUE(refused(run_program("heed-transcribe", {model.path(), model / "features.npy"}), "adds an adapter"));
 }
 
 TEST(Generate, AStoredHeadOverrulesTying) {
@@ -315,6 +353,12 @@ TEST(Embed, RanksTextsAndTheSensesOfAWord) {
   EXPECT_TRUE(equal(looked_up.vectors[0], looked_up.vectors[1]));
   EXPECT_TRUE(
       has(embed(tiny_model("bert"), {"--text", "banks", "--word", "bank"}).errors, "text 1 does not hold the --word"));
+}
+
+TEST(Embed, DoesNotRankWithACrossEncoder) {
+  const ModelCopy model("bert");
+  model.edit("config.json", "BertModel", "BertForSequenceClassification");
+  EXPECT_TRUE(refused(embed(model.path(), {"--text", prompt, "--query", prompt}), "as a cross-encoder is"));
 }
 
 TEST(Embed, PoolsAsTheFolderSays) {

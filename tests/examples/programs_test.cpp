@@ -38,8 +38,8 @@ TEST(Attend, RunsALayerAndSaysWhatIsWrong) {
   const Folder folder;
   const auto run = [&](const char* prefix) {
     return run_program("heed-attend", {"--checkpoint", source_path("tests/fixtures/layers.safetensors"), "--prefix",
-                                       prefix, "--heads", "2", "--causal", "--input", in_fixture("layers", "gpt2.x"),
-                                       "--output", folder / "out.safetensors"});
+                                       prefix, "--family", "gpt2", "--heads", "2", "--input",
+                                       in_fixture("layers", "gpt2.x"), "--output", folder / "out.safetensors"});
   };
   const Outcome wrong = run("gpt2.h.1.attn");
   EXPECT_FALSE(wrong.succeeded);

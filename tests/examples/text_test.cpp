@@ -1,6 +1,7 @@
 #include <models/sampler.hpp>
 #include <text/file.hpp>
-#include <text/tokenizer.hpp>
+#include <text/gguf_tokenizer.hpp>
+#include <text/splitter.hpp>
 
 #include "support/program.hpp"
 
@@ -46,20 +47,43 @@ TEST(Tokenizer, RefusesWhatItCannotDoByName) {
   for (const auto& [from, to, words] : std::vector<std::array<std::string, 3>>{
            {R"("NFC")", R"("Precompiled")", "normalizer.type in it is 'Precompiled'"},
            {R"("Digits")", R"("Metaspace")", "pre_tokenizer.pretokenizers[1].type in it is 'Metaspace'"},
-           {R"("Isolated")", R"("Removed")", "behavior in it is 'Removed'"},
+           {R"("Isolated")", R"("Contiguous")", "behavior in it is 'Contiguous'"},
            {R"("BPE")", R"("Unigram")", "model.type in it is 'Unigram'"},
            {R"("byte_fallback":false)", R"("byte_fallback":true)", "model.byte_fallback in it is true"},
-           {R"("lstrip":false)", R"("lstrip":true)", "added_tokens[0].lstrip"},
-           {R"("TemplateProcessing")", R"("RobertaProcessing")", "is 'RobertaProcessing'"},
+           {R"("single_word":false)", R"("single_word":true)", "added_tokens[0].single_word"},
+           {R"("TemplateProcessing")", R"("Other")", "is 'Other'"},
            {R"("merges":[)", R"("merges":[["no such","token"],)", "'no such' is not in the vocabulary"},
-           {"(?i:", "[^(a|[b])]|(?i:", "has '['"},
-           {"(?i:", "a{1,3}+|(?i:", "has '}+'"},
-           {"(?i:", "((?i:", "missing closing parenthesis"},
+           {"(?i:", "((?i:", "unmatched parenthesis"},
            {R"("version")", R"("deep":)" + std::string(70, '['), "nested more than 64 deep"},
            {R"("version")", "version", "has invalid JSON"}}) {
     const std::string json = replaced(whole, from, to);
     EXPECT_TRUE(has(complaint([&] { text::Tokenizer(text::Settings::parse(json, "it")); }), words));
   }
+}
+
+TEST(Tokenizer, SplitsAsHuggingFacesDoes) {
+  const auto cases = text::Settings::read(tiny_model("splits.json")).items();
+  ASSERT_EQ(cases.size(), 8U);
+  for (const text::Settings& one : cases)
+    EXPECT_EQ(text::Json(text::Splitter(one["step"])(one["text"].string())), one["words"].json()) << one["step"].json();
+}
+
+TEST(Tokenizer, OfAGgufFileGivesLlamaCppsIds) {
+  const Checkpoint& expected = fixture("gguf/models/expected");
+  const auto bytes = expected.read<std::uint8_t, 1>("text");
+  const Checkpoint file(source_path("tests/fixtures/gguf/models/text.gguf"));
+  text::Json metadata = detail::gguf_settings(nullptr, file, "tokenizer.ggml.").json();
+  for (const std::string& splitter :
+       detail::words_of("gpt-2 olmo smollm refact qwen2 deepseek-r1-qwen llama-bpe llama3 dbrx smaug-bpe")) {
+    metadata["pre"] = splitter;
+    const text::Tokenizer tokenizer = text::read_gguf_tokenizer({metadata, "it"});
+    const auto ids = expected.read<int, 1>("tokens." + splitter);
+    EXPECT_EQ(tokenizer.framed(tokenizer.encode(std::string(bytes.begin(), bytes.end()))),
+              text::Ids(ids.begin(), ids.end()))
+        << splitter;
+  }
+  metadata["pre"] = "tekken";
+  EXPECT_TRUE(has(complaint([&] { text::read_gguf_tokenizer({metadata, "it"}); }), "pre in it is 'tekken'"));
 }
 
 TEST(Text, ShowsCommandsAndStrayBytesAsText) {

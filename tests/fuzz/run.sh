@@ -20,7 +20,7 @@ fuzz() {
     cache) sources=(tests/fuzz/cache.cpp -UHEED_SEPARATE_KERNELS) ;; # An append runs a kernel.
     *) cp "tests/fuzz/seeds/$1"/* "$out/corpus" ;;
   esac
-  [[ $1 != tokenizer ]] || sources=(tests/fuzz/tokenizer.cpp examples/text/*.cpp -lpcre2-8 -lutf8proc)
+  [[ $1 != tokenizer ]] || sources=(tests/fuzz/tokenizer.cpp examples/text/*.cpp -lonig -lutf8proc)
   clang++ -std=c++20 -O1 -gline-tables-only -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all \
     -DHEED_SEPARATE_KERNELS -Iinclude -Iexamples -isystem /usr/include/eigen3 "${sources[@]}" -o "$out/fuzzer"
   local status=0

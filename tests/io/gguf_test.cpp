@@ -10,26 +10,31 @@ const std::string first_part = "llama-00001-of-00002.gguf";
 
 TEST(Gguf, ReadsEachTypeAsTheGgufPackageDoes) {
   const Checkpoint file(gguf_path("types.gguf"));
-  for (const std::string type : {"F32", "F16", "BF16", "Q4_0", "Q4_1", "Q5_0", "Q8_0", "Q4_K", "Q5_K", "Q6_K"}) {
+  for (const std::string type : {"F32", "F16", "BF16", "Q4_0", "Q4_1", "Q5_0", "Q8_0", "Q4_K", "Q5_K", "Q6_K", "Q5_1",
+                                 "Q2_K", "Q3_K", "IQ4_NL", "IQ4_XS"}) {
     EXPECT_EQ(file.dtype(type + ".weight"), type);
     // A fused multiply-add may round a type that has an offset differently.
     EXPECT_TRUE(close(file.read<float, 2>(type + ".weight"), from_gguf_package(type), 0x1p-23)) << type;
     EXPECT_TRUE(close(load_linear<float>(file, type).weight(), from_gguf_package(type), 0x1p-23)) << type;
   }
-  EXPECT_EQ(file.shape("Q2_K.weight"), (std::vector<Index>{2, 512}));
-  EXPECT_REFUSED((file.read<float, 2>("Q2_K.weight")), "has the type 'Q2_K'");
-  EXPECT_REFUSED(load_linear<Q8>(file, "Q2_K"), "has the type 'Q2_K'");
+  EXPECT_EQ(file.shape("IQ2_S.weight"), (std::vector<Index>{2, 512}));
+  EXPECT_REFUSED((file.read<float, 2>("IQ2_S.weight")), "has the type 'IQ2_S'");
+  EXPECT_REFUSED(load_linear<Q8>(file, "IQ2_S"), "has the type 'IQ2_S'");
 }
 
 TEST(Gguf, BlocksKeepTheirValues) {
   const Checkpoint file(gguf_path("types.gguf"));
   EXPECT_TRUE(equal(load_linear<Q4>(file, "Q4_0").weight(), from_gguf_package("Q4_0")));
-  for (const char* type : {"Q4_0", "Q5_0", "Q8_0"})
+  for (const char* type : {"Q4_0", "Q5_0", "Q8_0", "IQ4_NL"})
     EXPECT_TRUE(equal(load_linear<Q8>(file, type).weight(), from_gguf_package(type))) << type;
   EXPECT_TRUE(
       close(load_linear<Q16>(file, "Q8_0").weight(), from_gguf_package("Q8_0"), 2.2e-4));  // sqrt(384) / 46,300 / 2
-  for (const char* type : {"Q8_0", "Q6_K", "F16"})
-    EXPECT_TRUE(equal(load_linear<Q4>(file, type).weight(), Linear<Q4>(from_gguf_package(type)).weight())) << type;
+  EXPECT_TRUE(equal(load_linear<Q4>(file, "F16").weight(), Linear<Q4>(from_gguf_package("F16")).weight()));
+  for (const std::string type : {"Q8_0", "Q4_1", "Q4_K", "IQ4_XS"}) {
+    EXPECT_REFUSED(load_linear<Q4>(file, type),
+                   "is " + type + ", which Q4 would round a second time, to a worse model; load it as Q8");
+    EXPECT_TRUE(close(load_linear<Q8>(file, type).weight(), from_gguf_package(type), 1.0 / 128)) << type;
+  }
 }
 
 TEST(Gguf, GivesItsMetadata) {
@@ -61,10 +66,9 @@ TEST(Gguf, ALlamaLayerMatchesTransformersOnlyWithInterleavedPairs) {
   // Each of three products in turn rounds its inputs by up to 1 / 254.
   EXPECT_TRUE(close(packed(x, {.causal = true}), from_gguf_package("out"), 3.0 / 254));
 
-  const char* advice = "give .rope = Rope(8, Pairing::interleaved, {.base = 100})";
-  EXPECT_REFUSED(load_multi_head_attention<Q4>(file, "blk.0", options(Pairing::half_split)), advice);
-  EXPECT_REFUSED(load_multi_head_attention<Q4>(file, "blk.0", {.heads = 4}), advice);
-  EXPECT_REFUSED(load_multi_head_attention<Q4>(file, "blk.0", options(Pairing::interleaved, 2)), "with 4 heads");
+  EXPECT_TRUE(equal(load_multi_head_attention<Q4>(file, "blk.0")(x), packed(x)));
+  EXPECT_REFUSED(load_multi_head_attention<Q4>(file, "blk.0", options(Pairing::half_split)), "leave out .rope");
+  EXPECT_REFUSED(load_multi_head_attention<Q4>(file, "blk.0", options(Pairing::interleaved, 2)), "has heads 4");
 }
 
 TEST(Gguf, FindsTheOtherPartsOfASplitModel) {
@@ -128,98 +132,21 @@ TEST(Gguf, IsNotTakenForSafetensorsWhenItsNinthByteIsABrace) {
   EXPECT_EQ(Checkpoint(folder.write("a.gguf", bytes + std::string(4000, '\0'))).names().size(), 123U);
 }
 
-/// A GGUF file of float tensors, with 2 heads of 8 features in its block 0.
-class SmallModel {
- public:
-  explicit SmallModel(const std::string& architecture) {
-    add_text("general.architecture", architecture);
-    Random random(1);
-    for (const char* name : {"q", "k", "v", "output"})
-      add_tensor(detail::join({"blk.0.attn_", name, ".weight"}), random.normal<float, 2>({16, 16}));
-  }
-
-  void add_text(const std::string& key, const std::string& text) { add_key(key, 8, gguf_string(text)); }
-  void add_number(const std::string& key, float x) {
-    add_key(key, 6, detail::little_endian(std::bit_cast<std::uint32_t>(x), 4));
-  }
-
-  template <int Rank>
-  void add_tensor(const std::string& name, const Tensor<float, Rank>& x) {
-    table_ += gguf_string(name) + detail::little_endian(Rank, 4);
-    for (int axis = Rank; axis-- > 0;) table_ += detail::little_endian(detail::to_size(x.extent(axis)), 8);
-    table_ += detail::little_endian(0, 4) + detail::little_endian(data_.size(), 8);
-    data_ += padded(detail::stored_bytes(x.view()));
-    ++tensors_;
-  }
-
-  Checkpoint open() const {
-    return Checkpoint(folder_.write("a.gguf", padded(gguf_header(tensors_, keys_) + metadata_ + table_) + data_));
-  }
-  auto load(LayerOptions options) const {
-    options.heads = 2;
-    return load_multi_head_attention<float>(open(), "blk.0", options);
-  }
-
- private:
-  static std::string padded(const std::string& bytes) { return bytes + std::string(-bytes.size() % 32, '\0'); }
-
-  void add_key(const std::string& key, std::uint64_t type, const std::string& value) {
-    metadata_ += gguf_string(key) + detail::little_endian(type, 4) + value;
-    ++keys_;
-  }
-
-  Folder folder_;
-  std::string metadata_, table_, data_;
-  std::uint64_t keys_ = 0, tensors_ = 0;
-};
-
-TEST(Gguf, AQwenLayerIsItsTwinFromHuggingFace) {
-  SmallModel model("qwen3");
-  model.add_tensor("blk.0.attn_q_norm.weight", Random(2).normal<float, 1>({8}));
-  model.add_tensor("blk.0.attn_k_norm.weight", Random(3).normal<float, 1>({8}));
-  SafetensorsWriter twin;
+TEST(Gguf, AWeightOfOneRowMayLackThatAxisAndOneOfNoneIsRefused) {
+  using detail::little_endian;
   const Folder folder;
-  for (const std::string name : {"q", "k", "v", "output"}) {
-    twin.add("a." + name.substr(0, 1) + "_proj.weight", model.open().read<float, 2>("blk.0.attn_" + name + ".weight"));
-  }
-  for (const std::string name : {"q_norm.weight", "k_norm.weight"})
-    twin.add("a." + name, model.open().read<float, 1>("blk.0.attn_" + name));
-  twin.write(folder / "a.safetensors");
-  const LayerOptions options{.heads = 2, .rope = Rope(8, Pairing::half_split), .qk_norm = QkNorm::rms(1e-6)};
-  const auto x = Random(4).normal<float, 2>({5, 16});
-  EXPECT_TRUE(
-      equal(model.load(options)(x), load_multi_head_attention<float>(Checkpoint(folder.path()), "a", options)(x)));
-  EXPECT_REFUSED(model.load({.rope = options.rope}), "needs .qk_norm");
-  EXPECT_REFUSED(model.load({.rope = Rope(8, Pairing::interleaved)}),
-                 "half a head on; give .rope = Rope(8, Pairing::half_split");
-}
-
-TEST(Gguf, RefusesOptionsThatTheFileContradicts) {
-  const auto rope = [](const RopeOptions& options) {
-    return LayerOptions{.rope = Rope(8, Pairing::interleaved, options)};
+  const auto with_shape = [&](const std::string& shape) {
+    const std::string header =
+        gguf_header(1, 0) + gguf_string("a.weight") + shape + little_endian(0, 4) + little_endian(0, 8);
+    const Tensor<float, 1> values({2}, {1, 2});
+    return Checkpoint(
+        folder.write("a.gguf", header + std::string(-header.size() % 32, '\0') + detail::stored_bytes(values.view())));
   };
-  SmallModel llama("llama");
-  llama.add_number("llama.rope.freq_base", 5e5F);
-  llama.add_number("llama.rope.dimension_count", 6);
-  EXPECT_NO_THROW(llama.load(rope({.base = 5e5, .width = 6})));
-  EXPECT_REFUSED(llama.load(rope({.base = 5e5})), "rotates 6 features, and not 8");
-  EXPECT_REFUSED(llama.load(rope({.width = 6})), "rotary base is 500000");
-  llama.add_text("llama.rope.scaling.type", "linear");
-  EXPECT_REFUSED(llama.load(rope({.base = 5e5, .width = 6})), "the rotary scaling 'linear'");
-  EXPECT_NO_THROW(llama.load(rope({.base = 5e5, .width = 6, .scaling = LinearScaling{2}})));
-  llama.add_tensor("rope_freqs.weight", Random(2).normal<float, 1>({3}));
-  EXPECT_REFUSED(llama.load(rope({.base = 5e5, .width = 6})), "'rope_freqs.weight'");
-
-  SmallModel gemma("gemma3");
-  gemma.add_number("gemma3.rope.freq_base", 1e6F);  // of its global layers only
-  gemma.add_number("gemma3.attn_logit_softcapping", 50);
-  const Rope local(8, Pairing::half_split);
-  EXPECT_NO_THROW(gemma.load({.rope = local, .softcap = 50}));
-  EXPECT_REFUSED(gemma.load({.rope = local}), "give .softcap = 50");
-  EXPECT_REFUSED(gemma.load({.rope = local, .qk_norm = QkNorm::rms_one_plus(1e-6), .softcap = 50}),
-                 "already have the 1");
-  gemma.add_tensor("empty.weight", Tensor<float, 2>({Index{1} << 28, 0}));
-  EXPECT_REFUSED(load_linear<Q8>(gemma.open(), "empty"), "so it has no weights");
+  EXPECT_TRUE(equal(load_linear<float>(with_shape(little_endian(1, 4) + little_endian(2, 8)), "a").weight(),
+                    Tensor<float, 2>({1, 2}, {1, 2})));
+  EXPECT_REFUSED(
+      load_linear<Q8>(with_shape(little_endian(2, 4) + little_endian(0, 8) + little_endian(1 << 28, 8)), "a"),
+      "so it has no weights");
 }
 
 TEST(Checkpoint, ReadsEveryFp8CodeAsPyTorchDoes) {

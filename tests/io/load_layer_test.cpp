@@ -26,7 +26,8 @@ TEST(LoadLayer, Gpt2sMaskIsNoBiasAndItsPrefixIsOptional) {
   const LayerCase model{"gpt2", "", {}};
   for (const std::string stored : {"h.0.attn.", "transformer.h.0.attn."}) {
     for (const char* asked : {"h.0.attn", "transformer.h.0.attn."}) {
-      const auto layer = load_from(copy_of("gpt2.h.0.attn.", stored).add(stored + "bias", zeros(4)), asked);
+      const auto layer = load_from(copy_of("gpt2.h.0.attn.", stored).add(stored + "bias", zeros(4)), asked,
+                                   {.heads = 2, .family = Family::gpt2});
       EXPECT_TRUE(close(layer(model.read("x"), {.causal = true}), model.read("out"), rounding<float>));
     }
   }
@@ -34,16 +35,19 @@ TEST(LoadLayer, Gpt2sMaskIsNoBiasAndItsPrefixIsOptional) {
 
 TEST(LoadLayer, NamesWhatIsMissingMisshapenOrUnused) {
   const std::string bert = "bert.encoder.layer.0.attention.";
-  EXPECT_REFUSED(load_from(copy_of(bert, "a.", "self.key.bias"), "a"),
+  const LayerOptions two{.heads = 2, .family = Family::bert};
+  EXPECT_REFUSED(load_from(copy_of(bert, "a."), "a"), "give .family");
+  EXPECT_REFUSED(load_from(copy_of(bert, "a.", "self.key.bias"), "a", two),
                  "'a.self.key.bias' is missing; the nearest names are 'a.self.query.bias'");
   EXPECT_REFUSED(
-      load_from(copy_of(bert, "a.", "self.key.weight").add("a.self.key.weight", Tensor<float, 2>({4, 8})), "a"),
+      load_from(copy_of(bert, "a.", "self.key.weight").add("a.self.key.weight", Tensor<float, 2>({4, 8})), "a", two),
       "'a.self.key.weight' must be [8, any], but is [4, 8]");
-  EXPECT_REFUSED(load_from(copy_of(bert, "a.").add("a.self.distance_embedding.weight", zeros(1)), "a"),
+  EXPECT_REFUSED(load_from(copy_of(bert, "a.").add("a.self.distance_embedding.weight", zeros(1)), "a", two),
                  "'a.self.distance_embedding.weight' lies under the prefix");
-  EXPECT_REFUSED(load_from(copy_of(bert, "layer.0.attention."), "layers.0.attention"),
+  EXPECT_REFUSED(load_from(copy_of(bert, "layer.0.attention."), "layers.0.attention", two),
                  "the nearest names are 'layer.0.attention.");
-  EXPECT_REFUSED(load_from(copy_of(bert, "a."), "a", {.heads = 3}), "do not divide into 3 heads");
+  EXPECT_REFUSED(load_from(copy_of(bert, "a."), "a", {.heads = 3, .family = Family::bert}),
+                 "do not divide into 3 heads");
   EXPECT_REFUSED(load_from(copy_of("torch.attn.", "", "out_proj.bias"), ""), "'out_proj.bias' is missing");
 }
 
@@ -53,9 +57,11 @@ TEST(LoadLayer, NeverGuessesWhatShapesCannotTell) {
   };
   EXPECT_REFUSED(load("torch.attn", {}), "give {.heads = n}");
   EXPECT_REFUSED(load("torch_bias_kv.attn", {.heads = 2}), "add_bias_kv");
-  EXPECT_REFUSED(load("llama_default.layers.0.self_attn", {.heads = 4}), "give .rope = Rope(8, Pairing::half_split");
-  EXPECT_REFUSED(load("qwen3.layers.0.self_attn", {.heads = 4, .rope = Rope::none(8)}), "needs .qk_norm");
-  EXPECT_REFUSED(load("t5_encoder.encoder.block.1.layer.0.SelfAttention", {.heads = 2}), "give .t5_buckets");
+  EXPECT_REFUSED(load("llama_default.layers.0.self_attn", {.heads = 4, .family = Family::llama}), "give .rope");
+  EXPECT_REFUSED(load("qwen3.layers.0.self_attn", {.heads = 4, .rope = Rope::none(8), .family = Family::llama}),
+                 "needs .qk_norm");
+  EXPECT_REFUSED(load("t5_encoder.encoder.block.1.layer.0.SelfAttention", {.heads = 2, .family = Family::t5}),
+                 "give .t5_buckets");
 }
 
 TEST(LoadLayer, SkipsWhatOrdinaryCheckpointsStoreAndNeverUse) {
@@ -63,11 +69,14 @@ TEST(LoadLayer, SkipsWhatOrdinaryCheckpointsStoreAndNeverUse) {
   const std::string prefix = "decoder.block.0.layer.1.EncDecAttention.";
   const auto writer = copy_of("t5_cross." + prefix, prefix)
                           .add(prefix + "relative_attention_bias.weight", Random(1).normal<float, 2>({8, 2}));
-  EXPECT_TRUE(close(load_from(writer, prefix)(t5.read("x"), t5.read("memory"), t5.read("memory")), t5.read("out"),
-                    rounding<float>));
-  EXPECT_REFUSED(load_from(writer, prefix, {.heads = 2, .t5_buckets = T5Buckets::decoder()}), "has no relative bias");
+  EXPECT_TRUE(close(
+      load_from(writer, prefix, {.heads = 2, .family = Family::t5})(t5.read("x"), t5.read("memory"), t5.read("memory")),
+      t5.read("out"), rounding<float>));
+  EXPECT_REFUSED(load_from(writer, prefix, {.heads = 2, .t5_buckets = T5Buckets::decoder(), .family = Family::t5}),
+                 "has no relative bias");
 
-  const LayerCase llama{"llama_default", "", {.heads = 4, .rope = Rope(8, Pairing::half_split, {.base = 100})}};
+  const LayerCase llama{
+      "llama_default", "", {.heads = 4, .rope = Rope(8, Pairing::half_split, {.base = 100}), .family = Family::llama}};
   const auto cached = copy_of("llama_default.layers.0.self_attn.", "").add("rotary_emb.cos_cached", zeros(4));
   EXPECT_TRUE(close(load_from(cached, "", llama.options)(llama.read("x"), {.causal = true}), llama.read("out"),
                     rounding<float>));
@@ -77,7 +86,7 @@ TEST(LoadLayer, SkipsWhatOrdinaryCheckpointsStoreAndNeverUse) {
 }
 
 TEST(LoadLayer, SkipsABufferOnlyInAFamilyThatStoresIt) {
-  const LayerOptions options{.heads = 4, .rope = Rope::none(8)};
+  const LayerOptions options{.heads = 4, .rope = Rope::none(8), .family = Family::llama};
   EXPECT_REFUSED(load_from(copy_of("llama_default.layers.0.self_attn.", "a.").add("a.bias", zeros(4)), "a", options),
                  "'a.bias' lies under the prefix");
   EXPECT_REFUSED(load_from(copy_of("gpt_j.h.0.attn.", "a.").add("a.rotary_emb.inv_freq", zeros(4)), "a",
@@ -87,15 +96,14 @@ TEST(LoadLayer, SkipsABufferOnlyInAFamilyThatStoresIt) {
 
 TEST(LoadLayer, NeverTakesOneFamilyForAnother) {
   const auto check = [](const LayerCase& model, const char* advice) {
-    EXPECT_REFUSED((LayerCase{model.name, model.path, {.heads = 2}}.load()), advice);
-    EXPECT_TRUE(close(model.load()(model.read("x"), {.causal = model.causal}), model.read("out"), rounding<float>))
-        << model.name;
+    EXPECT_REFUSED(load_multi_head_attention<float>(fixture("layers"), model.name + "." + model.path, {.heads = 2}),
+                   advice);
+    EXPECT_TRUE(close(model.load()(model.read("x")), model.read("out"), rounding<float>)) << model.name;
   };
-  check({"gpt_neo", "h.0.attn.attention", {.heads = 2, .scale = 1}, true}, "give .scale = 1 for GPT-Neo");
-  check({"gpt_j", "h.0.attn", {.heads = 2, .rope = Rope(4, Pairing::interleaved, {.width = 2})}, true},
-        "is a layer of GPT-J");
-  check({"roformer", "encoder.layer.0.attention", {.heads = 2, .rope = Rope(4, Pairing::interleaved)}},
-        "is a layer of RoFormer");
+  check({"gpt_neo", "h.0.attn.attention", {.heads = 2}}, "give .family = Family::gpt_neo");
+  const Rope partial(4, Pairing::interleaved, {.width = 2});
+  check({"gpt_j", "h.0.attn", {.heads = 2, .rope = partial, .family = Family::gptj}}, "is a layer of GPT-J");
+  check({"roformer", "encoder.layer.0.attention", {.heads = 2}}, "give .family");
 }
 
 }  // namespace

@@ -29,7 +29,7 @@ TEST(SaveLayer, EveryFamilyLoadsBackFromItsParameters) {
     SafetensorsWriter writer;
     add_parameters(writer, parameters(layer, "a."));
     writer.write(folder / "a.safetensors");
-    const auto loaded = load_multi_head_attention<float>(Checkpoint(folder.path()), "a", layer.options());
+    const auto loaded = load_multi_head_attention<float>(Checkpoint(folder.path()), "a");
     EXPECT_TRUE(equal(loaded(model.read("x")), layer(model.read("x")))) << model.name;
   }
   SafetensorsWriter writer;

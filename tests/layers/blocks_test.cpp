@@ -59,11 +59,12 @@ TEST(Blocks, MatchPyTorchsEncoderAndDecoderLayers) {
 }
 
 TEST(Blocks, MatchThePublishedFamiliesWithTheirDefaults) {
-  check_layer("bert", {.attention = {.heads = 2}}, false, 0);
-  check_layer("gpt2", {.attention = {.heads = 2}}, true, 0);
-  check_layer("llama", {.attention = {.heads = 2, .rope = Rope(4, Pairing::half_split)}}, true, 0);
-  check_layer("whisper_encoder", {.attention = {.heads = 2}}, false, 0);
-  check_layer("whisper_decoder", {.attention = {.heads = 2}}, true, 0);
+  check_layer("bert", {.attention = {.heads = 2}, .family = Family::bert}, false, 0);
+  check_layer("gpt2", {.attention = {.heads = 2}, .family = Family::gpt2}, true, 0);
+  check_layer("llama", {.attention = {.heads = 2, .rope = Rope(4, Pairing::half_split)}, .family = Family::llama}, true,
+              0);
+  check_layer("whisper_encoder", {.attention = {.heads = 2}, .family = Family::whisper}, false, 0);
+  check_layer("whisper_decoder", {.attention = {.heads = 2}, .family = Family::whisper}, true, 0);
 }
 
 template <class L>
@@ -88,10 +89,10 @@ TEST(Blocks, NormsEmbeddingsAndConvolutionsMatchPyTorch) {
 
 TEST(Blocks, LoadersNameWhatIsWrong) {
   const TransformerOptions two{.attention = {.heads = 2}};
-  EXPECT_REFUSED(load_transformer_layer<float>(blocks(), "strided", two), "is not the prefix of an nn.Transformer");
-  EXPECT_REFUSED(load_transformer_layer<float>(blocks(), "llama", two), "give .rope");
+  EXPECT_REFUSED(load_transformer_layer<float>(blocks(), "strided", two), "is not the prefix of a transformer layer");
+  EXPECT_REFUSED(load_transformer_layer<float>(blocks(), "llama", two), "give .family");
   EXPECT_REFUSED(load_rms_norm<float>(blocks(), "layer_norm", 1e-6), "'layer_norm.bias' lies under the prefix");
-  EXPECT_TRUE(load_feed_forward<float>(blocks(), "llama.mlp").gate().has_value());
+  EXPECT_TRUE(load_feed_forward<float>(blocks(), "llama.mlp", {.family = Family::llama}).gate().has_value());
   const Folder folder;
   const auto load = [&](const Parameters<float>& values) {
     SafetensorsWriter writer;
@@ -103,6 +104,7 @@ TEST(Blocks, LoadersNameWhatIsWrong) {
   const auto layer =
       TransformerLayer<float>::random({.width = 8, .hidden = 6, .gated = true, .cross_attention = true}, two, 1);
   Parameters<float> values = parameters(layer);
+  for (auto& entry : values) entry.second.settings.clear();  // as 0.2.0 saved them
   const Batch x = stored_batch("x");
   EXPECT_TRUE(equal(load(values)(x, x), layer(x, x)));
   EXPECT_REFUSED(load_transformer_layer<float>(Checkpoint(folder.path() / "a.safetensors"), "", two),
@@ -113,7 +115,7 @@ TEST(Blocks, LoadersNameWhatIsWrong) {
   EXPECT_REFUSED(load(values), "'norm3.weight' is missing");
 }
 
-TEST(Blocks, WhispersNamesWithAKeyBiasAreOfAnotherFamily) {
+TEST(Blocks, WhispersNamesDoNotSayWhichFamilyTheyAreOf) {
   const Folder folder;
   SafetensorsWriter writer;
   for (const char* name :
@@ -123,8 +125,8 @@ TEST(Blocks, WhispersNamesWithAKeyBiasAreOfAnotherFamily) {
     add_parameters(writer, parameters(LayerNorm<float>(8), name));
   writer.write(folder / "opt.safetensors");
   const Checkpoint file(folder / "opt.safetensors");
-  EXPECT_REFUSED(load_transformer_layer<float>(file, "", {.attention = {.heads = 2}}), "OPT's or Marian's");
-  const auto layer = load_transformer_layer<float>(file, "", {{.heads = 2}, Activation::relu, true});
+  EXPECT_REFUSED(load_transformer_layer<float>(file, "", {.attention = {.heads = 2}}), "give .family");
+  const auto layer = load_transformer_layer<float>(file, "", {.attention = {.heads = 2}, .family = Family::opt});
   EXPECT_EQ(layer.feed_forward().activation(), Activation::relu);
 }
 

@@ -5,7 +5,7 @@ namespace heed::test {
 namespace {
 
 GatedDeltaNet<float> delta_net(const std::string& name = "qwen3_next") {
-  return load_gated_delta_net<float>(fixture("modern"), name, {.key_heads = 2});
+  return load_gated_delta_net<float>(fixture("modern"), name, {.key_heads = 2, .family = family_named(name)});
 }
 
 TEST(GatedDeltaNet, MatchesTransformersAtOnceAndInAnyChunks) {
@@ -52,7 +52,7 @@ TEST(GatedDeltaNet, IsSavedUnderTheNamesOfQwen35) {
 }
 
 TEST(GatedDeltaNet, SaysWhatDoesNotFit) {
-  EXPECT_REFUSED(load_gated_delta_net<float>(fixture("modern"), "qwen3_next", {}), "give .key_heads");
+  EXPECT_REFUSED(load_gated_delta_net<float>(fixture("modern"), "qwen3_5", {}), "give .key_heads");
   const auto layer = delta_net();
   auto cache = layer.make_cache(3);
   EXPECT_REFUSED(layer(modern("x"), cache), "the cache's state must be [2, 4, 3, 5]");

@@ -6,12 +6,18 @@ namespace {
 
 Rope rope_of(Index features, Index width) { return {features, Pairing::half_split, {.base = 100, .width = width}}; }
 
-MultiHeadAttention<float> modern_layer(const std::string& name, const LayerOptions& options) {
+MultiHeadAttention<float> modern_layer(const std::string& name, LayerOptions options) {
+  const std::map<std::string, Family> families{{"gated", Family::qwen3_next},
+                                               {"sinks", Family::gpt_oss},
+                                               {"neox", Family::gpt_neox},
+                                               {"bigcode", Family::gpt_bigcode}};
+  const std::string start = name.substr(0, name.find('_'));
+  options.family = families.contains(start) ? families.at(start) : family_named(family_named(name) ? name : start);
   return load_multi_head_attention<float>(fixture("modern"), name, options);
 }
 
 LayerOptions gated_options() { return {.heads = 4, .rope = rope_of(8, 4), .qk_norm = QkNorm::rms_one_plus(1e-6)}; }
-LayerOptions sink_options() { return {.heads = 4, .rope = rope_of(8, 8)}; }
+LayerOptions sink_options() { return {.heads = 4, .rope = rope_of(8, 8), .window = Window::last(128)}; }
 
 TEST(ModernAttention, AGateAndLearnedSinksMatchTransformers) {
   expect_as_transformers(modern_layer("gated", gated_options()), "gated");
@@ -69,24 +75,9 @@ TEST(ModernAttention, NewSinksOrANewBiasTableMakeAForwardPassStale) {
   EXPECT_REFUSED(backward(layer, x, before_table), "have changed since the forward pass");
 }
 
-TEST(ModernAttention, AWholeLayerOfQwen35IsNotTakenForLlamas) {
-  const Folder folder;
-  SafetensorsWriter writer;
-  for (const std::string name : {"q_proj", "k_proj", "v_proj", "o_proj"})
-    writer.add("self_attn." + name + ".weight", Tensor<float, 2>({name == "q_proj" ? 8 : 4, 4}));
-  for (const std::string name : {"gate", "up", "down"})
-    writer.add("mlp." + name + "_proj.weight", Tensor<float, 2>({4, 4}));
-  for (const std::string name : {"input", "post_attention"})
-    writer.add(name + "_layernorm.weight", Tensor<float, 1>({4}));
-  writer.write(folder / "layer");
-  EXPECT_REFUSED(load_transformer_layer<float>(Checkpoint(folder / "layer"), "",
-                                               {.attention = {.heads = 1, .rope = rope_of(4, 4)}}),
-                 "1 + its weight");
-}
-
 TEST(ModernAttention, AWholeLayerOfVitMatchesTransformers) {
-  const auto block =
-      load_transformer_layer<float>(fixture("modern"), "vit.encoder.layer.0", {.attention = {.heads = 2}});
+  const auto block = load_transformer_layer<float>(fixture("modern"), "vit.encoder.layer.0",
+                                                   {.attention = {.heads = 2}, .family = Family::vit});
   EXPECT_TRUE(close(block(modern("x")), modern("vit_out"), 1e-5));
 }
 
@@ -97,8 +88,7 @@ TEST(ModernAttention, FusedProjectionsMatchTransformers) {
   expect_as_transformers(modern_layer("bigcode", {.heads = 4}), "bigcode");
   expect_as_transformers(modern_layer("bigcode_heads", {.heads = 4, .kv_heads = 4}), "bigcode_heads");
 
-  EXPECT_REFUSED(modern_layer("bigcode_heads", {.heads = 4}), "nanoGPT");
-  EXPECT_REFUSED(modern_layer("neox", {.heads = 2}), "give .rope = Rope(4,");
+  EXPECT_REFUSED(modern_layer("neox", {.heads = 2}), "give .rope");
   EXPECT_REFUSED(modern_layer("falcon_7b", {.heads = 2}), "has 12 rows, which are not 2 query heads of 4");
   EXPECT_REFUSED(modern_layer("qwen3_5", {.heads = 2}), "see load_gated_delta_net");
   EXPECT_REFUSED(modern_layer("deepseek_v2", {.heads = 2}), "use load_latent_attention");

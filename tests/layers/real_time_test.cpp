@@ -385,7 +385,7 @@ TEST(RealTime, ReserveCoversATreeWhereAProjectionNeedsMostScratch) {
 }
 
 TEST(RealTime, ARecurrentLayerAllocatesNothingAfterOneCall) {
-  const auto layer = load_gated_delta_net<float>(fixture("modern"), "qwen3_next", {.key_heads = 2});
+  const auto layer = load_gated_delta_net<float>(fixture("modern"), "qwen3_5", {.key_heads = 2});
   const auto x = randn<float>({2, 20, 8}, 1);
   auto out = x;
   auto cache = layer.make_cache(2);

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from pydoc_data.topics import topics
 
 import numpy as np
 import torch
@@ -33,6 +34,13 @@ def sentences(count):
     """Stretches of the paragraph, of 4 to 50 words."""
     draw, words = random.Random(0), PARAGRAPH.split() * 2
     return [" ".join(words[draw.randrange(80) :][: draw.randint(4, 50)]) for _ in range(count)]
+
+
+def english():
+    """The paragraphs of prose in Python's own help, each once."""
+    paragraphs = (part for topic in sorted(topics) for part in topics[topic].split("\n\n"))
+    prose = dict.fromkeys(" ".join(part.split()) for part in paragraphs if part[:1].isupper() and len(part) > 200)
+    return "\n\n".join(prose)[:50_000]
 
 
 def mean_pooled(rows, mask):

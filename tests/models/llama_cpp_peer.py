@@ -14,7 +14,7 @@ llama.llama_backend_init()
 
 
 def convert(folder, target):
-    """Writes float.gguf, with Q and K in the order of llama.cpp's converter, and has it make q8.gguf and q4.gguf."""
+    """Writes float.gguf, with Q and K in the order of llama.cpp's converter."""
     import gguf
     from safetensors.torch import load_file
 
@@ -30,7 +30,18 @@ def convert(folder, target):
     writer.add_rope_freq_base(config["rope_theta"])
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
     writer.add_vocab_size(config["vocab_size"])
-    writer.add_tokenizer_model("none")
+    tokenizer = json.loads((folder / "tokenizer.json").read_text())
+    tokens = sorted(tokenizer["model"]["vocab"], key=tokenizer["model"]["vocab"].get)
+    special = {token["content"] for token in tokenizer["added_tokens"]}
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("smollm")
+    writer.add_token_list(tokens)
+    writer.add_token_types([gguf.TokenType.CONTROL if token in special else gguf.TokenType.NORMAL for token in tokens])
+    writer.add_token_merges(
+        [pair if isinstance(pair, str) else " ".join(pair) for pair in tokenizer["model"]["merges"]]
+    )
+    writer.add_bos_token_id(config["bos_token_id"])
+    writer.add_eos_token_id(config["eos_token_id"])
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     for name, x in load_file(folder / "model.safetensors").items():
         if count := heads.get(name.split(".")[-2]):
@@ -40,22 +51,30 @@ def convert(folder, target):
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
-    for name, kind in ("q8", llama.LLAMA_FTYPE_MOSTLY_Q8_0), ("q4", llama.LLAMA_FTYPE_MOSTLY_Q4_0):
-        settings = llama.llama_model_quantize_default_params()
-        settings.ftype = kind
-        assert llama.llama_model_quantize(bytes(target / "float.gguf"), bytes(target / f"{name}.gguf"), settings) == 0
+
+
+def quantise(target, kind):
+    """Has llama.cpp make a file such as Q4_K_M.gguf from float.gguf."""
+    settings = llama.llama_model_quantize_default_params()
+    settings.ftype = getattr(llama, f"LLAMA_FTYPE_MOSTLY_{kind}")
+    assert llama.llama_model_quantize(bytes(target / "float.gguf"), bytes(target / f"{kind}.gguf"), settings) == 0
+    return target / f"{kind}.gguf"
 
 
 class Model:
-    def __init__(self, path, threads, positions, flash):
+    def __init__(self, path, threads, positions, flash, exact=False):
+        """Unless it is `exact`, its cache is half."""
         loading = llama.llama_model_default_params()
         loading.load_mode = llama.LLAMA_LOAD_MODE_NONE  # A mapped file would stay in memory beside the repacked copy.
         model = llama.llama_model_load_from_file(bytes(path), loading)
         settings = llama.llama_context_default_params()
         settings.n_ctx, settings.n_threads, settings.n_threads_batch = positions, threads, threads
         settings.flash_attn_type = int(flash)
+        if exact:
+            settings.type_k = settings.type_v = llama.GGML_TYPE_F32
         self.context = llama.llama_init_from_model(model, settings)
-        self.vocabulary = llama.llama_vocab_n_tokens(llama.llama_model_get_vocab(model))
+        self.words = llama.llama_model_get_vocab(model)
+        self.vocabulary = llama.llama_vocab_n_tokens(self.words)
         self.batch = llama.llama_batch_init(positions, 0, 1)
 
     def logits(self, ids, first, wanted=1):

@@ -11,14 +11,13 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from pydoc_data.topics import topics
 
 import llama_cpp_peer
 import numpy as np
 import onnxruntime
 import torch
 import transformers as hf
-from common import BERT, LLAMA, PROGRAMS, check, download, finish, mean_pooled, run, sentences
+from common import BERT, LLAMA, PROGRAMS, check, download, english, finish, mean_pooled, run, sentences
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
@@ -31,13 +30,6 @@ PEAK_OF_CHILD = (
     "import resource, subprocess, sys; subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True); "
     "print(1024 * resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
 )
-
-
-def english():
-    """The paragraphs of prose in Python's own help, each once."""
-    paragraphs = (part for topic in sorted(topics) for part in topics[topic].split("\n\n"))
-    prose = dict.fromkeys(" ".join(part.split()) for part in paragraphs if part[:1].isupper() and len(part) > 200)
-    return "\n\n".join(prose)[:50_000]
 
 
 def check_perplexity(folder, scratch, ids):
@@ -129,6 +121,8 @@ with tempfile.TemporaryDirectory() as temporary:
     ids = tokenizer.encode(text).ids
     (scratch / "text.txt").write_text(text)
     llama_cpp_peer.convert(folder, scratch)
+    for bits in "8", "4":
+        llama_cpp_peer.quantise(scratch, f"Q{bits}_0").rename(scratch / f"q{bits}.gguf")
     check_perplexity(folder, scratch, ids)
     for threads in THREADS:
         for bits in "q8", "q4":

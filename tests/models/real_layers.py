@@ -50,9 +50,8 @@ def measure_caches(name):
 
 
 torch.set_grad_enabled(False)
-check_layer(GPT2, "h.0.attn", "c_attn", "c_proj", "--heads", 12, "--causal")
-check_layer(BERT, "encoder.layer.0.attention", "self.query", "output.dense", "--heads", 12)
-llama = ["--heads", 9, "--causal", "--rope", "half-split", "--head-features", 64, "--rope-base", 100000]
-check_layer(LLAMA, "layers.0.self_attn", "q_proj", "o_proj", *llama)
+check_layer(GPT2, "h.0.attn", "c_attn", "c_proj")
+check_layer(BERT, "encoder.layer.0.attention", "self.query", "output.dense")
+check_layer(LLAMA, "layers.0.self_attn", "q_proj", "o_proj")
 measure_caches(LLAMA)
 finish()

@@ -11,9 +11,13 @@ struct LayerCase {
   LayerOptions options;
   bool causal = false;
 
+  /// Its name starts with that of its family.
   template <class T = float>
   MultiHeadAttention<T> load() const {
-    return load_multi_head_attention<T>(fixture("layers"), name + "." + path, options);
+    LayerOptions all = options;
+    if (!all.family) all.family = family_named(name);
+    if (!all.family) all.family = family_named(name.substr(0, name.find('_')));
+    return load_multi_head_attention<T>(fixture("layers"), name + "." + path, all);
   }
 
   template <int Rank = 3>

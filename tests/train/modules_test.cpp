@@ -124,7 +124,7 @@ TEST(Modules, ATransformerLayerHoldsAnyOfTheThreeAttentionLayers) {
     return any;
   };
   const auto heads = MultiHeadAttention<float>::random(8, {.heads = 2}, 1);
-  const auto delta = load_gated_delta_net<float>(fixture("modern"), "qwen3_next", {.key_heads = 2});
+  const auto delta = load_gated_delta_net<float>(fixture("modern"), "qwen3_5", {.key_heads = 2});
   const auto with_heads = check(heads, heads(norm(x), {.causal = true}));
   const auto with_latent = check(deepseek_v2(), deepseek_v2()(norm(x), {.causal = true}));
   const auto with_delta = check(delta, delta(norm(x)));
@@ -138,7 +138,7 @@ TEST(Modules, ATransformerLayerHoldsAnyOfTheThreeAttentionLayers) {
 TEST(Modules, ACallThatFailsLateLeavesItsCachesAndItsOutput) {
   const auto x = modern("x");
   const auto heads = MultiHeadAttention<float>::random(8, {.heads = 2}, 1);
-  const auto delta = load_gated_delta_net<float>(fixture("modern"), "qwen3_next", {.key_heads = 2});
+  const auto delta = load_gated_delta_net<float>(fixture("modern"), "qwen3_5", {.key_heads = 2});
   auto keys = heads.make_cache({.batch = 2, .capacity = 99});
   auto state = delta.make_cache(2);
   Tensor<float, 3> out(x.extents());
@@ -158,7 +158,7 @@ TEST(Modules, ACallThatFailsLateLeavesItsCachesAndItsOutput) {
 TEST(Modules, ACallMayMoveOrDestroyACacheThatItChanged) {
   const auto x = modern("x");
   const auto heads = MultiHeadAttention<float>::random(8, {.heads = 2}, 1);
-  const auto delta = load_gated_delta_net<float>(fixture("modern"), "qwen3_next", {.key_heads = 2});
+  const auto delta = load_gated_delta_net<float>(fixture("modern"), "qwen3_5", {.key_heads = 2});
   std::vector<KvCache<float>> kept;
   const auto model = [&](auto h, Index width) {
     for (int i = 0; i < 3; ++i) {

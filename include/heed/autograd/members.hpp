@@ -3,9 +3,12 @@
 
 #include <algorithm>
 #include <functional>
+#include <map>
+#include <memory>
 #include <ranges>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <variant>
 #include <vector>
 
@@ -30,17 +33,54 @@ concept Module = requires(const std::remove_cvref_t<M>& module) {
 
 namespace detail {
 
+/// What a layer computes that its parameters cannot tell, such as its number of heads. docs/files.md lists the names.
+using SettingValue = std::variant<bool, Index, double, std::string, std::vector<double>>;
+using SettingMap = std::map<std::string, SettingValue>;
+
+/// A layer visits one of these before its parameters. `list()` gives a SettingMap, and is called only to save it.
+template <class List>
+struct Described {
+  List list;
+};
+
+template <class List>
+Described(List) -> Described<List>;
+
+template <class A>
+inline constexpr bool is_described = false;
+template <class List>
+inline constexpr bool is_described<Described<List>> = true;
+
+/// Each of a layer's parameters carries its settings, so that they follow it from one map of parameters to another.
+struct CarriedSettings {
+  std::string carrier;  // the parameter's name within the layer
+  std::shared_ptr<const SettingMap> values;
+};
+
+/// Marks a visitor that takes each parameter's CarriedSettings too.
+template <class Visit>
+struct WithSettings {
+  Visit visit;
+};
+
+template <class Visit>
+WithSettings(Visit) -> WithSettings<Visit>;
+
 template <class Visit>
 class ParameterWalk {
+  static constexpr bool wants_settings = requires { &Visit::visit; };
+
  public:
   explicit ParameterWalk(const Visit& visit) : visit_(visit) {}
 
   /// `prefix` is what comes before the name of each of the module's members.
   template <class M>
   void enter(const M& module, const std::string& prefix) {
+    const std::size_t outer = around_.size();
     M::members(module, [&](std::string_view name, const auto& member) {
       step(member, prefix + std::string(name), name.empty());
     });
+    around_.resize(outer);
   }
 
  private:
@@ -53,7 +93,15 @@ class ParameterWalk {
       const auto at = std::lower_bound(seen_.begin(), seen_.end(), member.identity, std::less());
       if (at != seen_.end() && *at == member.identity) return;  // A shared parameter goes by its first name.
       seen_.insert(at, member.identity);
-      visit_(name, member);
+      if constexpr (wants_settings) {
+        std::vector<CarriedSettings> settings;
+        for (const auto& [start, values] : around_) settings.push_back({name.substr(start), values});
+        visit_.visit(name, member, std::move(settings));
+      } else {
+        visit_(name, member);
+      }
+    } else if constexpr (is_described<A>) {
+      if constexpr (wants_settings) around_.emplace_back(name.size(), std::make_shared<SettingMap>(member.list()));
     } else if constexpr (requires { member.like(Tensor<int, 0>()); }) {
       step(PrivateAccess::of(member).stored(), name);
     } else if constexpr (requires { member.valueless_by_exception(); }) {
@@ -72,6 +120,8 @@ class ParameterWalk {
 
   const Visit& visit_;
   std::vector<Identity*> seen_;  // sorted
+  /// The settings of the layers that the walk is in, each after the length of its prefix.
+  std::vector<std::pair<std::size_t, std::shared_ptr<const SettingMap>>> around_;
 };
 
 /// Calls `visit(name, stored)` for each parameter, with a StoredParameter or a type like it.

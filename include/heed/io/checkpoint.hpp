@@ -63,6 +63,15 @@ inline std::filesystem::path weights_in(const std::filesystem::path& folder) {
         " other .safetensors files and ", ggufs.size(), " GGUF models; download the weights, or name one file"});
 }
 
+/// A folder's config.json describes the folder's own weights, and not another file that has been saved beside them.
+inline std::filesystem::path config_beside(const std::filesystem::path& file) {
+  const auto beside = [&](const char* name) { return file.parent_path() / name; };
+  std::error_code ignored;
+  const bool has_model =
+      exists(beside("model.safetensors"), ignored) || exists(beside("model.safetensors.index.json"), ignored);
+  return has_model && !file.filename().u8string().starts_with(u8"model") ? "" : beside("config.json");
+}
+
 }  // namespace detail
 
 /// Named tensors in a .safetensors or GGUF file, in the shards of one, or in a model's folder. The files are checked
@@ -80,8 +89,10 @@ class Checkpoint {
     const std::filesystem::path source = std::filesystem::is_directory(path, ignored) ? detail::weights_in(path) : path;
     const detail::InputFile& file = open(source);
     name_ = file.name;
+    private_.config = detail::config_beside(std::filesystem::absolute(source, ignored));
     const bool safetensors = detail::looks_like_safetensors(file);
     if (detail::looks_like_gguf(file) || (!safetensors && source.extension() == ".gguf")) {
+      private_.is_gguf = true;
       add(file, detail::parse_gguf(file));
       if (has_metadata("split.count")) add_gguf_parts(file, source);
     } else if (safetensors || source.extension() != ".json") {
@@ -200,6 +211,8 @@ class Checkpoint {
   struct Contents : detail::StoredFile {
     std::vector<std::shared_ptr<const detail::InputFile>> files;  // The arrays point to these.
     std::vector<std::filesystem::path> paths;                     // of every file that was opened
+    std::filesystem::path config;  // where its config.json would lie; empty if none can be its own
+    bool is_gguf = false;
   } private_;
 };
 

@@ -47,6 +47,35 @@ inline float q4_1_value(EncodedBlock b, int i) {
   return b.scale(0) * static_cast<float>(b.field(4, 4, 16, i)) + b.scale(2);
 }
 
+inline float q5_1_value(EncodedBlock b, int i) {
+  return b.scale(0) * static_cast<float>(b.field(8, 4, 16, i) + 16 * b.field(4, 1, 1, i)) + b.scale(2);
+}
+
+/// In IQ4_NL and IQ4_XS, four bits choose among levels that lie closer together near 0.
+inline int iq4_level(int choice) {
+  constexpr std::array levels{-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113};
+  return levels[static_cast<std::size_t>(choice)];
+}
+
+inline int iq4_nl_integer(EncodedBlock b, int i) { return iq4_level(b.field(2, 4, 16, i)); }
+inline float iq4_xs_value(EncodedBlock b, int i) {
+  const int multiple = b.field(4, 4, 1, i / 32) + 16 * b.field(2, 2, 1, i / 32) - 32;
+  return b.scale(0) * static_cast<float>(multiple) * static_cast<float>(iq4_level(b.field(8, 4, 16, i)));
+}
+
+/// In Q2_K and Q3_K, each 16 values have a multiple of one half as their scale. In Q2_K they have an offset too.
+inline float q2_k_value(EncodedBlock b, int i) {
+  const int multiples = b.byte(i / 16);
+  return b.scale(80) * static_cast<float>(multiples & 15) * static_cast<float>(b.field(16, 2, 32, i)) -
+         b.scale(82) * static_cast<float>(multiples >> 4);
+}
+
+inline float q3_k_value(EncodedBlock b, int i) {
+  const int multiple = b.field(96, 4, 8, i / 16) + 16 * b.field(104, 2, 4, i / 16) - 32;
+  const int integer = b.field(32, 2, 32, i) + 4 * b.field(0, 1, 32, i) - 4;
+  return b.scale(108) * static_cast<float>(multiple) * static_cast<float>(integer);
+}
+
 /// In Q4_K and Q5_K, each 32 values have a 6-bit multiple of one half as their scale, and of another as their offset.
 inline float k_value(EncodedBlock b, int i, int integer) {
   const int group = i / 32;
@@ -98,10 +127,11 @@ constexpr Encoding encoding_of(std::string_view name) {
           }};
 }
 
+/// Each of its fields has `Bits`, and stands for an integer of `integer_bits`.
 template <int Bits, int (*Integer)(EncodedBlock, int)>
-constexpr Encoding scaled_encoding(std::string_view name) {
+constexpr Encoding scaled_encoding(std::string_view name, int integer_bits = Bits) {
   Encoding encoding = encoding_of<32, 2 + 4 * Bits, scaled_value<Integer>>(name);
-  encoding.integer_bits = Bits;
+  encoding.integer_bits = integer_bits;
   encoding.integer = Integer;
   return encoding;
 }
@@ -110,10 +140,12 @@ inline constexpr std::array fp8_encodings{encoding_of<1, 1, e4m3_value>("F8_E4M3
                                           encoding_of<1, 1, e5m2_value>("F8_E5M2")};
 
 inline constexpr std::array ggml_encodings{
-    scaled_encoding<4, q4_0_integer>("Q4_0"),  scaled_encoding<5, q5_0_integer>("Q5_0"),
-    scaled_encoding<8, q8_0_integer>("Q8_0"),  encoding_of<32, 20, q4_1_value>("Q4_1"),
-    encoding_of<256, 144, q4_k_value>("Q4_K"), encoding_of<256, 176, q5_k_value>("Q5_K"),
-    encoding_of<256, 210, q6_k_value>("Q6_K")};
+    scaled_encoding<4, q4_0_integer>("Q4_0"),        scaled_encoding<5, q5_0_integer>("Q5_0"),
+    scaled_encoding<8, q8_0_integer>("Q8_0"),        encoding_of<32, 20, q4_1_value>("Q4_1"),
+    encoding_of<256, 144, q4_k_value>("Q4_K"),       encoding_of<256, 176, q5_k_value>("Q5_K"),
+    encoding_of<256, 210, q6_k_value>("Q6_K"),       encoding_of<32, 24, q5_1_value>("Q5_1"),
+    encoding_of<256, 84, q2_k_value>("Q2_K"),        encoding_of<256, 110, q3_k_value>("Q3_K"),
+    scaled_encoding<4, iq4_nl_integer>("IQ4_NL", 8), encoding_of<256, 136, iq4_xs_value>("IQ4_XS")};
 
 template <std::size_t N>
 const Encoding* find_encoding(const std::array<Encoding, N>& among, std::string_view name) {

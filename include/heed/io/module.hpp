@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "heed/io/prefix_reader.hpp"
-#include "heed/io/safetensors.hpp"
+#include "heed/io/saved_settings.hpp"
 #include "heed/nn/parameters.hpp"
 
 namespace heed {
@@ -36,8 +36,8 @@ Tensor<T, 1> read_flat(PrefixReader& reader, const std::string& name, const std:
 
 }  // namespace detail
 
-/// Adds parameters under their own names. Those of an attention layer fit a module with q_proj, k_proj,
-/// v_proj and out_proj, and `load_multi_head_attention` reads them back.
+/// Adds parameters under their own names, with their layers' settings. Those of an attention layer fit a module with
+/// q_proj, k_proj, v_proj and out_proj, and `load_multi_head_attention` reads them back.
 ///
 /// Use: heed::add_parameters(writer, heed::parameters(block, "layers.0."));
 template <class T>
@@ -47,25 +47,30 @@ void add_parameters(SafetensorsWriter& writer, const Parameters<T>& values) {
     detail::with_extents("add_parameters", entry.second.shape, [&]<int Rank>(const Extents<Rank>&) {
       writer.add(entry.first, entry.second.template view<Rank>());
     });
+    detail::add_settings(writer, entry.first, entry.second.settings);
   }
 }
 
-/// Writes a module's parameters as a safetensors file, each in the type that it is stored in, or float if that is
-/// quantised. A dot joins a prefix to their names. A failure leaves an old file whole.
+/// Writes a module's parameters and its layers' settings as a safetensors file. Each parameter is in the type that it
+/// is stored in, or float if that is quantised. A dot joins a prefix to their names. A failure leaves an old file
+/// whole.
 ///
 /// Use: heed::save("block.safetensors", block);
 template <Module M>
 void save(const std::filesystem::path& path, const M& module, const std::string& prefix = "") {
   SafetensorsWriter writer;
-  detail::for_each_parameter(module, detail::with_dot(prefix), [&](const std::string& name, const auto& stored) {
+  const auto add = [&](const std::string& name, const auto& stored, const auto& settings) {
     const auto matrix = stored.read();
     detail::with_extents("save", stored.shape.list(),
                          [&](const auto& extents) { writer.add(name, matrix.reshape(extents)); });
-  });
+    detail::add_settings(writer, name, settings);
+  };
+  detail::for_each_parameter(module, detail::with_dot(prefix), detail::WithSettings{add});
   writer.write(path);
 }
 
 /// Replaces a module's parameters with the tensors of the same names under `prefix`. If it fails, nothing is changed.
+/// The module keeps its own settings, whatever the file says.
 ///
 /// Errors: a parameter with no tensor, or with one of another shape; a tensor under the prefix with no parameter.
 ///

@@ -1,6 +1,7 @@
 // Reads the tensors under one prefix of a checkpoint, and keeps count of which were used.
 #pragma once
 
+#include <memory>
 #include <set>
 #include <string>
 #include <vector>
@@ -30,6 +31,7 @@ class PrefixReader {
   }
 
   const char* function() const { return function_; }
+  const Checkpoint& checkpoint() const { return checkpoint_; }
   const std::string& prefix() const { return prefix_; }
   std::string label(const std::string& name) const { return quote(prefix_ + name); }
   bool has(const std::string& name) const { return checkpoint_.contains(prefix_ + name); }
@@ -42,8 +44,13 @@ class PrefixReader {
     return false;
   }
 
-  void ignore(const std::string& name) { used_.insert(prefix_ + name); }
-  bool is_unused(const std::string& name) const { return has(name) && !used_.contains(prefix_ + name); }
+  void ignore(const std::string& name) { used_->insert(prefix_ + name); }
+
+  /// All the names that start so.
+  void ignore_all(const std::string& start) {
+    for (const std::string& name : under(prefix_ + start)) used_->insert(name);
+  }
+  bool has_any(const std::string& start) const { return !under(prefix_ + start).empty(); }
 
   [[noreturn]] void refuse(const std::string& name, std::initializer_list<MessagePart> parts) const {
     fail(function_, {label(name), " ", join(parts)});
@@ -52,10 +59,12 @@ class PrefixReader {
   std::string hint(const std::string& name) const { return near_names(prefix_ + name, checkpoint_.names()); }
 
   /// A tensor of floats of this shape, which then counts as used.
-  const StoredArray& find(const std::string& name, std::span<const Index> expected) {
+  StoredArray find(const std::string& name, std::span<const Index> expected) {
     if (!has(name)) refuse(name, {"is missing", hint(name)});
-    const StoredArray& array = PrivateAccess::of(checkpoint_).arrays.at(prefix_ + name);
-    const std::vector<Index>& shape = array.shape;
+    StoredArray array = PrivateAccess::of(checkpoint_).arrays.at(prefix_ + name);
+    std::vector<Index>& shape = array.shape;
+    // ggml leaves out the leading axes of extent 1.
+    while (PrivateAccess::of(checkpoint_).is_gguf && shape.size() < expected.size()) shape.insert(shape.begin(), 1);
     const auto fits = [](Index found, Index wanted) { return wanted == any || found == wanted; };
     if (!std::equal(shape.begin(), shape.end(), expected.begin(), expected.end(), fits)) {
       std::string wanted;
@@ -92,15 +101,21 @@ class PrefixReader {
     const auto module_of = [&](const std::string& name) {
       return name.substr(prefix_.size(), name.find('.', prefix_.size()) - prefix_.size());
     };
-    for (const std::string& name : used_) modules.insert(module_of(name));
-    for (const std::string& name : under(prefix_)) {
-      if (!used_.contains(name) && (prefix_.empty() || prefix_.ends_with('.') || modules.contains(module_of(name)))) {
+    const std::vector<std::string> all = under(prefix_);
+    for (const std::string& name : all) {
+      if (used_->contains(name)) modules.insert(module_of(name));
+    }
+    for (const std::string& name : all) {
+      if (!used_->contains(name) && (prefix_.empty() || prefix_.ends_with('.') || modules.contains(module_of(name)))) {
         fail(function_,
              {quote(name), " lies under the prefix, but the layer has no use for it, so it would not match the model",
               near_names(name, checkpoint_.names())});
       }
     }
   }
+
+ protected:
+  void move_to(std::string prefix) { prefix_ = std::move(prefix); }
 
  private:
   std::vector<std::string> under(const std::string& prefix) const {
@@ -114,7 +129,7 @@ class PrefixReader {
   const char* function_;
   const Checkpoint& checkpoint_;
   std::string prefix_;
-  std::set<std::string> used_;
+  std::shared_ptr<std::set<std::string>> used_ = std::make_shared<std::set<std::string>>();  // Copies share it.
 };
 
 }  // namespace heed::detail

@@ -139,6 +139,7 @@ class SafetensorsWriter {
       header[*name] = {{"dtype", std::string(entry.type->safetensors)},
                        {"shape", entry.shape},
                        {"data_offsets", {offset, offset + entry.bytes.size()}}};
+      for (const auto& [key, value] : entry.metadata) header["__metadata__"][key] = value;
       offset += entry.bytes.size();
       parts.emplace_back(entry.bytes);
     }
@@ -162,6 +163,7 @@ class SafetensorsWriter {
     const detail::StoredType* type;
     std::vector<Index> shape;
     std::string bytes;
+    std::map<std::string, std::string> metadata{};  // that comes and goes with it
   };
 
   void check_text(const std::string& text) const {

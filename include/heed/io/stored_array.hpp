@@ -115,7 +115,6 @@ struct StoredArray {
     return tensor;
   }
 
- private:
   /// Reads a piece at a time, so that the stored bytes stay in the CPU's cache and take no more memory than that.
   template <class T>
   void read_elements(const char* function, const std::string& label, T* to, Index count) const {
@@ -130,6 +129,7 @@ struct StoredArray {
     }
   }
 
+ private:
   template <class T>
   void convert(const char* function, const std::string& label, const std::byte* data, T* to, Index count) const {
     if (encoding != nullptr) {

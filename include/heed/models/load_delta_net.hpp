@@ -9,21 +9,24 @@
 #include "heed/nn/gated_delta_net.hpp"
 
 namespace heed {
+namespace detail {
 
-/// The layer of Qwen3-Next or Qwen3.5 under `prefix`. `epsilon` is that of the norm. A tensor that is missing,
-/// misshapen or left unused is an error.
-///
-/// Use: auto mixer = heed::load_gated_delta_net<float>(file, "linear_attn", {.key_heads = 16});
 template <class T>
-[[nodiscard]] GatedDeltaNet<T> load_gated_delta_net(const Checkpoint& checkpoint, const std::string& prefix,
-                                                    const DeltaNetOptions& options, double epsilon,
-                                                    const OptionalContext& context = {}) {
+GatedDeltaNet<T> read_gated_delta_net(ModelReader reader, DeltaNetOptions options, std::optional<double> epsilon,
+                                      Context& context) {
   using S = ComputeType<T>;
-  constexpr Index any = detail::PrefixReader::any;
-  detail::PrefixReader reader("load_gated_delta_net", checkpoint, prefix);
+  constexpr Index any = PrefixReader::any;
+  const bool is_fused = reader.setting("fused_delta_net").given();
+  const char* first = is_fused ? "in_proj_qkvz.weight" : "in_proj_qkv.weight";
+  if (reader.name("delta_net").empty() || !reader.has(first)) reader.refuse_as_not("a gated delta rule", first);
+  if (!reader.is_own()) reader.setting("activation").expect({"silu", "swish"});
+  const bool is_stated = reader.binds("key_heads") || !reader.is_bare();
+  options.key_heads =
+      reader.settle<Index>("key_heads", options.key_heads != 0 ? std::optional(options.key_heads) : std::nullopt,
+                           is_stated ? reader.setting("key_heads").whole() : 0);
   const auto log_rate = reader.read<S, 1>("A_log", {any});
   const Index heads = log_rate.size();
-  const RmsNorm<T> norm(reader.read<S, 1>("norm.weight", {any}), epsilon);
+  const Normalisation<S> norm = read_inner_norm<S>(reader.part("norm."), epsilon);
   const auto taps = reader.read<S, 3>("conv1d.weight", {any, 1, any});
   const Index values = heads * norm.width();
   const Index keys = (taps.extent(0) - values) / 2;
@@ -32,37 +35,54 @@ template <class T>
     reader.refuse("conv1d.weight", {"leaves ", keys, " key features for ", heads, " value heads, and key_heads is ",
                                     options.key_heads, "; give .key_heads = linear_num_key_heads"});
   }
-  Linear<T> output = detail::read_linear<T>(reader, "out_proj.weight", {any, values}, *context);
-  const Index width = output.outputs();
-  const auto separate = [&](const char* name, Index outputs) {
-    return detail::read_linear<T>(reader, name, {outputs, width}, *context);
+  const auto linear = [&](const std::string& module, const Extents<2>& shape) {
+    return read_module<T>(reader, module, shape, reader.is_own() && reader.has(module + "bias"), context);
   };
+  Linear<T> output = linear("out_proj.", {any, values});
+  const Index width = reader.is_own() ? any : output.outputs();
   const auto projections = [&]() -> std::array<Linear<T>, 4> {
-    if (!reader.has("in_proj_qkvz.weight")) {
-      return {separate("in_proj_qkv.weight", 2 * keys + values), separate("in_proj_z.weight", values),
-              separate("in_proj_b.weight", heads), separate("in_proj_a.weight", heads)};
+    if (!is_fused) {
+      return {linear("in_proj_qkv.", {2 * keys + values, width}), linear("in_proj_z.", {values, width}),
+              linear("in_proj_b.", {heads, width}), linear("in_proj_a.", {heads, width})};
     }
     // Qwen3-Next fuses its projections, and lays out each key head's share of all of them in turn.
-    detail::FusedLinear<T> qkvz(reader, "in_proj_qkvz.weight", "", {2 * keys + 2 * values, width}, options.key_heads);
-    detail::FusedLinear<T> ba(reader, "in_proj_ba.weight", "", {2 * heads, width}, options.key_heads);
-    return {qkvz.next({keys, keys, values}, *context), qkvz.next({values}, *context), ba.next({heads}, *context),
-            ba.next({heads}, *context)};
+    FusedLinear<T> qkvz(reader, "in_proj_qkvz.weight", "", {2 * keys + 2 * values, width}, options.key_heads);
+    FusedLinear<T> ba(reader, "in_proj_ba.weight", "", {2 * heads, width}, options.key_heads);
+    return {qkvz.next({keys, keys, values}, context), qkvz.next({values}, context), ba.next({heads}, context),
+            ba.next({heads}, context)};
   };
   auto [qkv, gate, beta, decay] = projections();
-  GatedDeltaNet<T> layer(
-      {std::move(qkv), std::move(gate), std::move(beta), std::move(decay), log_rate,
-       reader.read<S, 1>("dt_bias", {heads}), Conv1d<S>(taps, {.groups = taps.extent(0)}), norm, std::move(output)},
-      options);
+  const Conv1d<S> convolution =
+      reader.is_own() && reader.has("conv1d.bias")
+          ? Conv1d<S>(taps, reader.read<S, 1>("conv1d.bias", {taps.extent(0)}), {.groups = taps.extent(0)})
+          : Conv1d<S>(taps, {.groups = taps.extent(0)});
+  return {{std::move(qkv), std::move(gate), std::move(beta), std::move(decay), log_rate,
+           reader.read<S, 1>("dt_bias", {heads}), convolution, norm, std::move(output)},
+          options};
+}
+
+}  // namespace detail
+
+/// The layer of Qwen3-Next or Qwen3.5 under `prefix`. `epsilon` is that of the norm, which is 1e-6 unless the file
+/// gives another. The errors are those of `load_multi_head_attention`.
+///
+/// Use: auto mixer = heed::load_gated_delta_net<float>(file, "model.layers.0.linear_attn");
+template <class T>
+[[nodiscard]] GatedDeltaNet<T> load_gated_delta_net(const Checkpoint& checkpoint, const std::string& prefix,
+                                                    const DeltaNetOptions& options = {},
+                                                    std::optional<double> epsilon = {},
+                                                    const OptionalContext& context = {}) {
+  const detail::ModelReader reader("load_gated_delta_net", checkpoint, prefix, options.family);
+  GatedDeltaNet<T> layer = detail::read_gated_delta_net<T>(reader, options, epsilon, *context);
   reader.check_all_used();
   return layer;
 }
 
-/// With Qwen's epsilon.
 template <class T>
 [[nodiscard]] GatedDeltaNet<T> load_gated_delta_net(const Checkpoint& checkpoint, const std::string& prefix,
                                                     const DeltaNetOptions& options,
-                                                    const OptionalContext& context = {}) {
-  return load_gated_delta_net<T>(checkpoint, prefix, options, 1e-6, context);
+                                                    std::convertible_to<OptionalContext> auto&& context) {
+  return load_gated_delta_net<T>(checkpoint, prefix, options, {}, context);
 }
 
 }  // namespace heed

@@ -1,215 +1,153 @@
-// Builds feed-forward and whole transformer layers from a checkpoint. Each family is a row of a table.
+// Builds feed-forward and whole transformer layers from a checkpoint.
 #pragma once
 
-#include <algorithm>
-#include <array>
 #include <optional>
 #include <string>
 
-#include "heed/models/load_layer.hpp"
-#include "heed/models/load_parts.hpp"
+#include "heed/models/load_attention.hpp"
+#include "heed/models/load_delta_net.hpp"
+#include "heed/models/load_latent.hpp"
 #include "heed/nn/transformer_layer.hpp"
 
 namespace heed {
 namespace detail {
 
-struct FeedForwardLayout {
-  const char* up;
-  const char* down;
-  const char* gate;  // null if the family has none
-  Activation activation;
-  bool needs_bias;          // Otherwise the file decides.
-  bool transposed = false;  // The weights are stored as [inputs, outputs].
-};
+inline Activation settled_activation(const ModelReader& layer, std::optional<Activation> given) {
+  const Settings stored = layer.setting("activation");
+  stored.expect({"relu", "gelu", "gelu_python", "silu", "swish", "gelu_tanh", "gelu_new", "gelu_pytorch_tanh",
+                 "gelu_python_tanh", "gelu_fast", "gelu_accurate"});
+  const std::string name = stored.string() == "gelu" ? layer.setting("gelu_means").string("gelu") : stored.string();
+  const Activation found = name == "relu"                            ? Activation::relu
+                           : name == "silu" || name == "swish"       ? Activation::silu
+                           : name == "gelu" || name == "gelu_python" ? Activation::gelu
+                                                                     : Activation::gelu_tanh;
+  if (!layer.binds("activation")) return given.value_or(found);
+  if (given) layer.check_agreement("activation", name_of(*given), name_of(found));
+  return found;
+}
 
-inline constexpr FeedForwardLayout torch_feed_forward{"linear1", "linear2", "gate", Activation::relu, false};
-inline constexpr FeedForwardLayout bert_feed_forward{"intermediate.dense", "output.dense", nullptr, Activation::gelu,
-                                                     true};
-inline constexpr FeedForwardLayout gpt2_feed_forward{"c_fc", "c_proj", nullptr, Activation::gelu_tanh, true, true};
-inline constexpr FeedForwardLayout llama_feed_forward{"up_proj", "down_proj", "gate_proj", Activation::silu, false};
-inline constexpr FeedForwardLayout whisper_feed_forward{"fc1", "fc2", nullptr, Activation::gelu, true};
-
-struct TransformerLayout {
-  const char* attention;
-  const char* attention_norm;
-  const char* cross_attention;  // This and the next are null in a layer without one.
-  const char* cross_attention_norm;
-  const char* feed_forward_prefix;
-  const FeedForwardLayout* feed_forward;
-  const char* feed_forward_norm;
-  bool norm_first;
-  double epsilon;
-  bool rms_norm = false;
-};
-
-// clang-format off
-inline constexpr std::array<TransformerLayout, 8> transformer_layouts{{
-    {"self_attn", "norm1", nullptr, nullptr, "", &torch_feed_forward, "norm2", false, 1e-5},
-    {"self_attn", "norm1", "multihead_attn", "norm2", "", &torch_feed_forward, "norm3", false, 1e-5},
-    {"attention", "attention.output.LayerNorm", nullptr, nullptr, "", &bert_feed_forward, "output.LayerNorm", false, 1e-12},
-    {"attention", "layernorm_before", nullptr, nullptr, "", &bert_feed_forward, "layernorm_after", true, 1e-12},  // ViT
-    {"attn", "ln_1", nullptr, nullptr, "mlp.", &gpt2_feed_forward, "ln_2", true, 1e-5},
-    {"self_attn", "input_layernorm", nullptr, nullptr, "mlp.", &llama_feed_forward, "post_attention_layernorm", true, 1e-6, true},
-    {"self_attn", "self_attn_layer_norm", nullptr, nullptr, "", &whisper_feed_forward, "final_layer_norm", true, 1e-5},
-    {"self_attn", "self_attn_layer_norm", "encoder_attn", "encoder_attn_layer_norm", "", &whisper_feed_forward, "final_layer_norm", true, 1e-5},
-}};
-// clang-format on
-
-/// Reads the modules under one prefix, each with a reader of its own, and keeps count of which were used.
 template <class T>
-class ModuleLoader {
-  static constexpr Index any = PrefixReader::any;
-
- public:
-  ModuleLoader(const char* function, const Checkpoint& checkpoint, const std::string& prefix, Context& context)
-      : checkpoint_(checkpoint), reader_(function, checkpoint, prefix), names_(reader_.names()), context_(context) {}
-
-  FeedForward<T> any_feed_forward(std::optional<Activation> activation) {
-    for (const FeedForwardLayout* layout :
-         {&torch_feed_forward, &bert_feed_forward, &gpt2_feed_forward, &llama_feed_forward, &whisper_feed_forward}) {
-      if (has(layout->up) || has(layout->down)) return feed_forward("", *layout, any, activation);
-    }
-    reader_.refuse(
-        "", {"is not the prefix of a feed-forward layer of PyTorch, BERT, GPT-2, Llama or Whisper", reader_.hint("")});
+FeedForward<T> read_feed_forward(ModelReader layer, Index width, std::optional<Activation> given, Context& context) {
+  const std::string last = layer.name("down") + ".weight";
+  if (!layer.has(last)) layer.refuse_as_not("a feed-forward layer", last);
+  const Activation activation = settled_activation(layer, given);
+  Linear<T> down = read_part<T>(layer, "down", {width, layer.any}, "mlp_bias", context);
+  const Index hidden = down.inputs();
+  if (!layer.is_under("shared_expert") && !layer.is_under("experts"))
+    layer.check_size(layer.setting("hidden"), hidden, last);
+  if (layer.has_part("gate_and_up")) {
+    FusedLinear<T> both = open_part<T>(layer, "gate_and_up", {2 * hidden, width}, "mlp_bias");
+    return {both.next({hidden}, context), both.next({hidden}, context), std::move(down), activation};
   }
+  Linear<T> up = read_part<T>(layer, "up", {hidden, width}, "mlp_bias", context);
+  if (!layer.has_part("gate")) return {std::move(up), std::move(down), activation};
+  Linear<T> gate = read_part<T>(layer, "gate", {hidden, up.inputs()}, "mlp_bias", context);
+  return {std::move(gate), std::move(up), std::move(down), activation};
+}
 
-  TransformerLayer<T> transformer(const TransformerOptions& options) {
-    const TransformerLayout& layout = best_layout();
-    refuse_look_alikes(layout, options);
-    MultiHeadAttention<T> self = attention(layout.attention, options.attention);
-    const Index width = self.query().inputs();
-    const auto norm = [&](const char* name) -> Normalisation<ComputeType<T>> {
-      const double epsilon = options.epsilon.value_or(layout.epsilon);
-      if (options.rms_norm.value_or(layout.rms_norm)) return read_rms_norm<T>(module(name), width, epsilon);
-      return read_layer_norm<T>(module(name), width, epsilon, layout.feed_forward->needs_bias);
-    };
-    FeedForward<T> last = feed_forward(layout.feed_forward_prefix, *layout.feed_forward, width, options.activation);
-    const ResidualOptions residual{options.norm_first.value_or(layout.norm_first), options.dropout_everywhere};
-    TransformerLayer<T> layer =
-        layout.cross_attention == nullptr
-            ? TransformerLayer<T>{std::move(self), norm(layout.attention_norm), std::move(last),
-                                  norm(layout.feed_forward_norm), residual}
-            : TransformerLayer<T>{std::move(self),
-                                  norm(layout.attention_norm),
-                                  attention(layout.cross_attention, cross_attention_options(options.attention)),
-                                  norm(layout.cross_attention_norm),
-                                  std::move(last),
-                                  norm(layout.feed_forward_norm),
-                                  residual};
-    const auto& qk_norm = options.attention.qk_norm;
-    const bool gate_in_query = layer.attention().gate() && !has("self_attn.gate_proj");
-    if (has("input_layernorm") && (gate_in_query || (qk_norm && qk_norm->weight_offset != 0)))
-      reader_.refuse("input_layernorm.weight",
-                     {"is like Qwen3.5's, which multiplies by 1 + its weight; build the layer from parts"});
-    reader_.check_all_used({"multihead_attn", "norm3", "gate"});
-    return layer;
+/// A layer's self-attention, of the kind that is asked for, or with AnyAttention of the kind that it is.
+template <class T, class Attention>
+Attention read_self_attention(const ModelReader& layer, const TransformerOptions& given, Index longest,
+                              Context& context) {
+  const ModelReader usual = layer.part(layer.name("attention"));
+  if constexpr (std::is_same_v<Attention, MultiHeadAttention<T>>) {
+    if (!layer.is_own() && kind_of_layer(layer) == "linear_attention")
+      layer.refuse("", {"is a recurrent layer; ask for load_transformer_layer<T, AnyAttention<T>>"});
+    return AttentionLoader<T>(usual, given.attention, context).load(longest);
+  } else if constexpr (std::is_same_v<Attention, LatentAttention<T>>) {
+    return read_latent_attention<T>(usual, given.attention, {}, context);
+  } else if constexpr (std::is_same_v<Attention, GatedDeltaNet<T>>) {
+    return read_gated_delta_net<T>(layer.part(layer.name("delta_net")), {}, given.epsilon, context);
+  } else {
+    if (layer.is_own() ? usual.has("A_log") : kind_of_layer(layer) == "linear_attention")
+      return read_self_attention<T, GatedDeltaNet<T>>(layer, given, longest, context);
+    if (usual.has_part("latent")) return read_self_attention<T, LatentAttention<T>>(layer, given, longest, context);
+    return read_self_attention<T, MultiHeadAttention<T>>(layer, given, longest, context);
   }
+}
 
- private:
-  bool has(const std::string& name) const {
-    return std::any_of(names_.begin(), names_.end(),
-                       [&](const std::string& each) { return each.starts_with(name + '.'); });
-  }
+inline ResidualOptions settled_residuals(const ModelReader& layer, const TransformerOptions& given) {
+  if (layer.is_own() && !layer.binds("activation") && layer.has_part("gate") &&
+      !(given.activation && given.norm_first && given.rms_norm))
+    layer.refuse("gate.weight",
+                 {"is not PyTorch's, so its defaults do not apply; give .activation, .norm_first and .rms_norm"});
+  if (layer.reads("parallel")) layer.need(given.parallel.has_value(), "parallel");
+  if (layer.reads("branch_scale")) layer.need(given.branch_scale.has_value(), "branch_scale");
+  return {layer.settle("norm_first", given.norm_first, layer.setting("norm_first").flag()),
+          given.dropout_everywhere || layer.setting("dropout_everywhere").flag(false),
+          layer.settle("parallel", given.parallel, layer.setting("parallel").flag(false)),
+          layer.settle("branch_scale", given.branch_scale, layer.setting("branch_scale").number(1))};
+}
 
-  /// A module's own reader answers for all that lies under it.
-  PrefixReader module(const std::string& name) {
-    for (const std::string& each : names_) {
-      if (each.starts_with(name + '.')) reader_.ignore(each);
-    }
-    return {reader_.function(), checkpoint_, reader_.prefix() + name + '.'};
-  }
-
-  /// Where a tensor shows that a family's usual values do not apply, the caller must give them.
-  void refuse_look_alikes(const TransformerLayout& layout, const TransformerOptions& options) const {
-    const bool told = options.activation && options.norm_first;
-    if (layout.feed_forward == &whisper_feed_forward && !told && reader_.has("self_attn.k_proj.bias"))
-      reader_.refuse("self_attn.k_proj.bias",
-                     {"is not Whisper's, but like BART's, OPT's or Marian's; give .activation and .norm_first"});
-    if (layout.feed_forward == &torch_feed_forward && !(told && options.rms_norm) && has("gate"))
-      reader_.refuse("gate.weight",
-                     {"is not PyTorch's, so its defaults do not apply; give .activation, .norm_first and .rms_norm"});
-  }
-
-  /// The first with the most modules here, so that a missing one is reported by its name.
-  const TransformerLayout& best_layout() const {
-    const auto count = [&](const TransformerLayout& layout) {
-      const std::string up = join({layout.feed_forward_prefix, layout.feed_forward->up});
-      Index found = 0;
-      for (const char* name :
-           {layout.attention, layout.attention_norm, layout.cross_attention, layout.feed_forward_norm, up.c_str()})
-        found += name != nullptr && has(name) ? 1 : 0;
-      return found;
-    };
-    const auto& best = *std::max_element(transformer_layouts.begin(), transformer_layouts.end(),
-                                         [&](const auto& a, const auto& b) { return count(a) < count(b); });
-    if (count(best) < 2) {
-      reader_.refuse(
-          "",
-          {"is not the prefix of an nn.TransformerEncoderLayer or nn.TransformerDecoderLayer, or of a layer of BERT, "
-           "ViT, GPT-2, Llama or Whisper",
-           reader_.hint("")});
-    }
-    return best;
-  }
-
-  MultiHeadAttention<T> attention(const char* name, const LayerOptions& options) {
-    return load_multi_head_attention<T>(checkpoint_, module(name).prefix(), options, context_);
-  }
-
-  Linear<T> linear(const std::string& name, const FeedForwardLayout& layout, Index outputs, Index inputs) {
-    PrefixReader reader = module(name);
-    const auto transposed = [&] {
-      const auto weight = reader.read<WeightOf<T>, 2>("weight", {inputs, outputs});
-      if (weight.size() == 0) reader.refuse("weight", {"is ", weight.extents(), ", so it has no weights"});
-      return Linear<T>(weight.transpose(0, 1), context_);
-    };
-    Linear<T> result = layout.transposed ? transposed() : read_linear<T>(reader, "weight", {outputs, inputs}, context_);
-    if (layout.needs_bias || reader.has("bias"))
-      result.set_bias(reader.read<ComputeType<T>, 1>("bias", {result.outputs()}));
-    reader.check_all_used();
-    return result;
-  }
-
-  FeedForward<T> feed_forward(const std::string& prefix, const FeedForwardLayout& layout, Index width,
-                              std::optional<Activation> given) {
-    const Activation activation = given.value_or(layout.activation);
-    Linear<T> up = linear(prefix + layout.up, layout, any, width);
-    Linear<T> down = linear(prefix + layout.down, layout, width, up.outputs());
-    // Only in PyTorch's layout, which heed's own files have, is the gate optional.
-    if (layout.gate == nullptr || (&layout == &torch_feed_forward && !has(prefix + layout.gate)))
-      return {std::move(up), std::move(down), activation};
-    Linear<T> gate = linear(prefix + layout.gate, layout, up.outputs(), up.inputs());
-    return {std::move(gate), std::move(up), std::move(down), activation};
-  }
-
-  const Checkpoint& checkpoint_;
-  PrefixReader reader_;
-  std::vector<std::string> names_;
-  Context& context_;
-};
+/// `longest` is the longest sequence that it is to serve, or 0.
+template <class T, class Attention>
+TransformerLayer<T, Attention> read_transformer_layer(const ModelReader& layer, const TransformerOptions& given,
+                                                      Index longest, Context& context) {
+  const std::string first = layer.name("attention_norm") + ".";
+  if (layer.name("down").empty() || !layer.has_any(first)) layer.refuse_as_not("a transformer layer", first);
+  const ResidualOptions residuals = settled_residuals(layer, given);
+  Attention self = read_self_attention<T, Attention>(layer, given, longest, context);
+  const Index width = widths_of(self)[0];
+  const auto norm = [&](const char* part) {
+    return read_norm<ComputeType<T>>(layer.part(layer.name(part) + "."), width, given.rms_norm, given.epsilon);
+  };
+  FeedForward<T> last = read_feed_forward<T>(layer.part(layer.name("feed_forward")), width, given.activation, context);
+  const auto assemble = [&]() -> TransformerLayer<T, Attention> {
+    const std::string cross = layer.name("cross_attention");
+    if (cross.empty() || !layer.has_any(cross))
+      return {std::move(self), norm("attention_norm"), std::move(last), norm("feed_forward_norm"), residuals};
+    return {std::move(self),
+            norm("attention_norm"),
+            AttentionLoader<T>(layer.part(cross), cross_attention_options(given.attention), context).load(longest),
+            norm("cross_attention_norm"),
+            std::move(last),
+            norm(layer.is_own() ? "third_norm" : "feed_forward_norm"),
+            residuals};
+  };
+  TransformerLayer<T, Attention> block = assemble();
+  if (layer.has_part("attention_output_norm")) block.attention_output_norm() = norm("attention_output_norm");
+  if (layer.has_part("feed_forward_output_norm")) block.feed_forward_output_norm() = norm("feed_forward_output_norm");
+  layer.check_all_used({"multihead_attn", "norm3", "gate"});
+  return block;
+}
 
 }  // namespace detail
 
-/// The projections under `prefix`, which may hold other modules too. The activation is by default the family's usual
-/// one; docs/layers.md has the names.
+/// The projections under `prefix`, which may hold other modules too unless the family gives them a module of their own.
+/// Of the options it takes `activation` and `family`.
 ///
 /// Use: auto mlp = heed::load_feed_forward<float>(file, "h.0.mlp");
 template <class T>
 [[nodiscard]] FeedForward<T> load_feed_forward(const Checkpoint& checkpoint, const std::string& prefix,
-                                               std::optional<Activation> activation = {},
+                                               const TransformerOptions& options = {},
                                                const OptionalContext& context = {}) {
-  return detail::ModuleLoader<T>("load_feed_forward", checkpoint, prefix, *context).any_feed_forward(activation);
+  detail::ModelReader layer("load_feed_forward", checkpoint, prefix, options.family);
+  FeedForward<T> feed_forward = detail::read_feed_forward<T>(layer, layer.any, options.activation, *context);
+  if (!layer.name("feed_forward").empty()) layer.check_all_used();
+  for (const char* part : {"gate", "up", "down"}) {
+    if (layer.has_part(part)) layer.part(layer.name(part) + ".").check_all_used();
+  }
+  return feed_forward;
 }
 
-/// The layer under `prefix`, with its weights stored as T. docs/layers.md lists the families and their defaults. A
-/// tensor that is missing, misshapen or left unused is an error.
+template <class T, std::convertible_to<std::optional<Activation>> A>
+[[nodiscard]] FeedForward<T> load_feed_forward(const Checkpoint& checkpoint, const std::string& prefix,
+                                               const A& activation, const OptionalContext& context = {}) {
+  return load_feed_forward<T>(checkpoint, prefix, TransformerOptions{.activation = activation}, context);
+}
+
+/// The layer under `prefix`, with its weights stored as T, and its settings from the file. docs/loading.md lists the
+/// families. The errors are those of `load_multi_head_attention`.
 ///
-/// Use: block = heed::load_transformer_layer<float>(file, "h.0", {.attention = {.heads = 12}});
-template <class T>
-[[nodiscard]] TransformerLayer<T> load_transformer_layer(const Checkpoint& checkpoint, const std::string& prefix,
-                                                         const TransformerOptions& options,
-                                                         const OptionalContext& context = {}) {
-  return detail::ModuleLoader<T>("load_transformer_layer", checkpoint, prefix, *context).transformer(options);
+/// Use: block = heed::load_transformer_layer<float>(file, "h.0");
+template <class T, class Attention = MultiHeadAttention<T>>
+[[nodiscard]] TransformerLayer<T, Attention> load_transformer_layer(const Checkpoint& checkpoint,
+                                                                    const std::string& prefix,
+                                                                    const TransformerOptions& options = {},
+                                                                    const OptionalContext& context = {}) {
+  const detail::ModelReader layer("load_transformer_layer", checkpoint, prefix,
+                                  options.family ? options.family : options.attention.family);
+  return detail::read_transformer_layer<T, Attention>(layer, options, 0, *context);
 }
 
 }  // namespace heed

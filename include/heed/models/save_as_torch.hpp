@@ -48,6 +48,8 @@ void add_as_torch_attention(SafetensorsWriter& writer, const MultiHeadAttention<
   if (fused) writer.add(prefix + "in_proj_weight", weights.reshape(3 * width, width));
   if (biased) writer.add(prefix + "in_proj_bias", biases.reshape(3 * width));
   add_parameters(writer, parameters(layer.output(), prefix + "out_proj."));
+  detail::add_settings(writer, prefix + "out_proj.weight",
+                       {{"out_proj.weight", std::make_shared<detail::SettingMap>(detail::settings_of(options))}});
 }
 
 /// Adds a layer as `nn.TransformerEncoderLayer` stores one, or with cross-attention `nn.TransformerDecoderLayer`. It is
@@ -61,6 +63,10 @@ void add_as_torch_layer(SafetensorsWriter& writer, const TransformerLayer<T>& la
   if (layer.feed_forward().gate() || layer.attention_norm().is_rms() || layer.feed_forward_norm().is_rms() ||
       (cross && layer.cross_attention_norm().is_rms()))
     detail::fail("add_as_torch_layer", {"PyTorch's layers cannot have a gate or an RMS norm; use add_parameters"});
+  if (layer.attention_output_norm() || layer.feed_forward_output_norm() || layer.options().parallel ||
+      layer.options().branch_scale != 1)
+    detail::fail("add_as_torch_layer",
+                 {"PyTorch's layers cannot have output norms, or parallel or scaled branches; use add_parameters"});
   const auto undo = detail::all_or_none_added(writer);
   add_as_torch_attention(writer, layer.attention(), prefix + "self_attn.");
   if (cross) add_as_torch_attention(writer, layer.cross_attention(), prefix + "multihead_attn.");
@@ -68,6 +74,9 @@ void add_as_torch_layer(SafetensorsWriter& writer, const TransformerLayer<T>& la
   if (cross) add_parameters(writer, parameters(layer.cross_attention_norm(), prefix + "norm2."));
   add_parameters(writer, parameters(layer.feed_forward_norm(), prefix + (cross ? "norm3." : "norm2.")));
   add_parameters(writer, parameters(layer.feed_forward(), prefix));
+  detail::add_settings(
+      writer, prefix + "linear1.weight",
+      {{"linear1.weight", std::make_shared<detail::SettingMap>(detail::settings_of(layer.options()))}});
 }
 
 }  // namespace heed

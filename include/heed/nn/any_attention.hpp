@@ -76,6 +76,15 @@ class AnyAttention {
   auto& layer() { return private_.layer; }
   const auto& layer() const { return private_.layer; }
 
+  /// Each head's attention weights. Only a MultiHeadAttention gives them.
+  [[nodiscard]] Tensor<Compute, 4> weights(const Dense auto& x, const AttentionOptions& options = {},
+                                           const Selection& selection = {}, const OptionalContext& context = {}) const {
+    const auto* held = std::get_if<MultiHeadAttention<T>>(&layer());
+    if (held == nullptr)
+      detail::fail("AnyAttention", {"a latent or a recurrent layer has no attention weights to give"});
+    return held->weights(x, options, selection, context);
+  }
+
   /// A cache of the kind that the layer takes. That of a GatedDeltaNet has a fixed size, and needs only the batch.
   template <class Storage = Compute>
   [[nodiscard]] AnyCache<Storage, Compute> make_cache(const CacheOptions& options) const {

@@ -106,6 +106,7 @@ class Conv1d {
     const Extents<3> extents(self.outputs(), shape.group_inputs, shape.taps);
     auto weight = detail::PrivateAccess::of(linear).stored_weight();
     weight.shape = extents;
+    visit("", detail::Described{[&] { return detail::settings_of(self.options()); }});
     if (!shape.is_grouped()) visit("weight", weight);
     if (shape.is_grouped())
       visit("weight", detail::StoredParameter<Compute>{detail::with_rank<3>(grouped.transpose()), shape.outputs,

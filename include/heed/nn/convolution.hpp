@@ -18,6 +18,11 @@ struct ConvolutionOptions {
 
 namespace detail {
 
+inline SettingMap settings_of(const ConvolutionOptions& options) {
+  return {
+      {"stride", options.stride}, {"padding", options.padding}, {"groups", options.groups}, {"causal", options.causal}};
+}
+
 /// The sizes of a convolution.
 struct ConvolutionShape {
   ConvolutionOptions options;

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
+#include <string>
 
 #include "heed/nn/linear.hpp"
 
@@ -16,6 +18,10 @@ enum class Activation : std::uint8_t {
 };
 
 namespace detail {
+
+inline std::string name_of(Activation activation) {
+  return std::array{"relu", "gelu", "gelu_tanh", "silu"}.at(static_cast<std::size_t>(activation));
+}
 
 /// Returns `use(F(), function on Vars)` for an activation's function F.
 template <class Use>
@@ -172,6 +178,9 @@ class FeedForward {
 
   /// As a Module lists them: any `gate`, `linear1` and `linear2`.
   static void members(auto& self, auto&& visit) {
+    visit("", detail::Described{[&] {
+            return detail::SettingMap{{"activation", detail::name_of(self.activation())}};
+          }});
     visit("gate", self.gate()), visit("linear1", self.up()), visit("linear2", self.down());
   }
 

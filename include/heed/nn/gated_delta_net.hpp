@@ -1,14 +1,17 @@
 #pragma once
 
+#include <optional>
 #include <utility>
 
 #include "heed/nn/delta_net_parts.hpp"
+#include "heed/nn/layer_options.hpp"
 
 namespace heed {
 
 /// What the shapes of a GatedDeltaNet's weights cannot tell.
 struct DeltaNetOptions {
-  Index key_heads = 0;  // transformers' linear_num_key_heads
+  Index key_heads = 0;             // transformers' linear_num_key_heads
+  std::optional<Family> family{};  // tells a loader what a file is, where the file does not
 };
 
 /// The gated delta rule as a layer, as Qwen3-Next has it (Yang and others, 2025): projections, a short causal
@@ -67,6 +70,7 @@ class GatedDeltaNet {
   static void members(auto& self, auto&& visit) {
     using Stored = detail::StoredParameter<Compute>;
     const auto& own = self.private_;
+    visit("", detail::Described{[&] { return detail::SettingMap{{"key_heads", own.key_heads}}; }});
     visit("in_proj_qkv", own.qkv), visit("in_proj_z", own.gate), visit("in_proj_b", own.beta),
         visit("in_proj_a", own.decay);
     visit("A_log", Stored::plain(own.log_rate.view(), own.log_rate_identity.get(name)));

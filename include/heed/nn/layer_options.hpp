@@ -6,8 +6,12 @@
 
 #include "heed/attention/rope.hpp"
 #include "heed/autograd/attention.hpp"
+#include "heed/autograd/members.hpp"
 
 namespace heed {
+
+/// A kind of published model. <heed/io.hpp> lists them.
+enum class Family : std::uint8_t;
 
 /// An RMS norm on each head of Q and of K, before the rotation.
 struct QkNorm {
@@ -32,6 +36,8 @@ struct LayerOptions {
   Window window{};                        // as in AttentionOptions
   std::optional<double> softcap{};        // as in AttentionOptions
   std::optional<T5Buckets> t5_buckets{};  // gives the layer a learned relative bias
+  std::optional<bool> causal{};           // If true, every call is causal. If false, none may be.
+  std::optional<Family> family{};         // tells a loader what a file is, where the file does not
 };
 
 namespace detail {
@@ -42,6 +48,31 @@ enum class KeySource : std::uint8_t { queries, memory, cache };
 inline void check_heads(const char* function, Index heads) {
   if (heads < 1)
     fail(function, {"heads must be at least 1, but is ", heads, "; shapes cannot tell it, so give {.heads = n}"});
+}
+
+inline void add_rope_settings(const RopeParts& rope, SettingMap& all) {
+  all["rope.features"] = rope.features;
+  all["rope.frequencies"] = rope.frequencies.values;
+  if (rope.frequencies.values.empty()) return;
+  all["rope.pairing"] = std::string(rope.pairing == Pairing::interleaved ? "interleaved" : "half_split");
+  all["rope.gain"] = rope.frequencies.gain;
+  if (rope.frequencies.context) all["rope.context"] = *rope.frequencies.context;
+  if (!rope.by_axis.empty()) all["rope.frequencies_by_axis"] = rope.by_axis;
+}
+
+inline SettingMap settings_of(const LayerOptions& options) {
+  SettingMap all{{"heads", options.heads}};
+  if (options.scale) all["scale"] = *options.scale;
+  if (options.rope) add_rope_settings(PrivateAccess::of(*options.rope), all);
+  if (const auto& norm = options.qk_norm)
+    all.insert({{"qk_norm.epsilon", norm->epsilon}, {"qk_norm.weight_offset", norm->weight_offset}});
+  if (const Band& band = PrivateAccess::of(options.window); band.given)
+    all.insert({{"window.before", band.before}, {"window.after", band.after}, {"window.first", band.prefix}});
+  if (options.softcap) all["softcap"] = *options.softcap;
+  if (const auto& t5 = options.t5_buckets)
+    all.insert({{"t5_buckets.bidirectional", t5->bidirectional}, {"t5_buckets.max_distance", t5->max_distance}});
+  if (options.causal) all["causal"] = *options.causal;
+  return all;
 }
 
 /// 0 if nothing rotates.
@@ -61,6 +92,8 @@ inline void add_layer_options(const char* function, const LayerOptions& options,
       fail(function, {"the call gives ", name, " as ", *given, ", but the layer was built with ", *own});
     if (own) given = own;
   };
+  if (call.causal && options.causal == false) fail(function, {"the call is causal, but the layer's model is not"});
+  call.causal = options.causal.value_or(call.causal);
   add("scale", call.scale, options.scale);
   add("softcap", call.softcap, options.softcap);
   if (const Band& own = PrivateAccess::of(options.window); own.given) {

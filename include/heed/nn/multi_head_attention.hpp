@@ -267,6 +267,7 @@ class MultiHeadAttention {
   /// As a Module lists them, under PyTorch's names.
   static void members(auto& self, auto&& visit) {
     auto& own = self.private_;
+    visit("", detail::Described{[&] { return detail::settings_of(own.options); }});
     visit("q_proj", own.query), visit("k_proj", own.key), visit("v_proj", own.value), visit("out_proj", own.output);
     visit("gate_proj", own.gate);
     if (own.sinks)

@@ -70,6 +70,9 @@ class Normalisation {
   /// As a Module lists them: `weight`, and any `bias`.
   static void members(auto& self, auto&& visit) {
     self.width();
+    visit("", detail::Described{[&] {
+            return detail::SettingMap{{"rms", self.is_rms()}, {"epsilon", self.epsilon()}};
+          }});
     visit("weight", self.private_.weight);
     if (self.has_bias()) visit("bias", self.private_.bias);
   }

@@ -17,6 +17,7 @@ template <class T>
 struct Parameter {
   std::vector<Index> shape;                                     // its extents, as PyTorch has them
   Eigen::Array<T, Eigen::Dynamic, 1, Eigen::DontAlign> values;  // An aligned one's allocator depends on -march.
+  std::vector<detail::CarriedSettings> settings{};  // for add_parameters: those of the layers that it is part of
 
   Parameter() = default;
 
@@ -107,16 +108,19 @@ class PendingWrites {
 
 }  // namespace detail
 
-/// Copies of a module's parameters, each under `prefix` and then its name.
+/// Copies of a module's parameters, each under `prefix` and then its name. They carry its layers' settings to a file.
 ///
 /// Use: for (const auto& [name, parameter] : heed::parameters(block)) std::cout << name;
 template <Module M>
 [[nodiscard]] Parameters<detail::ModuleCompute<M>> parameters(const M& module, const std::string& prefix = "") {
   Parameters<detail::ModuleCompute<M>> all;
-  detail::for_each_parameter(module, prefix, [&]<class Stored>(const std::string& name, const Stored& stored) {
+  const auto copy = [&]<class Stored>(const std::string& name, const Stored& stored, auto settings) {
     detail::check_compute_type<detail::ModuleCompute<M>, Stored>();
-    detail::newly_named(all.emplace(name, stored.read()), name).second.shape = stored.shape.list();
-  });
+    auto& parameter = detail::newly_named(all.emplace(name, stored.read()), name).second;
+    parameter.shape = stored.shape.list();
+    parameter.settings = std::move(settings);
+  };
+  detail::for_each_parameter(module, prefix, detail::WithSettings{copy});
   return all;
 }
 

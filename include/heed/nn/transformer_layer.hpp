@@ -8,8 +8,8 @@
 
 namespace heed {
 
-/// What the shapes of a TransformerLayer's weights cannot tell. A field that is left out takes the usual value for the
-/// checkpoint's family, or in a fresh layer PyTorch's: relu, the norm last, and a layer norm with an epsilon of 1e-5.
+/// What the shapes of a TransformerLayer's weights cannot tell. A field that is left out comes from the checkpoint,
+/// or in a fresh layer is PyTorch's: relu, the norm last, and a layer norm with an epsilon of 1e-5.
 struct TransformerOptions {
   LayerOptions attention{};                // Cross-attention takes only its heads, kv_heads and scale.
   std::optional<Activation> activation{};  // of the feed-forward layer
@@ -17,6 +17,9 @@ struct TransformerOptions {
   std::optional<double> epsilon{};         // of the norms
   std::optional<bool> rms_norm{};          // RMS norms, and not layer norms
   bool dropout_everywhere = false;         // See ResidualOptions.
+  std::optional<bool> parallel{};          // likewise
+  std::optional<double> branch_scale{};    // likewise
+  std::optional<Family> family{};          // tells a loader what a file is, where the file does not
 };
 
 /// The sizes and parts of a fresh TransformerLayer.
@@ -89,7 +92,8 @@ class TransformerLayer {
     FeedForward<T> feed_forward = (shape.gated ? FeedForward<T>::random_gated : FeedForward<T>::random)(
         shape.width, shape.hidden, options.activation.value_or(Activation::relu), detail::split_mix(seed, 0),
         shape.bias);
-    const ResidualOptions residual{options.norm_first.value_or(false), options.dropout_everywhere};
+    const ResidualOptions residual{options.norm_first.value_or(false), options.dropout_everywhere,
+                                   options.parallel.value_or(false), options.branch_scale.value_or(1)};
     if (!shape.cross_attention) return {attention(options.attention, 1), norm, std::move(feed_forward), norm, residual};
     return {attention(options.attention, 1),
             norm,
@@ -112,6 +116,13 @@ class TransformerLayer {
   const FeedForward<T>& feed_forward() const { return private_.feed_forward; }
   const Normalisation<Compute>& attention_norm() const { return private_.attention_norm; }
   const Normalisation<Compute>& feed_forward_norm() const { return private_.feed_forward_norm; }
+
+  /// A norm on the self-attention's result, before that is added, as Gemma 2 has. A layer starts with none.
+  std::optional<Normalisation<Compute>>& attention_output_norm() { return private_.attention_output_norm; }
+  /// The same for the feed-forward layer's result.
+  std::optional<Normalisation<Compute>>& feed_forward_output_norm() { return private_.feed_forward_output_norm; }
+  const auto& attention_output_norm() const { return private_.attention_output_norm; }
+  const auto& feed_forward_output_norm() const { return private_.feed_forward_output_norm; }
 
   /// The cross-attention. It is an error to ask a layer that has none.
   MultiHeadAttention<T>& cross_attention() { return present(private_.cross_attention); }
@@ -192,12 +203,10 @@ class TransformerLayer {
     private_.check(name, true);
     auto rows = detail::run_layer<Compute>(
         {name, width()}, detail::NewResult(), Tensor<Compute, detail::axes_of<X>>(x), context, [&](const auto& in) {
-          const auto& self = detail::PrivateAccess::of(attention());
-          const detail::Plan plan = self.plan(name, in, detail::no_cache, options);
-          const auto attend = [&](const auto& h) { return self.attend(h, plan, detail::no_cache); };
-          return detail::PaddedResult{private_.sublayer(detail::token_rows(in, plan->given_queries(), plan),
-                                                        attention_norm(), private_.dropout_of(plan).at(0), attend),
-                                      plan};
+          const detail::Plan plan = detail::PrivateAccess::of(attention()).plan(name, in, detail::no_cache, options);
+          return detail::PaddedResult{
+              private_.self_attention(detail::token_rows(in, plan->given_queries(), plan), plan, detail::no_cache),
+              plan};
         });
     if (private_.options.norm_first) rows = cross_attention_norm()(rows, context);
     return cross_attention().weights(rows, memory, private_.cross_options(name, options, memory_options), selection,
@@ -234,9 +243,12 @@ class TransformerLayer {
   /// As a Module lists them, under the names of PyTorch's layers.
   static void members(auto& self, auto&& visit) {
     auto& own = self.private_;
+    visit("", detail::Described{[&] { return detail::settings_of(own.options); }});
     visit("self_attn", own.attention), visit("norm1", own.attention_norm);
     visit("multihead_attn", own.cross_attention), visit("norm2", own.cross_attention_norm);
     visit("", own.feed_forward), visit(own.cross_attention ? "norm3" : "norm2", own.feed_forward_norm);
+    visit("attention_output_norm", own.attention_output_norm);
+    visit("feed_forward_output_norm", own.feed_forward_output_norm);
   }
 
  private:

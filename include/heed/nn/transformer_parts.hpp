@@ -1,6 +1,7 @@
 // What a TransformerLayer owns, and its dataflow, as in section 3.1 of Vaswani and others (2017).
 #pragma once
 
+#include <cmath>
 #include <optional>
 
 #include "heed/nn/any_attention.hpp"
@@ -16,9 +17,19 @@ struct ResidualOptions {
   /// A call's `dropout` then falls not only on the attention weights, but also on the feed-forward layer's hidden
   /// values and on each branch's result, as in PyTorch's layers.
   bool dropout_everywhere = false;
+
+  bool parallel = false;    // x + attention(norm(x)) + feed_forward(norm(x)), as in GPT-NeoX; it needs `norm_first`
+  double branch_scale = 1;  // multiplies each branch's result before it is added, as in Granite
 };
 
 namespace detail {
+
+inline SettingMap settings_of(const ResidualOptions& options) {
+  return {{"norm_first", options.norm_first},
+          {"dropout_everywhere", options.dropout_everywhere},
+          {"parallel", options.parallel},
+          {"branch_scale", options.branch_scale}};
+}
 
 /// What cross-attention attends to: KvInputs or a ProjectedKv, and the plan of its call.
 template <class Source>
@@ -38,28 +49,51 @@ struct TransformerParts {
   FeedForward<T> feed_forward;
   Normalisation<S> feed_forward_norm;
   ResidualOptions options;
+  std::optional<Normalisation<S>> attention_output_norm{};
+  std::optional<Normalisation<S>> feed_forward_output_norm{};
 
   /// The layer, on rows: the tokens end to end, without their padding. `cross` is left out if it has no
   /// cross-attention.
   template <AnyVar X>
   X operator()(X x, const Plan& plan, auto& cache, const auto&... cross) const {
     const TokenDropout dropout = dropout_of(plan);
-    x = sublayer(std::move(x), attention_norm, dropout.at(0),
-                 [&](const X& h) { return PrivateAccess::of(attention).attend(h, plan, cache); });
-    ((x = sublayer(
-          std::move(x), *cross_attention_norm, dropout.at(1),
-          [&](const X& h) { return PrivateAccess::of(*cross_attention).attend(h, cross.plan, cross.memory); })),
-     ...);
-    return sublayer(std::move(x), feed_forward_norm, dropout.at(2),
-                    [&](const X& h) { return PrivateAccess::of(feed_forward)(h, dropout.at(3)); });
+    std::optional<X> beside;  // what the feed-forward layer reads, if it runs beside the attention
+    if (options.parallel) beside.emplace(feed_forward_norm(x));
+    x = self_attention(std::move(x), plan, cache);
+    [[maybe_unused]] const auto attend_to = [&](const auto& call) {
+      const auto change =
+          PrivateAccess::of(*cross_attention).attend(input(x, *cross_attention_norm), call.plan, call.memory);
+      x = joined(std::move(x), change, *cross_attention_norm, {}, dropout.at(1));
+    };
+    (attend_to(cross), ...);
+    const auto change = PrivateAccess::of(feed_forward)(beside ? *beside : input(x, feed_forward_norm), dropout.at(3));
+    return joined(std::move(x), change, feed_forward_norm, feed_forward_output_norm, dropout.at(2));
   }
 
-  /// norm(x + dropout(branch(x))) as in the paper, or with the norm first x + dropout(branch(norm(x))). Without
-  /// dropout, the branch's last product does the adding.
   template <AnyVar X>
-  X sublayer(X x, const Normalisation<S>& norm, const TokenDropout& dropout, const auto& branch) const {
-    const Projection<T, X> change = branch(options.norm_first ? norm(x) : x);
-    x = dropout.rule.active() ? std::move(x) + dropout(change.value()) : change.added_to(std::move(x));
+  X self_attention(X x, const Plan& plan, auto& cache) const {
+    const auto change = PrivateAccess::of(attention).attend(input(x, attention_norm), plan, cache);
+    return joined(std::move(x), change, attention_norm, attention_output_norm, dropout_of(plan).at(0));
+  }
+
+  /// What a branch reads.
+  template <AnyVar X>
+  X input(const X& x, const Normalisation<S>& norm) const {
+    return options.norm_first ? norm(x) : x;
+  }
+
+  /// norm(x + change) as in the paper, or with the norm first x + change. Unless something else befalls the change, the
+  /// branch's last product does the adding.
+  template <AnyVar X>
+  X joined(X x, const Projection<T, X>& change, const Normalisation<S>& norm,
+           const std::optional<Normalisation<S>>& output_norm, const TokenDropout& dropout) const {
+    if (output_norm || options.branch_scale != 1 || dropout.rule.active()) {
+      X value = dropout(output_norm ? (*output_norm)(change.value()) : change.value());
+      if (options.branch_scale != 1) value = std::move(value) * options.branch_scale;
+      x = std::move(x) + std::move(value);
+    } else {
+      x = change.added_to(std::move(x));
+    }
     return options.norm_first ? std::move(x) : norm(std::move(x));
   }
 
@@ -83,6 +117,13 @@ struct TransformerParts {
     PrivateAccess::of(feed_forward).check(function);
     expect("the feed-forward layer", feed_forward.up().inputs(), feed_forward.down().outputs());
     expect("the feed-forward layer's norm", feed_forward_norm.width(), feed_forward_norm.width());
+    for (const auto* norm : {&attention_output_norm, &feed_forward_output_norm}) {
+      if (*norm) expect("an output norm", (*norm)->width(), (*norm)->width());
+    }
+    if (options.parallel && (!options.norm_first || cross_attention))
+      fail(function, {"parallel branches need norm_first, and no cross-attention"});
+    if (!std::isfinite(options.branch_scale))
+      fail(function, {"branch_scale must be finite, but is ", options.branch_scale});
     if (has_memory && !cross_attention)
       fail(function, {"the call gives a memory, but the layer has no cross-attention"});
     if (!cross_attention) return;

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <optional>
+
+#include "heed/models/transformer_stack.hpp"
+
+namespace heed {
+
+/// A language model: from token ids, [tokens] or [batch, tokens], to the logits of the token after each. Its weights
+/// are stored as T. `body` gives the rows that `logits` takes, so that a caller can ask for the logits of only some.
+///
+/// Errors: those of TransformerStack.
+///
+/// Use: auto logits = heed::load_decoder<heed::Q8>(file)(std::vector{464, 7850});
+template <class T>
+struct Decoder {
+  /// The type of the logits: float, or double for a model of double.
+  using Compute = ComputeType<T>;
+
+  /// How the table of tokens and the head are stored. Their error reaches the logits with nothing to average it, so
+  /// they have at least 8 bits.
+  using Table = std::conditional_t<std::is_same_v<T, Q4>, Q8, T>;
+
+  TransformerStack<T, Table> body;        // all but the head
+  std::optional<Linear<Table>> head{};    // none if it is tied to the table of tokens
+  double logit_divisor = 1;               // Granite's logits_scaling
+  std::optional<double> logit_softcap{};  // softcap x tanh(logit / softcap)
+
+  /// Each sequence starts afresh.
+  template <ModelIds Ids = std::initializer_list<Index>>
+  [[nodiscard]] auto operator()(const Ids& ids, const AttentionOptions& options = {},
+                                const OptionalContext& context = {}) const {
+    return finish(body(ids, options, context), options, context);
+  }
+
+  template <ModelIds Ids = std::initializer_list<Index>>
+  [[nodiscard]] auto operator()(const Ids& ids, Context& context) const {
+    return (*this)(ids, {}, context);
+  }
+
+  /// The tokens follow those in the cache, which then holds them too.
+  template <ModelIds Ids = std::initializer_list<Index>, class Storage>
+  [[nodiscard]] auto operator()(const Ids& ids, ModelCache<Storage, Compute>& cache,
+                                const AttentionOptions& options = {}, const OptionalContext& context = {}) const {
+    return finish(body(ids, cache, options, context), options, context);
+  }
+
+  template <ModelIds Ids = std::initializer_list<Index>, class Storage>
+  [[nodiscard]] auto operator()(const Ids& ids, ModelCache<Storage, Compute>& cache, Context& context) const {
+    return (*this)(ids, cache, {}, context);
+  }
+
+  /// From rows of `body` to their logits.
+  [[nodiscard]] auto logits(const AnyArray auto& rows, const OptionalContext& context = {}) const {
+    auto y = (head ? *head : body.tokens.head())(rows, context);
+    if (logit_divisor != 1) y = std::move(y) / static_cast<Compute>(logit_divisor);
+    if (logit_softcap)
+      y = heed::tanh(std::move(y) / static_cast<Compute>(*logit_softcap)) * static_cast<Compute>(*logit_softcap);
+    return y;
+  }
+
+  /// A cache for each layer: `model.make_cache<Eigen::half>({.capacity = 4096})`.
+  template <class Storage = Compute>
+  [[nodiscard]] ModelCache<Storage, Compute> make_cache(const CacheOptions& options) const {
+    ModelCache<Storage, Compute> cache;
+    for (const auto& layer : body.layers) cache.layers.push_back(layer.template make_cache<Storage>(options));
+    return cache;
+  }
+
+  /// As a Module lists them: those of the body, and any `head`.
+  static void members(auto& self, auto&& visit) {
+    visit("", detail::Described{[&] { return self.settings(); }});
+    visit("", self.body), visit("head", self.head);
+  }
+
+ private:
+  detail::SettingMap settings() const {
+    detail::SettingMap all{
+        {"model", std::string("decoder")}, {"logit_divisor", logit_divisor}, {"tie_word_embeddings", !head}};
+    if (logit_softcap) all["logit_softcap"] = *logit_softcap;
+    return all;
+  }
+
+  /// A call's precision holds for the head too.
+  template <class Rows>
+  auto finish(const Rows& rows, const AttentionOptions& options, const OptionalContext& context) const {
+    Context* used = &*context;
+    if constexpr (AnyVar<Rows>) used = &detail::workspace_of(rows).context();
+    const detail::FullPrecisionScope scope(*used, options.precision);
+    return logits(rows, context);
+  }
+};
+
+}  // namespace heed
