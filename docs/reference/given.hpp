@@ -2,7 +2,7 @@
 #pragma once
 
 #include <heed/bench.hpp>
-#include <heed/io.hpp>
+#include <heed/models.hpp>
 #include <iostream>
 
 namespace given {

@@ -202,8 +202,10 @@ TEST(Families, RefuseByNameWhatTheyCannotFollow) {
            {"gemma2", R"({"use_bidirectional_attention": true})", "use_bidirectional_attention in"},
            {"gemma2", R"({"layer_types": ["full_attention"]})", "has no entry for layer 1"},
            {"gemma3_text", R"({"layer_types": null, "sliding_window_pattern": 0})", "must be at least 1"},
-           {"granite", R"({"logits_scaling": 0})", "must be positive"}})
-    EXPECT_REFUSED(load_decoder<float>(Edited(name, patch).open()), words) << patch;
+           {"granite", R"({"logits_scaling": 0})", "must be positive"}}) {
+    const Edited edited(name, patch);
+    EXPECT_REFUSED(load_decoder<float>(edited.open()), words) << patch;
+  }
   EXPECT_REFUSED(load_multi_head_attention<float>(Edited("falcon", R"({"alibi": true})").open(), "h.1.self_attention"),
                  "alibi_slopes");
   const Edited adapted("llama", "{}");

@@ -77,7 +77,9 @@ class Settings {
   /// Each gives `otherwise` for null, if there is one.
   bool flag(std::optional<bool> otherwise = {}) const { return as(otherwise, value_->is_boolean(), "true or false"); }
   double number(std::optional<double> otherwise = {}) const { return as(otherwise, value_->is_number(), "a number"); }
-  std::string string(std::optional<std::string> otherwise = {}) const { return as(otherwise, is_string(), "a string"); }
+  std::string string(const std::optional<std::string>& otherwise = {}) const {
+    return as(otherwise, is_string(), "a string");
+  }
   int whole(std::optional<int> otherwise = {}) const {
     const double value = value_->is_number() ? number() : -1;
     return as(otherwise, value >= 0 && value <= 0x1p24 && value == static_cast<int>(value),

@@ -127,7 +127,7 @@ inline LayerOptions saved_options(const ModelReader& layer) {
   const auto has = [&](const char* key) { return layer.saved(key).given(); };
   const auto number = [&](const char* key) { return layer.saved(key).number(); };
   const auto count = [&](const char* key) {
-    return static_cast<Index>(std::clamp<double>(number(key), -1, Band::unbounded));
+    return static_cast<Index>(std::clamp<double>(number(key), -1, static_cast<double>(Band::unbounded)));
   };
   LayerOptions found;
   if (has("scale")) found.scale = number("scale");

@@ -12,19 +12,48 @@
 
 namespace heed {
 
-/// The values of transformers' `model_type` that heed can load. `torch` stands for the names of PyTorch's own modules,
-/// and those that `parameters` gives.
-// clang-format off
+/// The values of transformers' `model_type` that heed can load.
 enum class Family : std::uint8_t {
-  torch, llama, mistral, qwen2, qwen3, qwen2_vl, qwen3_vl, qwen3_next, qwen3_5, gemma, gemma2, gemma3, phi3, smollm3,
-  granite, gpt_oss, deepseek_v2, deepseek_v3, gpt2, gpt_bigcode, gpt_neo, gptj, gpt_neox, falcon, bert, roberta,
-  distilbert, roformer, vit, t5, bart, marian, whisper, opt,
+  torch,        // the names of PyTorch's own modules, and those that `parameters` gives
+  llama,        // Llama 1 to 3, SmolLM2 and many others
+  mistral,      // Mistral
+  qwen2,        // Qwen2 and Qwen2.5
+  qwen3,        // Qwen3, without experts
+  qwen2_vl,     // the text layers of Qwen2-VL
+  qwen3_vl,     // the text layers of Qwen3-VL
+  qwen3_next,   // the attention and the recurrent layers of Qwen3-Next
+  qwen3_5,      // the text model of Qwen3.5
+  gemma,        // Gemma 1
+  gemma2,       // Gemma 2
+  gemma3,       // the text model of Gemma 3
+  phi3,         // Phi-3 and Phi-4
+  smollm3,      // SmolLM3
+  granite,      // Granite 3, without experts
+  gpt_oss,      // the attention of gpt-oss
+  deepseek_v2,  // the attention and the dense layers of DeepSeek-V2
+  deepseek_v3,  // likewise, of DeepSeek-V3
+  gpt2,         // GPT-2
+  gpt_bigcode,  // the layers of StarCoder 1
+  gpt_neo,      // the layers of GPT-Neo
+  gptj,         // the attention of GPT-J
+  gpt_neox,     // GPT-NeoX and Pythia
+  falcon,       // the attention of Falcon
+  bert,         // BERT, and MiniLM
+  roberta,      // RoBERTa
+  distilbert,   // DistilBERT
+  roformer,     // the layers of RoFormer
+  vit,          // the layers of ViT
+  t5,           // the attention of T5
+  bart,         // the layers of BART
+  marian,       // the layers of Marian
+  whisper,      // the layers of Whisper
+  opt,          // the layers of OPT
 };
-// clang-format on
 
 namespace detail {
 
-/// A family is the one that it is `like`, with some changes in JSON, where null takes an entry away.
+/// The rows are in the order of Family. A family is the one that it is `like`, with some changes in JSON, where null
+/// takes an entry away.
 ///
 /// A setting is a fixed value, or a list: its default, and then the keys of config.json that may give it, which are by
 /// default its own name. One that starts with "decoder." holds in the decoder of a model that has an encoder too.
@@ -164,6 +193,8 @@ inline Json description_of(Family family) {
 }  // namespace detail
 
 /// The family with this `model_type`, if heed knows one.
+///
+/// Use: auto family = heed::family_named("gemma3_text");
 inline std::optional<Family> family_named(std::string_view model_type) {
   for (std::size_t i = 0; i < detail::family_rows.size(); ++i) {
     for (const std::string& type : detail::words_of(detail::family_rows[i].types)) {
