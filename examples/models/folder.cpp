@@ -95,10 +95,10 @@ text::Settings Folder::generation_settings() const {
 Index Folder::max_tokens(Index wanted) const { return heed::detail::max_tokens_of(reader, wanted); }
 
 example::Paths Folder::model_files() const {
+  if (is_gguf()) return heed::detail::PrivateAccess::of(checkpoint).paths;
   example::Paths files = example::model_files(path);
-  std::erase_if(files, [](const auto& file) {
-    return file.filename() != "config.json" && file.extension() != ".safetensors" && file.extension() != ".gguf";
-  });
+  std::erase_if(
+      files, [](const auto& file) { return file.filename() != "config.json" && file.extension() != ".safetensors"; });
   std::sort(files.begin(), files.end());
   return files;
 }

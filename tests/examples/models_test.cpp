@@ -165,6 +165,12 @@ TEST(Generate, RunsAGgufFileThatHasAByteLevelVocabulary) {
   copy(source_path("tests/fixtures/gguf/models/text.gguf"), folder.path());
   for (const auto& path : {folder.path(), folder / "text.gguf"})
     EXPECT_EQ(generate(path, {"--max-tokens", "8", "--temperature", "0", "--raw"}).out, expected + "\n");
+  // A prompt cache knows the weights, whatever their file is called.
+  std::string weights = contents(folder / "text.gguf");
+  EXPECT_TRUE(generate(folder.write("blob", weights), {"--prompt-cache", folder / "saved"}).succeeded);
+  weights[weights.size() - 4] ^= 1;
+  EXPECT_TRUE(
+      refused(generate(folder.write("blob", weights), {"--prompt-cache", folder / "saved"}), "made by another model"));
   EXPECT_TRUE(
       refused(generate(source_path("tests/fixtures/gguf/models/llama.gguf"), {}), "only a byte-level vocabulary"));
 }

@@ -29,6 +29,9 @@ TEST(Gguf, BlocksKeepTheirValues) {
     EXPECT_TRUE(equal(load_linear<Q8>(file, type).weight(), from_gguf_package(type))) << type;
   EXPECT_TRUE(
       close(load_linear<Q16>(file, "Q8_0").weight(), from_gguf_package("Q8_0"), 2.2e-4));  // sqrt(384) / 46,300 / 2
+  const auto x = randn<float>({8, 64}, 1);  // Saved as floats and loaded again, they multiply to the same bits.
+  for (const char* type : {"Q4_0", "Q5_0", "IQ4_NL"})
+    EXPECT_TRUE(equal(Linear<Q8>(from_gguf_package(type))(x), load_linear<Q8>(file, type)(x))) << type;
   EXPECT_TRUE(equal(load_linear<Q4>(file, "F16").weight(), Linear<Q4>(from_gguf_package("F16")).weight()));
   for (const std::string type : {"Q8_0", "Q4_1", "Q4_K", "IQ4_XS"}) {
     EXPECT_REFUSED(load_linear<Q4>(file, type),

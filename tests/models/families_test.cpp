@@ -64,6 +64,10 @@ TEST(Families, EncodersMatch) {
   Tensor<int, 2> segments = ids;
   for (int& id : segments) id %= 2;
   EXPECT_TRUE(close(bert(ids, segments), from_transformers("bert.pair"), as_in_float));
+  Context context;
+  const std::vector first(ids.data(), ids.data() + 11);
+  EXPECT_TRUE(
+      equal(bert(first, std::vector(segments.data(), segments.data() + 11), context), bert(ids[0], segments[0])));
   EXPECT_REFUSED(load_encoder<float>(family("distilbert"))(ids, segments), "segments need a model that has a table");
   EXPECT_REFUSED(load_encoder<float>(family("roberta"))(std::vector(30, 5)), "more tokens than the 29");
   EXPECT_REFUSED(load_encoder<float>(family("llama")), "is 'llama', but that is a decoder");
@@ -202,6 +206,7 @@ TEST(Families, RefuseByNameWhatTheyCannotFollow) {
            {"gemma2", R"({"use_bidirectional_attention": true})", "use_bidirectional_attention in"},
            {"gemma2", R"({"layer_types": ["full_attention"]})", "has no entry for layer 1"},
            {"gemma3_text", R"({"layer_types": null, "sliding_window_pattern": 0})", "must be at least 1"},
+           {"gemma2", R"({"final_logit_softcapping": 1e308})", "must be positive"},
            {"granite", R"({"logits_scaling": 0})", "must be positive"}}) {
     const Edited edited(name, patch);
     EXPECT_REFUSED(load_decoder<float>(edited.open()), words) << patch;
@@ -235,6 +240,49 @@ TEST(Families, ABareFileNeedsItsFamilyAndWhatThatCannotTell) {
                     load_transformer_layer<float>(family("gemma2"), "model.layers.0")(x)));
   EXPECT_TRUE(close(load_rms_norm<float>(bare.open(), "model.norm", {0.05, Family::gemma2})(x),
                     from_transformers("gemma2.norm"), as_in_float));
+}
+
+TEST(Families, ATextModelLoadsFromInsideOneThatHasImages) {
+  const Checkpoint text = family("qwen3_5_text");
+  const Folder folder;
+  SafetensorsWriter writer;
+  for (const std::string& name : text.names()) {
+    const std::string own = name.starts_with("model.") ? "model.language_model." + name.substr(6) : name;
+    const std::size_t rank = text.shape(name).size();
+    rank == 1   ? writer.add(own, text.read<float, 1>(name))
+    : rank == 2 ? writer.add(own, text.read<float, 2>(name))
+                : writer.add(own, text.read<float, 3>(name));
+  }
+  writer.add("model.visual.norm.weight", Tensor<float, 1>({2})).write(folder / "model.safetensors");
+  folder.write("config.json", R"({"model_type": "qwen3_5", "text_config": )" +
+                                  contents(family_folder("qwen3_5_text") / "config.json") + "}");
+  EXPECT_TRUE(close(load_decoder<float>(Checkpoint(folder.path()))(family_ids()), from_transformers("qwen3_5_text"),
+                    as_in_float));
+  EXPECT_REFUSED(load_rms_norm<float>(Checkpoint(folder.path()), "model.visual.norm"),
+                 "is not part of the model's text");
+}
+
+TEST(Families, ProjectionsAndConvolutionsLoadFromAnyModel) {
+  const auto stored = family("gpt2").read<float, 2>("transformer.h.0.attn.c_proj.weight");
+  EXPECT_TRUE(
+      equal(load_linear<float>(Edited("gpt2", "null").open(), "h.0.attn.c_proj").weight(), stored.transpose(0, 1)));
+  const Edited other("gpt_bigcode", R"({"model_type": "starcoder2"})");
+  EXPECT_TRUE(equal(load_linear<float>(other.open(), "h.1.attn.c_proj").weight(),
+                    other.open().read<float, 2>("h.1.attn.c_proj.weight")));
+  const Edited sound("qwen3_5_text", R"({"model_type": "wav2vec2"})");
+  EXPECT_EQ(load_conv1d<float>(sound.open(), "model.layers.0.linear_attn.conv1d", {}).options().stride, 1);
+  EXPECT_REFUSED(load_conv1d<float>(sound.open(), "model.layers.0.linear_attn.conv1d"), "so give them");
+}
+
+TEST(Families, RefuseCallsThatWouldComputeAnotherModel) {
+  const auto gpt2 = load_decoder<float>(family("gpt2"));
+  EXPECT_REFUSED(gpt2({2, 5, 6}, {.keep_keys = Tensor<int, 2>({1, 3}, {0, 1, 1})}), "pad on the right");
+  const auto padded = gpt2({5, 6, 2}, {.keep_keys = Tensor<int, 2>({1, 3}, {1, 1, 0})});
+  EXPECT_TRUE(close(padded.slice(0, 0, 2), gpt2({5, 6}), rounding<float>));
+  EXPECT_REFUSED(load_decoder<float>(family("gemma2")).make_cache({.window = Window::last(3)}), "they cannot roll");
+  const auto mistral = load_decoder<float>(family("mistral"));
+  auto rolling = mistral.make_cache({.batch = 2, .window = Window::last(3)});
+  EXPECT_TRUE(close(mistral(family_ids(), rolling), from_transformers("mistral"), as_in_float));
 }
 
 TEST(Families, AFailedCallLeavesTheCacheAsItWas) {

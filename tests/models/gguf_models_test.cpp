@@ -51,6 +51,9 @@ TEST(GgufModels, RefuseAnArchitectureOrAKeyThatIsNotKnown) {
                  "'attention.clamp_kqv', which heed cannot follow");
   EXPECT_REFUSED(load_decoder<float>(edited("attention.layer_norm_rms_epsilon", "attention.sliding_window_pattern")),
                  "sliding_window_pattern");
+  std::string gemma = contents(gguf_model("gemma3"));  // Its heads, which follow their key and its type, become 0.
+  gemma[gemma.find("attention.head_count") + 24] = 0;
+  EXPECT_REFUSED(load_decoder<float>(Checkpoint(folder.write("a.gguf", gemma))), "attention.head_count in");
 }
 
 }  // namespace

@@ -22,7 +22,7 @@ class Saved : public Folder {
 template <class T>
 void expect_same_decoder(const std::string& name) {
   const auto model = load_decoder<T>(Checkpoint(source_path("tests/fixtures/families/" + name)), {.context = 11});
-  const auto again = load_decoder<T>(Saved().of(model));
+  const auto again = load_decoder<T>(Saved().of(model, "lm"), {.prefix = "lm"});
   const std::vector ids{3, 9, 2, 4, 4, 17, 5, 6, 7, 8, 1};
   EXPECT_TRUE(equal(again(ids), model(ids))) << name;
   EXPECT_EQ(again.body.max_tokens, model.body.max_tokens);
@@ -44,7 +44,8 @@ TEST(SavedModels, GiveTheSameBits) {
 
 template <class T>
 void expect_same_weights() {
-  const Linear<T> linear(randn<float>({512, 1536}, 1) * 0.05);
+  // Among them are rows so small that their scales are subnormal halves.
+  const Linear<T> linear(randn<float>({512, 1536}, 1) * exp(arange<float>(512).reshape(512, 1) / -50));
   const auto x = randn<float>({2, 1536}, 2);
   const auto again = load_linear<T>(Saved().of(linear), "");
   EXPECT_TRUE(equal(again.weight(), linear.weight()));

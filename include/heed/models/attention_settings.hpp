@@ -57,7 +57,8 @@ inline std::string kind_of_layer(const ModelReader& layer) {
   std::string usual = is_other ? other : "full_attention";
   if (!layer.config()["layer_types"].given()) return usual;
   const Settings listed = entry_for(layer.config()["layer_types"], layer.layer());
-  layer.reads("layer_types") ? listed.expect({"full_attention", other}) : listed.expect({usual});
+  layer.reads("layer_types") && other != "full_attention" ? listed.expect({"full_attention", other})
+                                                          : listed.expect({usual});
   return listed.string();
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 
 #include "heed/models/transformer_stack.hpp"
@@ -59,9 +60,19 @@ struct Decoder {
     return y;
   }
 
-  /// A cache for each layer: `model.make_cache<Eigen::half>({.capacity = 4096})`.
+  /// A cache for each layer: `model.make_cache<Eigen::half>({.capacity = 4096})`. A rolling cache puts its window on
+  /// every layer, so a model in which only some layers have one refuses it.
   template <class Storage = Compute>
   [[nodiscard]] ModelCache<Storage, Compute> make_cache(const CacheOptions& options) const {
+    const auto slides = [](const auto& layer) {
+      const auto* held = std::get_if<MultiHeadAttention<T>>(&layer.attention().layer());
+      return held != nullptr && detail::PrivateAccess::of(held->options().window).given;
+    };
+    const auto sliding = std::count_if(body.layers.begin(), body.layers.end(), slides);
+    if (detail::PrivateAccess::of(options.window).given && sliding > 0 && sliding < std::ssize(body.layers))
+      detail::fail(
+          "Decoder::make_cache",
+          {"some of the layers see all the tokens, so they cannot roll; replace the others' caches in `layers`"});
     ModelCache<Storage, Compute> cache;
     for (const auto& layer : body.layers) cache.layers.push_back(layer.template make_cache<Storage>(options));
     return cache;

@@ -83,7 +83,7 @@ inline constexpr std::array<FamilyRow, 34> family_rows{{
   "rope_theta": [10000], "rope_parameters": [null], "tie_word_embeddings": [false], "names": {
   "query": "q_proj", "key": "k_proj", "value": "v_proj", "output": "o_proj", "skipped": "rotary_emb.",
   "attention": "self_attn.", "attention_norm": "input_layernorm", "feed_forward": "mlp.", "gate": "gate_proj", "up": "up_proj",
-  "down": "down_proj", "feed_forward_norm": "post_attention_layernorm", "body": "model. model.language_model. language_model.model.",
+  "down": "down_proj", "feed_forward_norm": "post_attention_layernorm", "body": "model.language_model. language_model.model. model.",
   "tokens": "embed_tokens", "layers": "layers.", "final_norm": "norm", "head": "lm_head language_model.lm_head"}})row"},
 {"mistral", Family::llama, R"row({"max_tokens": [131072, "max_position_embeddings"], "sliding_window": [4096],
   "qkv_bias": false, "output_bias": false, "mlp_bias": false})row"},

@@ -75,13 +75,9 @@ class FusedLinear {
 template <class T>
 FusedLinear<T> open_part(ModelReader& model, const std::string& part, const Extents<2>& shape, const std::string& bias,
                          Index groups = 1) {
-  const std::string module = model.name(part);
-  return {model,
-          module + ".weight",
-          model.has_bias(module, bias) ? module + ".bias" : "",
-          shape,
-          groups,
-          model.setting("transposed").given()};
+  const std::string name = model.name(part);
+  return {model, name + ".weight", model.has_bias(name, bias) ? name + ".bias" : "",
+          shape, groups,           model.setting("transposed").given()};
 }
 
 template <class T>

@@ -1,5 +1,5 @@
 // Restates a GGUF file's metadata as the config.json that says the same. The keys, and the arithmetic that they leave
-// unsaid, are those of llama.cpp.
+// unsaid, are those of llama.cpp, except that Phi-3's window is followed, which llama.cpp turns off.
 #pragma once
 
 #include <map>
@@ -113,9 +113,16 @@ inline Settings gguf_config(const char* function, const Checkpoint& file, const 
   if (description.contains("pairing")) config["rope_scaling"] = gguf_rope(file, own, features);
   for (const auto& [setting, key] : keys) {
     const Json& entry = member(description, setting.c_str());
-    if (entry.is_array() && own[key].given() && own[key].json() != 0)
-      config[entry.size() > 1 ? entry[1].get<std::string>() : setting] = own[key].json();
+    if (!entry.is_array() || !own[key].given()) continue;
+    // For these, 0 stands for none.
+    const bool is_none =
+        own[key].json() == 0 && (key.ends_with("scale") || key.ends_with("capping") || key.ends_with("window"));
+    if (is_none && key.ends_with("scale")) continue;
+    config[entry.size() > 1 ? entry[1].get<std::string>() : setting] = is_none ? Json() : own[key].json();
   }
+  if (heads == 0) own["attention.head_count"].refuse("must be at least 1");
+  // In a Granite, this key turns the rotation off.
+  if (description.contains("branch_scale")) own["rope.scaling.finetuned"].expect_value(true);
   config["is_causal"] = own["attention.causal"].flag(true);
   own["attention.value_length"].expect_value(features);
   own["attention.head_count_kv"].whole(0);

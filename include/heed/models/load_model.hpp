@@ -16,16 +16,18 @@ struct ModelOptions {
   /// The longest sequence that you will run. Only a model with LongRoPE needs it, to go past its original context.
   Index context = 0;
   std::optional<Family> family{};  // reads a model of a type that heed does not know as one of this family
+  std::string prefix{};            // that the model was saved under
 };
 
 namespace detail {
 
 /// The reader of a whole model, which must be of one of these `kinds`: "decoder" or "encoder".
-inline ModelReader open_model(const char* function, const Checkpoint& checkpoint, std::optional<Family> family,
+inline ModelReader open_model(const char* function, const Checkpoint& checkpoint, const ModelOptions& options,
                               std::string_view kinds) {
-  ModelReader model(function, checkpoint, "", family);
+  ModelReader model(function, checkpoint, options.prefix, options.family);
   if (model.is_bare() && !model.binds("layers"))
-    fail(function, {"the file has no settings; put the model's config.json beside it"});
+    fail(function, {"the file has no settings; put the model's config.json beside it, or give the .prefix that it was "
+                    "saved under"});
   const std::string kind = model.setting("model").string(model.is_own() ? "encoder" : "none");
   if (kinds.find(kind) == std::string_view::npos) {
     Settings(name_of(model.family()), model.is_own() ? "the saved model's family" : "the model_type", function)
@@ -86,7 +88,7 @@ TransformerStack<T, Table> read_stack(const ModelReader& model, Index longest, C
   stack.first_norm = read_outer_norm("first_norm");
   stack.final_norm = read_outer_norm("final_norm");
   const Settings scale = model.setting("embedding_scale");
-  stack.embedding_scale = scale.json() == "sqrt(width)" ? std::sqrt(static_cast<double>(width)) : scale.number(1);
+  stack.embedding_scale = scale.json() == "sqrt(width)" ? std::sqrt(static_cast<double>(width)) : factor_in(scale);
   if (model.setting("padding_id").given()) stack.padding_id = model.setting("padding_id").whole();
   stack.max_tokens = max_tokens_of(model, longest);
   for (int i = 0, count = model.setting("layers").whole(); i < count; ++i) {
@@ -117,13 +119,10 @@ Decoder<T> read_decoder(ModelReader model, Index longest, Context& context) {
     if (is_tied(model) && !biased && std::memcmp(weights(*decoder.head), weights(table), to_size(table.bytes())) == 0)
       decoder.head.reset();
   }
-  decoder.logit_divisor = model.setting("logit_divisor").number(1);
+  decoder.logit_divisor = factor_in(model.setting("logit_divisor"));
   if (const Settings cap = model.setting("logit_softcap"); cap.given()) {
     if (model.whole_config().has("text_config")) cap.refuse("transformers drops that in a model with images");
-    decoder.logit_softcap = cap.number();
-  }
-  for (const char* key : {"logit_divisor", "logit_softcap"}) {
-    if (!(model.setting(key).number(1) > 0)) model.setting(key).refuse("must be positive");
+    decoder.logit_softcap = factor_in(cap);
   }
   check_model_used(model);
   return decoder;
@@ -140,8 +139,8 @@ Decoder<T> read_decoder(ModelReader model, Index longest, Context& context) {
 template <class T>
 [[nodiscard]] Decoder<T> load_decoder(const Checkpoint& checkpoint, const ModelOptions& options = {},
                                       const OptionalContext& context = {}) {
-  return detail::read_decoder<T>(detail::open_model("load_decoder", checkpoint, options.family, "decoder"),
-                                 options.context, *context);
+  return detail::read_decoder<T>(detail::open_model("load_decoder", checkpoint, options, "decoder"), options.context,
+                                 *context);
 }
 
 /// BERT, RoBERTa or DistilBERT, without any pooler or task's head. The errors are those of `load_decoder`.
@@ -150,7 +149,7 @@ template <class T>
 template <class T>
 [[nodiscard]] Encoder<T> load_encoder(const Checkpoint& checkpoint, const ModelOptions& options = {},
                                       const OptionalContext& context = {}) {
-  const detail::ModelReader model = detail::open_model("load_encoder", checkpoint, options.family, "encoder");
+  const detail::ModelReader model = detail::open_model("load_encoder", checkpoint, options, "encoder");
   Encoder<T> encoder = detail::read_stack<T, detail::EncoderTable<T>>(model, options.context, *context);
   detail::check_model_used(model);
   return encoder;

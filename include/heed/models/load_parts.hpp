@@ -69,21 +69,61 @@ inline ModelReader open_norm(const char* function, const Checkpoint& checkpoint,
   return norm;
 }
 
+/// GPT-2 stores its projections as [inputs, outputs]. Others with the same names do not, and the bias of any c_attn,
+/// which is never square, tells which way round a file has them.
+inline bool is_stored_transposed(const PrefixReader& reader) {
+  const auto is_named = [&](const char* name) { return ("." + reader.prefix()).ends_with(name); };
+  if (!is_named(".c_attn.") && !is_named(".q_attn.") && !is_named(".c_proj.") && !is_named(".c_fc.")) return false;
+  const Checkpoint& file = reader.checkpoint();
+  for (const std::string& name : file.names()) {
+    const std::string weight = name.substr(0, name.rfind("bias")) + "weight";
+    if (name.ends_with("c_attn.bias") && file.contains(weight) && file.shape(weight).size() == 2)
+      return file.shape(name) != std::vector{file.shape(weight)[0]};
+  }
+  return false;
+}
+
+template <class T>
+Conv1d<T> read_conv1d(const Checkpoint& checkpoint, const std::string& prefix,
+                      const std::optional<ConvolutionOptions>& stated, Context& context) {
+  using S = ComputeType<T>;
+  const ConvolutionOptions usual;
+  const ConvolutionOptions given = stated.value_or(usual);
+  const Settings type = Settings::read_if_there(PrivateAccess::of(checkpoint).config, "load_conv1d")["model_type"];
+  ModelReader reader("load_conv1d", checkpoint, prefix,
+                     type.json() == "whisper" ? std::nullopt : std::optional(Family::torch));
+  const Settings listed = reader.setting("convolutions")[reader.is_under("conv1") ? "conv1." : "conv2."];
+  if (!stated && type.given() && !listed.given() && !reader.binds("stride"))
+    reader.refuse("", {"has no options in its file, so give them, or {} for PyTorch's defaults"});
+  const auto settle = [&]<class V>(const char* key, V option, V otherwise) {
+    const Settings stored = listed.given() ? listed[key] : reader.saved(key);
+    if (!stored.given()) return option;
+    if (option != otherwise) reader.check_agreement(key, option, stored.json());
+    return static_cast<V>(std::is_same_v<V, bool> ? stored.flag() : stored.whole());
+  };
+  const ConvolutionOptions options{
+      settle("stride", given.stride, usual.stride), settle("padding", given.padding, usual.padding),
+      settle("groups", given.groups, usual.groups), settle("causal", given.causal, usual.causal)};
+  const auto weight = reader.read<S, 3>("weight", {reader.any, reader.any, reader.any});
+  if (weight.size() == 0) reader.refuse("weight", {"is ", weight.extents(), ", so it has no weights"});
+  Conv1d<T> convolution = reader.has("bias")
+                              ? Conv1d<T>(weight, reader.read<S, 1>("bias", {weight.extent(0)}), options, context)
+                              : Conv1d<T>(weight, options, context);
+  reader.check_all_used();
+  return convolution;
+}
+
 }  // namespace detail
 
-/// The `weight` and any `bias` under `prefix`, with the weight stored as T. It is read as [outputs, inputs], except in
-/// GPT-2's blocks. docs/files.md says which of GGUF's types go into which T.
+/// The `weight` and any `bias` under `prefix`, with the weight stored as T. It is read as [outputs, inputs], unless the
+/// file's shapes show that it is GPT-2's. docs/files.md says which of GGUF's types go into which T.
 ///
 /// Use: auto head = heed::load_linear<heed::Q8>(file, "lm_head", context);
 template <class T>
 [[nodiscard]] Linear<T> load_linear(const Checkpoint& checkpoint, const std::string& prefix,
                                     const OptionalContext& context = {}) {
   detail::PrefixReader reader("load_linear", checkpoint, prefix);
-  const auto is_named = [&](const char* name) { return ("." + reader.prefix()).ends_with(name); };
-  // Only with GPT-2's names may a weight be transposed, so only there must the model be known.
-  const bool transposed =
-      (is_named(".c_attn.") || is_named(".q_attn.") || is_named(".c_proj.") || is_named(".c_fc.")) &&
-      detail::ModelReader("load_linear", checkpoint, prefix, {}).setting("transposed").given();
+  const bool transposed = detail::is_stored_transposed(reader);
   const auto read = [&] {
     if (!transposed) return detail::read_module<T>(reader, "", {reader.any, reader.any}, reader.has("bias"), *context);
     detail::FusedLinear<T> whole(reader, "weight", "bias", {reader.any, reader.any}, 1, true);
@@ -147,29 +187,14 @@ template <class T>
 /// Use: auto convolution = heed::load_conv1d<float>(file, "conv2", {.stride = 2, .padding = 1});
 template <class T>
 [[nodiscard]] Conv1d<T> load_conv1d(const Checkpoint& checkpoint, const std::string& prefix,
-                                    const ConvolutionOptions& given = {}, const OptionalContext& context = {}) {
-  using S = ComputeType<T>;
-  const ConvolutionOptions usual;
-  const bool is_given = detail::settings_of(given) != detail::settings_of(usual);
-  detail::ModelReader reader("load_conv1d", checkpoint, prefix, is_given ? std::optional(Family::torch) : std::nullopt);
-  const detail::Settings listed = reader.setting("convolutions")[reader.is_under("conv1") ? "conv1." : "conv2."];
-  if (!reader.is_own() && !listed.given()) reader.refuse("", {"has no options in its file, so give them"});
-  const auto settle = [&]<class V>(const char* key, V option, V otherwise) {
-    const detail::Settings stored = listed.given() ? listed[key] : reader.saved(key);
-    if (!stored.given()) return option;
-    if (option != otherwise) reader.check_agreement(key, option, stored.json());
-    return static_cast<V>(std::is_same_v<V, bool> ? stored.flag() : stored.whole());
-  };
-  const ConvolutionOptions options{
-      settle("stride", given.stride, usual.stride), settle("padding", given.padding, usual.padding),
-      settle("groups", given.groups, usual.groups), settle("causal", given.causal, usual.causal)};
-  const auto weight = reader.read<S, 3>("weight", {reader.any, reader.any, reader.any});
-  if (weight.size() == 0) reader.refuse("weight", {"is ", weight.extents(), ", so it has no weights"});
-  Conv1d<T> convolution = reader.has("bias")
-                              ? Conv1d<T>(weight, reader.read<S, 1>("bias", {weight.extent(0)}), options, context)
-                              : Conv1d<T>(weight, options, context);
-  reader.check_all_used();
-  return convolution;
+                                    const ConvolutionOptions& given, const OptionalContext& context = {}) {
+  return detail::read_conv1d<T>(checkpoint, prefix, given, *context);
+}
+
+template <class T>
+[[nodiscard]] Conv1d<T> load_conv1d(const Checkpoint& checkpoint, const std::string& prefix) {
+  Context context;
+  return detail::read_conv1d<T>(checkpoint, prefix, std::nullopt, context);
 }
 
 }  // namespace heed

@@ -19,6 +19,13 @@ inline bool are_near(const Json& a, const Json& b) {
   return std::abs(a.get<double>() - b.get<double>()) <= 1e-6 * std::abs(a.get<double>());
 }
 
+/// A number that values are multiplied or divided by in float, or 1.
+inline double factor_in(const Settings& setting) {
+  if (!(setting.number(1) >= 1e-12 && setting.number(1) <= 1e12))
+    setting.refuse("must be positive, from 1e-12 to 1e12");
+  return setting.number(1);
+}
+
 class ModelReader : public PrefixReader {
  public:
   ModelReader(const char* function, const Checkpoint& file, const std::string& prefix, std::optional<Family> stated)
@@ -203,7 +210,9 @@ class ModelReader : public PrefixReader {
       off.expect_value(false);
     config_["position_embedding_type"].expect({"absolute"});
     file["transformers_weights"].expect({"model.safetensors"});
-    if (!description.contains("sliding_window")) config_["sliding_window"].expect_absent();
+    if (!description.contains("sliding_window") && config_["sliding_window"].given())
+      config_["sliding_window"].refuse(
+          "this family has no window, and transformers would apply it only in its caches; remove the key");
     if (!description.contains("softcap")) config_["attn_logit_softcapping"].expect_absent();
   }
 

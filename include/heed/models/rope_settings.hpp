@@ -130,7 +130,7 @@ inline Rope saved_rope(const ModelReader& layer) {
                                      interleaved ? Pairing::interleaved : Pairing::half_split,
                                      layer.saved("rope.frequencies").numbers());
   RopeParts& parts = PrivateAccess::of(rope);
-  parts.frequencies.gain = layer.saved("rope.gain").number(1);
+  parts.frequencies.gain = factor_in(layer.saved("rope.gain"));
   if (layer.saved("rope.context").given()) parts.frequencies.context = layer.saved("rope.context").whole();
   parts.by_axis = layer.saved("rope.frequencies_by_axis").numbers();
   if (parts.by_axis.empty()) return rope;

@@ -53,13 +53,18 @@ struct TransformerStack {
   }
 
   /// With each token's segment, as a tokenizer's `token_type_ids` give them for a pair of texts. By default it is 0.
-  template <ModelIds Ids>
-  [[nodiscard]] auto operator()(const Ids& ids, const Ids& segment_ids, const AttentionOptions& options = {},
-                                const OptionalContext& context = {}) const requires(Dense<Ids> || AnyVar<Ids>) {
-    const auto call = [&](const auto& in, const auto& kinds) {
-      return run(embedded(in, detail::no_cache, options, kinds), detail::no_cache, options);
+  template <ModelIds Ids, ModelIds Segments>
+  [[nodiscard]] auto operator()(const Ids& ids, const Segments& segment_ids, const AttentionOptions& options = {},
+                                const OptionalContext& context = {}) const {
+    const auto call = [&](const auto& in) {
+      return run(embedded(in, detail::no_cache, options, detail::lift(segment_ids, in)), detail::no_cache, options);
     };
-    return on_vars(context, call, ids, segment_ids);
+    return on_vars(context, call, ids);
+  }
+
+  template <ModelIds Ids, ModelIds Segments>
+  [[nodiscard]] auto operator()(const Ids& ids, const Segments& segment_ids, Context& context) const {
+    return (*this)(ids, segment_ids, {}, context);
   }
 
   /// The tokens follow those in the cache, which then holds them too.
@@ -97,12 +102,12 @@ struct TransformerStack {
     return all;
   }
 
-  template <class Call, class... Ids>
-  static auto on_vars(const OptionalContext& context, const Call& call, const Ids&... ids) {
-    if constexpr ((AnyVar<Ids> && ...)) {
-      return call(ids...);
+  template <class Call, class Ids>
+  static auto on_vars(const OptionalContext& context, const Call& call, const Ids& ids) {
+    if constexpr (AnyVar<Ids>) {
+      return call(ids);
     } else {
-      return heed::apply(call, ids..., context);
+      return heed::apply(call, ids, context);
     }
   }
 
@@ -137,9 +142,23 @@ struct TransformerStack {
     return final_norm ? (*final_norm)(std::move(x)) : x;
   }
 
+  /// Padding at the start of a sequence would move its tokens to other rows of the table of positions.
+  static void refuse_left_padding(const Keep& keep_keys) {
+    const auto& mask = detail::PrivateAccess::of(keep_keys);
+    const detail::AnyView rows = mask.values.view();
+    const auto is_kept = [&](Index b, Index key) { return (rows.read(0, 0, b, key) != 0) != mask.inverted; };
+    for (Index b = 0; rows.given() && b < rows.extents[2]; ++b) {
+      for (Index key = 1; key < rows.extents[3] && !is_kept(b, 0); ++key) {
+        if (is_kept(b, key))
+          detail::fail(name, {"the model learned its positions, so pad on the right, or pack the batch"});
+      }
+    }
+  }
+
   /// Each token's row in the table of positions.
   template <AnyVar Ids>
   auto positions_of(const Ids& ids, const auto& cache, const AttentionOptions& options) const {
+    if (!padding_id) refuse_left_padding(options.keep_keys);
     auto all = detail::fresh<Index, Ids::rank, Ids::mode>(detail::workspace_of(ids), ids.extents());
     const auto at = detail::with_rank<2>(detail::writable(all));
     at.assign(0);

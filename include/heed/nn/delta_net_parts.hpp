@@ -127,6 +127,8 @@ struct DeltaNetParts : DeltaNetWeights<T> {
   template <AnyVar X, class Cache>
   Plan plan(const char* function, const X& x, Cache& cache, const AttentionOptions& call) const {
     check_width(function, values(x), inputs());
+    if (call.parents.given())
+      fail(function, {"a GatedDeltaNet has one state for a sequence, so it takes no tree of drafts"});
     Plan plan = workspace_of(x).template make<AttentionPlan>(0, call);
     if (!call.query_lengths.given()) plan->options.query_lengths = call.key_lengths;
     if (!call.key_lengths.given()) plan->options.key_lengths = call.query_lengths;

@@ -80,20 +80,22 @@ struct StoredBlocks {
     if (matrix.size() == 0) return;
     with_floats(matrix, [&](const AnyView& values) {
       run_quantise<Format>({function, values, strip_of(first)}, context);
-      // They are saved as floats.
-      if constexpr (std::is_same_v<Format, Q16> && sizeof(From) >= sizeof(float)) keep_exact_blocks(values, first);
+      keep_exact_blocks(values, first);
     });
   }
 
  private:
   static bool is_storable(float weight) { return std::abs(weight) <= Layout::largest_weight; }
 
+  /// Weights are saved as floats, and must come back as they were. The first block that the format cannot hold exactly
+  /// shows that these are no such weights.
   void keep_exact_blocks(const AnyView& values, Index first) const {
     for (Index row = 0; row < values.extents[2]; ++row) {
-      for (Index k = 0; k < inputs; k += int16_block_terms) {
-        Layout::keep_if_exact(strip_of(first + row) + Layout::strip_size(k) + row % block_columns,
-                              min(int16_block_terms, inputs - k),
-                              [&](Index i) { return values.read<float>(0, 0, row, k + i); });
+      for (Index k = 0; k < inputs; k += Layout::block_size) {
+        const auto weight = [&](Index i) { return values.read<float>(0, 0, row, k + i); };
+        if (!Layout::keep_if_exact(strip_of(first + row), row % block_columns, k, min(Layout::block_size, inputs - k),
+                                   weight))
+          return;
       }
     }
   }

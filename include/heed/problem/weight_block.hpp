@@ -64,6 +64,40 @@ struct WeightFormat {
   static void read(const Element* strip, Index column, Index k, Index /*count*/, float* weights) {
     strip[k / block_terms].read(column, weights);
   }
+
+  static constexpr Index block_size = block_terms;
+
+  /// The search for a scale can miss the one that weights were rounded with before. If any scale holds `count` weights
+  /// of a column exactly, from term k on, this stores them with it, and returns true.
+  static bool keep_if_exact(Element* strip, Index column, Index k, Index count, const auto& weight) {
+    Element& block = strip[k / block_terms];
+    float values[block_terms];
+    block.read(column, values);
+    float top = 0;  // the weight of the largest magnitude
+    bool is_exact = true;
+    for (Index i = 0; i < count; ++i) {
+      is_exact = is_exact && values[i] == weight(i);
+      if (std::abs(values[i] = weight(i)) > std::abs(top)) top = values[i];
+    }
+    const auto store_with = [&](int largest) {  // the integer that stands for `top`
+      const Eigen::half scale(top / static_cast<float>(largest));
+      const auto step = static_cast<float>(scale);
+      std::int8_t integers[block_terms] = {};
+      for (Index i = 0; i < count; ++i) {
+        const float integer = step == 0 ? 0 : std::round(values[i] / step);
+        if (!(integer >= -Element::offset && integer < Element::offset) || integer * step != values[i]) return false;
+        integers[i] = static_cast<std::int8_t>(integer);
+      }
+      block.write(column, scale, integers);
+      return true;
+    };
+    // Several scales hold a block from GGUF's Q4_0 or Q5_0, and only its own gives a product the same bits.
+    if (store_with(-8) || store_with(-16) || is_exact) return true;
+    for (int largest = 1; largest <= Element::offset; ++largest) {
+      if (store_with(largest) || store_with(-largest)) return true;
+    }
+    return false;
+  }
 };
 
 /// In a product of 16-bit integers, so many consecutive terms share a scale. With more the rounding would be coarser,
@@ -94,13 +128,15 @@ struct WeightFormat<Q16> {
     }
   }
 
-  /// Weights that were rounded before may be given a unit one step from their old one, and so be rounded again. If a
-  /// neighbour of a column's unit holds its `count` weights exactly, this rewrites the column of the block with that.
-  static void keep_if_exact(Pair* column, Index count, const auto& weight) {
-    const auto is_exact = [&](std::uint32_t bits) {
+  static constexpr Index block_size = int16_block_terms;
+
+  /// Weights that were rounded before may be given a unit one step from their old one, so those two are tried too.
+  static bool keep_if_exact(Pair* strip, Index output, Index k, Index count, const auto& weight) {
+    Pair* column = strip + strip_size(k) + output;
+    const auto is_exact = [&](std::uint32_t unit) {
       double squares = 0;
       for (Index i = 0; i < count; ++i) {
-        const double integer = weight(i) / static_cast<double>(std::bit_cast<float>(bits));
+        const double integer = weight(i) / static_cast<double>(std::bit_cast<float>(unit));
         if (!(std::abs(integer) <= 16383) || integer != static_cast<int>(integer)) return false;
         squares += integer * integer;
       }
@@ -108,19 +144,20 @@ struct WeightFormat<Q16> {
     };
     constexpr std::uint32_t step = 1 << 16;
     const auto own = static_cast<std::uint32_t>(column[0]);
-    if (is_exact(own)) return;
-    const std::uint32_t bits = is_exact(own - step) ? own - step : own + step;
-    if (!is_exact(bits)) return;
+    if (is_exact(own)) return true;
+    const std::uint32_t unit = is_exact(own - step) ? own - step : own + step;
+    if (!is_exact(unit)) return false;
     const auto integer = [&](Index i) {
-      return static_cast<std::uint32_t>(i < count ? static_cast<int>(weight(i) / std::bit_cast<float>(bits)) : 0);
+      return static_cast<std::uint32_t>(i < count ? static_cast<int>(weight(i) / std::bit_cast<float>(unit)) : 0);
     };
     for (Index i = 0; i < count; i += 2)
       column[pairs + i / 2 * block_columns] = static_cast<Pair>((integer(i) & 0xFFFF) | integer(i + 1) << 16);
     const Index third = ceil_div(count, 2) / 3 * 2;
     std::uint32_t correction = 0;
     for (Index i = 0; i < third; ++i) correction -= integer(i) * integer(i + third);
-    column[0] = static_cast<Pair>(bits);
+    column[0] = static_cast<Pair>(unit);
     column[corrections] = static_cast<Pair>(correction);
+    return true;
   }
 };
 

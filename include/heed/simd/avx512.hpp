@@ -219,8 +219,8 @@ HEED_INLINE Pairs fused_dot_add(Pairs a, Pairs b, Pairs sum) {
 /// whole tile's additions first, and spilling them.
 HEED_INLINE Pairs crossed_dot_add(Pairs a0, Pairs a1, Pairs b0, Pairs b1, Pairs sum) {
 #if HEED_X86_ASSEMBLY
-  __m512i left;
-  __m512i right;
+  [[maybe_unused]] __m512i left;
+  [[maybe_unused]] __m512i right;
   __asm__("vpaddw {%6, %3, %1|%1, %3, %6}\n\tvpaddw {%5, %4, %2|%2, %4, %5}\n\tvpdpwssd {%2, %1, %0|%0, %1, %2}"
           : "+v"(sum.raw), "=&v"(left), "=&v"(right)
           : "v"(a0.raw), "v"(a1.raw), "v"(b0.raw), "v"(b1.raw));
