@@ -43,7 +43,7 @@ bool terminal_has_colour() {
 inspect::Maps watch_model(const Flags& flags, const models::Folder& folder) {
   const text::Tokenizer tokenizer = folder.tokenizer();
   const text::Ids ids = tokenizer.framed(tokenizer.encode(flags.text));
-  const Index heads = folder.reader.setting("heads").whole();
+  const Index heads = folder.heads();
   const auto check_index = [](const std::string& name, Index index, Index count) {
     if (index < 0 || index >= count)
       throw std::runtime_error("--" + name + " must be from 0 to " + std::to_string(count - 1) + " for this model");

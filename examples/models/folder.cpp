@@ -74,16 +74,18 @@ void Folder::add_argument(example::Program& program, std::string& path, const st
 
 Folder::Folder(const std::filesystem::path& where, std::string_view kinds)
     : path(where), checkpoint(where), reader(heed::detail::open_model("load", checkpoint, {}, kinds)) {
-  if (!is_gguf()) warn_of_unknown_config(reader.config());
+  if (is_gguf()) return;
+  config = text::Settings::read(path / "config.json");
+  if (!reader.is_own()) warn_of_unknown_config(reader.config());
 }
 
 text::PretrainedTokenizer Folder::tokenizer(bool lowers) const {
   return is_gguf() ? text::read_gguf_tokenizer(gguf_tokenizer_settings(checkpoint))
-                   : text::read_tokenizer(path, reader.whole_config(), lowers);
+                   : text::read_tokenizer(path, config, lowers);
 }
 
 text::Settings Folder::generation_settings() const {
-  if (!is_gguf()) return Generation::file_in(path, reader.config());
+  if (!is_gguf()) return Generation::file_in(path, reader.is_own() ? config : reader.config());
   const text::Settings ids = gguf_tokenizer_settings(checkpoint);
   text::Json all{{"bos_token_id", ids["bos_token_id"].json()}};
   for (const text::Settings& end : ids.each("eos_token_id eot_token_id eom_token_id")) {

@@ -32,12 +32,14 @@ struct Folder {
   /// config.json and the weights, in the order of their names.
   example::Paths model_files() const;
 
-  bool is_gguf() const { return !reader.whole_config().given(); }
+  bool is_gguf() const { return heed::detail::PrivateAccess::of(checkpoint).is_gguf; }
   int layers() const { return reader.setting("layers").whole(); }
+  int heads() const { return reader.part("layers.0.self_attn.").setting("heads").whole(); }
 
   std::filesystem::path path;
   heed::Checkpoint checkpoint;
   heed::detail::ModelReader reader;  // of its settings
+  text::Settings config;             // config.json, which serves the tokenizer even where heed saved the weights
 };
 
 }  // namespace models

@@ -22,7 +22,7 @@ struct SentenceSettings {
     if (exists(folder.path / "modules.json")) overall["model_type"].expect({"SentenceTransformer"});
     overall["similarity_fn_name"].expect({"cosine", "dot", "euclidean", "manhattan"});
     similarity = overall["similarity_fn_name"].string("cosine");
-    for (const text::Settings& kind : folder.reader.config()["architectures"].items()) {
+    for (const text::Settings& kind : folder.config["architectures"].items()) {
       if (search && kind.string().ends_with("ForSequenceClassification") && !exists(folder.path / "modules.json"))
         kind.refuse(
             "such a model, as a cross-encoder is, scores texts with its head, and its vectors would rank them wrongly");

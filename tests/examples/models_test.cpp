@@ -1,4 +1,5 @@
 // heed-generate, heed-embed and heed-inspect on the tiny models of fixtures/make_models.py.
+#include <heed/models.hpp>
 #include <text/tokenizer.hpp>
 
 #include "support/program.hpp"
@@ -287,6 +288,13 @@ TEST(Transcribe, FollowsItsFolderAsTransformersDoes) {
   const ModelCopy model("whisper");
   model.write("adapter_config.json", "{}");
   EXPECT_TRUE(refused(run_program("heed-transcribe", {model.path(), model / "features.npy"}), "adds an adapter"));
+}
+
+TEST(Generate, RunsAModelThatHeedSavedIntoItsFolder) {
+  const ModelCopy model("gpt2");
+  save(model / "model.safetensors", load_decoder<float>(Checkpoint(tiny_model("gpt2"))));
+  EXPECT_EQ(generate(model.path(), {}).out, generate(tiny_model("gpt2"), {}).out);
+  EXPECT_TRUE(run_program("heed-inspect", {model.path(), "--text", prompt}).succeeded);
 }
 
 TEST(Generate, AStoredHeadOverrulesTying) {
