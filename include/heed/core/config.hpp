@@ -22,6 +22,14 @@
 #define HEED_EXCEPTIONS 0
 #endif
 
+#if defined(__SANITIZE_ADDRESS__)
+#define HEED_ADDRESS_SANITIZER
+#elif defined(__has_feature)
+#if __has_feature(address_sanitizer)
+#define HEED_ADDRESS_SANITIZER
+#endif
+#endif
+
 #if defined(__GNUC__)
 #define HEED_INLINE inline __attribute__((always_inline))
 #define HEED_NOINLINE __attribute__((noinline))
