@@ -128,13 +128,13 @@ inline bool detect_dot_product([[maybe_unused]] Isa isa) {
 #endif
 }
 
-/// Whether the CPU has two vector adders beside its two multipliers, as AMD's have from family 19h, which has Zen 4.
-inline bool detect_spare_adders() {
+/// 19h for Zen 3 and 4, 1Ah for Zen 5, and 0 for another maker's CPU.
+inline unsigned detect_amd_family() {
   constexpr unsigned authentic_amd = 0x68747541;  // "Auth"
-  return cpuid(0)[1] == authentic_amd && (cpuid(1)[0] >> 8 & 15) + (cpuid(1)[0] >> 20 & 255) >= 0x19;
+  return cpuid(0)[1] == authentic_amd ? (cpuid(1)[0] >> 8 & 15) + (cpuid(1)[0] >> 20 & 255) : 0;
 }
 #else
-inline bool detect_spare_adders() { return false; }
+inline unsigned detect_amd_family() { return 0; }
 
 inline Isa detect_isa() { return HEED_ARM ? Isa::neon : Isa::portable; }
 
@@ -148,6 +148,15 @@ inline bool detect_dot_product(Isa) {
 #endif
 }
 #endif
+
+/// Whether the CPU has two vector adders beside its two multipliers.
+inline bool detect_spare_adders() { return detect_amd_family() >= 0x19; }
+
+/// Whether memory comes fastest if it is prefetched in order, as on Zen 5, and not as several interleaved streams.
+inline bool prefers_one_stream() {
+  static const bool prefers = detect_amd_family() >= 0x1A;
+  return prefers;
+}
 
 inline bool is_supported(Isa isa) {
   static const Isa best = detect_isa();

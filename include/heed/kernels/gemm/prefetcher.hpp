@@ -30,8 +30,10 @@ class Prefetcher {
 
   void clear() { next_ = count_ = offset_ = 0; }
 
-  /// A block whose rows are not contiguous is left to the hardware, and so is one that finds the queue full.
-  void add(const MatrixRef& block, Index rows, Index columns) {
+  /// A block with neither contiguous rows nor contiguous columns is left to the hardware, and so is one that finds the
+  /// queue full.
+  void add(MatrixRef block, Index rows, Index columns) {
+    if (block.column_stride != 1) block = block.transposed(), std::swap(rows, columns);
     if (block.column_stride != 1 || rows <= 0 || count_ == capacity) return;
     const Index size = element_size(block.type);
     const bool gapless = block.row_stride == columns;  // Then it counts as one long row.
@@ -55,6 +57,9 @@ class Prefetcher {
   struct Stride {
     std::uintptr_t at;
     std::size_t bytes;
+
+    /// Stays at an address that is in cache.
+    static Stride idle(const void* address) { return {reinterpret_cast<std::uintptr_t>(address), 0}; }
 
     template <Index>
     HEED_INLINE void step() {
@@ -80,22 +85,28 @@ class Prefetcher {
   }
 
   /// The first block of the queue, for a kernel that is bound by memory and must prefetch from its inner loop. It is
-  /// fetched as `Parts` interleaved address streams, which doubles one core's bandwidth over fetching in bursts.
+  /// fetched as `Parts` interleaved address streams, which doubles one core's bandwidth over fetching in bursts; or
+  /// else `in_order`, and into L1.
   template <Index Parts>
   class Stream {
    public:
-    HEED_INLINE explicit Stream(const Prefetcher& source)
+    HEED_INLINE explicit Stream(const Prefetcher& source, bool in_order = false)
         : at_(reinterpret_cast<std::uintptr_t>(source.queue_[0].start)),
-          apart_(round_up(source.queue_[0].bytes / Parts, cache_line)),
-          pace_(to_size(ceil_div(source.pace_, Parts))) {}
+          apart_(in_order ? 0 : round_up(source.queue_[0].bytes / Parts, cache_line)),
+          pace_(to_size(in_order ? source.pace_ : ceil_div(source.pace_, Parts))) {}
 
     /// Takes one of the prefetcher's steps for each cache line in `Bytes`.
     template <Index Bytes>
     HEED_INLINE void step() {
       constexpr Index lines = round_up(ceil_div(Bytes, cache_line), Parts);
-      HEED_UNROLL
-      for (Index i = 0; i < lines; ++i)
-        prefetch(reinterpret_cast<const void*>(at_), i % Parts * apart_ + i / Parts * cache_line);
+      const auto* at = reinterpret_cast<const void*>(at_);
+      if (apart_ == 0) {
+        HEED_UNROLL
+        for (Index i = 0; i < Bytes; i += cache_line) prefetch<Cache::l1>(at, i);
+      } else {
+        HEED_UNROLL
+        for (Index i = 0; i < lines; ++i) prefetch(at, i % Parts * apart_ + i / Parts * cache_line);
+      }
       at_ += (std::size_t{Bytes} * pace_ + 63) / 64;
     }
 
