@@ -42,14 +42,14 @@ heed_suite(kernels
 set_source_files_properties(kernels/gemm_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON) # It sees the kernels' text.
 heed_suite(ops kernels/rows_test.cpp ops/matmul_test.cpp ops/operations_test.cpp ops/row_gradients_test.cpp
   reference/reference_test.cpp attention/attention_test.cpp attention/state_test.cpp)
-heed_suite(tensors core/foreign_views_test.cpp ops/numpy_test.cpp ops/tensor_property_test.cpp ops/tensors_test.cpp)
+heed_suite(tensors core/foreign_views_test.cpp ops/copies_test.cpp ops/numpy_test.cpp ops/tensor_property_test.cpp ops/tensors_test.cpp)
 heed_suite(arguments core/arguments_test.cpp core/kinds_test.cpp)
 heed_compile_unoptimised(test-arguments)
 heed_suite(layers attention/classic_test.cpp attention/rope_test.cpp layers/backward_test.cpp
   layers/linear_test.cpp layers/multi_head_attention_test.cpp layers/quantised_test.cpp core/move_guard_test.cpp)
 heed_suite(cache cache/cache_model_test.cpp cache/failure_test.cpp cache/kv_cache_test.cpp cache/positions_test.cpp
   cache/saved_cache_test.cpp)
-heed_suite(blocks attention/linear_attention_test.cpp layers/blocks_test.cpp layers/delta_net_test.cpp
+heed_suite(blocks attention/linear_attention_test.cpp layers/blocks_test.cpp layers/convolution_test.cpp layers/delta_net_test.cpp
   layers/latent_attention_test.cpp layers/modern_attention_test.cpp layers/training_test.cpp layers/transformer_test.cpp)
 heed_suite(modules autograd/derivatives_test.cpp train/fast_test.cpp train/faults_test.cpp train/modules_test.cpp)
 heed_compile_unoptimised(test-modules)

@@ -23,6 +23,8 @@ inline namespace HEED_ABI_NAMESPACE {
   template bool run_backward<T>(const Problem&, const BackwardOperands&, Context&);      \
   template void run_linear_attention<T>(const LinearProblem&, const AnyView&, Context&); \
   template void run_adam<T>(const AdamProblem&, Context&);                               \
+  template void run_depthwise<T>(const DepthwiseProblem&, Context&);                     \
+  template StagedMap<T> staged_map<T, Add>(const char*, const Context&);                 \
   template void run_sums<T>(const SumProblem&, Context&);                                \
   template const Converter<T>& converter_for<T>(const char*, const Context&);            \
   HEED_COMPILE_GEMM(T)
@@ -32,6 +34,10 @@ inline namespace HEED_ABI_NAMESPACE {
 #define HEED_COMPILE_MAP(F)                                        \
   template void run_map<float, F>(const TensorProblem&, Context&); \
   template void run_map<double, F>(const TensorProblem&, Context&)
+#define HEED_COMPILE_CHEAP_MAP(F)                                                   \
+  template void run_16_bit_map<Eigen::half, F>(const TensorProblem&, Context&);     \
+  template void run_16_bit_map<Eigen::bfloat16, F>(const TensorProblem&, Context&); \
+  HEED_COMPILE_MAP(F)
 #define HEED_COMPILE_ACTIVATION(F)                                                     \
   template ActivationKernel activation_kernel<float, F>(const char*, const Context&);  \
   template ActivationKernel activation_kernel<double, F>(const char*, const Context&); \
@@ -53,7 +59,7 @@ template void run_quantise(const QuantiseProblem<Q16>&, Context&);
 template void run_quantise(const QuantiseProblem<Q8>&, Context&);
 template void run_quantise(const QuantiseProblem<Q4>&, Context&);
 HEED_COMPILE_ACTIVATION(Relu);
-HEED_COMPILE_MAP(UnlessZero<Derivative<Relu>>);
+HEED_COMPILE_CHEAP_MAP(UnlessZero<Derivative<Relu>>);
 HEED_COMPILE_MAP(ExpTimesPlus);
 HEED_COMPILE_ACTIVATION(Gelu);
 HEED_COMPILE_ACTIVATION(GeluTanh);
@@ -65,17 +71,19 @@ HEED_COMPILE_MAP(UnlessZero<Multiply>);
 HEED_COMPILE_MAP(UnlessZero<Divide>);
 HEED_COMPILE_MAP(UnlessZero<Gate>);
 HEED_COMPILE_MAP(UnlessZero<Derivative<Sigmoid>>);
+HEED_COMPILE_MAP(UnlessZero<Derivative<Abs>>);
 HEED_COMPILE_MAP(Gate);
 HEED_COMPILE_MAP(Abs);
+HEED_COMPILE_MAP(Negate);
 HEED_COMPILE_MAP(Exp);
 HEED_COMPILE_MAP(Log);
 HEED_COMPILE_MAP(Sigmoid);
 HEED_COMPILE_MAP(Sqrt);
 HEED_COMPILE_MAP(Tanh);
-HEED_COMPILE_MAP(Add);
-HEED_COMPILE_MAP(Subtract);
-HEED_COMPILE_MAP(Multiply);
-HEED_COMPILE_MAP(Divide);
+HEED_COMPILE_CHEAP_MAP(Add);
+HEED_COMPILE_CHEAP_MAP(Subtract);
+HEED_COMPILE_CHEAP_MAP(Multiply);
+HEED_COMPILE_CHEAP_MAP(Divide);
 HEED_COMPILE_MAP(Maximum);
 HEED_COMPILE_MAP(Minimum);
 HEED_COMPILE_MAP(Less);
@@ -97,6 +105,7 @@ HEED_COMPILE_ROWS(Merge);
 #undef HEED_COMPILE_FAMILIES
 #undef HEED_COMPILE_ROWS
 #undef HEED_COMPILE_MAP
+#undef HEED_COMPILE_CHEAP_MAP
 #undef HEED_COMPILE_ACTIVATION
 #undef HEED_COMPILE_LINES
 

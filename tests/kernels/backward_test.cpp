@@ -92,6 +92,18 @@ TEST(Backward, OneLongHeadIsSharedOutWithoutChangingABit) {
   EXPECT_TRUE(close(one.v, matmul(weights.permute(0, 1, 3, 2), q), rounding<float>));
 }
 
+TEST(Backward, ManyThreadsOnFewHeadsChangeNoBit) {
+  Random random(2);
+  const Heads q = random.normal({1, 2, 300, 32});
+  const Heads k = random.normal({1, 1, 450, 32});
+  for (const Precision& precision : {Precision::full(), Precision::fast()}) {
+    const AttentionOptions options{.causal = true, .align = Align::bottom_right(), .precision = precision};
+    const auto one = gradients_of(q, q, k, k, options);
+    const auto many = gradients_of(q, q, k, k, options, 24);
+    EXPECT_TRUE(equal(one.q, many.q) && equal(one.k, many.k) && equal(one.v, many.v));
+  }
+}
+
 TEST(Backward, PackedSequencesWithAnyNumberOfPartsHaveTheirOwnBits) {
   const std::vector<Index> offsets{0, 3, 2100, 2100, 5300, 5304};
   const Heads x = Random(1).normal({1, 2, offsets.back(), 4});

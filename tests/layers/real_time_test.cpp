@@ -163,6 +163,24 @@ TEST(RealTime, ACallOfTheSameSizesMayHaveOtherStrides) {
   Context context;
   softmax_into(out, by_rows, context);
   EXPECT_EQ(allocations_in([&] { softmax_into(out, by_columns, context); }), 0);
+
+  const auto x = randn<float>({100, 200}, 1);
+  const Eigen::MatrixXf columns = x.matrix();
+  const auto square = randn<float>({200, 200}, 2);
+  const auto keep = full<bool>({100}, true);
+  const auto depthwise = Conv1d<float>::random(200, 200, 3, {.groups = 200, .causal = true}, 1);
+  Tensor<float, 2> row_result = x;
+  Eigen::MatrixXf column_result = columns;
+  Tensor<float, 1> mean({200});
+  const auto expect_no_allocation = [&](const auto& call) {
+    Context own;
+    call(row_result, x, own);
+    EXPECT_EQ(allocations_in([&] { call(column_result, columns, own); }), 0);
+  };
+  expect_no_allocation([&](auto& to, const auto& from, Context& own) { rms_norm_into(to, from, x[0], 1e-6, own); });
+  expect_no_allocation([&](auto& to, const auto& from, Context& own) { matmul_into(to, from, square, own); });
+  expect_no_allocation([&](auto& to, const auto& from, Context& own) { depthwise.apply_into(to, from, own); });
+  expect_no_allocation([&](auto&, const auto& from, Context& own) { masked_mean_into(mean, from, keep, own); });
 }
 
 /// A layer and a cache, reserved, with steps that roll over many pages and roll back, reorder and clear.

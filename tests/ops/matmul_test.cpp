@@ -49,6 +49,30 @@ TEST(Matmul, MatchesEigenAndGivesAnElementTheSameBitsInAnyCompany) {
   check_matmul<Half, Half>(11);
 }
 
+TEST(Matmul, FewRowsOrColumnsHaveTheBitsOfALargeProduct) {
+  Random random(3);
+  Context many(20);
+  const auto a = random.normal<float, 2>({70, 530});
+  const auto b = random.normal<float, 2>({530, 300});
+  const auto bias = random.normal<float, 1>({300});
+  const Eigen::MatrixXf a_columns = a.matrix();
+  const Eigen::MatrixXf b_columns = b.matrix();
+  const auto whole = matmul(a, b);
+  const auto projected = Linear(b.transpose(), bias)(a);
+  EXPECT_TRUE(equal(matmul(a, b, many), whole) && equal(matmul(a_columns, b_columns, many), whole));
+  for (const Index few : {1, 3, 8, 21}) {
+    EXPECT_TRUE(equal(matmul(a.slice(0, 0, few), b, many), whole.slice(0, 0, few))) << few;
+    EXPECT_TRUE(equal(matmul(a_columns.topRows(few), b_columns), whole.slice(0, 0, few))) << few;
+    EXPECT_TRUE(equal(matmul(a, b.slice(1, 0, few)), whole.slice(1, 0, few))) << few;
+    EXPECT_TRUE(equal(matmul(a_columns, b_columns.leftCols(few), many), whole.slice(1, 0, few))) << few;
+    EXPECT_TRUE(equal(matmul(a.slice(0, 0, 21), b.slice(1, 0, few)), whole.slice(0, 0, 21).slice(1, 0, few))) << few;
+    const Linear narrow(b.slice(1, 0, few).transpose(), bias.slice(0, 0, few));
+    EXPECT_TRUE(equal(narrow(a.reshape(2, 35, 530).slice(1, 0, 30), many),
+                      projected.reshape(2, 35, 300).slice(1, 0, 30).slice(2, 0, few)))
+        << few;
+  }
+}
+
 TEST(Matmul, GivesTheBitsOfALinear) {
   Random random(1);
   for (const Index depth : {300, 8300}) {

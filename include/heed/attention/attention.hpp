@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "heed/engine/engine.hpp"
+#include "heed/engine/copies.hpp"
 #include "heed/problem/arguments.hpp"
 
 namespace heed {

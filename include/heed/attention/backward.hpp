@@ -71,7 +71,7 @@ void differentiate(const Problem& problem, BackwardOperands operands, const Also
   resize_array(bias, extents);
   if (also.bias) operands.dbias = by_bucket ? bias.permute(0, 1, 3, 2) : bias.view();
   const auto run = [&](const Problem& own, BackwardOperands arrays) {
-    const SilentQueries<T> silent(own, arrays);
+    const SilentQueries<T> silent(own, arrays, context);
     if (!run_backward<T>(silent.problem(), arrays, context)) return false;
     if (sinks.size() != (also.sinks ? own.heads : 0)) sinks = Tensor<T, 1>({also.sinks ? own.heads : 0});
     for (Index head = 0; head < sinks.size(); ++head) sinks(head) = static_cast<T>(sink_gradient(own, arrays, head));

@@ -49,10 +49,15 @@ struct RopeParts {
   void rotate(const AnyView& out, const AnyView& x, const TokenSet& tokens, bool per_axis,
               FunctionRef<double(Index, Index, Index)> position, Context& context) const {
     if (frequencies.context) check_within_context(tokens, per_axis ? axes : 1, position);
-    run_rows<T>({"Rope", {out.permuted({0, 2, 1, 3})}, {x.permuted({0, 2, 1, 3})}, tokens},
-                Rotation{per_axis ? by_axis : frequencies.values, per_axis ? axes : 1, frequencies.gain,
-                         pairing == Pairing::interleaved, position},
-                context);
+    const Rotation rotation{
+        per_axis ? by_axis : frequencies.values,
+        per_axis ? axes : 1,
+        frequencies.gain,
+        pairing == Pairing::interleaved,
+        position,
+        x.extents[1] == 1 && tokens.each() == x.extents[2] && tokens.size() == x.extents[0] * x.extents[2]};
+    if (rotation.has_one_head) return run_rows<T>({"Rope", {out}, {x}}, rotation, context);
+    run_rows<T>({"Rope", {out.permuted({0, 2, 1, 3})}, {x.permuted({0, 2, 1, 3})}, tokens}, rotation, context);
   }
 
   void check_within_context(const TokenSet& tokens, Index used_axes,
@@ -168,6 +173,7 @@ class Rope {
   /// `x` is one token, [tokens, features] or [batch, heads, tokens, features].
   [[nodiscard]] auto operator()(const Dense auto& x, const Positions& positions = {},
                                 const OptionalContext& context = {}) const {
+    const detail::AllocatingCall scope("Rope", *context);
     return detail::result_like(x, [&](auto out, auto in) { apply_into(out, in, positions, context); });
   }
 

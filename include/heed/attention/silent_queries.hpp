@@ -5,6 +5,7 @@
 #include <cmath>
 #include <optional>
 
+#include "heed/core/parallel_for.hpp"
 #include "heed/problem/problem.hpp"
 
 namespace heed::detail {
@@ -13,27 +14,39 @@ template <class T>
 class SilentQueries {
  public:
   /// If there are any, this points `operands` at copies in which they see no key.
-  SilentQueries(const Problem& problem, BackwardOperands& operands) : problem_(problem) {
-    for (const Sequence& sequence : problem.sequences) {
-      const Placement& place = sequence.queries;
-      for_each_index(Extents<2>(problem.heads, place.valid), [&](const Extents<2>& at) {
-        const Extents<3> row(place.batch, at[0], place.start + at[1]);
-        const auto is_finite = [&](const AnyView& x) {
-          return all_of(x, row, [](double e) { return std::isfinite(e); });
-        };
-        if (!all_of(operands.grad_out, row, [](double element) { return element == 0; }) ||
-            (is_finite(operands.sum) && is_finite(operands.q) && is_finite(operands.out)))
-          return;
-        if (!copies_) copies_.emplace(problem, operands);
-        copies_->hide(row);
-      });
-    }
+  SilentQueries(const Problem& problem, BackwardOperands& operands, Context& context) : problem_(problem) {
+    const Index heads = problem.batch * problem.heads;
+    std::atomic<bool> has_any = false;
+    parallel_for(problem.function, context, heads,
+                 workers_for(context, 256 * static_cast<double>(heads * problem.queries)),
+                 [&](Index head, Index /*worker*/) {
+                   for_each_silent(operands, head, [&](const Extents<3>& /*row*/) { has_any = true; });
+                 });
+    if (!has_any) return;
+    const BackwardOperands given = operands;
+    copies_.emplace(problem, operands);
+    for (Index head = 0; head < heads; ++head)
+      for_each_silent(given, head, [&](const Extents<3>& row) { copies_->hide(row); });
   }
 
   /// The problem to run.
   const Problem& problem() const { return copies_ ? copies_->problem : problem_; }
 
  private:
+  /// Heads are numbered through the batch.
+  void for_each_silent(const BackwardOperands& operands, Index head, FunctionRef<void(const Extents<3>&)> visit) const {
+    const Placement& place = problem_.sequence(head / problem_.heads).queries;
+    for (Extents<3> row(place.batch, head % problem_.heads, place.start); row[2] < place.start + place.valid;
+         ++row[2]) {
+      const auto is_finite = [&](const AnyView& x) {
+        return all_of(x, row, [](double element) { return std::isfinite(element); });
+      };
+      if (all_of(operands.grad_out, row, [](double element) { return element == 0; }) &&
+          !(is_finite(operands.sum) && is_finite(operands.q) && is_finite(operands.out)))
+        visit(row);
+    }
+  }
+
   static bool all_of(const AnyView& x, const Extents<3>& row, bool (*holds)(double)) {
     Index f = 0;
     while (f < x.extents[3] && holds(x.read(row[0], row[1], row[2], f))) ++f;

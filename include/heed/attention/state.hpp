@@ -170,6 +170,7 @@ template <class T, class Output>
 [[nodiscard]] AttentionState<T, Output> merge(const AttentionState<T, Output>& a, const AttentionState<T, Output>& b,
                                               const OptionalContext& context = {}) {
   AttentionState<T, Output> out;
+  const detail::AllocatingCall scope("merge", *context);
   merge_into(out, a, b, context);
   return out;
 }
@@ -182,9 +183,16 @@ template <class T, class Output>
   const detail::StateViews views("log_sum_exp", state);
   auto result = state.max;
   const detail::AnyView out = detail::per_query_view(result);
+  if (state.sinks.empty()) {
+    const OptionalContext context;
+    using detail::WideView;
+    detail::run_map<T, detail::Log>({"log_sum_exp", {WideView(out), WideView(views.sum)}}, *context);
+    detail::run_map<T, detail::Add>({"log_sum_exp", {WideView(out), WideView(out), WideView(views.max)}}, *context);
+    return result;
+  }
   detail::for_each_index(out.extents, [&](const Extents<4>& at) {
     const double max = views.max.read(at[0], at[1], at[2], 0);
-    const double sink = state.sinks.empty() ? -detail::infinity<double> : state.sinks[detail::to_size(at[1])];
+    const double sink = state.sinks[detail::to_size(at[1])];
     const double top = std::fmax(std::fmax(max, sink), detail::lowest<double>);
     const double sum = views.sum.read(at[0], at[1], at[2], 0) * std::exp(max - top) + std::exp(sink - top);
     *out.block(at[0], at[1], at[2]).as<T>() = static_cast<T>(top + std::log(sum));

@@ -75,7 +75,9 @@ auto map_operands(const char* function, Workspace& workspace, const Derivatives&
       }
     };
     (consider(std::forward<Operands>(inputs)), ...);
-    if (!block_of(y)) y = fresh<ScalarOf<Y>, Y::rank, M>(workspace, extents);
+    WideView like;  // the first operand that does not broadcast
+    ((like = like.extents == extents ? like : WideView(operands.typed())), ...);
+    if (!block_of(y)) y = fresh_in_order_of<ScalarOf<Y>, Y::rank, M>(like, workspace, extents);
     run_any_map<F, typename Types::T>({function, {values(y), operands.typed()...}}, workspace.context());
   };
   run(Types::input(values(inputs))...);
@@ -201,10 +203,7 @@ template <TensorLike Condition, class X, class Y>
   return detail::map_vars<detail::Where, detail::Reads::inputs>("where", derivatives, condition, x, y);
 }
 
-[[nodiscard]] auto abs(AnyVar auto x) {
-  const auto derivative = [](auto g, auto a) { return where(a == 0, 0, where(a < 0, -g, g)); };
-  return detail::map_vars<detail::Abs, detail::Reads::inputs>("abs", std::tuple(derivative), std::move(x));
-}
+[[nodiscard]] auto abs(AnyVar auto x) { return detail::activate<detail::Abs>("abs", std::move(x)); }
 
 [[nodiscard]] auto sqrt(AnyVar auto x) {
   const auto derivative = [](auto g, auto y) { return detail::over(std::move(g), y) / 2; };
@@ -278,11 +277,7 @@ X& operator|=(X& x, const detail::VarOperand auto& y) {
 
 template <AnyVar X>
 [[nodiscard]] auto operator-(X x) {
-  // Floats are multiplied by -1, which also changes the sign of a zero.
-  constexpr bool is_integer = std::is_integral_v<typename X::Scalar>;
-  const std::tuple derivatives(detail::passes_through, [](auto g) { return -std::move(g); });
-  using F = std::conditional_t<is_integer, detail::Subtract, detail::Multiply>;
-  return detail::map_vars<F>("operator-", derivatives, is_integer ? 0 : -1, std::move(x));
+  return detail::map_vars<detail::Negate>("operator-", std::tuple([](auto g) { return -std::move(g); }), std::move(x));
 }
 
 [[nodiscard]] auto operator~(const AnyVar auto& x) { return detail::as_mask(x) == false; }

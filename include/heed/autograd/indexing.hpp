@@ -21,8 +21,8 @@ void record_take(const Y& y, const X& x, const Indices& indices, Axis axis) {
   if constexpr (Differentiable<X>) {
     record_step(y, [slot = slot_of(x), indices, axis](Backprop& back, auto g) {
       back.accumulate(slot, [&]<class To>(const To& dx, bool adds) {
-        if (!adds) dx.assign(0);
-        TakeInputs<To, ValuesOf<Indices>, How>("backward", dx, values(indices), axis)
+        if (!adds) fill_with_zeros(dx, back.context);
+        TakeInputs<To, ValuesOf<Indices>, How>("backward", dx, values(indices), axis, back.context)
             .scatter_add(values(g), back.context);
       });
     });
@@ -36,8 +36,8 @@ auto take_vars(const char* function, const X& array, const Indices& which, Axis 
   const auto x = lift<mode_of<X>>(workspace, array);
   const auto indices = lift<mode>(workspace, which);
   using Inputs = TakeInputs<ValuesOf<decltype(x)>, ValuesOf<decltype(indices)>, How>;
-  const Inputs inputs(function, values(x), values(indices), axis);
-  auto y = fresh<ScalarOf<decltype(x)>, Inputs::Result::rank, mode>(workspace, inputs.x.extents);
+  const Inputs inputs(function, values(x), values(indices), axis, workspace.context());
+  auto y = fresh_in_order_of<ScalarOf<decltype(x)>, Inputs::Result::rank, mode>(values(x), workspace, inputs.x.extents);
   auto out = writable(y);
   inputs.run(out, workspace.context());
   record_take<How>(y, x, indices, axis);
@@ -80,7 +80,7 @@ template <class X, class Values, class Indices = std::initializer_list<Index>>
   const auto places = detail::lift<mode>(workspace, indices);
   detail::check_element_types<detail::ValuesOf<decltype(base)>, detail::ValuesOf<decltype(added)>>();
   auto y = detail::is_sole_owner(base) ? base : detail::copy_of<mode>(workspace, detail::values(base));
-  detail::TakeInputs("index_add", detail::values(y), detail::values(places), axis)
+  detail::TakeInputs("index_add", detail::values(y), detail::values(places), axis, workspace.context())
       .scatter_add(detail::values(added), workspace.context());
   if constexpr (detail::Differentiable<decltype(y)>) {
     detail::record_step(y, [dx = detail::slot_of(base), dvalues = detail::slot_of(added), places, axis](
@@ -96,16 +96,14 @@ template <class X, class Values, class Indices = std::initializer_list<Index>>
 template <class T, int Rank, Mode M>
 [[nodiscard]] auto nonzero(const Var<T, Rank, M>& x) {
   detail::Workspace& workspace = detail::workspace_of(x);
-  Index count = 0;
-  detail::for_each_nonzero(detail::values(x), [&](const auto& /*at*/) { ++count; });
+  const Index count = detail::count_nonzero(detail::values(x));
   std::array<Var<std::int64_t, 1, M>, detail::to_size(Rank)> all;
-  for (auto& indices : all)
-    indices = detail::fresh<std::int64_t, 1, M>(workspace, Extents<1>(workspace.is_reserving ? x.size() : count));
-  count = 0;
-  detail::for_each_nonzero(detail::values(x), [&](const auto& at) {
-    for (int axis = 0; axis < Rank; ++axis) detail::writable(all[detail::to_size(axis)])(count) = at[axis];
-    ++count;
-  });
+  std::array<std::int64_t*, detail::to_size(Rank)> places{};
+  for (std::size_t i = 0; i < all.size(); ++i) {
+    all[i] = detail::fresh<std::int64_t, 1, M>(workspace, Extents<1>(workspace.is_reserving ? x.size() : count));
+    places[i] = detail::writable(all[i]).data();
+  }
+  detail::find_nonzero(detail::values(x), count, places);
   return all;
 }
 
@@ -128,8 +126,8 @@ template <class X, class Y>
   const auto first = detail::lift<detail::mode_of<X>>(workspace, x);
   const auto second = detail::lift<detail::mode_of<Y>>(workspace, y);
   const detail::ConcatInputs inputs(detail::values(first), detail::values(second), axis);
-  auto joined =
-      detail::fresh<detail::ScalarOf<decltype(first)>, X::rank, detail::mode_of<X, Y>>(workspace, inputs.extents());
+  auto joined = detail::fresh_in_order_of<detail::ScalarOf<decltype(first)>, X::rank, detail::mode_of<X, Y>>(
+      detail::values(first), workspace, inputs.extents());
   auto out = detail::writable(joined);
   inputs.run(out, workspace.context());
   if constexpr (detail::Differentiable<decltype(joined)>) {

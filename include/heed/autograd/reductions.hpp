@@ -57,7 +57,7 @@ auto reduce_all_var(const char* function, const Var<T, Rank, M>& x) {
 
 template <AnyVar X>
 [[nodiscard]] X softmax(const X& x, Axis axis = -1) {
-  X y = detail::fresh_like(x, x.extents());
+  X y = detail::fresh_as(x);
   softmax_into(detail::writable(y), detail::values(x), axis, detail::workspace_of(x).context());
   if constexpr (detail::records<X>) {
     detail::record(y, x, [y, along = static_cast<int>(axis.number)](detail::Backprop& back, auto g) {
@@ -70,7 +70,7 @@ template <AnyVar X>
 
 template <AnyVar X>
 [[nodiscard]] X log_softmax(const X& x, Axis axis = -1) {
-  X y = detail::fresh_like(x, x.extents());
+  X y = detail::fresh_as(x);
   log_softmax_into(detail::writable(y), detail::values(x), axis, detail::workspace_of(x).context());
   if constexpr (detail::records<X>) {
     detail::record(y, x, [y, along = static_cast<int>(axis.number)](detail::Backprop& back, auto g) {

@@ -76,7 +76,8 @@ Var<S, Rank, M> normalise(const char* function, const Norm& norm, Var<S, Rank, M
   const auto row = [&](const char* name, const auto& vector) {
     return feature_row(function, name, Input(values(vector)), x.extent(-1));
   };
-  Var<S, Rank, M> y = M == Mode::running ? reuse(x) : fresh_like(x, x.extents());
+  Var<S, Rank, M> y = M == Mode::running && is_sole_owner(x) ? x : fresh_like(x, x.extents());
+  const AllocatingCall scope(function, context);
   run_rows<S>({function, {values(y)}, {values(x), row("the weight", weight), row("the bias", bias)...}}, norm, context);
   if constexpr (M == Mode::recording) {
     record_step(y, [norm, x, weight, dbias = Slot<S, 1>(slot_of(bias)...)](Backprop& back, auto g) {
@@ -93,10 +94,11 @@ Var<S, Rank, M> normalise(const char* function, const Norm& norm, Var<S, Rank, M
   return y;
 }
 
-/// The product of two Vars of 4 axes, whose first two broadcast.
+/// The product of two Vars of 4 axes, whose first two broadcast. Its matrices lie by rows or by columns.
 template <class S, Mode M>
-Var<S, 4, M> multiply_matrices(const Var<S, 4, M>& a, const Var<S, 4, M>& b) {
-  const auto y = fresh_like(a, product_extents(values(a), values(b)));
+Var<S, 4, M> multiply_matrices(const Var<S, 4, M>& a, const Var<S, 4, M>& b, bool by_columns = false) {
+  const Extents<4> n = product_extents(values(a), values(b));
+  const auto y = by_columns ? fresh_like(a, Extents<4>(n[0], n[1], n[3], n[2])).transpose(2, 3) : fresh_like(a, n);
   run_gemm<S>(describe_product(values(a), values(b), values(y)), workspace_of(a).context());
   return y;
 }
@@ -120,15 +122,16 @@ bool rounds_masked_rows(const GemmProblem& product, const AnyView& grads, const 
 /// x' g, the gradient of the right side of a product. A masked row of x has no gradient and may hold NaN, which 0 x NaN
 /// would spread along a row of the result. So if its first column is not finite, it is done again without those rows.
 template <class S>
-Gradient<S, 4> right_gradient(const Gradient<S, 4>& x, const Gradient<S, 4>& g) {
+Gradient<S, 4> right_gradient(const Gradient<S, 4>& x, const Gradient<S, 4>& g, const View<const S, 4>& right) {
+  const bool by_columns = right.stride(2) == 1 && right.stride(3) != 1;  // The gradient lies as its operand does.
   const AnyView left = values(x).transpose(2, 3);
   AnyView result;
   result.extents = product_extents(left, values(g));
   if (!rounds_masked_rows<S>(describe_product(left, values(g), result), values(g), workspace_of(g).context())) {
-    const auto found = multiply_matrices(x.transpose(2, 3), g);
+    const auto found = multiply_matrices(x.transpose(2, 3), g, by_columns);
     if (found.size() == 0 || std::isfinite(values(sum(found.slice(3, 0, 1)))())) return found;
   }
-  return multiply_matrices(where(max(abs(g), -1).unsqueeze(-1) == 0, 0, x).transpose(2, 3), g);
+  return multiply_matrices(where(max(abs(g), -1).unsqueeze(-1) == 0, 0, x).transpose(2, 3), g, by_columns);
 }
 
 }  // namespace detail
@@ -170,15 +173,16 @@ template <class A, class B>
   if constexpr (mode == Mode::recording) {
     detail::record_step(y, [x, w](detail::Backprop& back, auto g) {
       if (detail::slot_of(x))
-        back.add(detail::slot_of(x),
-                 detail::right_gradient(back.read(w).transpose(2, 3), g.transpose(2, 3)).transpose(2, 3));
+        back.add(detail::slot_of(x), detail::right_gradient(back.read(w).transpose(2, 3), g.transpose(2, 3),
+                                                            detail::values(x).transpose(2, 3))
+                                         .transpose(2, 3));
       if (!detail::slot_of(w)) return;
       // Where one matrix serves the whole batch, the batch counts as one tall matrix.
       const auto stacked = [&](const auto& all) {
         const Extents<4> n = all.extents();
         return w.extent(0) == 1 && w.extent(1) == 1 ? all.reshape(1, 1, n[0] * n[1] * n[2], n[3]) : all;
       };
-      back.add(detail::slot_of(w), detail::right_gradient(stacked(back.read(x)), stacked(g)));
+      back.add(detail::slot_of(w), detail::right_gradient(stacked(back.read(x)), stacked(g), detail::values(w)));
     });
   }
   constexpr int rank = decltype(product)::rank;

@@ -6,7 +6,7 @@
 
 #include "heed/autograd/identity.hpp"
 #include "heed/core/tensor.hpp"
-#include "heed/engine/engine.hpp"
+#include "heed/engine/copies.hpp"
 
 namespace heed::detail {
 
@@ -59,13 +59,18 @@ struct StoredParameter {
   /// A copy, as [rows, columns].
   Tensor<S, 2> read() const {
     auto matrix = uninitialized<Tensor<S, 2>>({rows, columns()});
-    for_each_strip(matrix.view(), 0, [](const auto& strip, const auto& part) { copy_elements(strip, part); });
+    read_into(matrix.view());
     return matrix;
   }
 
   template <class To>
+  void read_into(const View<To, 2>& matrix) const {
+    for_each_strip(matrix, 0, [](const auto& strip, const auto& part) { copy_elements(strip, part); });
+  }
+
+  template <class To>
   void read_row(Index row, const View<To, 1>& to) const {
-    copy_elements(strips[row / strips.extent(1)][row % strips.extent(1)], to);
+    copy_each(strips[row / strips.extent(1)][row % strips.extent(1)], to);
   }
 
   /// Refuses what `write` cannot store.

@@ -193,7 +193,7 @@ class Backprop {
       std::byte* data = node.destination != nullptr ? node.destination : own->data;
       const auto whole = [&](std::byte* block) { return View<T, 1>(Arena(block).take<T>(0), {slot.size}); };
       if (node.owner) copy_values<T>(whole(node.data), whole(data), context);
-      if (!node.owner && adds) std::memset(data, 0, to_size(slot.size * size_of<T>));
+      if (!node.owner && adds) fill_with_zeros(whole(data), context);
       node = {std::move(own), data, node.destination};
     }
     return {slot.within(node.data), adds};

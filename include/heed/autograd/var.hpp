@@ -199,6 +199,22 @@ Var<T, Rank, M> fresh(Workspace& workspace, const Extents<Axes>& extents) {
   return var_of<M>(elements, std::move(block));
 }
 
+/// As `fresh`, but a matrix is column-major if `like` is one, so that a chain of operations on it transposes nothing.
+template <class T, int Rank, Mode M, int Axes>
+Var<T, Rank, M> fresh_in_order_of(const WideView& like, Workspace& workspace, const Extents<Axes>& extents) {
+  if constexpr (Rank == 2) {
+    if (like.rank == 2 && like.strides[max_rank - 2] == 1 && like.strides[max_rank - 1] > 1)
+      return fresh<T, 2, M>(workspace, Extents<2>(extents[Axes - 1], extents[Axes - 2])).transpose();
+  }
+  return fresh<T, Rank, M>(workspace, extents);
+}
+
+/// A fresh Var of x's type, mode, extents and order.
+template <AnyVar X>
+X fresh_as(const X& x) {
+  return fresh_in_order_of<ScalarOf<X>, X::rank, X::mode>(values(x), workspace_of(x), x.extents());
+}
+
 /// A fresh Var of x's type and mode.
 template <AnyVar X, int Rank = X::rank>
 auto fresh_like(const X& x, const Extents<Rank>& extents) {
@@ -230,7 +246,7 @@ bool is_sole_owner(const Var<T, Rank, M>& x) {
 /// Where an operation that can run in place puts its result: in x itself if that is allowed, and else in a fresh Var.
 template <AnyVar X>
 X reuse(const X& x) {
-  return is_sole_owner(x) ? x : fresh_like(x, x.extents());
+  return is_sole_owner(x) ? x : fresh_as(x);
 }
 
 /// Copies between arrays that have one type, or two floating ones that S holds. `from` broadcasts.
@@ -251,8 +267,14 @@ void copy_values(const WideView& from, const WideView& to, Context& context) {
       converter.copy(block.arrays[1], block.arrays[0], block.rows, block.columns);
     });
   } else {
-    copy_tensor("Var", from, to, context);
+    copy_tensor("Var", from, to, context, &copy_bits<S>);
   }
+}
+
+template <class T, int Rank>
+void fill_with_zeros(const View<T, Rank>& x, Context& context) {
+  const T zero(0);
+  copy_tensor("Var", View<const T, 0>(&zero, {}), x, context, &copy_bits<T>);
 }
 
 /// A Var with no gradient that holds a copy of the elements. Those of 16 bits become float.

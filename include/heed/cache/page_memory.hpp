@@ -121,20 +121,20 @@ class PageMemory {
   std::vector<std::byte*> addresses_;
 };
 
-/// Stores one head of one sequence of `source` as the last tokens of the sequence `to`.
+/// Stores one head of one sequence of `source` as the last tokens of the sequence `to`. It gives up, and returns false,
+/// at a finite magnitude of `limit` or more.
 template <class T>
-void write_tokens(const Converter<T>& converter, const AnyView& source, const Placement& place, Index head,
-                  const KvArray& pages, const Placement& to) {
+bool write_tokens(const Converter<T>& converter, const AnyView& source, const Placement& place, Index head,
+                  const KvArray& pages, const Placement& to, double limit) {
   const Index features = source.extents[3];
   for (Index done = 0, count = 0; done < place.valid; done += count) {
     const Index token = to.valid - place.valid + done;
     const MatrixRef from = place.block(source, head, done);
     const MatrixRef rows = to.block(pages.array, head, token);
     count = min(place.valid - done, to.evenly_spaced(token));
-    if (!pages.scales.given()) {
-      converter.copy(from, rows, count, features);
-      continue;
-    }
+    if (!pages.scales.given()) converter.copy(from, rows, count, features);
+    if (limit < infinity<double> && converter.has_finite_from(from, count, features, limit)) return false;
+    if (!pages.scales.given()) continue;
     auto* scales = to.block(pages.scales, head, token).as<float>();
     auto* outliers = pages.outliers.given() ? to.block(pages.outliers, head, token).as<KeyOutliers>() : nullptr;
     for (Index i = 0; i < count; ++i) {
@@ -142,6 +142,7 @@ void write_tokens(const Converter<T>& converter, const AnyView& source, const Pl
                                      outliers == nullptr ? nullptr : outliers + i);
     }
   }
+  return true;
 }
 
 /// The tokens that a sequence holds, as [heads, tokens, features].

@@ -197,18 +197,29 @@ class PendingAppend : public UndoableChange {
     const ScratchFrame claim = take_scratch(function, context, 0);
     PageAllocator& allocator = pool_.allocator;
     const Index batch = pool_.batch();
-    check_storable<T>(function, "k", k, batch, place, allocator.memory.type(), context);
-    check_storable<T>(function, "v", v, batch, place, allocator.memory.type(), context);
+    // Tokens are checked as they are written, since a failed append is undone. But a rolling cache may first drop old
+    // tokens to make room, and so checks ahead of that too.
+    if (allocator.window.given) {
+      check_storable<T>(function, "k", k, batch, place, allocator.memory.type(), context);
+      check_storable<T>(function, "v", v, batch, place, allocator.memory.type(), context);
+    }
     extend(
         function, [&](Index b) { return place(b).valid; }, tree);
     const Paging paging = pool_.paging(false);
     const Index heads = k.extents[1];
     const int workers = workers_for(context, 2 * static_cast<double>(k.size() + v.size()));
-    parallel_for(function, context, batch * heads, workers, [&](Index task, Index /*worker*/) {
-      const Placement to = paging.place(task / heads);
-      write_tokens(converter, k, place(task / heads), task % heads, paging.keys, to);
-      write_tokens(converter, v, place(task / heads), task % heads, paging.values, to);
+    const double limits[] = {storable_limit(allocator.memory.type(), k.type),
+                             storable_limit(allocator.memory.type(), v.type)};
+    std::atomic<bool> fits[] = {true, true};
+    parallel_for(function, context, batch * heads * 2, workers, [&](Index task, Index /*worker*/) {
+      const Index b = task / 2 / heads;
+      const Index which = task / heads % 2;
+      if (!write_tokens(converter, which == 0 ? k : v, place(b), task % heads, which == 0 ? paging.keys : paging.values,
+                        paging.place(b), limits[which]))
+        fits[which] = false;
     });
+    if (!fits[0]) refuse_unstorable(function, "k", limits[0]);
+    if (!fits[1]) refuse_unstorable(function, "v", limits[1]);
   }
 
   /// After `write`, notes the sequences whose tokens a layer's call rotated to positions of its own.

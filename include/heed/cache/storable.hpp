@@ -7,13 +7,24 @@
 
 namespace heed::detail {
 
-/// `place(b)` says where sequence b lies in `x`, which is read as T. A NaN or an infinity is stored as it is.
+/// The least magnitude that a storage type cannot hold, or infinity if it holds all that `source` does. A NaN or an
+/// infinity is stored as it is.
+inline double storable_limit(Element storage, Element source) {
+  const double limit =
+      overflow_of(storage == Element::i8 ? Element::bf16 : storage);  // An int8 key's outliers are bfloat16.
+  return limit < overflow_of(source) ? limit : infinity<double>;
+}
+
+[[noreturn]] HEED_COLD inline void refuse_unstorable(const char* function, const char* name, double limit) {
+  fail(function, {name, " has a magnitude of ", limit, " or more, which this storage type cannot hold"});
+}
+
+/// `place(b)` says where sequence b lies in `x`, which is read as T.
 template <class T>
 void check_storable(const char* function, const char* name, const AnyView& x, Index batch,
                     FunctionRef<Placement(Index)> place, Element storage, Context& context) {
-  const double limit =
-      overflow_of(storage == Element::i8 ? Element::bf16 : storage);  // An int8 key's outliers are bfloat16.
-  if (limit >= overflow_of(x.type)) return;
+  const double limit = storable_limit(storage, x.type);
+  if (limit == infinity<double>) return;
   const Converter<T>& converter = converter_for<T>(function, context);
   const Index heads = x.extents[1];
   std::atomic<bool> exceeded = false;
@@ -21,10 +32,10 @@ void check_storable(const char* function, const char* name, const AnyView& x, In
       function, context, batch * heads, workers_for(context, static_cast<double>(x.size())),
       [&](Index task, Index /*worker*/) {
         const Placement own = place(task / heads);
-        if (own.valid > 0 && converter.largest_finite(own.block(x, task % heads, 0), own.valid, x.extents[3]) >= limit)
+        if (own.valid > 0 && converter.has_finite_from(own.block(x, task % heads, 0), own.valid, x.extents[3], limit))
           exceeded = true;
       });
-  if (exceeded) fail(function, {name, " has a magnitude of ", limit, " or more, which this storage type cannot hold"});
+  if (exceeded) refuse_unstorable(function, name, limit);
 }
 
 /// For all of an array.

@@ -20,6 +20,7 @@ namespace detail {
 
 struct ContextAccess;
 class SpareBuffers;
+struct TaskRunner;
 class Workspace;
 
 /// The back end that the environment asks for, or "".
@@ -110,6 +111,7 @@ class Context {
     int count = 1;
     void* executor = nullptr;
     void (*run)(void* executor, int count, ExecutorTask task) = nullptr;
+    detail::TaskRunner* stand_in = nullptr;
     std::unique_ptr<detail::ThreadPool, detail::ThreadPool::Delete> pool;
   };
 
@@ -144,6 +146,7 @@ struct ContextAccess {
   static ScratchStack& scratch(Context& context) { return context.scratch_; }
   static std::shared_ptr<SpareBuffers>& spares(Context& context) { return context.spares_; }
   static Handle<Workspace>& workspace(Context& context) { return context.workspace_; }
+  static TaskRunner*& stand_in(Context& context) { return context.threads_.stand_in; }
   static std::string_view isa(const Context& context) { return context.isa_; }
   static Precision& precision(Context& context) { return context.precision_; }
   static void run(Context& context, int workers, FunctionRef<void(Index)> work) {
@@ -174,6 +177,31 @@ class FullPrecisionScope {
   Precision& precision_;
   Precision before_;
 };
+
+/// Some kernels are faster on a column-major array if they have scratch to stage it in, and can do without. An `_into`
+/// call must not allocate for that, so they take only what the context can spare. This scope says that the call
+/// allocates its result, and may allocate more.
+class AllocatingCall {
+ public:
+  AllocatingCall(const char* function, Context& context)
+      : claim_(function, ContextAccess::scratch(context), 0),
+        flag_(ContextAccess::scratch(context).allocates_anyway),
+        before_(std::exchange(flag_, true)) {}
+  AllocatingCall(AllocatingCall&&) = delete;
+  ~AllocatingCall() { flag_ = before_; }
+
+ private:
+  ScratchFrame claim_;
+  bool& flag_;
+  bool before_;
+};
+
+/// Whether each thread can have so many bytes of such scratch.
+inline bool can_spare(const char* function, Context& context, Index bytes, int threads) {
+  const ScratchFrame claim(function, ContextAccess::scratch(context), 0);
+  return bytes <= most_bytes / threads &&
+         ContextAccess::scratch(context).can_spare(round_up(bytes, cache_line) * threads);
+}
 
 inline ScratchFrame take_scratch(const char* function, Context& context, Index bytes) {
   return {function, ContextAccess::scratch(context), bytes};

@@ -23,20 +23,38 @@ constexpr double overflow_of(Element type) {
 template <class T>
 using Widened = std::conditional_t<is_16_bit_float<T>, float, T>;
 
-/// False if a finite `number` would become infinite as a To, or if its whole part is no value of an integer To.
+/// Whether some value of From is outside the range of To.
+template <class To, class From>
+constexpr bool may_overflow() {
+  if constexpr (!Number<To> || !Number<From> || std::is_same_v<To, bool> || std::is_same_v<To, From>) {
+    return false;
+  } else if constexpr (std::is_integral_v<To>) {
+    return !std::is_integral_v<From> || (std::is_signed_v<From> && !std::is_signed_v<To>) ||
+           std::numeric_limits<From>::digits > std::numeric_limits<To>::digits;
+  } else if constexpr (std::is_integral_v<From>) {
+    return std::is_same_v<To, Eigen::half> && std::numeric_limits<From>::digits > 15;
+  } else {
+    return sizeof(To) <= sizeof(From) && !std::is_same_v<From, Eigen::half>;
+  }
+}
+
+/// False if a finite `number` would become infinite as a To, or if its whole part is no value of an integer To. It has
+/// no branch, so that a loop over it vectorises.
 template <class To, class From>
 HEED_INLINE bool is_in_range(From number) {
   const auto value = +static_cast<Widened<From>>(number);
   if constexpr (!std::is_integral_v<To>) {
     constexpr auto limit =
         is_16_bit_float<To> ? static_cast<float>(overflow_of(element_of<To>)) : infinity<Widened<To>>;
-    return !(std::abs(static_cast<Widened<To>>(value)) >= limit) || std::isinf(value);
+    const bool is_large = std::abs(static_cast<Widened<To>>(value)) >= limit;
+    if constexpr (std::is_integral_v<From>) return !is_large;
+    if constexpr (!std::is_integral_v<From>) return is_large == (std::abs(value) == infinity<Widened<From>>);
   } else if constexpr (std::is_integral_v<From>) {
-    return std::cmp_greater_equal(value, +lowest<To>) && std::cmp_less_equal(value, +(std::numeric_limits<To>::max)());
+    return std::cmp_greater_equal(value, +lowest<To>) == std::cmp_less_equal(value, +(std::numeric_limits<To>::max)());
   } else {
     constexpr auto end = 2 * static_cast<Widened<From>>(std::uint64_t{1} << (std::numeric_limits<To>::digits - 1));
     constexpr auto least = static_cast<Widened<From>>(lowest<To>);
-    return value - least > -1 && value < end;
+    return (int{value - least > -1} & int{value < end}) != 0;
   }
 }
 

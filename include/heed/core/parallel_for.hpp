@@ -69,6 +69,16 @@ struct TaskOrder {
   bool by_index = false;
 };
 
+/// Runs a context's tasks in place of its threads. With one, a benchmark can time each task, and work out how long a
+/// call would take on more cores than it has.
+struct TaskRunner {
+  virtual void run(const char* function, Index tasks, int workers, FunctionRef<void(Index, Index)> task,
+                   const TaskOrder& order) = 0;
+
+ protected:
+  ~TaskRunner() = default;
+};
+
 /// The tasks that have yet to start, in contiguous shares. A worker that has finished its own helps with the others.
 class TaskQueue {
  public:
@@ -119,6 +129,7 @@ inline void parallel_for(const char* function, Context& context, Index tasks, in
     for (Index index = 0; index < tasks; ++index) task(index, 0);
     return;
   }
+  if (TaskRunner* runner = ContextAccess::stand_in(context)) return runner->run(function, tasks, workers, task, order);
   TaskQueue queue(tasks, serial || order.by_index ? 1 : min(workers, tasks));
   std::atomic<bool> failed = false;
   std::exception_ptr failure;

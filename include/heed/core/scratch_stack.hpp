@@ -43,6 +43,7 @@ class ScratchStack {
   }
 
   bool is_in_use() const { return depth_ > 0; }
+  bool can_spare(Index bytes) const { return allocates_anyway || bytes <= block_.size() - used_; }
   void pop(Index bytes) { used_ -= bytes; }
 
   /// After a failed allocation the block stays as it was, since memory cannot hold that peak.
@@ -61,10 +62,11 @@ class ScratchStack {
   /// The largest memory that a frame of this call had to allocate, for later frames. So a call that has once opened a
   /// frame can open one as large again without failing.
   Buffer<std::byte> spare;
-  bool keeps_memory = true;  // False for a context that ends with its one call.
-  bool prefault = false;     // Set to have the block's pages mapped when this call ends.
-  bool is_dry = false;       // In a dry run, calls check their arguments and take their memory, but run no task.
-  bool in_tasks = false;     // While tasks run, only a user's hook could ask for a frame, and that is a second call.
+  bool keeps_memory = true;       // False for a context that ends with its one call.
+  bool allocates_anyway = false;  // See AllocatingCall.
+  bool prefault = false;          // Set to have the block's pages mapped when this call ends.
+  bool is_dry = false;            // In a dry run, calls check their arguments and take their memory, but run no task.
+  bool in_tasks = false;  // While tasks run, only a user's hook could ask for a frame, and that is a second call.
 
  private:
   Buffer<std::byte> block_;

@@ -45,7 +45,11 @@ class Tensor {
 
   /// Zeros.
   explicit Tensor(const Extents<Rank>& extents) : Tensor(extents, Uninitialized{}) {
-    std::fill_n(data(), size(), T(0));
+    if constexpr (detail::Number<T>) {
+      if (size() > 0) std::memset(static_cast<void*>(data()), 0, detail::to_size(size()) * sizeof(T));
+    } else {
+      std::fill_n(data(), size(), T(0));
+    }
   }
 
   /// Settles `Tensor<T, 1>({n})`, which could otherwise also mean a copy.
@@ -68,14 +72,14 @@ class Tensor {
   // clang-format on
 
   /// A copy of a view, of an Eigen expression, or of a tensor of another type. An Eigen vector fits rank 1 or 2. A
-  /// fraction that becomes an integer is cut off.
+  /// fraction that becomes an integer is cut off. A context lends its threads.
   template <Dense A>
   explicit Tensor(const A& source) requires(rank_of<A> == Rank || detail::axes_of<A> == Rank) {
-    const auto& values = detail::evaluated(source);
-    const auto from = detail::view_with_axes<Rank>(values);
-    detail::check_in_range<T>("Tensor", "the source holds", from);
-    *this = Tensor(from.extents(), Uninitialized{});
-    detail::copy_elements(from, view());
+    copy_of(source, nullptr);
+  }
+  template <Dense A>
+  Tensor(const A& source, Context& context) requires(rank_of<A> == Rank || detail::axes_of<A> == Rank) {
+    copy_of(source, &context);
   }
 
   Tensor(const Tensor& other) : elements_(other.elements_), view_(elements_.data(), other.extents()) {}
@@ -85,7 +89,7 @@ class Tensor {
   /// assigned to, since `linear.weight() = w` would change only a copy.
   Tensor& operator=(const Tensor& other) & {
     if (extents() != other.extents() || size() != other.size()) return *this = Tensor(other);
-    if (this != &other) std::copy(other.begin(), other.end(), begin());
+    if (this != &other) detail::copy_elements(other.view(), view());
     return *this;
   }
 
@@ -218,6 +222,15 @@ class Tensor {
   template <class, int>
   friend class Tensor;
 
+  void copy_of(const auto& source, Context* context) {
+    const auto& values = detail::evaluated(source);
+    const auto from = detail::view_with_axes<Rank>(values);
+    *this = Tensor(from.extents(), Uninitialized{});
+    if (detail::copied_in_bulk(from, view(), context)) return;
+    detail::check_in_range<T>("Tensor", "the source holds", from);
+    detail::copy_each(from, view());
+  }
+
   /// A tensor that takes over the elements, under the extents of a view of them all.
   template <int N>
   Tensor<T, N> moved_into(const View<T, N>& shape) {
@@ -238,6 +251,8 @@ class Tensor {
 
 template <Dense A>
 Tensor(const A&) -> Tensor<typename A::Scalar, detail::axes_of<A>>;
+template <Dense A>
+Tensor(const A&, Context&) -> Tensor<typename A::Scalar, detail::axes_of<A>>;
 
 namespace detail {
 
@@ -249,7 +264,9 @@ R uninitialized(const Extents<Rank>& extents) {
       fail("result", {"it has ", extents[Rank - 2], " rows, which an Eigen vector cannot hold; pass a matrix"});
     return R(extents[Rank - 1]);
   } else if constexpr (EigenDense<R>) {
-    return R(extents[Rank - 2], extents[Rank - 1]);
+    R matrix(extents[Rank - 2], extents[Rank - 1]);
+    ask_for_huge_pages(matrix.data(), matrix.size() * size_of<ScalarOf<R>>);
+    return matrix;
   } else {
     Extents<R::rank> last;
     for (int axis = 0; axis < R::rank; ++axis) last[axis] = extents[Rank - R::rank + axis];

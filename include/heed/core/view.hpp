@@ -10,6 +10,7 @@
 
 namespace heed {
 
+class Context;
 template <class T, int Rank>
 class View;
 template <class T, int Rank>
@@ -267,31 +268,57 @@ class View {
 
 namespace detail {
 
-/// Copies between views of equal extents, converting each element.
+/// Copies between views of equal extents, converting one element at a time.
 template <class From, class To, int Rank>
-void copy_elements(const View<From, Rank>& from, const View<To, Rank>& to) {
+void copy_each(const View<From, Rank>& from, const View<To, Rank>& to) {
   if constexpr (Rank == 0) {
     to() = static_cast<To>(from());
   } else if constexpr (Rank == 1) {
-    const Index count = from.extent(0);
     const Index from_stride = from.stride(0);
     const Index to_stride = to.stride(0);
-    if constexpr (std::is_same_v<std::remove_const_t<From>, To>) {
-      if (from_stride == 1 && to_stride == 1) return void(std::copy_n(from.data(), count, to.data()));
-    }
-    for (Index i = 0; i < count; ++i) to.data()[i * to_stride] = static_cast<To>(from.data()[i * from_stride]);
+    for (Index i = 0, count = from.extent(0); i < count; ++i)
+      to.data()[i * to_stride] = static_cast<To>(from.data()[i * from_stride]);
   } else {
     if (from.size() == 0) return;  // An empty array's first axis may be of any length.
-    for (Index i = 0; i < from.extent(0); ++i) copy_elements(from[i], to[i]);
+    for (Index i = 0; i < from.extent(0); ++i) copy_each(from[i], to[i]);
   }
+}
+
+/// The kernels' way to copy and convert, which engine/copies.hpp defines. It returns false, and may leave `to` partly
+/// written, if an element is outside the range of To. With no `to` it only checks.
+template <class To, class From, int Rank>
+bool run_copy(const View<const From, Rank>& from, const View<To, Rank>* to, Context* context);
+
+/// The types that those kernels take, and the size from which they repay their planning.
+template <class From, class To, int Rank>
+inline constexpr bool has_copy_kernel = Rank > 0 && Rank <= 6 && Number<From>&& Number<To> && sizeof(From) <= 8 &&
+                                        sizeof(To) <= 8;
+inline constexpr Index least_bulk_copy = 256;
+
+/// Whether the kernels took the copy, and found every element in range.
+template <class From, class To, int Rank>
+bool copied_in_bulk(const View<From, Rank>& from, const View<To, Rank>& to, Context* context) {
+  if constexpr (has_copy_kernel<std::remove_const_t<From>, To, Rank>) {
+    return from.size() >= least_bulk_copy && run_copy(View<const From, Rank>(from), &to, context);
+  } else {
+    return false;
+  }
+}
+
+/// Copies between views of equal extents that do not overlap, converting each element. It never allocates.
+template <class From, class To, int Rank>
+void copy_elements(const View<From, Rank>& from, const View<To, Rank>& to) {
+  if (!copied_in_bulk(from, to, nullptr)) copy_each(from, to);
 }
 
 /// Refuses an array that has an element outside the range of To. `subject` starts the message: "x holds".
 template <class To, class From, int Rank>
 void check_in_range(std::string_view function, std::string_view subject, const View<From, Rank>& x) {
   using Stored = std::remove_const_t<From>;
-  if constexpr (Number<To> && Number<Stored> && !std::is_same_v<To, bool> && !std::is_same_v<To, Stored> &&
-                !(std::is_floating_point_v<To> && sizeof(To) > sizeof(Stored))) {
+  if constexpr (may_overflow<To, Stored>()) {
+    if constexpr (has_copy_kernel<Stored, To, Rank>) {
+      if (x.size() >= least_bulk_copy && run_copy<To, Stored, Rank>(x, nullptr, nullptr)) return;
+    }
     if constexpr (Rank > 1) {
       for (Index i = 0; x.size() > 0 && i < x.extent(0); ++i) check_in_range<To>(function, subject, x[i]);
     } else {

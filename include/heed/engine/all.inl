@@ -6,6 +6,7 @@
 #include "heed/kernels/gemm/float_kernel.inl"
 #include "heed/kernels/gemm/driver.inl"
 #include "heed/kernels/rows/cursor.inl"
+#include "heed/kernels/gemm/thin.inl"
 #include "heed/kernels/rows/arithmetic.inl"
 #include "heed/kernels/rows/activations.inl"
 #include "heed/kernels/rows/maps.inl"
@@ -15,6 +16,7 @@
 #include "heed/kernels/rows/merge.inl"
 #include "heed/kernels/rows/rotation.inl"
 #include "heed/kernels/rows/column_sums.inl"
+#include "heed/kernels/rows/depthwise.inl"
 #include "heed/kernels/rows/adam.inl"
 #include "heed/kernels/rows/quantise.inl"
 #include "heed/kernels/gemm/input_blocks.inl"
@@ -85,16 +87,20 @@ struct BackEnd {
   template <class T> using AttentionBackward = BackwardSchedule<T>;
   template <class T> using LinearAttention = Recurrence<T>;
   template <class Storage> using FloatGemm = Gemm<FloatKernel<Storage, true>>;
+  template <class T> using Thin = ThinGemm<T>;
   template <class Format, bool Fused> using BlockGemm = Gemm<BlockKernel<WeightBlock<Format>, BlockDot<Format, Fused>>>;
   template <class Format> using Quantiser = WeightQuantiser<Format>;
   template <class T> using Adam = AdamUpdate<T>;
+  template <class T> using Depthwise = DepthwiseSums<T>;
   template <class T> using Sums = ColumnSums<T>;
   template <class F, class T> static ActivationKernel activation() { return &activate_block<F, T>; }
   template <class F, class T> static MapKernel map() { return &map_block<F, T>; }
+  template <class F, class Stored> static MapKernel map_16_bit() { return &map_16_bit_block<F, Stored>; }
   template <class T, class Op> static void lines(const Op& op, const RowBlock& block) { run_block<T>(op, block); }
   template <class Op, class T> static void rows(const Op& op, RowCall<T>& call) {
     for (; call.count > 0; call.advance()) run_row(op, call);
   }
   template <class T> static void rows(const Rotation& op, RowCall<T>& call) { rotate_heads(op, call); }
+  template <class T> static void rows(const Merge& op, RowCall<T>& call) { merge_rows(op, call); }
 };
 // clang-format on

@@ -151,6 +151,22 @@ void with_gemm(const char* function, const Context& context, const Run& run) {
   }
 }
 
+/// Runs a product that has few rows or few columns, and returns whether it was one.
+template <class T>
+bool run_if_thin(const GemmProblem& problem, Context& context) {
+  const bool is_prepacked = problem.packed_b != nullptr;
+  if (problem.next != nullptr || problem.batches[0] * problem.batches[1] == 0 ||
+      (is_prepacked &&
+       (problem.c.columns() > most_thin_rows / 4 || problem.c.rows() < 16 || problem.batches != Extents<2>(1, 1))))
+    return false;
+  const bool as_it_is = !is_prepacked && is_thin<T>(problem.a, problem.b);
+  if (!as_it_is && (problem.c.columns() > most_thin_rows || !problem.can_transpose())) return false;
+  const GemmProblem thin = as_it_is ? problem : problem.transposed<T>();
+  if (!as_it_is && !is_thin<T>(thin.a, thin.b)) return false;
+  dispatch(problem.function, context, [&]<class B>(B) { B::template Thin<T>::run(thin, !as_it_is, context); });
+  return true;
+}
+
 template <class Storage>
 void run_gemm(const GemmProblem& problem, Context& context) {
   if constexpr (!is_quantised<Storage>) {
@@ -159,7 +175,25 @@ void run_gemm(const GemmProblem& problem, Context& context) {
       if (!ContextAccess::scratch(context).is_dry) return;  // A dry run also reserves for smaller calls, in float.
     }
   }
-  with_gemm<Storage>(problem.function, context, [&]<class G>(std::type_identity<G>) { G::run(problem, context); });
+  const auto run = [&](const GemmProblem& product) {
+    with_gemm<Storage>(problem.function, context, [&]<class G>(std::type_identity<G>) { G::run(product, context); });
+  };
+  if constexpr (std::is_floating_point_v<Storage>) {
+    const bool is_plain = problem.packed_b == nullptr && problem.bias == nullptr && problem.can_transpose();
+    const bool may_turn = is_plain && problem.c.rows() > most_thin_rows;
+    // A later call of these sizes may have other strides, and so go another way. It must not allocate.
+    if (ContextAccess::scratch(context).keeps_memory &&
+        (problem.packed_b == nullptr || problem.c.columns() <= most_thin_rows)) {
+      const Index rows = max(problem.c.rows(), may_turn ? problem.c.columns() : 0);
+      with_gemm<Storage>(problem.function, context, [&]<class G>(std::type_identity<G>) {
+        take_scratch(problem.function, context,
+                     G::scratch_bytes(rows, problem.a.columns(), context, problem.packed_b != nullptr));
+      });
+    }
+    if (run_if_thin<Storage>(problem, context)) return;
+    if (may_turn && problem.c.strides()[0] == 1) return run(problem.transposed<Storage>());  // C is then row-major.
+  }
+  run(problem);
 }
 
 template <class Storage>
@@ -191,10 +225,33 @@ void run_rows(const RowProblem& problem, const Op& op, Context& context) {
 }
 
 template <class T, class F>
+StagedMap<T> staged_map(const char* function, const Context& context) {
+  return dispatch(function, context, []<class B>(B) {
+    return StagedMap<T>{B::template map<F, T>(), B::template copies<T>()};
+  });
+}
+
+template <class T, class F>
 void run_map(const TensorProblem& problem, Context& context) {
-  const MapKernel kernel = dispatch(problem.function, context, []<class B>(B) { return B::template map<F, T>(); });
-  const Copier<T>* copier = dispatch(problem.function, context, []<class B>(B) { return B::template copies<T>(); });
-  LoopNest(problem).run(context, [&](const RowBlock& block) { run_staged(kernel, block, *copier); });
+  LoopNest(problem).run(context, staged_map<T, F>(problem.function, context));
+}
+
+template <class Stored, class F>
+void run_16_bit_map(const TensorProblem& problem, Context& context) {
+  const MapKernel kernel =
+      dispatch(problem.function, context, []<class B>(B) { return B::template map_16_bit<F, Stored>(); });
+  const StagedMap<float> staged = staged_map<float, F>(problem.function, context);
+  LoopNest(problem).run(context, [&](RowBlock block) {
+    const auto suits = [](const MatrixRef& array) {
+      return array.column_stride == 0 || (array.column_stride == 1 && array.type == element_of<Stored>);
+    };
+    const Index whole =
+        std::all_of(block.arrays.begin(), block.arrays.begin() + 3, suits) ? block.columns & -staged.copier->lanes : 0;
+    if (whole > 0) kernel({block.rows, whole, block.arrays});
+    if ((block.columns -= whole) == 0) return;
+    for (std::size_t i = 0; i < 3; ++i) block.arrays[i] = block.arrays[i].from(0, whole);
+    staged(block);
+  });
 }
 
 template <class T, class Op>
@@ -208,6 +265,11 @@ void run_lines(const TensorProblem& problem, const Op& op, Context& context) {
 template <class T>
 void run_adam(const AdamProblem& problem, Context& context) {
   dispatch(problem.function, context, [&]<class B>(B) { B::template Adam<T>::run(problem, context); });
+}
+
+template <class T>
+void run_depthwise(const DepthwiseProblem& problem, Context& context) {
+  dispatch(problem.function, context, [&]<class B>(B) { B::template Depthwise<T>::run(problem, context); });
 }
 
 template <class T>

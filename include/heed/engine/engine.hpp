@@ -9,6 +9,7 @@
 #include "heed/core/parallel_for.hpp"
 #include "heed/engine/fast_kernels.hpp"
 #include "heed/kernels/rows/converter.hpp"
+#include "heed/kernels/rows/staging.hpp"
 #include "heed/problem/gemm_problem.hpp"
 #include "heed/problem/linear_problem.hpp"
 #include "heed/problem/row_problem.hpp"
@@ -65,11 +66,22 @@ void run_rows(const RowProblem& problem, const Op& op, Context& context);
 template <class T, class F>
 void run_map(const TensorProblem& problem, Context& context);
 
+/// The same for arrays of half or bfloat16, and a function that `is_cheap`.
+template <class Stored, class F>
+void run_16_bit_map(const TensorProblem& problem, Context& context);
+
+/// The same function, for a kernel that cuts its own blocks.
+template <class T, class F>
+StagedMap<T> staged_map(const char* function, const Context& context);
+
 template <class T, class Op>
 void run_lines(const TensorProblem& problem, const Op& op, Context& context);
 
 template <class T>
 void run_adam(const AdamProblem& problem, Context& context);
+
+template <class T>
+void run_depthwise(const DepthwiseProblem& problem, Context& context);
 
 template <class T>
 void run_sums(const SumProblem& problem, Context& context);

@@ -1,4 +1,4 @@
-// A convolution as a product: the patch of input that each output token sees is copied into a row (im2col), for a
+// A convolution as a product: the patch of input that each output token sees is copied into a column (im2col), for a
 // bounded number of tokens at a time. A depthwise convolution has nothing to gain from that, and is summed directly.
 #pragma once
 
@@ -101,76 +101,36 @@ class Convolution {
       count += length;
     }
     if (packed) output[2] = count;
-    count_tokens({placed, to_size(layout_.sequences())}, &Sequence::queries);
+    for (const auto side : {&Sequence::queries, &Sequence::keys})
+      count_tokens({placed, to_size(layout_.sequences())}, side);
     sequences = {placed, to_size(layout_.sequences())};
   }
 
   TokenSet tokens() const { return {sequences, &Sequence::queries}; }
 
-  /// How many tokens' patches are held at once: about 2^20 elements.
-  Index step() const { return max(144, (Index{1} << 20) / max(shape.inputs() * shape.taps, 1)); }
-
-  /// `visit(row, tap, input token)` for each tap of some output tokens. A tap on the padding gets no data.
-  template <class Visit>
-  void for_each_tap(const AnyView& array, Index first, Index rows, const Visit& visit) const {
-    tokens().for_each_span(first, rows, [&](Index b, Index token, Index done, Index length) {
-      const Placement& place = sequences[to_size(b)].keys;
-      for (Index i = 0; i < length; ++i) {
-        for (Index tap = 0; tap < shape.taps; ++tap) {
-          const Index at = (token + i) * shape.options.stride + tap - shape.zeros_before();
-          visit(done + i, tap,
-                at >= 0 && at < place.valid ? array.block(0, place.batch, place.start + at) : MatrixRef());
-        }
-      }
-    });
-  }
-
-  /// Row i becomes the patch of output token `first + i`, as [channel, tap].
-  void gather(const View<S, 2>& patches, Index first) const {
-    in_pieces(patches, [&](Index row, Index rows) {
-      for_each_tap(x, first + row, rows, [&](Index i, Index tap, const MatrixRef& from) {
-        MatrixRef to = rows_of(patches.data() + (row + i) * patches.extent(1) + tap, 0);
-        to.column_stride = shape.taps;
-        from.data == nullptr ? converter.fill(to, 1, shape.inputs(), 0) : converter.copy(from, to, 1, shape.inputs());
-      });
-    });
-  }
-
-  /// The columns of a matrix, cut into the groups, as [group, 1, rows, columns].
-  template <class E>
-  GemmOperand by_group(const View<E, 2>& matrix) const {
-    const Index groups = shape.options.groups;
-    return {matrix.reshape(matrix.extent(0), 1, groups, matrix.extent(1) / groups).permute(2, 1, 0, 3)};
-  }
-
   void run(const ConvolutionParts<T>& parts, const AnyView& out, Mode mode = Mode::running) const {
     if (mode == Mode::running) PrivateAccess::of(parts.linear).note_unrecorded_use();
-    for (Index first = 0; first < count; first += step()) {
-      const ScratchRows<S> sums(call, min(step(), count - first), output[3]);
-      if (shape.is_grouped())
-        converter.copy(rows_of(PrivateAccess::of(parts.linear).bias.data(), 0), rows_of(sums.view.data(), output[3]),
-                       sums.view.extent(0), output[3]);
-      shape.is_depthwise() ? add_taps(parts, sums.view, first) : multiply_patches(parts, sums.view, first);
-      copy_tokens(call, {out, tokens()}, Towards::array, sums.view, first);
-    }
+    shape.is_depthwise() ? sum_taps(parts, out) : multiply_patches(parts, out);
     zero_padding(out, sequences);
   }
 
   /// Adds to the gradients of x and of the weight, either of which may be empty. `grouped` is as the parts have it.
   void run_backward(const StoredWeight<T>& weight, const View<const S, 2>& grouped, const AnyView& grad_out,
                     const AnyView& dx, const View<S, 2>& dw) const {
+    if (shape.is_depthwise()) return sum_tap_gradients(grouped, grad_out, dx, dw);
     const Index groups = shape.options.groups;
     for (Index first = 0; first < count; first += step()) {
       const Index rows = min(step(), count - first);
       const ScratchRows<S> grads(call, rows, output[3]);
-      const ScratchRows<S> patches(call, rows, shape.inputs() * shape.taps);
+      const Columns columns(call, rows, shape.inputs() * shape.taps);
+      const View<S, 2>& patches = columns.view;
       copy_tokens(call, {grad_out, tokens()}, Towards::rows, grads.view, first);
       if (dw.size() > 0) {
-        gather(patches.view, first);
-        zero_masked_rows(patches.view, grads.view);
+        gather(patches, first);
+        zero_masked_rows(patches, grads.view);
         run_gemm<S>({.function = call.function,
                      .a = by_group(grads.view).transposed(),
-                     .b = by_group(patches.view),
+                     .b = by_group(patches),
                      .c = {dw.reshape(groups, 1, -1, shape.patch())},
                      .accumulate = true,
                      .batches = {groups, 1}},
@@ -181,16 +141,20 @@ class Convolution {
         run_gemm<S>({.function = call.function,
                      .a = by_group(grads.view),
                      .b = by_group(grouped).transposed(),
-                     .c = by_group(patches.view),
+                     .c = by_group(patches),
                      .batches = {groups, 1}},
                     call.context);
       } else {
-        input_gradient(weight, grads, patches, false, call.context);
+        input_gradient(weight, grads, {patches}, false, call.context);
       }
-      for_each_tap(dx, first, rows, [&](Index i, Index tap, const MatrixRef& to) {
-        const S* from = patches.view.data() + i * patches.view.extent(1) + tap;
-        for (Index c = 0; to.data != nullptr && c < shape.inputs(); ++c)
-          to.as<S>()[c * to.column_stride] += from[c * shape.taps];
+      const StagedMap<S> add = staged_map<S, Add>(call.function, call.context);
+      for_each_tap(dx, patches, first, [&](const MatrixRef& to, const MatrixRef& from, Index length, Index channels) {
+        if (to.data == nullptr) return;
+        const bool along_tokens = to.column_stride != 1 || channels < 8;
+        const MatrixRef sums = along_tokens ? to.transposed() : to;
+        add({along_tokens ? channels : length,
+             along_tokens ? length : channels,
+             {sums, sums, along_tokens ? from.transposed() : from}});
       });
     }
   }
@@ -204,46 +168,212 @@ class Convolution {
   std::span<const Sequence> sequences;
 
  private:
-  /// Shares the rows among threads: `work(first row, rows)`.
-  void in_pieces(const View<S, 2>& matrix, FunctionRef<void(Index, Index)> work) const {
-    constexpr Index piece = 32;
-    const Index rows = matrix.extent(0);
-    parallel_for(call.function, call.context, ceil_div(rows, piece),
-                 workers_for(call.context, 16 * static_cast<double>(matrix.size())),
-                 [&](Index task, Index /*worker*/) { work(task * piece, min(piece, rows - task * piece)); });
-  }
+  /// A column-major matrix in scratch. Its columns are an odd number of cache lines apart, so they do not collide in
+  /// L1.
+  struct Columns {
+    Columns(const LayerCall& call, Index rows, Index columns)
+        : memory(call, columns, rows == 1 ? 1 : (ceil_div(rows, cache_line_elements<S>) | 1) * cache_line_elements<S>),
+          view(memory.view.slice(1, 0, rows).transpose()) {}
 
-  void multiply_patches(const ConvolutionParts<T>& parts, const View<S, 2>& sums, Index first) const {
-    const ScratchRows<S> patches(call, sums.extent(0), shape.inputs() * shape.taps);
-    gather(patches.view, first);
-    if (!shape.is_grouped())
-      return run_gemm<T>(PrivateAccess::of(parts.linear).product(call.function, patches, {sums}), call.context);
-    run_gemm<S>({.function = call.function,
-                 .a = by_group(patches.view),
-                 .b = by_group(parts.grouped.view()),
-                 .c = by_group(sums),
-                 .accumulate = true,
-                 .batches = {shape.options.groups, 1}},
-                call.context);
-  }
+    ScratchRows<S> memory;
+    View<S, 2> view;
+  };
 
-  void add_taps(const ConvolutionParts<T>& parts, const View<S, 2>& sums, Index first) const {
-    constexpr Index piece = 256;
-    const Index channels = output[3];
-    in_pieces(sums, [&](Index row, Index rows) {
-      S values[piece];
-      for_each_tap(x, first + row, rows, [&](Index i, Index tap, const MatrixRef& from) {
-        for (Index start = 0; from.data != nullptr && start < channels; start += piece) {
-          const Index size = min(piece, channels - start);
-          const bool is_readable = from.type == element_of<S> && from.column_stride == 1;
-          if (!is_readable) converter.copy(from.from(0, start), rows_of(values, 0), 1, size);
-          using Row = Eigen::Array<S, Eigen::Dynamic, 1>;
-          Row::Map(values, size) = Row::Map(is_readable ? from.as<const S>() + start : values, size) *
-                                   Row::Map(parts.grouped.data() + tap * channels + start, size);
-          Row::Map(sums.data() + (row + i) * channels + start, size) += Row::Map(values, size);
+  /// How many tokens' patches are held at once: about 2^20 elements.
+  Index step() const { return max(144, (Index{1} << 20) / max(shape.inputs() * shape.taps + shape.outputs, 1)); }
+
+  /// The patches of the output tokens from `first` on are [token, channel x tap]. This shares their channels among the
+  /// threads, and calls `visit(tokens of the array, patches, tokens, channels)` for each tap of some tokens. Taps on
+  /// the padding get no data.
+  template <class Visit>
+  void for_each_tap(const AnyView& array, const View<S, 2>& patches, Index first, const Visit& visit) const {
+    constexpr Index piece = 16;
+    const Index stride = shape.options.stride;
+    const auto run = [&](Index task, Index /*worker*/) {
+      const Index channel = task * piece;
+      const Index channels = min(piece, shape.inputs() - channel);
+      tokens().for_each_span(first, patches.extent(0), [&](Index b, Index token, Index done, Index length) {
+        const Placement& place = sequences[to_size(b)].keys;
+        // From the last tap, an input token meets its outputs in their order, however the tokens are cut into steps.
+        for (Index tap = shape.taps; tap-- > 0;) {
+          MatrixRef own = AnyView(patches).block(0, 0, done, channel * shape.taps + tap);
+          own.column_stride *= shape.taps;
+          const Index start = token * stride + tap - shape.zeros_before();
+          const Index begin = min(ceil_div(max(-start, 0), stride), length);
+          const Index end = std::clamp(ceil_div(max(place.valid - start, 0), stride), begin, length);
+          if (begin > 0) visit(MatrixRef(), own, begin, channels);
+          if (end < length) visit(MatrixRef(), own.from(end, 0), length - end, channels);
+          if (begin == end) continue;
+          MatrixRef rows = array.block(0, place.batch, place.start + start + begin * stride, channel);
+          rows.row_stride *= stride;
+          visit(rows, own.from(begin, 0), end - begin, channels);
         }
       });
+    };
+    parallel_for(call.function, call.context, ceil_div(shape.inputs(), piece),
+                 workers_for(call.context, 8 * static_cast<double>(patches.size())), run);
+  }
+
+  void gather(const View<S, 2>& patches, Index first) const {
+    for_each_tap(x, patches, first, [&](const MatrixRef& from, const MatrixRef& to, Index length, Index channels) {
+      from.data == nullptr ? converter.fill(to, length, channels, 0) : converter.copy(from, to, length, channels);
     });
+  }
+
+  /// The columns of a matrix, cut into the groups, as [group, 1, rows, columns].
+  template <class E>
+  GemmOperand by_group(const View<E, 2>& matrix) const {
+    const Index groups = shape.options.groups;
+    return {matrix.reshape(matrix.extent(0), 1, groups, matrix.extent(1) / groups).permute(2, 1, 0, 3)};
+  }
+
+  void multiply_patches(const ConvolutionParts<T>& parts, const AnyView& out) const {
+    const LinearParts<T>& linear = PrivateAccess::of(parts.linear);
+    for (Index first = 0; first < count; first += step()) {
+      const Index rows = min(step(), count - first);
+      const Columns patches(call, rows, shape.inputs() * shape.taps);
+      gather(patches.view, first);
+      if (!shape.is_grouped() && rows == count)
+        return run_gemm<T>(linear.product(call.function, {patches.view}, {out, tokens()}), call.context);
+      if (!shape.is_grouped()) {
+        const ScratchRows<S> sums(call, rows, output[3]);
+        run_gemm<T>(linear.product(call.function, {patches.view}, sums), call.context);
+        copy_tokens(call, {out, tokens()}, Towards::array, sums.view, first);
+        continue;
+      }
+      const Columns sums(call, rows, output[3]);  // A group has few outputs, so vectors should run along the tokens.
+      copy_values<S>(linear.bias.slice(0, 0, output[3]), sums.view, call.context);
+      run_gemm<S>({.function = call.function,
+                   .a = by_group(patches.view),
+                   .b = by_group(parts.grouped.view()),
+                   .c = by_group(sums.view),
+                   .accumulate = true,
+                   .batches = {shape.options.groups, 1}},
+                  call.context);
+      copy_tokens(call, {out, tokens()}, Towards::array, sums.view, first);
+    }
+  }
+
+  /// An array's tokens on one side of the sequences as contiguous rows of S: in place, or else in scratch. A context
+  /// that will be reused gets that whatever the strides, so that no later call of these sizes allocates.
+  class PlainRows {
+   public:
+    PlainRows(const Convolution& of, const AnyView& array, Placement Sequence::*side)
+        : of_(of),
+          array_(array),
+          side_(side),
+          is_in_place_(array.type == element_of<S> && (array.strides[3] == 1 || !array.given())),
+          rows_(of.call,
+                is_in_place_ && !ContextAccess::scratch(of.call.context).keeps_memory
+                    ? 0
+                    : TokenSet(of.sequences, side).size(),
+                array.extents[3]) {}
+
+    void copy(Towards towards) const {
+      if (!is_in_place_) copy_tokens(of_.call, {array_, {of_.sequences, side_}}, towards, rows_.view);
+    }
+
+    /// Those of a sequence.
+    MatrixRef operator[](Index b) const {
+      const Placement& place = of_.sequences[to_size(b)].*side_;
+      return is_in_place_ ? array_.block(0, place.batch, place.start)
+                          : rows_of(rows_.view.data() + place.before * array_.extents[3], array_.extents[3]);
+    }
+
+   private:
+    const Convolution& of_;
+    AnyView array_;
+    Placement Sequence::*side_;
+    bool is_in_place_;
+    ScratchRows<S> rows_;
+  };
+
+  void run_sums(Index sums, Index rows, FunctionRef<DepthwiseSum(Index)> sum, bool sums_gradients = false) const {
+    const double work = static_cast<double>(count * output[3]) * static_cast<double>(shape.taps);
+    run_depthwise<S>({call.function, output[3], sums, rows, work, sum, sums_gradients}, call.context);
+  }
+
+  Index longest(Placement Sequence::*side) const {
+    Index most = 0;
+    for (const Sequence& sequence : sequences) most = max(most, (sequence.*side).valid);
+    return most;
+  }
+
+  void sum_taps(const ConvolutionParts<T>& parts, const AnyView& out) const {
+    const PlainRows in(*this, x, &Sequence::keys);
+    const PlainRows sums(*this, out, &Sequence::queries);
+    in.copy(Towards::rows);
+    run_sums(std::ssize(sequences), longest(&Sequence::queries), [&](Index b) {
+      const Sequence& sequence = sequences[to_size(b)];
+      return DepthwiseSum{sums[b],
+                          sequence.queries.valid,
+                          rows_of(PrivateAccess::of(parts.linear).bias.data(), 0),
+                          rows_of(parts.grouped.data(), output[3]),
+                          shape.taps,
+                          in[b],
+                          sequence.keys.valid,
+                          -shape.zeros_before(),
+                          shape.options.stride,
+                          1};
+    });
+    sums.copy(Towards::array);
+  }
+
+  void sum_tap_gradients(const View<const S, 2>& weights, const AnyView& grad_out, const AnyView& dx,
+                         const View<S, 2>& dw) const {
+    const Index channels = output[3];
+    const Index stride = shape.options.stride;
+    const PlainRows grads(*this, grad_out, &Sequence::queries);
+    grads.copy(Towards::rows);
+    if (dw.size() > 0) {
+      const PlainRows in(*this, x, &Sequence::keys);
+      const ScratchRows<S> by_tap(call, shape.taps, channels);
+      in.copy(Towards::rows);
+      copy_elements(dw.transpose(), by_tap.view);
+      const MatrixRef sums = rows_of(by_tap.view.data(), channels);
+      run_sums(
+          std::ssize(sequences), shape.taps,
+          [&](Index b) {
+            const Sequence& sequence = sequences[to_size(b)];
+            return DepthwiseSum{sums,
+                                shape.taps,
+                                sums,
+                                grads[b],
+                                sequence.queries.valid,
+                                in[b],
+                                sequence.keys.valid,
+                                -shape.zeros_before(),
+                                1,
+                                stride};
+          },
+          true);
+      copy_elements(by_tap.view, dw.transpose());
+    }
+    if (!dx.given()) return;
+    const PlainRows sums(*this, dx, &Sequence::keys);
+    sums.copy(Towards::rows);
+    // The input tokens that are a stride apart meet the same taps: every stride-th, from a phase on.
+    const Index phases = min(stride, shape.taps);
+    run_sums(std::ssize(sequences) * phases, ceil_div(longest(&Sequence::keys), stride), [&](Index n) {
+      const Sequence& sequence = sequences[to_size(n / phases)];
+      const Index phase = n % phases;
+      const Index output_token =
+          ceil_div(max(shape.zeros_before() - phase, 0), stride);  // the first whose tap is on a token
+      const Index token = output_token * stride + phase - shape.zeros_before();
+      MatrixRef to = token < sequence.keys.valid ? sums[n / phases].from(token, 0) : MatrixRef();
+      to.row_stride *= stride;
+      return DepthwiseSum{to,
+                          ceil_div(max(sequence.keys.valid - token, 0), stride),
+                          to,
+                          rows_of(weights.data() + phase * channels, stride * channels),
+                          ceil_div(shape.taps - phase, stride),
+                          grads[n / phases],
+                          sequence.queries.valid,
+                          output_token,
+                          1,
+                          -1};
+    });
+    sums.copy(Towards::array);
   }
 
   SequenceLayout layout_;
@@ -275,7 +405,7 @@ X convolve(const ConvolutionParts<T>& parts, const X& x, Lengths lengths) {
       });
       if (!slot_of(x)) return again.run_backward(weight, grouped, values(g), {}, dw);
       back.accumulate(slot_of(x), [&](const auto& dx, bool adds) {
-        if (!adds) dx.assign(0);
+        if (!adds) fill_with_zeros(dx, back.context);
         again.run_backward(weight, grouped, values(g), dx, dw);
       });
     });

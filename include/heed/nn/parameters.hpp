@@ -75,6 +75,14 @@ concept Layer = Module<L> && requires {
 
 namespace detail {
 
+/// Gives a parameter so many values, which the caller is about to write, and returns the first.
+template <class T>
+T* resized(Parameter<T>& parameter, Index size) {
+  parameter.values.resize(size);
+  ask_for_huge_pages(parameter.values.data(), size * size_of<T>);
+  return parameter.values.data();
+}
+
 /// Writes all of a module's parameters, or none.
 class PendingWrites {
  public:
@@ -116,7 +124,9 @@ template <Module M>
   Parameters<detail::ModuleCompute<M>> all;
   const auto copy = [&]<class Stored>(const std::string& name, const Stored& stored, auto settings) {
     detail::check_compute_type<detail::ModuleCompute<M>, Stored>();
-    auto& parameter = detail::newly_named(all.emplace(name, stored.read()), name).second;
+    auto& parameter = detail::newly_named(all.try_emplace(name), name).second;
+    stored.read_into(
+        View(detail::resized(parameter, stored.rows * stored.columns()), Extents<2>(stored.rows, stored.columns())));
     parameter.shape = stored.shape.list();
     parameter.settings = std::move(settings);
   };

@@ -42,8 +42,12 @@ struct StoredBlocks {
 
   Tensor<float, 2> read() const {
     auto matrix = uninitialized<Tensor<float, 2>>({rows, inputs});
-    for (Index row = 0; row < rows; ++row) read_row(row, matrix[row]);
+    read_into(matrix.view());
     return matrix;
+  }
+
+  void read_into(const View<float, 2>& matrix) const {
+    for (Index row = 0; row < rows; ++row) read_row(row, matrix[row]);
   }
 
   template <class To>

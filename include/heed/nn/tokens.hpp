@@ -37,14 +37,14 @@ View<S, 4> as_heads(const View<S, 2>& rows, Index heads) {
 template <class Visit>
 void for_each_token_block(const LayerCall& call, const GemmOperand& array, Index first, Index count, Index width,
                           const Visit& visit) {
-  constexpr Index step = 64;
+  const Index step = std::clamp<Index>(count / call.context.threads() & -8, 8, 64);
   const auto run = [&](Index task, Index /*worker*/) {
     const Index row = task * step;
     array.for_each_block({first + row, min(step, count - row), 0, width},
                          [&](const MatrixRef& block, const Region& part) { visit(block, row + part.row, part.rows); });
   };
   parallel_for(call.function, call.context, ceil_div(count, step),
-               workers_for(call.context, 2 * static_cast<double>(count * width)), run);
+               workers_for(call.context, 4 * static_cast<double>(count * width)), run);
 }
 
 enum class Towards : std::uint8_t { rows, array };
@@ -66,9 +66,9 @@ void copy_tokens(const LayerCall& call, const GemmOperand& array, Towards toward
 inline void zero_padding(const AnyView& out, std::span<const Sequence> sequences) {
   for (const Sequence& sequence : sequences) {
     const Placement& place = sequence.queries;
-    for_each_index(Extents<2>(place.padded - place.valid, out.extents[3]), [&](const Extents<2>& at) {
-      std::memset(out.at(0, place.batch, place.valid + at[0], at[1]), 0, to_size(element_size(out.type)));
-    });
+    std::byte zero[sizeof(double)] = {};
+    if (place.padded > place.valid && out.extents[3] > 0)
+      copy_bits({zero, out.type}, out.block(0, place.batch, place.valid), place.padded - place.valid, out.extents[3]);
   }
 }
 

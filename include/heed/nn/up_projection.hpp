@@ -43,10 +43,15 @@ class UpProjection {
 
     Tensor<Value, 2> read() const {
       auto matrix = uninitialized<Tensor<Value, 2>>({rows, columns()});
-      up.for_each_part(matrix.view(), [](const auto& stored, const auto& part, Index first) {
+      read_into(matrix.view());
+      return matrix;
+    }
+
+    template <class To>
+    void read_into(const View<To, 2>& matrix) const {
+      up.for_each_part(matrix, [](const auto& stored, const auto& part, Index first) {
         for (Index row = 0; row < part.extent(0); ++row) stored.read_row(first + row, part[row]);
       });
-      return matrix;
     }
 
     template <class From>

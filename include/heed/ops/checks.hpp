@@ -6,7 +6,7 @@
 
 #include "heed/core/arguments.hpp"
 #include "heed/core/foreign_views.hpp"
-#include "heed/engine/engine.hpp"
+#include "heed/engine/copies.hpp"
 
 namespace heed {
 

@@ -4,8 +4,10 @@
 #include <cmath>
 #include <optional>
 #include <ranges>
+#include <vector>
 
-#include "heed/ops/checks.hpp"
+#include "heed/ops/indexing.hpp"
+#include "heed/ops/row_major.hpp"
 #include "heed/problem/arguments.hpp"
 
 namespace heed {
@@ -42,6 +44,7 @@ class CheckedIds {
   Index operator[](Index i) const { return static_cast<Index>(read(i)); }
   Extents<4> row_extents(Index width) const { return {1, ids_.extents[2], ids_.extents[3], width}; }
   const AnyView& view() const { return ids_; }
+  const auto& typed() const { return given_.typed(); }
 
   /// The row of token i, in an array that has `row_extents`.
   MatrixRef row(const AnyView& array, Index i) const {
@@ -75,14 +78,18 @@ void embedding_into(Out&& out, const Table& table, const Ids& ids, const Optiona
     for (Index i = 0; i < tokens.size(); ++i)
       detail::check_in_range<T>("embedding", "the table holds", rows.typed()[tokens[i]]);
   }
-  if constexpr (detail::is_supported_float<detail::ScalarOf<Table>> &&
-                detail::is_supported_float<detail::ScalarOf<Out>>) {
+  if constexpr (std::is_same_v<T, detail::ScalarOf<Table>> && detail::is_supported_float<T>) {
+    detail::TakeInputs("embedding", rows.typed(), tokens.typed(), 0, *context).run(out, *context);
+  } else if constexpr (detail::is_supported_float<detail::ScalarOf<Table>> &&
+                       detail::is_supported_float<detail::ScalarOf<Out>>) {
     const auto& converter = detail::converter_for<detail::WidestOf<Table, Out>>("embedding", *context);
+    const detail::RowMajor to("embedding", result, *context);
     const auto copy = [&](Index i, Index /*worker*/) {
-      converter.copy(rows->block(0, 0, tokens[i]), tokens.row(result, i), 1, result.extents[3]);
+      converter.copy(rows->block(0, 0, tokens[i]), tokens.row(to.view(), i), 1, result.extents[3]);
     };
     detail::parallel_for("embedding", *context, tokens.size(),
                          detail::workers_for(*context, static_cast<double>(result.size())), copy, {.grain = 32});
+    to.write();
   } else {
     const auto to = detail::with_rank<3>(view(out));
     for (Index i = 0; i < tokens.size(); ++i)
@@ -102,6 +109,7 @@ template <Dense Table, TokenIds Ids>
   const detail::CheckedIds tokens("embedding", ids, rows->extents[2]);
   auto out = detail::uninitialized<detail::ResultLike<Table, detail::ComputeOf<Table>, detail::id_rank<Ids> + 1>>(
       tokens.row_extents(rows->extents[3]));
+  const detail::AllocatingCall scope("embedding", *context);
   embedding_into(out, rows.typed(), ids, context);
   return out;
 }
@@ -113,15 +121,23 @@ template <class T = float>
 [[nodiscard]] Tensor<T, 2> sinusoidal_positions(Index tokens, Index width, Index first = 0, double base = 10000) {
   if (!(base > 0 && std::isfinite(base)))
     detail::fail("sinusoidal_positions", {"the base must be positive and finite, but is ", base});
-  Tensor<T, 2> table({tokens, width});
-  for (Index column = 0; column < width; ++column) {
-    const double frequency = std::pow(base, -static_cast<double>(column - column % 2) / static_cast<double>(width));
-    for (Index token = 0; token < tokens; ++token) {
-      const double angle = (static_cast<double>(first) + static_cast<double>(token)) * frequency;
-      table(token, column) = static_cast<T>(column % 2 == 0 ? std::sin(angle) : std::cos(angle));
-    }
+  detail::checked_size("sinusoidal_positions", Extents<2>(tokens, width));
+  using S = detail::KernelType<T>;
+  // A rotary embedding turns the pair (0, 1) to (sin, cos) at minus its position.
+  const Index pairs = detail::ceil_div(width, 2);
+  std::vector<double> frequencies(detail::to_size(pairs));
+  Tensor<S, 1> start({2 * pairs});
+  for (Index i = 0; i < pairs; ++i) {
+    frequencies[detail::to_size(i)] = std::pow(base, -2 * static_cast<double>(i) / static_cast<double>(width));
+    start(2 * i + 1) = 1;
   }
-  return table;
+  const auto position = [first](Index /*sequence*/, Index token, Index /*axis*/) {
+    return -(static_cast<double>(first) + static_cast<double>(token));
+  };
+  auto table = detail::uninitialized<Tensor<T, 2>>({tokens, 2 * pairs});
+  detail::run_rows<S>({"sinusoidal_positions", {table.view()}, {start.view()}},
+                      detail::Rotation{frequencies, 1, 1, true, position, true}, *OptionalContext());
+  return width % 2 == 0 ? std::move(table) : Tensor(table.slice(1, 0, width));
 }
 
 template <Viewable Out, Dense X, MaskArray Mask>
@@ -140,9 +156,14 @@ void masked_mean_into(Out&& out, const X& x, const Mask& keep, const OptionalCon
   detail::DenseMask{*mask}.refuse_additive("masked_mean", "keep");
   detail::check_output("masked_mean", {"out", result}, {1, 1, batch, input->extents[3]},
                        {{"x", *input}, {"keep", *mask}});
+  const detail::RowMajor copy("masked_mean", *input, *context);
+  const detail::AnyView& rows = copy.read();
   const auto add_kept = [&](Index b, detail::SumProblem::Add add) {
-    for (Index token = 0; token < tokens; ++token) {
-      if (mask->read(0, 0, b, token) != 0) add(input->block(0, b, token), 1);
+    const auto* kept = mask.typed().data() + b * mask->strides[2];
+    const auto is_kept = [&](Index token) { return kept[token * mask->strides[3]] != detail::ScalarOf<Mask>(0); };
+    for (Index first = 0, end = 0; first < tokens; first = ++end) {
+      while (end < tokens && is_kept(end)) ++end;
+      if (end > first) add(rows.block(0, b, first), end - first);
     }
   };
   detail::run_sums<detail::ComputeOf<X>>(
@@ -158,6 +179,7 @@ template <Dense X, MaskArray Mask>
   const detail::Input input(detail::with_axes<2>(x));
   auto out = detail::zeros_of<detail::ResultLike<detail::InputType<X, 2>, detail::ScalarOf<X>, rank_of<X> - 1>>(
       {1, 1, input->extents[1], input->extents[3]});
+  const detail::AllocatingCall scope("masked_mean", *context);
   masked_mean_into(out, input.typed(), keep, context);
   return out;
 }

@@ -91,18 +91,14 @@ struct TakeInputs {
   using Chosen = std::remove_cvref_t<decltype(given_indices.typed())>;
   using Result = ResultLike<X, ScalarOf<X>, How == Taking::slices ? axes_of<X> - 1 + Chosen::rank : axes_of<X>>;
 
-  TakeInputs(const char* name, const X& array, const Indices& which, Axis taken)
+  TakeInputs(const char* name, const X& array, const Indices& which, Axis taken, Context& context)
       : function(name), given_x(array), given_indices(index_input(which)), axis(erased_axis<X>(name, taken, from)) {
     check_element_types<X>();
     static_assert(std::is_integral_v<ScalarOf<Chosen>> && !std::is_same_v<ScalarOf<Chosen>, bool>,
                   "heed: indices must be integers");
     static_assert(How == Taking::slices || Chosen::rank == axes_of<X>,
                   "heed::take_along_axis: the indices must have as many axes as x");
-    for_each_index(given_indices.typed().extents(), [&](const auto& at) {
-      const auto index = +given_indices.typed()(at);
-      if (std::cmp_less(index, -from.extents[axis]) || std::cmp_greater_equal(index, from.extents[axis]))
-        fail(function, {"index ", index, " is outside axis ", axis - (max_rank - from.rank), " of ", from.shape()});
-    });
+    check_indices(context);
     for (int i = 0; How == Taking::slices && i < max_rank; ++i) {
       const int in_indices = i > axis - chosen.rank && i <= axis ? i + max_rank - 1 - axis : -1;
       const int in_x = i > axis ? i : in_indices >= 0 ? -1 : i + chosen.rank - 1;
@@ -115,6 +111,17 @@ struct TakeInputs {
       if (chosen.extents[i] != 1 && chosen.extents[i] != x.extents[i])
         fail(function, {from.shape(), " and the indices, ", chosen.shape(), ", do not broadcast along the other axes"});
     }
+  }
+
+  void check_indices(Context& context) const {
+    std::atomic<bool> fits = chosen.size() >= least_bulk_copy;
+    if (fits) run_plain_loops({function, {chosen}}, CheckIndices<ScalarOf<Chosen>>{from.extents[axis], &fits}, context);
+    if (fits) return;
+    for_each_index(given_indices.typed().extents(), [&](const auto& at) {
+      const auto index = +given_indices.typed()(at);
+      if (std::cmp_less(index, -from.extents[axis]) || std::cmp_greater_equal(index, from.extents[axis]))
+        fail(function, {"index ", index, " is outside axis ", axis - (max_rank - from.rank), " of ", from.shape()});
+    });
   }
 
   void run(auto& out, Context& context) const {
@@ -131,25 +138,74 @@ struct TakeInputs {
     return out;
   }
 
-  /// Adds `values` to the elements of x that `run` would take. It uses one thread, since an index may repeat.
+  /// Adds `values` to the elements of x that `run` would take.
   void scatter_add(const WideView& values, Context& context) const {
     if (values.extents != x.extents) {
       fail(function, {"the values must be ", std::span(x.extents.end() - values.rank, x.extents.end()), ", but are ",
                       values.shape()});
     }
-    const auto add = [&](const RowBlock& block) {
-      scatter_add_block<ScalarOf<X>, ScalarOf<Chosen>>(block, from.extents[axis], from.strides[axis]);
+    using T = ScalarOf<X>;
+    const auto add = [&] {
+      if constexpr (std::is_integral_v<T>) return IntegerMap<Add, T>();
+      if constexpr (!std::is_integral_v<T>) return staged_map<KernelType<T>, Add>(function, context);
+    }();
+    // An index may repeat, so tasks share out only an axis along which x's elements differ.
+    int shared = max_rank - 1;
+    const auto reach = [&](int i) {
+      return x.strides[i] == 0 || x.extents[i] < 2 ? 0 : x.extents[i] >= 16 ? std::abs(x.strides[i]) + 1 : 1;
     };
-    LoopNest({function, {values, x, indices}}).run(context, add, /*cost=*/0);
+    for (int i = 0; i < max_rank; ++i) shared = reach(i) > reach(shared) ? i : shared;
+    const int workers = reach(shared) == 0 ? 1 : workers_for(context, 4 * static_cast<double>(values.size()));
+    const Index extent = values.extents[shared];
+    const Index step = max(round_up(ceil_div(extent, workers), std::abs(x.strides[shared]) == 1 ? 64 : 1), 1);
+    parallel_for(function, context, ceil_div(extent, step), workers, [&](Index task, Index /*worker*/) {
+      TensorProblem part{function, {values, x, indices}};
+      for (WideView& array : std::span(part.arrays).first(3)) {
+        array.data += task * step * array.strides[shared] * element_size(array.type);
+        array.extents[shared] = min(step, extent - task * step);
+      }
+      LoopNest(part).run_here([&](const RowBlock& block) {
+        scatter_add_block<T, ScalarOf<Chosen>>(block, from.extents[axis], from.strides[axis], add);
+      });
+    });
   }
 };
 
-/// Calls `visit(index)` for each element that is not 0, in row-major order.
-template <class T, int Rank, class Visit>
-void for_each_nonzero(const View<const T, Rank>& x, const Visit& visit) {
-  for_each_index(x.extents(), [&](const Extents<Rank>& at) {
-    if (x(at) != T(0)) visit(at);
+template <class T, int Rank>
+Index count_nonzero(const View<const T, Rank>& x) {
+  Index count = 0;
+  LoopNest({"nonzero", {x}}).run_here([&](const RowBlock& block) {
+    const MatrixRef rows = block.arrays[0];
+    Index own = 0;
+    for (Index r = 0; r < block.rows; ++r) {
+      HEED_INDEPENDENT
+      for (Index j = 0; j < block.columns; ++j) own += rows.row<T>(r)[j * rows.column_stride] != T(0);
+    }
+    count += own;
   });
+  return count;
+}
+
+/// Writes where the `count` elements that are not 0 stand, in row-major order, to an array for each axis.
+template <class T, int Rank>
+void find_nonzero(const View<const T, Rank>& x, Index count, const std::array<std::int64_t*, to_size(Rank)>& places) {
+  if constexpr (Rank > 0) {
+    Index found = 0;
+    for_each_index(without_axis(x.extents(), Rank - 1), [&](const Extents<Rank - 1>& at) {
+      if (found == count) return;
+      const T* line = x.data();
+      for (int axis = 0; axis < Rank - 1; ++axis) line += at[axis] * x.strides()[axis];
+      const Index before = found;
+      Index next = found;  // Each element is written, and only one that is not 0 is kept, which takes no branch.
+      for (Index j = 0, length = x.extent(-1), stride = x.stride(-1); j < length && next < count; ++j) {
+        places[Rank - 1][next] = j;
+        next += line[j * stride] != T(0);
+      }
+      found = next;
+      for (int axis = 0; axis < Rank - 1; ++axis)
+        std::fill(places[to_size(axis)] + before, places[to_size(axis)] + found, at[axis]);
+    });
+  }
 }
 
 inline Extents<max_rank> top_k_extents(const WideView& x, Index k, int along) {
@@ -181,7 +237,7 @@ template <Dense X, Dense Y>
 
 template <Viewable Out, Dense X, IndexArray Indices = std::initializer_list<Index>>
 void take_into(Out&& out, const X& x, const Indices& indices, Axis axis, const OptionalContext& context = {}) {
-  detail::TakeInputs("take", x, indices, axis).run(out, *context);
+  detail::TakeInputs("take", x, indices, axis, *context).run(out, *context);
 }
 /// The elements at some indices of one axis, which gives way to the axes of the indices. They are an array of integers,
 /// a contiguous range or a braced list, and a negative one counts from the end.
@@ -191,13 +247,14 @@ void take_into(Out&& out, const X& x, const Indices& indices, Axis axis, const O
 /// Use: auto columns = heed::take(x, {0, -1}, 1);
 template <Dense X, IndexArray Indices = std::initializer_list<Index>>
 [[nodiscard]] auto take(const X& x, const Indices& indices, Axis axis, const OptionalContext& context = {}) {
-  return detail::TakeInputs("take", x, indices, axis).taken(*context);
+  return detail::TakeInputs("take", x, indices, axis, *context).taken(*context);
 }
 
 template <Viewable Out, Dense X, Dense Indices>
 void take_along_axis_into(Out&& out, const X& x, const Indices& indices, Axis axis,
                           const OptionalContext& context = {}) {
-  detail::TakeInputs<X, Indices, detail::Taking::along_axis>("take_along_axis", x, indices, axis).run(out, *context);
+  detail::TakeInputs<X, Indices, detail::Taking::along_axis>("take_along_axis", x, indices, axis, *context)
+      .run(out, *context);
 }
 /// From each line along an axis, the elements at that line's own indices, as in NumPy. The indices have as many axes as
 /// `x`, and the two broadcast along the others.
@@ -207,7 +264,7 @@ void take_along_axis_into(Out&& out, const X& x, const Indices& indices, Axis ax
 /// Use: auto largest = heed::take_along_axis(x, heed::top_k(x, 2).indices, -1);
 template <Dense X, Dense Indices>
 [[nodiscard]] auto take_along_axis(const X& x, const Indices& indices, Axis axis, const OptionalContext& context = {}) {
-  return detail::TakeInputs<X, Indices, detail::Taking::along_axis>("take_along_axis", x, indices, axis)
+  return detail::TakeInputs<X, Indices, detail::Taking::along_axis>("take_along_axis", x, indices, axis, *context)
       .taken(*context);
 }
 
@@ -221,8 +278,8 @@ template <Dense X, Dense Values, IndexArray Indices = std::initializer_list<Inde
 [[nodiscard]] auto index_add(const X& x, const Indices& indices, const Values& values, Axis axis,
                              const OptionalContext& context = {}) {
   detail::check_element_types<X, Values>();
-  detail::ResultLike<X> out(x);
-  detail::TakeInputs("index_add", out, indices, axis).scatter_add(detail::Input(values).typed(), *context);
+  auto out = detail::result_like(x, [&](auto to, auto from) { detail::copy_tensor("index_add", from, to, *context); });
+  detail::TakeInputs("index_add", out, indices, axis, *context).scatter_add(detail::Input(values).typed(), *context);
   return out;
 }
 
@@ -233,15 +290,12 @@ template <Dense X>
 [[nodiscard]] auto nonzero(const X& x) {
   using Indices = detail::ResultLike<X, std::int64_t, 1>;
   const detail::Input input(x);
-  Index count = 0;
-  detail::for_each_nonzero(input.typed(), [&](const auto& /*at*/) { ++count; });
+  const Index count = detail::count_nonzero(input.typed());
   std::array<Indices, detail::to_size(detail::axes_of<X>)> all;
-  for (Indices& indices : all) indices = detail::uninitialized<Indices>(Extents<1>(count));
-  count = 0;
-  detail::for_each_nonzero(input.typed(), [&](const auto& at) {
-    for (int axis = 0; axis < detail::axes_of<X>; ++axis) all[detail::to_size(axis)](count) = at[axis];
-    ++count;
-  });
+  std::array<std::int64_t*, detail::to_size(detail::axes_of<X>)> places{};
+  for (std::size_t i = 0; i < all.size(); ++i)
+    places[i] = (all[i] = detail::uninitialized<Indices>(Extents<1>(count))).data();
+  detail::find_nonzero(input.typed(), count, places);
   return all;
 }
 
@@ -259,10 +313,12 @@ void top_k_into(Values&& values, Indices&& indices, const X& x, Index k, Axis ax
   detail::check_output("top_k", {"values", largest}, extents, {{"x", lines}});
   detail::check_output("top_k", {"indices", places}, extents, {{"x", lines}, {"values", largest}});
   const detail::TensorProblem problem{"top_k", {largest, places, lines}, along, 2};
-  const Index workspace = k > detail::max_insertion ? 2 * detail::gathered_size(lines.extents[along], k) *
-                                                          detail::size_of<detail::Candidate<T>>
-                                                    : 0;
-  detail::run_plain_loops(problem, detail::TopKLines<detail::NumberOf<T>>{k}, *context, 32, workspace);
+  const Index length = lines.extents[along];
+  detail::TopKLines<detail::NumberOf<T>> kernel{
+      k, lines.strides[along] != 1 && length > 4 ? detail::lines_to_stage(length * detail::size_of<T>) : 0};
+  const auto workspace = [&] { return kernel.candidate_bytes(length) + kernel.staged * length * detail::size_of<T>; };
+  if (kernel.staged > 0 && !detail::can_spare("top_k", *context, workspace(), (*context).threads())) kernel.staged = 0;
+  detail::run_plain_loops(problem, kernel, *context, 32, workspace());
 }
 void top_k_into(Viewable auto&& values, Viewable auto&& indices, const Dense auto& x, Index k,
                 const OptionalContext& context = {}) {
@@ -281,6 +337,7 @@ template <Dense X>
   const auto extents = detail::top_k_extents(lines, k, detail::erased_axis<X>("top_k", axis, lines));
   Result out{detail::uninitialized<decltype(Result::values)>(extents),
              detail::uninitialized<decltype(Result::indices)>(extents)};
+  const detail::AllocatingCall scope("top_k", *context);
   top_k_into(out.values, out.indices, values, k, axis, context);
   return out;
 }

@@ -33,18 +33,15 @@ using RunMap = void (*)(const TensorProblem&, Context&);
 
 template <class F, class T>
 void run_any_map(const TensorProblem& problem, Context& context) {
-  if constexpr (std::is_integral_v<T> && (F::inputs > 1 || std::is_same_v<F, Abs>)) {
+  if constexpr (std::is_integral_v<T> && (F::inputs > 1 || std::is_base_of_v<OfSign, F>)) {
     run_plain_loops(problem, IntegerMap<F, T>(), context);
+  } else if constexpr (is_16_bit_float<T> && std::is_base_of_v<OfSign, F>) {
+    run_plain_loops(problem, IntegerMap<SignBit<F>, std::uint16_t>(), context);
+  } else if constexpr (is_16_bit_float<T> && is_cheap<F>) {
+    run_16_bit_map<T, F>(problem, context);
   } else {
     run_map<KernelType<T>, F>(problem, context);
   }
-}
-
-/// Between arrays of one type. `from` broadcasts.
-inline void copy_tensor(const char* function, const WideView& from, const WideView& to, Context& context) {
-  LoopNest({function, {to, from}}).run(context, [](const RowBlock& block) {
-    copy_bits(block.arrays[1], block.arrays[0], block.rows, block.columns);
-  });
 }
 
 /// An array like `x`, with no data yet and no gaps, in which what x repeats is stored once.
@@ -101,13 +98,14 @@ constexpr auto map_element() {
   if constexpr (std::is_same_v<F, Where>) {
     static_assert(std::is_same_v<ElementOf<A>, bool>, "heed: a condition must be of bools; compare, as in x != 0");
     return map_element<Maximum, Rest...>();
-  } else if constexpr (F::inputs == 1 && !std::is_same_v<F, Abs>) {
+  } else if constexpr (F::inputs == 1 && !std::is_base_of_v<OfSign, F>) {
     check_floating<A>();
     return std::type_identity<ScalarOf<A>>();
   } else {
     check_element_types<A, Rest...>();
-    static_assert(!std::is_same_v<F, Subtract> || !std::is_same_v<ElementOf<A, Rest...>, bool>,
-                  "heed: bools cannot be subtracted; use != instead");
+    static_assert(
+        (!std::is_same_v<F, Subtract> && !std::is_same_v<F, Negate>) || !std::is_same_v<ElementOf<A, Rest...>, bool>,
+        "heed: bools cannot be subtracted; use != instead");
     static_assert(
         !std::is_same_v<F, Add> || !std::is_same_v<ElementOf<A, Rest...>, bool> || (Dense<A> && ... && Dense<Rest>),
         "heed: a sum of bools is a bool; to add a number, convert, as in heed::Tensor<int, 2>(x)");

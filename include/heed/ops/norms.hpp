@@ -49,6 +49,7 @@ void rms_norm_into(Viewable auto&& out, const Dense auto& x, const Dense auto& w
 /// Use: auto y = heed::layer_norm(x, bias, bias, 1e-5);
 [[nodiscard]] auto layer_norm(const Dense auto& x, const Dense auto& weight, const Dense auto& bias, double epsilon,
                               const OptionalContext& context = {}) {
+  const detail::AllocatingCall scope("layer_norm", *context);
   return detail::result_like(x, [&](auto out, auto in) { layer_norm_into(out, in, weight, bias, epsilon, context); });
 }
 
@@ -59,6 +60,7 @@ void rms_norm_into(Viewable auto&& out, const Dense auto& x, const Dense auto& w
 /// Use: auto y = heed::rms_norm(x, bias, 1e-6);
 [[nodiscard]] auto rms_norm(const Dense auto& x, const Dense auto& weight, double epsilon,
                             const OptionalContext& context = {}) {
+  const detail::AllocatingCall scope("rms_norm", *context);
   return detail::result_like(x, [&](auto out, auto in) { rms_norm_into(out, in, weight, epsilon, context); });
 }
 

@@ -99,10 +99,13 @@ void operator*=(X&&, const Y&) = delete;  // write heed::matmul(a, b) for the pr
 /// Minus each element.
 template <detail::TensorOrView X>
 [[nodiscard]] auto operator-(X&& x) {
-  // Floats are multiplied by -1, which also changes the sign of a zero.
-  constexpr bool is_integer = std::is_integral_v<detail::ScalarOf<X>>;
-  using F = std::conditional_t<is_integer, detail::Subtract, detail::Multiply>;
-  return detail::operate<F>("operator-", is_integer ? 0 : -1, std::forward<X>(x));
+  using R = Tensor<detail::ScalarOf<X>, rank_of<X>>;
+  if constexpr (std::is_same_v<X, R>) {
+    detail::map_into<detail::Negate>("operator-", *OptionalContext(), x, x);
+    return R(std::forward<X>(x));
+  } else {
+    return detail::map<detail::Negate>("operator-", *OptionalContext(), x);
+  }
 }
 
 /// The opposite of each bool.

@@ -98,7 +98,14 @@ inline int last_long_axis(const WideView& x) {
   return x.extents[axis] == 1 ? max_rank - 1 : axis;
 }
 
-/// Reduces each line along the last axis, and then those results. For Argmax they are the lines' maxima, and the line
+/// The last axis whose lines are long enough to be reduced quickly, or failing that the longest.
+inline int quickest_axis(const WideView& x) {
+  int axis = max_rank - 1;
+  for (int i = axis; i >= 0 && x.extents[axis] <= 32; --i) axis = x.extents[i] > x.extents[axis] ? i : axis;
+  return axis;
+}
+
+/// Reduces each line along one axis, and then those results. For Argmax they are the lines' maxima, and the line
 /// that wins is searched again.
 template <class How, class X>
 auto reduce_all(const char* function, Context& context, const X& array) {
@@ -110,7 +117,7 @@ auto reduce_all(const char* function, Context& context, const X& array) {
   WideView x = input.typed();
   check_not_empty<How>(function, x, x.size());
   if (x.size() == 0) x = View<const T, 1>(nullptr, {0});
-  const int axis = last_long_axis(x);
+  const int axis = std::is_same_v<How, Argmax> || x.size() == 0 ? last_long_axis(x) : quickest_axis(x);
   const Extents<max_rank> lines = with_extent(x.extents, axis, 1);
   const Index count = checked_size(function, lines);
   const ScratchFrame scratch = take_scratch(function, context, count * size_of<Partial>);

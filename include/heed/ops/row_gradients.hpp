@@ -38,7 +38,7 @@ template <class F, class G, class X>
 auto activation_backward(const char* function, const G& grad_out, const X& x, Context& context) {
   const Input grads(grad_out);
   const Input input(x);
-  return mapped<ResultLike<X>>(function, &run_map<ComputeOf<X>, UnlessZero<Derivative<F>>>,
+  return mapped<ResultLike<X>>(function, &run_any_map<UnlessZero<Derivative<F>>, ScalarOf<X>>,
                                {gradient_of<WideView>(function, grads, input), input.typed()}, context);
 }
 
@@ -50,6 +50,7 @@ void run_norm_backward(const RowProblem& problem, Index rows, const Norm& norm, 
   const Index blocks = width == 0 ? 0 : ceil_div(rows, NormBackward::block_rows);
   const ScratchFrame scratch = take_scratch(problem.function, context, blocks * 2 * width * size_of<T>);
   T* sums = Arena(scratch.data()).take<T>(blocks * 2 * width);
+  const AllocatingCall scope(problem.function, context);
   run_rows<T>(problem, NormBackward{norm, sums}, context);
   for (Index which = 0; which < (bias != nullptr ? 2 : 1); ++which) {
     const auto add_blocks = [&](Index /*group*/, SumProblem::Add add) {
@@ -80,8 +81,12 @@ auto norm_backward(const char* function, const G& grad_out, const X& x, const W&
 
 /// Each row of `table` becomes the sum of the rows of the tokens that have its id.
 template <class S, class Ids>
-void sum_by_id(const AnyView& table, const AnyView& rows, const CheckedIds<Ids>& ids, Context& context) {
+void sum_by_id(const AnyView& table, const AnyView& gradients, const CheckedIds<Ids>& ids, Context& context) {
   if (table.size() == 0) return;
+  const AllocatingCall scope("embedding_backward", context);
+  const RowMajor sums("embedding_backward", table, context);
+  const RowMajor terms("embedding_backward", gradients, context);
+  const AnyView& rows = terms.read();
   const Index vocabulary = table.extents[2];
   // Each id's tokens, as a list that is linked through `next`.
   std::vector<Index> first(to_size(vocabulary), -1);
@@ -90,9 +95,10 @@ void sum_by_id(const AnyView& table, const AnyView& rows, const CheckedIds<Ids>&
   const auto add_uses = [&](Index id, SumProblem::Add add) {
     for (Index token = first[to_size(id)]; token >= 0; token = next[to_size(token)]) add(ids.row(rows, token), 1);
   };
-  run_sums<S>(
-      {"embedding_backward", vocabulary, vocabulary + ids.size(), table.extents[3], table.block(0, 0, 0), add_uses},
-      context);
+  run_sums<S>({"embedding_backward", vocabulary, vocabulary + ids.size(), table.extents[3], sums.view().block(0, 0, 0),
+               add_uses},
+              context);
+  sums.write();
 }
 
 }  // namespace detail

@@ -21,6 +21,7 @@ template <class X>
 auto normalised(const char* function, Softmax op, Context& context, const X& x, Axis axis) {
   const auto& values = evaluated(x);
   auto out = uninitialized<ResultLike<X>>(view_with_axes<axes_of<X>>(values).extents());
+  const AllocatingCall scope(function, context);
   normalise_into(function, op, context, out, values, axis);
   return out;
 }

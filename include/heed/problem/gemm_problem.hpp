@@ -80,6 +80,19 @@ struct GemmOperand {
   Index columns() const { return is_transposed ? tokens.size() : array.extents[3]; }
   GemmOperand transposed() const { return {array, tokens, !is_transposed}; }
 
+  /// From one row to the next, and from one column to the next, within a block.
+  Extents<2> strides() const {
+    const Extents<2> plain(array.strides[tokens.each() == 1 ? 1 : 2], array.strides[3]);
+    return is_transposed ? Extents<2>(plain[1], plain[0]) : plain;
+  }
+
+  /// The matrix, if it has one stride between all its rows; and else a MatrixRef with no data.
+  MatrixRef whole() const {
+    const Index each = tokens.each();
+    if (each != 1 && each != tokens.size() && (each < 0 || array.strides[1] != each * array.strides[2])) return {};
+    return {array.data, array.type, strides()[0], strides()[1]};
+  }
+
   /// The region, if it is contiguous rows of T with one stride between them; and else a MatrixRef with no data.
   template <class T>
   MatrixRef in_place(const Region& region) const {
@@ -122,6 +135,34 @@ struct GemmProblem {
   Extents<2> batches{1, 1};
   const GemmProblem* next = nullptr;      // another product with the same `a`, which is then packed only once
   ActivationKernel activation = nullptr;  // for each block of C, as soon as it is summed and while it is in cache
+
+  /// Whether `transposed` can be formed. A B that is a layer's strips has rows of padding, which would then count.
+  bool can_transpose() const { return next == nullptr && (packed_b != nullptr || b.rows() == a.columns()); }
+
+  /// C' = B' A'. A prepacked B of floats is seen where it lies, and must be one strip.
+  template <class T>
+  GemmProblem transposed() const {
+    GemmProblem result = *this;
+    if (packed_b != nullptr)
+      result.b = {View<const T, 2>(static_cast<const T*>(packed_b), {a.columns(), c.columns()}, {strip_width<T>, 1})};
+    result.a = result.b.transposed();
+    result.b = a.transposed();
+    result.c = c.transposed();
+    result.packed_b = nullptr;
+    return result;
+  }
 };
+
+/// The most rows for ThinGemm. It takes more than a quarter of them only with as few columns.
+inline constexpr Index most_thin_rows = 32;
+
+/// Whether a product of these operands is best done with no packing.
+template <class T>
+bool is_thin(const GemmOperand& a, const GemmOperand& b) {
+  const bool is_readable = a.array.type == element_of<T> && b.array.type == element_of<T> &&
+                           (b.strides()[0] == 1 || b.strides()[1] == 1 || min(b.rows(), b.columns()) == 1);
+  return is_readable && a.rows() > 0 && b.columns() > 0 &&
+         a.rows() <= (b.columns() <= most_thin_rows ? most_thin_rows : most_thin_rows / 4);
+}
 
 }  // namespace heed::detail

@@ -40,6 +40,7 @@ struct Rotation {
   double gain;
   bool interleaved;
   FunctionRef<double(Index sequence, Index token, Index axis)> position;
+  bool has_one_head = false;  // The arrays are then [batch, 1, tokens, features], so that a call has many rows.
 
   static constexpr Index max_axes = 4;
 
@@ -66,6 +67,35 @@ struct SumProblem {
   MatrixRef out;                                  // a row for each group
   FunctionRef<void(Index group, Add add)> visit;  // passes a group's rows to `add`
   bool mean = false;
+};
+
+/// Sums of products, each channel by itself: out[i] = start + the sum over j of weights[j] x[first + i step + j
+/// tap_step]. Each of those is a row of channels, of the compute type, and a term whose row of x does not exist is left
+/// out. It is a depthwise convolution, and with the arrays in other roles each of its gradients.
+struct DepthwiseSum {
+  MatrixRef out;
+  Index rows;
+  MatrixRef start;  // It may be `out`, or one row.
+  MatrixRef weights;
+  Index taps;
+  MatrixRef x;
+  Index length;
+  Index first;
+  Index step;
+  Index tap_step;
+};
+
+/// Several of those.
+struct DepthwiseProblem {
+  const char* function;
+  Index channels;
+  Index count;
+  Index rows;   // the most in one
+  double work;  // in multiply-adds
+  FunctionRef<DepthwiseSum(Index)> sum;
+
+  /// They share their `out`, and so are added in turn. A weight of 0 then hides its row of x, which may hold NaN.
+  bool sums_gradients = false;
 };
 
 /// One step of AdamW on a matrix, where it lies.

@@ -36,7 +36,11 @@ struct Gate : Binary {};  // x times the sigmoid of y
 template <class F> struct Derivative : Binary {};  // grad_out x F'(x)
 template <class F> struct UnlessZero : Binary {};  // F(x, y), but 0 where x is, whatever y holds
 
-struct Abs : Unary {};
+struct OfSign : Unary {};
+struct Abs : OfSign {};
+struct Negate : OfSign {};
+template <class F> struct SignBit : Unary {};  // F of a 16-bit float, on its bits
+
 struct Exp : Unary {};
 struct Log : Unary {};
 struct Sigmoid : Unary {};
@@ -59,6 +63,10 @@ struct Clamp : Ternary {};  // x, low, high
 struct ExpTimesPlus : Ternary {};  // e^x a + b, for an x of at most 0
 struct Where : Ternary {};  // a bool, then, otherwise
 // clang-format on
+
+/// Whether F takes less time than widening its 16-bit inputs in a pass of their own would.
+template <class F>
+inline constexpr bool is_cheap = std::is_base_of_v<Arithmetic, F> || std::is_same_v<F, UnlessZero<Derivative<Relu>>>;
 
 /// The element type of F's result for inputs of type T.
 template <class F, class T>

@@ -22,6 +22,9 @@ class TokenSet {
     return b == max(count_, other.count_);
   }
 
+  /// The tokens in each sequence, if it was made as all those of a batch, and else -1.
+  Index each() const { return side_ == nullptr ? tokens_ : -1; }
+
   Index size() const {
     if (side_ == nullptr) return count_ * tokens_;
     return count_ == 0 ? 0 : place(count_ - 1).before + place(count_ - 1).valid;

@@ -143,6 +143,32 @@ HEED_INLINE void transpose(Vec<T>* rows) {
   }
 }
 
+/// Two rounds transpose the squares of 4 x 4 within the quarters of the vectors, and two more move those quarters.
+HEED_INLINE void transpose(F* rows) {
+  HEED_UNROLL
+  for (int i = 0; i < 16; i += 4) {
+    const __m512 low01 = _mm512_unpacklo_ps(rows[i].raw, rows[i + 1].raw);
+    const __m512 high01 = _mm512_unpackhi_ps(rows[i].raw, rows[i + 1].raw);
+    const __m512 low23 = _mm512_unpacklo_ps(rows[i + 2].raw, rows[i + 3].raw);
+    const __m512 high23 = _mm512_unpackhi_ps(rows[i + 2].raw, rows[i + 3].raw);
+    rows[i].raw = _mm512_shuffle_ps(low01, low23, 0x44);
+    rows[i + 1].raw = _mm512_shuffle_ps(low01, low23, 0xEE);
+    rows[i + 2].raw = _mm512_shuffle_ps(high01, high23, 0x44);
+    rows[i + 3].raw = _mm512_shuffle_ps(high01, high23, 0xEE);
+  }
+  HEED_UNROLL
+  for (int i = 0; i < 4; ++i) {
+    const __m512 low01 = _mm512_shuffle_f32x4(rows[i].raw, rows[i + 4].raw, 0x44);
+    const __m512 high01 = _mm512_shuffle_f32x4(rows[i].raw, rows[i + 4].raw, 0xEE);
+    const __m512 low23 = _mm512_shuffle_f32x4(rows[i + 8].raw, rows[i + 12].raw, 0x44);
+    const __m512 high23 = _mm512_shuffle_f32x4(rows[i + 8].raw, rows[i + 12].raw, 0xEE);
+    rows[i].raw = _mm512_shuffle_f32x4(low01, low23, 0x88);
+    rows[i + 4].raw = _mm512_shuffle_f32x4(low01, low23, 0xDD);
+    rows[i + 8].raw = _mm512_shuffle_f32x4(high01, high23, 0x88);
+    rows[i + 12].raw = _mm512_shuffle_f32x4(high01, high23, 0xDD);
+  }
+}
+
 HEED_INLINE void store_four_sums(float* to, const F* x) {
   const __m512 ab = _mm512_add_ps(_mm512_unpacklo_ps(x[0].raw, x[1].raw), _mm512_unpackhi_ps(x[0].raw, x[1].raw));
   const __m512 cd = _mm512_add_ps(_mm512_unpacklo_ps(x[2].raw, x[3].raw), _mm512_unpackhi_ps(x[2].raw, x[3].raw));

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "heed/nn/parameters.hpp"
+#include "heed/train/squares.hpp"
 
 namespace heed {
 
@@ -175,7 +176,9 @@ class AdamW {
       if (gradient.shape != shape || gradient.values.size() != stored.rows * stored.columns())
         detail::fail("AdamW", {"'", key, "' is ", shape, ", but its gradient is ", std::span(gradient.shape), " with ",
                                gradient.values.size(), " values"});
-      if (!std::isfinite(gradient.values.square().sum()))
+      const double squares =
+          detail::sum_of_squares("AdamW", gradient.values.data(), gradient.values.size(), 1, context_);
+      if (!(squares <= static_cast<double>((std::numeric_limits<S>::max)())))
         detail::fail("AdamW", {"the gradient of '", key,
                                "' is not finite, or its squares overflow; skip this batch, or clip the gradients"});
       const auto old = state_.find(key);

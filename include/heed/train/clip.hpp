@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "heed/nn/parameters.hpp"
+#include "heed/train/squares.hpp"
 
 namespace heed {
 namespace detail {
@@ -12,7 +13,9 @@ namespace detail {
 /// Calls `visit(values, size, name)` for each array of gradients that a step would use. Only a parameter has a name.
 template <class Visit, class X>
 void for_each_gradient(const Visit& visit, X& gradients, std::string_view name = {}) {
-  if constexpr (Owning<X>) {
+  if constexpr (std::is_same_v<X, Context>) {
+    return;
+  } else if constexpr (Owning<X>) {
     visit(gradients.data(), static_cast<Index>(gradients.size()), name);
   } else if constexpr (requires { gradients.second.values; }) {  // an entry of Parameters
     for_each_gradient(visit, gradients.second.values, gradients.first);
@@ -24,34 +27,29 @@ void for_each_gradient(const Visit& visit, X& gradients, std::string_view name =
   }
 }
 
-/// Of the values times `scale`. It is summed in double, and in an order that depends only on the size.
-template <class S>
-double sum_of_squares(const S* values, Index size, double scale) {
-  using Lanes = Eigen::Array<double, 8, 1, Eigen::DontAlign>;
-  Lanes sums = Lanes::Zero();
-  Index i = 0;
-  for (; i + 8 <= size; i += 8)
-    sums += (Eigen::Array<S, 8, 1>::Map(values + i).template cast<double>() * scale).square();
-  double total = 0;
-  for (; i < size; ++i) total += std::pow(static_cast<double>(values[i]) * scale, 2);
-  for (const double sum : sums) total += sum;
-  return total;
-}
-
 }  // namespace detail
 
 /// Scales all the gradients alike, so that their joint norm is at most `max_norm`, and returns the norm that they had.
-/// Each argument is what `backward` gives, its `.parameters`, a Tensor, or a range of those. If a gradient is not
-/// finite they are all left as they are, and AdamW refuses it.
+/// Each argument is what `backward` gives, its `.parameters`, a Tensor, or a range of those; a Context among them lends
+/// its threads. If a gradient is not finite they are all left as they are, and AdamW refuses it.
 ///
 /// Use: auto grads = heed::backward(linear, out, x); heed::clip_by_norm(1.0, grads);
 template <class... Gradients>
 double clip_by_norm(double max_norm, Gradients&... gradients) {
   if (!(max_norm > 0)) detail::fail("clip_by_norm", {"max_norm must be positive, but is ", max_norm});
+  const OptionalContext serial;
+  Context* given = nullptr;
+  const auto find_context = [&]<class X>(X& x) {
+    if constexpr (std::is_same_v<X, Context>) given = &x;
+  };
+  (find_context(gradients), ...);
+  Context& context = given != nullptr ? *given : *serial;
   const auto norm_times = [&](double scale) {
     double squares = 0;
     (detail::for_each_gradient(
-         [&](const auto* values, Index size, auto /*name*/) { squares += detail::sum_of_squares(values, size, scale); },
+         [&](const auto* values, Index size, auto /*name*/) {
+           squares += detail::sum_of_squares("clip_by_norm", values, size, scale, context);
+         },
          gradients),
      ...);
     return std::sqrt(squares);
@@ -62,11 +60,13 @@ double clip_by_norm(double max_norm, Gradients&... gradients) {
   if (scale != 1) norm = norm_times(scale);
   const double factor = max_norm * scale / (norm + 1e-6 * scale);  // as PyTorch has it
   const auto shrink = [&]<class S>(S* values, Index size, auto /*name*/) {
-    auto all = Eigen::Array<S, Eigen::Dynamic, 1>::Map(values, size);
-    if (std::is_floating_point_v<S> && factor >= static_cast<double>((std::numeric_limits<S>::min)()))
-      return void(all *= static_cast<S>(factor));
-    for (S& value : all)
-      value = static_cast<S>(static_cast<double>(value) * factor);  // The factor would underflow as an S.
+    const View<S, 1> all(values, {size});
+    if constexpr (std::is_floating_point_v<S>) {
+      if (factor >= static_cast<double>((std::numeric_limits<S>::min)()))
+        return detail::map_into<detail::Multiply>("clip_by_norm", context, all, all, static_cast<S>(factor));
+    }
+    for (Index i = 0; i < size; ++i)
+      values[i] = static_cast<S>(static_cast<double>(values[i]) * factor);  // The factor would underflow as an S.
   };
   if (std::isfinite(norm) && factor < 1) (detail::for_each_gradient(shrink, gradients), ...);
   return norm / scale;

@@ -84,8 +84,8 @@ class RecordedCall {
         if (!Stored::has_gradient) return;
         auto& [own_key, gradient] = newly_named(result.parameters.try_emplace(key), key);
         gradient.shape = stored.shape.list();
-        gradient.values.resize(stored.rows * stored.columns());
-        back.want(wanted.emplace_back(&own_key, stored.identity).second, gradient.values.data());
+        back.want(wanted.emplace_back(&own_key, stored.identity).second,
+                  resized(gradient, stored.rows * stored.columns()));
       });
       const std::array targets{target_for(back, 0, result.x), target_for(back, 1, result.key),
                                target_for(back, 2, result.value)};

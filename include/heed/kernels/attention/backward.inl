@@ -51,13 +51,17 @@ class Backward {
       products_.start(problem, part.batch,
                       {{q_rows_, width_}, {do_rows_, value_width_}, q_panels_, do_panels_, rows.queries}, nan_safe);
       for (; block.exists() && block.begin < part.end_key; block = block.next())
-        run_block(problem, operands, block.of(rows), nan_safe);
+        run_block(problem, operands, part, block.of(rows), nan_safe);
+      if (!part.for_queries) continue;
       scale_vectors(dq_panels_, round_up(rows.queries, panel_width<T>) * problem.features,
                     static_cast<T>(problem.scale));
       const AnyView dq = View<T, 2>(dq_rows_, {max_queries, problem.features}, {width_, 1});
       for (Index i = 0; i < rows.queries; i += panel_width<T>)
         unpack_panel(dq_panels_ + i * problem.features, ones_, panel_of(rows, i), {0, -query}, dq);
-      add_rows(dq_rows_, width_, rows.queries, problem.features, sequence.queries.block(operands.dq, part.head, query));
+      const MatrixRef to = sequence.queries.block(operands.dq, part.head, query);
+      copy_in(to, rows.queries, problem.features, q_rows_, width_);
+      add_row(q_rows_, q_rows_, dq_rows_, rows.queries * width_);
+      copy_out(q_rows_, width_, rows.queries, problem.features, to);
     }
   }
 
@@ -107,7 +111,8 @@ class Backward {
     }
   }
 
-  void run_block(const Problem& problem, const BackwardOperands& operands, const ScoreTile& tile, bool nan_safe) {
+  void run_block(const Problem& problem, const BackwardOperands& operands, const BackwardPart& part,
+                 const ScoreTile& tile, bool nan_safe) {
     const Placement& place = problem.sequence(tile.corner.batch).keys;
     const Index kv_head = tile.corner.head / problem.group_size();
     const Index key = tile.corner.key;
@@ -126,25 +131,27 @@ class Backward {
         }
         const Index skipped = run.corner.key - key;
         run_tile(problem, operands, mask, i, skipped, nan_safe);
-        for (Index j = 0; j < run.keys; ++j) {
+        for (Index j = 0; part.for_keys && j < run.keys; ++j) {
           for (Index lane = 0; lane < panel_width<T>; lane += lanes<T>) {
             store(block_weights_ + (skipped + j) * block_stride + i + lane, load(scores_ + j * panel_width<T> + lane));
             store(block_score_grads_ + (skipped + j) * block_stride + i + lane,
                   load(score_grads_ + j * panel_width<T> + lane));
           }
         }
-        products_.add_to_queries(run, skipped, score_grads_, ones_, dq_panels_ + i * problem.features);
+        if (part.for_queries)
+          products_.add_to_queries(run, skipped, score_grads_, ones_, dq_panels_ + i * problem.features);
       }
     }
     const Index depth = min(end, tile.queries) - first;
-    if (depth == 0) return;
+    if (depth == 0 || !part.for_keys) return;
     const auto add = [&](KeyGradient which, const T* tiles, Index features, const MatrixRef& to) {
       const Index width = round_up(features, lanes<T>);
       const bool in_place = to.column_stride == 1 && features == width;
-      if (!in_place) fill_vectors(sums_, tile.keys * width, T(0));
+      if (features < width) fill_vectors(sums_, tile.keys * width, T(0));
+      if (!in_place) copy_in(to, tile.keys, features, sums_, width);
       products_.add_to_keys(which, {tiles, block_stride}, first, depth, tile.keys,
                             in_place ? to : rows_of(sums_, width));
-      if (!in_place) add_rows(sums_, width, tile.keys, features, to);
+      if (!in_place) copy_out(sums_, width, tile.keys, features, to);
     };
     add(KeyGradient::of_values, block_weights_, problem.value_features, place.block(operands.dv, kv_head, key));
     add(KeyGradient::of_keys, block_score_grads_, problem.features, place.block(operands.dk, kv_head, key));
@@ -254,14 +261,6 @@ class Backward {
       }
     }
     to.as<T>()[current] += static_cast<T>(sum);
-  }
-
-  static void add_rows(const T* from, Index stride, Index rows, Index columns, const MatrixRef& to) {
-    for (Index i = 0; i < rows; ++i, from += stride) {
-      T* row = to.as<T>() + i * to.row_stride;
-      if (to.column_stride == 1) add_row(row, row, from, columns);
-      for (Index f = 0; f < columns && to.column_stride != 1; ++f) row[f * to.column_stride] += from[f];
-    }
   }
 
   Products products_;

@@ -3,6 +3,10 @@
 //
 // A sequence's queries and its keys are each cut into n parts. In round r, query part i meets key part (i + r) mod n,
 // so the tasks of a round have no row of dQ, dK or dV in common, and no extra copy of any of them is needed.
+//
+// Where that leaves most threads idle, each task is cut into pieces of two kinds: some of its queries against all its
+// keys, for dQ alone, and all its queries against some of its keys, for dK and dV alone. Both kinds work out the
+// weights, which takes two more products. But each element still gets the same terms in the same order.
 
 template <class T>
 class BackwardSchedule {
@@ -38,7 +42,9 @@ class BackwardSchedule {
         Index tasks = 0;
         for (Share* share = shares; share != end; ++share)
           share->first_task = std::exchange(tasks, tasks + heads * share->parts);
-        in_parallel(tasks, [&](Index task, Index worker) {
+        const Index cuts = dbias.given() ? 0 : count_cuts(problem, tasks, workers);
+        in_parallel(tasks * max(2 * cuts, 1), [&](Index index, Index worker) {
+          const Index task = index % tasks;
           const Share& share =
               std::partition_point(shares, end, [&](const Share& each) { return each.first_task <= task; })[-1];
           const Index part = (task - share.first_task) % share.parts;
@@ -47,8 +53,9 @@ class BackwardSchedule {
             for (Index kv_head = (task - share.first_task) / share.parts; kv_head < problem.kv_heads;
                  kv_head += heads) {
               for (Index head = kv_head * problem.group_size(); head < (kv_head + 1) * problem.group_size(); ++head) {
+                const BackwardPart whole = part_of(problem, b, head, {part, (part + round) % share.parts}, share.parts);
                 kernel.run(Arena(scratch.data() + worker * bytes), problem, operands,
-                           part_of(problem, b, head, {part, (part + round) % share.parts}, share.parts), nan_safe);
+                           cuts == 0 ? whole : piece_of(whole, index / tasks, cuts), nan_safe);
               }
             }
           }
@@ -90,16 +97,47 @@ class BackwardSchedule {
             (part[1] + 1) * keys};
   }
 
+  /// Into how many pieces of each kind so many tasks are cut, or 0.
+  static Index count_cuts(const Shape& shape, Index tasks, Index workers) {
+    const Index cuts = min(ceil_div(2 * workers, max(tasks, 1)), max(shape.queries, shape.keys) / backward_queries);
+    return workers >= 2 * tasks && cuts > 1 ? cuts : 0;
+  }
+
+  /// Under a causal mask the first keys and the last queries have the most work, so those start first.
+  static BackwardPart piece_of(BackwardPart part, Index piece, Index cuts) {
+    const auto cut = [cuts](Index& first, Index& end, Index which, Index multiple) {
+      const Index step = round_up(ceil_div(max(end - first, 0), cuts), multiple);
+      first += which * step;
+      end = min(end, first + step);
+    };
+    part.for_keys = piece % 2 == 0;
+    part.for_queries = !part.for_keys;
+    if (part.for_keys) cut(part.first_key, part.end_key, piece / 2, backward_keys);
+    if (part.for_queries) cut(part.first_query, part.end_query, cuts - 1 - piece / 2, backward_queries);
+    return part;
+  }
+
+  /// Shares an array among the threads, some rows of one head at a time: `visit(block, rows)`.
   template <class InParallel>
-  static void clear(const AnyView& array, const InParallel& in_parallel) {
-    if (array.size() == 0) return;
-    in_parallel(array.extents[0] * array.extents[1], [&](Index task, Index /*worker*/) {
-      copier<T>.fill(array.block(task / array.extents[1], task % array.extents[1], 0), array.extents[2],
-                     array.extents[3], T(0));
+  static void for_each_band(const AnyView& array, const InParallel& in_parallel,
+                            FunctionRef<void(const MatrixRef&, Index)> visit) {
+    constexpr Index height = 128;
+    const Index bands = ceil_div(array.extents[2], height);
+    in_parallel(array.size() == 0 ? 0 : array.extents[0] * bands * array.extents[1], [&](Index task, Index /*worker*/) {
+      const Index row = task / array.extents[1] % bands * height;
+      visit(array.block(task / array.extents[1] / bands, task % array.extents[1], row),
+            min(height, array.extents[2] - row));
     });
   }
 
+  template <class InParallel>
+  static void clear(const AnyView& array, const InParallel& in_parallel) {
+    for_each_band(array, in_parallel,
+                  [&](const MatrixRef& block, Index rows) { copier<T>.fill(block, rows, array.extents[3], T(0)); });
+  }
+
   static bool is_finite(const MatrixRef& block, Index rows, Index columns) {
+    if (block.column_stride != 1 && block.row_stride == 1) return is_finite(block.transposed(), columns, rows);
     const Index whole = block.column_stride == 1 ? columns - columns % lanes<T> : 0;
     Vec<T> check = zero<T>();
     for (Index i = 0; i < rows; ++i) {
@@ -115,10 +153,8 @@ class BackwardSchedule {
   template <class InParallel>
   static bool is_finite(const AnyView& array, const InParallel& in_parallel) {
     std::atomic<bool> finite = true;
-    in_parallel(array.size() == 0 ? 0 : array.extents[0] * array.extents[1], [&](Index task, Index /*worker*/) {
-      if (!is_finite(array.block(task / array.extents[1], task % array.extents[1], 0), array.extents[2],
-                     array.extents[3]))
-        finite = false;
+    for_each_band(array, in_parallel, [&](const MatrixRef& block, Index rows) {
+      if (!is_finite(block, rows, array.extents[3])) finite = false;
     });
     return finite;
   }

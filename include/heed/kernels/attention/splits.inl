@@ -12,15 +12,18 @@ HEED_NOINLINE void merge_splits(const Problem& problem, const Operands& operands
     const Index head = task.kv_head * group + g;
     for (Index i = 0; i < place.valid; ++i, ++r) {
       T* output = first.outputs + r * width;
-      ExpSum<T> total{first.max[r], first.sum[r]};
+      ExpSum<T> total{splat(first.max[r]), splat(first.sum[r])};
       for (Index split = 1; split < task.splits; ++split) {
         const PartialState<T> other(states + split * PartialState<T>::size(rows, width), rows, width);
-        weighted_sum(output, output, other.outputs + r * width, total.merge({other.max[r], other.sum[r]}),
-                     problem.value_features);
+        Vec<T> factors[2];
+        total.merge({splat(other.max[r]), splat(other.sum[r])}, factors);
+        weighted_sum(output, output, other.outputs + r * width, factors, problem.value_features);
       }
-      const Vec<T> divisor = splat(denominator(problem, head, total.max, total.sum));
+      const T max = first_lane(total.max);
+      const T sum = first_lane(total.sum);
+      const Vec<T> divisor = splat(denominator(problem, head, max, sum));
       for (Cursor<T> at(problem.value_features); at; ++at) at.write(output, at.read(output) / divisor);
-      if (operands.max.given()) write_softmax_stats(operands, place, head, i, total.max, total.sum);
+      if (operands.max.given()) write_softmax_stats(operands, place, head, i, max, sum);
     }
     copy_out(first.outputs + g * place.valid * width, width, place.valid, problem.value_features,
              place.block(operands.out, head, 0));

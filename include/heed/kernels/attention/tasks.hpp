@@ -169,6 +169,8 @@ struct BackwardPart {
   Index end_query;
   Index first_key;
   Index end_key;
+  bool for_queries = true;  // It adds to dQ,
+  bool for_keys = true;     // and to dK and dV.
 };
 
 struct BackwardKernel {

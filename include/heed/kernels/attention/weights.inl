@@ -21,10 +21,11 @@ class Weights {
   }
 
   Weights(Arena& arena, const Shape& shape)
-      : queries_(arena.take<T>(shape.features * panel_width<T>)),
+      : queries_(arena.take<T>(max(shape.features, 1) * panel_width<T>)),
         scores_(arena.take<T>(max_tile_keys * panel_width<T>)),
         tile_scratch_(arena.take<T>(tile_scratch_size)),
-        keys_(arena.take<T>(max_tile_keys * round_up(shape.features, lanes<T>))) {}
+        keys_(arena.take<T>(max_tile_keys * round_up(max(shape.features, 1), lanes<T>))),
+        row_(arena.take<T>(round_up(shape.keys, decode_keys) + decode_keys)) {}
 
  private:
   static constexpr Index task_rows = 64;
@@ -43,9 +44,51 @@ class Weights {
       const Index most = min(min(end - row, valid - query), panel_width<T> - query % panel_width<T>);
       for (count = 1; count < most && chosen(operands.queries, row + count) == query + count;) ++count;
       if (query >= valid) continue;
+      if (valid <= 4 && problem.bahdanau_vector == nullptr && !problem.dropout.active()) {
+        run_alone(problem, operands, problem.tile(batch, chosen(operands.heads, nth_head), query, count = 1),
+                  operands.out.block(batch, nth_head, row));
+        continue;
+      }
       run_panel(problem, operands, problem.tile(batch, chosen(operands.heads, nth_head), query, count),
                 operands.out.block(batch, nth_head, row));
     }
+  }
+
+  /// One of a few queries would leave most of a panel's lanes empty. Here the lanes hold its keys, as in decode.
+  void run_alone(const Problem& problem, const WeightOperands& operands, const ScoreTile& tile, const MatrixRef& out) {
+    const Index width = round_up(max(problem.features, 1), lanes<T>);
+    const KeyRange range(problem, tile);
+    const Index end = round_up(range.end, lanes<T>);
+    fill_vectors(queries_, width, T(0));
+    if (problem.features < width) fill_vectors(keys_, min(range.end, decode_keys) * width, T(0));
+    copy_in(problem.sequence(tile.corner.batch).queries.block(operands.q, tile.corner.head, tile.corner.query), 1,
+            problem.features, queries_, 0, static_cast<T>(problem.query_factor()));
+    fill_vectors(row_, end, -infinity<T>);
+    for (KeyBlock block(range, decode_keys); block.exists(); block = block.next()) {
+      for (TileMask mask(problem, block.of(tile)); mask.next_run();) {
+        const ScoreTile& run = mask.current_run();
+        Rows<T> keys = stage_kv(copier<T>, problem, operands.k, run, false, keys_);
+        if (problem.features < width && keys.data != keys_)
+          copy_in(rows_of(keys.data, keys.stride), run.keys, problem.features, keys_, width), keys = {keys_, width};
+        fill_vectors(scores_, decode_keys, T(0));
+        decode_scores<T, T>(queries_, 1, width, rows_of(keys.data, keys.stride), run.keys, Prefetcher(), scores_);
+        finish_scores(problem, mask, Scores<T>{scores_, decode_keys, true, run}, tile_scratch_);
+        std::copy_n(scores_, run.keys, row_ + run.corner.key);
+      }
+    }
+    Vec<T> top = splat(lowest<T>);
+    for (Index j = 0; j < end; j += lanes<T>) top = maximum(load(row_ + j), top);
+    const T max = largest_lane(top);
+    RowSum<T> sum;
+    for (Cursor<T> at(end); at; ++at) sum.add(at, exp_nonpositive(at.read(row_) - splat(max)));
+    const Vec<T> divisor = splat(denominator(problem, tile.corner.head, max, static_cast<T>(sum.total())));
+    for (Index j = 0; j < end; j += lanes<T>) store(row_ + j, weight_of(load(row_ + j), splat(max), divisor));
+    copy_out(row_, 0, 1, range.end, out);
+  }
+
+  /// A hidden key weighs 0 even in a row of NaN.
+  HEED_INLINE static Vec<T> weight_of(Vec<T> score, Vec<T> max, Vec<T> divisor) {
+    return where_equal(score, splat(-infinity<T>), zero<T>(), exp_nonpositive(score - max) / divisor);
   }
 
   void run_panel(const Problem& problem, const WeightOperands& operands, const ScoreTile& tile, const MatrixRef& out) {
@@ -76,12 +119,8 @@ class Weights {
   static void write(const Problem& problem, const Scores<T>& scores, const PanelSoftmax<T>& softmax,
                     const MatrixRef& out) {
     for (Index j = 0; j < scores.tile.keys; ++j) {
-      for (Index i = 0; i < scores.width(); i += lanes<T>) {
-        const Vec<T> score = load(scores.row(j) + i);
-        const Vec<T> weight = exp_nonpositive(score - load(softmax.max + i)) / load(softmax.rescale + i);
-        // A hidden key weighs 0 even in a row of NaN.
-        store(scores.row(j) + i, where_equal(score, splat(-infinity<T>), zero<T>(), weight));
-      }
+      for (Index i = 0; i < scores.width(); i += lanes<T>)
+        store(scores.row(j) + i, weight_of(load(scores.row(j) + i), load(softmax.max + i), load(softmax.rescale + i)));
     }
     if (problem.dropout.active()) drop_weights(problem.dropout, scores);
     copy_out(scores.data, scores.stride, scores.tile.keys, scores.tile.queries, out.transposed());
@@ -91,4 +130,5 @@ class Weights {
   T* scores_;
   T* tile_scratch_;
   T* keys_;
+  T* row_;  // all the scores of one query
 };

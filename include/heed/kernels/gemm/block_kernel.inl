@@ -48,8 +48,12 @@ struct BlockKernel {
       HEED_UNROLL
       for (int i = 0; i < Rows * Vectors; ++i)
         sums[i / Vectors][i % Vectors] = Dot::begin(&args.a[i / Vectors * args.a_row_stride].start);
-      _Pragma("GCC unroll 1") for (int word = 0; word < B::depth; ++word)
-          step<Rows, Vectors>(args, word, sums, stream...);
+      if constexpr (Rows == 1 && Vectors * lanes<C> >= block_columns && sizeof...(Stream) == 0) {
+        stream_block<Vectors>(args, sums);
+      } else {
+        _Pragma("GCC unroll 1") for (int word = 0; word < B::depth; ++word)
+            step<Rows, Vectors>(args, word, sums, stream...);
+      }
       add_block<Rows, Vectors>(args, sums, results);
     }
   }
@@ -83,6 +87,25 @@ struct BlockKernel {
           sums[r][v] = in_order(Dot::add(weights[v], inputs, sums[r][v]));
         }
       }
+    }
+  }
+
+  /// One row waits for memory, and has too many instructions for the CPU to look far enough ahead by itself. A lone
+  /// strip is prefetched some way on, which runs into the next. Of several, each prefetches the one that follows them.
+  template <int Vectors>
+  HEED_INLINE static void stream_block(const GemmArgs<BlockKernel>& args, Sum (*sums)[to_size(Vectors)]) {
+    constexpr Index strips = Vectors * lanes<C> / block_columns;
+    const Index strip_bytes = args.b_strip_stride * size_of<B>;
+    const Index ahead = strips == 1 ? 6144 : strips * strip_bytes;
+    HEED_UNROLL
+    for (int word = 0; word < B::depth; ++word) {
+      HEED_UNROLL
+      for (Index strip = 0; strip < strips; ++strip) {
+        HEED_UNROLL
+        for (Index line = word == 0 ? 0 : 2 * word + 1; line <= 2 * word + 2; ++line)
+          prefetch<strips == 1 ? Cache::l1 : Cache::l2>(args.b, strip * strip_bytes + ahead + line * cache_line);
+      }
+      step<1, Vectors>(args, word, sums);
     }
   }
 

@@ -4,7 +4,7 @@
 
 #include <utility>
 
-#include "heed/core/any_view.hpp"
+#include "heed/kernels/gemm/copy_bits.hpp"
 
 namespace heed::detail {
 
@@ -13,11 +13,11 @@ template <class T>
 struct Copier {
   Index lanes;
 
-  /// For contiguous rows of at least a vector. Returns false, having done nothing, if it cannot convert between the
-  /// types.
+  /// For rows of at least a vector that are contiguous, or in `from` repeat one element. Returns false, having done
+  /// nothing, if it cannot convert between the types.
   bool (*copy_vectors)(const MatrixRef& from, const MatrixRef& to, Index rows, Index columns, T factor);
 
-  /// For extents that are multiples of `lanes`. `rows` and `columns` are those of `to`.
+  /// For extents of at least `lanes`. `rows` and `columns` are those of `to`.
   void (*transpose_squares)(const T* from, Index from_stride, T* to, Index to_stride, Index rows, Index columns,
                             T factor);
 
@@ -26,35 +26,32 @@ struct Copier {
     if (rows == 0 || columns == 0) return;
     if (to.column_stride != 1 && to.row_stride == 1)
       return copy(from.transposed(), to.transposed(), columns, rows, factor);
-    const bool transposes = to.column_stride == 1 && from.column_stride != 1 && from.row_stride == 1;
+    if (rows > 1 && from.column_stride == 1 && from.row_stride == columns && to.column_stride == 1 &&
+        to.row_stride == columns)
+      columns *= std::exchange(rows, 1);
+    const bool transposes =
+        to.column_stride == 1 && from.column_stride != 1 && from.column_stride != 0 && from.row_stride == 1;
     const int conversions = (from.type != element_of<T>)+(to.type != element_of<T>);
+    const bool suits_vectors =
+        to.column_stride == 1 &&
+        (transposes ? min(rows, columns) >= lanes : to_size(from.column_stride) <= 1 && columns >= lanes);
+    if (!suits_vectors && conversions == 0 && factor == 1) return copy_bits<T>(from, to, rows, columns);
     if (conversions + transposes > 1) return copy_in_two_steps(from, to, rows, columns, factor);
 
-    Index whole_rows = transposes ? rows & -lanes : rows;
-    const Index whole_columns = transposes || columns < lanes ? columns & -lanes : columns;
-    if (transposes) {
-      transpose_squares(from.as<T>(), from.column_stride, to.as<T>(), to.row_stride, whole_rows, whole_columns, factor);
-    } else if (from.column_stride != 1 || to.column_stride != 1 || whole_columns == 0 ||
-               !copy_vectors(from, to, rows, whole_columns, factor)) {
-      whole_rows = 0;
-    }
-    if (whole_columns < columns)
-      copy_scalars(from.from(0, whole_columns), to.from(0, whole_columns), whole_rows, columns - whole_columns, factor);
-    if (whole_rows < rows)
-      copy_scalars(from.from(whole_rows, 0), to.from(whole_rows, 0), rows - whole_rows, columns, factor);
+    if (suits_vectors && transposes)
+      return transpose_squares(from.as<T>(), from.column_stride, to.as<T>(), to.row_stride, rows, columns, factor);
+    if (!suits_vectors || !copy_vectors(from, to, rows, columns, factor)) copy_scalars(from, to, rows, columns, factor);
   }
 
   HEED_NOINLINE void fill(const MatrixRef& to, Index rows, Index columns, T value) const {
-    T values[64];
-    for (T& each : values) each = value;
-    for (Index j = 0; j < columns; j += 64) copy(rows_of(values, 0), to.from(0, j), rows, min(64, columns - j));
+    copy({rows_of(&value, 0).data, element_of<T>}, to, rows, columns);
   }
 
  private:
   /// Goes by way of a tile of T in L1, so that each step only converts or only transposes.
   void copy_in_two_steps(const MatrixRef& from, const MatrixRef& to, Index rows, Index columns, T factor) const {
     constexpr Index side = 32;
-    T buffer[side * side];
+    alignas(cache_line) T buffer[side * side];
     const bool by_columns = from.type != element_of<T> && from.column_stride != 1 && from.row_stride == 1;
     const MatrixRef tile = by_columns ? rows_of(buffer, side).transposed() : rows_of(buffer, side);
     for (Index i = 0; i < rows; i += side) {

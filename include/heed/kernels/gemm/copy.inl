@@ -6,6 +6,11 @@ bool convert_vectors(const MatrixRef from, const MatrixRef to, Index rows, Index
     const From* source = from.as<From>() + i * from.row_stride;
     To* target = to.as<To>() + i * to.row_stride;
     const Index last = columns - lanes<T>;  // The last vector may overlap the one before.
+    if (from.column_stride == 0) {
+      const Vec<T> value = splat(static_cast<T>(*source) * factor);
+      for (Index j = 0; j < columns; j += lanes<T>) store(target + min(j, last), value);
+      continue;
+    }
     for (Index j = 0; j < last; j += lanes<T>) store(target + j, load(source + j) * splat(factor));
     store(target + last, load(source + last) * splat(factor));
   }
@@ -24,16 +29,27 @@ bool copy_vectors(const MatrixRef& from, const MatrixRef& to, Index rows, Index 
   return from.type == to.type && convert_vectors<T, T>(from, to, rows, columns, factor);
 }
 
+/// The last square of each side may overlap the one before. With a factor of 1, it changes no bit.
 template <class T>
 void transpose_squares(const T* from, Index from_stride, T* to, Index to_stride, Index rows, Index columns, T factor) {
-  for (Index j = 0; j < columns; j += lanes<T>) {
-    for (Index i = 0; i < rows; i += lanes<T>) {
-      Vec<T> square[to_size(lanes<T>)];
-      HEED_UNROLL
-      for (int n = 0; n < lanes<T>; ++n) square[n] = load(from + (j + n) * from_stride + i) * splat(factor);
-      transpose(square);
-      HEED_UNROLL
-      for (int n = 0; n < lanes<T>; ++n) store(to + (i + n) * to_stride + j, square[n]);
+  // Stores to many rows that share a set of L1 are slower than such loads. So then it goes along those rows.
+  const Index height = to_stride * size_of<T> % 2048 == 0 ? lanes<T> : 64;
+  for (Index top = 0; top < rows; top += height) {
+    for (Index across = 0; across < columns; across += lanes<T>) {
+      for (Index down = top; down < min(top + height, rows); down += lanes<T>) {
+        const Index i = min(down, rows - lanes<T>);
+        const Index j = min(across, columns - lanes<T>);
+        Vec<T> square[to_size(lanes<T>)];
+        HEED_UNROLL
+        for (int n = 0; n < lanes<T>; ++n) square[n] = load(from + (j + n) * from_stride + i);
+        transpose(square);
+        if (factor != 1) {
+          HEED_UNROLL
+          for (Vec<T>& each : square) each = each * splat(factor);
+        }
+        HEED_UNROLL
+        for (int n = 0; n < lanes<T>; ++n) store(to + (i + n) * to_stride + j, square[n]);
+      }
     }
   }
 }

@@ -28,14 +28,10 @@ class Gemm {
     const int workers = workers_for(
         context, static_cast<double>(batches * max(rows, 4)) * static_cast<double>(depth * panels * task_columns));
 
-    // With many rows, split those: tasks that split columns each pack the same rows again. With few, give each thread
-    // one share of B, which may then stay in its own cache from call to call.
-    const Index row_splits =
-        round_up(ceil_div(rows, tallest), batches == 1 && rows >= Index{96} * workers ? workers : 1);
-    const Index block_rows = round_up(ceil_div(rows, row_splits), Kernel::rows);
+    const Extents<2> grid = choose_grid(rows, tallest, panels, batches, workers);
+    const Index block_rows = grid[0];
+    const Index column_splits = grid[1];
     const Index blocks = ceil_div(rows, block_rows);
-    const Index column_splits =
-        batches * blocks >= Index{4} * workers ? 1 : min(panels, workers / std::gcd(batches * blocks, Index{workers}));
     parallel_for(problem.function, context, batches * blocks * column_splits, workers, [&](Index task, Index worker) {
       const Index row = task / column_splits % blocks * block_rows;
       const Index batch = task / column_splits / blocks;
@@ -93,6 +89,8 @@ class Gemm {
   static constexpr Index c_stride = max_columns + cache_line_elements<C>;
   static constexpr int wide_vectors = 8;  // in a tile of one row
   static constexpr Index wide_tile = Index{wide_vectors} * lanes<C>;
+  /// With AVX-512, one row reads Q8 and Q4 fastest as a single stream.
+  static constexpr bool streams_strips = Layout::terms == block_terms && lanes<C> == 16;
 
   static constexpr Index task_columns = packed_multiple<C>;  // Tasks split columns at multiples of this.
   static constexpr C zeros[to_size(max_columns)] = {};
@@ -106,6 +104,31 @@ class Gemm {
   }
 
   static Index block_height(Index rows, bool prepacked) { return min(rows, prepacked ? max_rows : 2 * max_rows); }
+
+  /// The rows of a task, and how many tasks share those rows' columns, such that the last worker ends soonest. Each
+  /// task packs or fetches its own rows of A and columns of B, so tasks should be nearly square. With few rows this
+  /// gives each worker one share of B, which may then stay in its cache from call to call.
+  static Extents<2> choose_grid(Index rows, Index tallest, Index panels, Index batches, Index workers) {
+    constexpr Index edge =
+        std::is_same_v<A, C> ? 12 : 32;  // The multiply-adds that take as long as packing an element.
+    const Index fewest = ceil_div(rows, tallest);
+    Extents<2> best(round_up(ceil_div(rows, fewest), Kernel::rows), 1);
+    double least = infinity<double>;
+    for (Index wanted = fewest;
+         workers > 1 && wanted < fewest + workers && (wanted == fewest || rows >= wanted * 2 * Kernel::rows);
+         ++wanted) {
+      const Index height = round_up(ceil_div(rows, wanted), Kernel::rows);
+      const Index blocks = batches * ceil_div(rows, height);
+      for (Index waves = ceil_div(blocks, workers), last = waves + 2; waves <= last; ++waves) {
+        const Index splits = min(panels, waves * workers / blocks);
+        const Index width = ceil_div(panels, splits) * task_columns;
+        const double time = static_cast<double>(ceil_div(blocks * splits, workers)) *
+                            static_cast<double>(min(height, rows) + edge) * static_cast<double>(width + edge);
+        if (time < least) least = time, best = {height, splits};
+      }
+    }
+    return best;
+  }
 
   /// How much of A's depth is packed at once. If it meets only one block of columns, then a panel's
   /// worth, which is still in L2 when it is used.
@@ -133,7 +156,10 @@ class Gemm {
 
   void run_task(const GemmProblem& problem, const Region& task) {
     // A few rows reuse nothing of B, and do best to follow a few of its strips to their ends.
-    const Index width = task.rows <= Kernel::rows && problem.packed_b != nullptr ? wide_tile : max_columns;
+    const Index few_strips = !streams_strips || task.rows > 1 ? wide_tile
+                             : depth_ > panel_depth           ? Layout::strip
+                                                              : max_columns;
+    const Index width = task.rows <= Kernel::rows && problem.packed_b != nullptr ? few_strips : max_columns;
     const Index end = task.column + task.columns;
     for (Index column = task.column; column < end; column += width) {
       const Region block{task.row, task.rows, column, min(width, end - column)};
@@ -195,7 +221,7 @@ class Gemm {
       args.b = strip_of(problem, k, block.column);
       const Index vectors = round_up(block.columns, panel_width<C>) / lanes<C>;
       if (block.rows == 1 && !leaves_terms())
-        return multiply_column_tiles<1, wide_vectors, Epilogue::add>(args, vectors);
+        return multiply_column_tiles < 1, streams_strips ? 2 : wide_vectors, Epilogue::add > (args, vectors);
       if constexpr (!one_strip) {
         if (block.rows == 2) return multiply_column_tiles<2, wide_vectors / 2, Epilogue::add>(args, vectors);
       }
@@ -222,8 +248,9 @@ class Gemm {
         }
       }
       prefetcher_.clear();
-      // With few rows, the hardware keeps up with several strips of a prepacked B by itself.
-      if (one_strip || !prepacked || block.rows >= Index{2} * Kernel::rows)
+      // With few rows, the hardware keeps up by itself with a prepacked B that is small enough to be in cache.
+      const bool is_large = problem.c.columns() / Layout::strip * args.b_strip_stride * size_of<B> > 4 << 20;
+      if (one_strip || !prepacked || block.rows >= Index{2} * Kernel::rows || (is_large && !Layout::spans_strip))
         prefetch_panel(problem, block, k, done + (one_strip && prepacked ? Layout::strip : width));
       const auto multiply_rows =
           width == widest_panel ? &Gemm::multiply_panel<Kernel::vectors> : &Gemm::multiply_panel<tile_vectors>;
@@ -285,10 +312,8 @@ class Gemm {
         prefetcher_.add(rows_of(strip + at % Layout::strip * bytes, 0), 1, min(width, Layout::strip) * bytes);
       }
     } else {
-      problem.b.for_each_block(next, [&](const MatrixRef& matrix, const Region& part) {
-        if (matrix.column_stride == 1) prefetcher_.add(matrix, part.rows, part.columns);
-        if (matrix.column_stride != 1) prefetcher_.add(matrix.transposed(), part.columns, part.rows);
-      });
+      problem.b.for_each_block(
+          next, [&](const MatrixRef& matrix, const Region& part) { prefetcher_.add(matrix, part.rows, part.columns); });
     }
     prefetcher_.spread_over(block.rows / Kernel::rows);
   }

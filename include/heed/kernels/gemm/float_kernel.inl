@@ -21,6 +21,10 @@ struct FloatKernel {
   static constexpr int rows = tile_rows;
   static constexpr int vectors = gemm_vectors;
 
+  /// Optional: whether B may come from beyond L2. The last rows then get one tile, however many they are, which
+  /// prefetches as it goes.
+  static constexpr bool waits_for_b = Prefetches;
+
   /// The most terms that the driver gives a tile at once: BLIS's KC.
   static constexpr Index panel_depth = 256;
 

@@ -110,7 +110,8 @@ HEED_INLINE void multiply_short_tile(const GemmArgs<Kernel>& args, Index rows, S
 template <int Vectors, Epilogue How, class Kernel>
 HEED_INLINE void multiply_row_tiles(GemmArgs<Kernel> args, Index rows, Prefetcher& prefetcher) {
   constexpr int full = Kernel::rows * Vectors < 8 ? 8 : Kernel::rows;
-  constexpr int tallest_short = !has_edge_kernels ? 1 : full == 8 ? 4 : full - 1;
+  constexpr bool waits_for_b = requires { requires Kernel::waits_for_b; };
+  constexpr int tallest_short = !has_edge_kernels ? 1 : full != 8 || waits_for_b ? full - 1 : 4;
   for (; rows >= full && (full != 6 || rows == 6 || rows > 9); rows -= full, args.skip_rows(full)) {
     if constexpr (has_edge_kernels) {
       if (prefetcher.is_busy()) {
@@ -124,8 +125,14 @@ HEED_INLINE void multiply_row_tiles(GemmArgs<Kernel> args, Index rows, Prefetche
   }
   for (Index count = 0; rows > 0; rows -= count, args.skip_rows(count)) {
     count = rows <= tallest_short ? rows : min(tallest_short, 4);
-    prefetcher.step();
-    multiply_short_tile<tallest_short, Vectors, How>(args, count);
+    if constexpr (has_edge_kernels && waits_for_b) {
+      Prefetcher::Stride stride =
+          prefetcher.is_busy() ? prefetcher.stride(args.depth) : (prefetcher.step(), Prefetcher::Stride::idle(args.a));
+      multiply_short_tile<tallest_short, Vectors, How>(args, count, stride);
+    } else {
+      prefetcher.step();
+      multiply_short_tile<tallest_short, Vectors, How>(args, count);
+    }
   }
 }
 

@@ -81,6 +81,11 @@ HEED_INLINE Vec<T> evaluate(Derivative<Relu> /*f*/, Vec<T> grad_out, Vec<T> x) {
   return where_less(zero<T>(), x, grad_out, where_equal(x, x, zero<T>(), x));
 }
 
+template <class T>
+HEED_INLINE Vec<T> evaluate(Derivative<Abs> /*f*/, Vec<T> grad_out, Vec<T> x) {
+  return where_equal(x, zero<T>(), zero<T>(), where_less(x, zero<T>(), zero<T>() - grad_out, grad_out));
+}
+
 template <int Count, class T>
 HEED_INLINE void evaluate_each(Gelu /*f*/, Vec<T>* x) {
   const NormalTail<T, Count> tail(x);

@@ -46,6 +46,8 @@ class AdamUpdate {
     T* means = static_cast<T*>(problem.mean) + offset;
     T* squares = static_cast<T*>(problem.mean_square) + offset;
     for (Cursor<T> at(size); at; ++at) {
+      const Index ahead = (at.index + problem.weights.extents[3]) * size_of<T>;  // the next row's
+      prefetch(gradients, ahead), prefetch(means, ahead), prefetch(squares, ahead);
       const Vec<T> gradient = at.read(gradients);
       const Vec<T> moved = mul_add(gradient - at.read(means), constant(1 - problem.beta1), at.read(means));
       const Vec<T> mean = where_less(magnitude(moved), constant(least_mean), zero<T>(), moved);

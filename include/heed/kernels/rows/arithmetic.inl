@@ -13,6 +13,7 @@ struct Mask {
 
 // clang-format off
 template <class T> HEED_INLINE Vec<T> evaluate(Abs /*f*/, Vec<T> x) { return magnitude(x); }
+template <class T> HEED_INLINE Vec<T> evaluate(Negate /*f*/, Vec<T> x) { return x * splat(T(-1)); }  // also of a zero
 template <class T> HEED_INLINE Vec<T> evaluate(Exp /*f*/, Vec<T> x) { return exponential(x); }
 template <class T> HEED_INLINE Vec<T> evaluate(Log /*f*/, Vec<T> x) { return logarithm(x); }
 template <class T> HEED_INLINE Vec<T> evaluate(Sqrt /*f*/, Vec<T> x) { return square_root(x); }

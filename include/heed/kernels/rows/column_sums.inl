@@ -9,7 +9,7 @@ class ColumnSums {
   static void run(const SumProblem& problem, Context& context) {
     if (problem.width == 0) return;
     const int workers =
-        workers_for(context, 2 * static_cast<double>(problem.rows) * static_cast<double>(problem.width));
+        workers_for(context, 6 * static_cast<double>(problem.rows) * static_cast<double>(problem.width));
     const Index cuts = max(ceil_div(problem.width, max_columns), problem.groups < workers ? workers : 1);
     const Index columns = round_up(ceil_div(problem.width, cuts), cache_line_elements<T>);
     const Index slices = ceil_div(problem.width, columns);
@@ -22,7 +22,7 @@ class ColumnSums {
   }
 
  private:
-  static constexpr Index max_columns = 1024;
+  static constexpr Index max_columns = 2048 / (stack_divisor > 1 ? 2 : 1);
   static constexpr Index block_rows = 32;
 
   ColumnSums(const MatrixRef& out, Index columns)
@@ -33,16 +33,21 @@ class ColumnSums {
   }
 
   void add(const MatrixRef& rows, Index count) {
-    for (Index i = 0; i < count; ++i, ++rows_) {
-      if (rows_ % block_rows == 0) {
-        if (rows_ > 0) end_block();
-        copy_in(rows.from(i, 0), 1, columns_, block_, 0);
-      } else if (is_in_place(rows)) {
-        add_row(block_, block_, rows.as<const T>() + i * rows.row_stride, columns_);
-      } else {
-        copy_in(rows.from(i, 0), 1, columns_, staged_, 0);
-        add_row(block_, block_, staged_, columns_);
-      }
+    for (Index i = 0, step = 1; i < count; i += step, rows_ += step) {
+      const Index within = rows_ % block_rows;
+      if (within == 0 && rows_ > 0) end_block();
+      step = is_in_place(rows) ? min(min(count - i, block_rows - within), columns_ > 4 * lanes<T> ? 8 : block_rows) : 1;
+      if (!is_in_place(rows)) copy_in(rows.from(i, 0), 1, columns_, staged_, 0);
+      add_to_block(is_in_place(rows) ? rows.row<T>(i) : staged_, rows.row_stride, step, within == 0);
+    }
+  }
+
+  void add_to_block(const T* rows, Index stride, Index count, bool starts) const {
+    T* block = block_;
+    for (Cursor<T> at(columns_); at; ++at) {
+      Vec<T> sum = starts ? at.read(rows) : at.read(block) + at.read(rows);
+      for (Index i = 1; i < count; ++i) sum = sum + at.read(rows + i * stride);
+      at.write(block, sum);
     }
   }
 

@@ -14,8 +14,8 @@ struct Converter : Copier<T> {
   /// scale of NaN. If there is room for `outliers`, those are taken out first.
   float (*quantise)(const MatrixRef& row, Index size, std::int8_t* to, KeyOutliers* outliers);
 
-  /// The largest magnitude that is finite.
-  double (*largest_finite)(const MatrixRef& x, Index rows, Index columns);
+  /// Whether some magnitude is finite, and is `limit` or more.
+  bool (*has_finite_from)(const MatrixRef& x, Index rows, Index columns, double limit);
 };
 
 }  // namespace heed::detail

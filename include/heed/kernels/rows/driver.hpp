@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 
 #include "heed/core/parallel_for.hpp"
 #include "heed/kernels/gemm/copier.hpp"
@@ -57,25 +58,30 @@ class RowDriver {
     const Extents<4>& extents = arrays_[0].extents;
     tokens_ = problem.tokens.value_or(TokenSet(extents[0], extents[1]));
     width_ = extents[3];
-    buffer_size_ = buffers_start();
-    for (std::size_t i = 0; i < count_; ++i) {
-      buffers_[i] = -1;
-      if (is_in_place(arrays_[i])) continue;
-      buffers_[i] = std::exchange(buffer_size_, buffer_size_ + round_up(width_, copier.lanes));
-      one_at_a_time_ = one_at_a_time_ || arrays_[i].strides[2] != 0;
-    }
+    const auto is_transposed = [&](const AnyView& array) { return is_staged(array) && array.strides[2] == 1; };
+    const auto any = [&](const auto& is) {
+      return std::any_of(arrays_.begin(), arrays_.begin() + static_cast<Index>(count_), is);
+    };
+    stride_ = round_up(width_, copier.lanes);
+    place_buffers(!any(is_staged) ? extents[2] : staged_rows(any(is_transposed)));
   }
 
-  HEED_NOINLINE void run(const char* function, Context& context, Kernel kernel) const {
+  HEED_NOINLINE void run(const char* function, Context& context, Kernel kernel) {
     const Index rows = tokens_.size() * arrays_[0].extents[2];
     // A context that will be reused gets room for every buffer, so that no later call of these sizes allocates.
     const bool reused = ContextAccess::scratch(context).keeps_memory;
-    const Index room =
-        reused ? buffers_start() + static_cast<Index>(count_) * round_up(width_, copier_.lanes) : buffer_size_;
+    // An `_into` call with no context makes do with the stack, if that holds a row of each array.
+    while (!reused && buffer_size_ > stack_size && height_ > 1 && !ContextAccess::scratch(context).allocates_anyway)
+      place_buffers(height_ / 2);
+    Index room = reused ? buffers_start() : buffer_size_;
+    for (std::size_t i = 0; reused && i < count_; ++i)
+      room += (arrays_[i].extents[2] > 1 ? staged_rows(true) : 1) * stride_;
     const Index bytes = room <= stack_size ? 0 : round_up(room * size_of<T>, cache_line);
     const ScratchFrame scratch = take_scratch(function, context, add_bytes(0, context.threads(), bytes));
     const int workers = workers_for(context, 4 * static_cast<double>(rows) * static_cast<double>(width_ + 16));
-    const Index per_task = round_up(ceil_div(max(rows, 1), workers == 1 ? 1 : 16 * workers), traits_.rows_together);
+    const Index per_task =
+        round_up(ceil_div(max(rows, 1), workers == 1 ? 1 : 16 * workers),
+                 std::lcm(traits_.rows_together, height_ < arrays_[0].extents[2] ? min(height_, 16) : 1));
     parallel_for(function, context, ceil_div(rows, per_task), workers, [&](Index task, Index worker) {
       alignas(cache_line) T stack[stack_size];
       T* buffer = bytes == 0 ? stack : Arena(scratch.data() + worker * bytes).take<T>(buffer_size_);
@@ -86,16 +92,34 @@ class RowDriver {
  private:
   static constexpr Index stack_size = 3072;
 
+  /// How many rows are staged at a time. Those of a transposed array should use whole cache lines of it.
+  Index staged_rows(bool is_transposed) const {
+    const Index in_l1 = max(512 / stack_divisor / max(stride_, 1), 1);
+    return min(is_transposed ? max(lines_to_stage(2 * stride_ * size_of<T>), in_l1) : in_l1, arrays_[0].extents[2]);
+  }
+
+  void place_buffers(Index height) {
+    height_ = height;
+    buffer_size_ = buffers_start();
+    for (std::size_t i = 0; i < count_; ++i) {
+      const Index size = (is_staged(arrays_[i]) ? height_ : 1) * stride_;
+      buffers_[i] = is_in_place(arrays_[i]) ? -1 : std::exchange(buffer_size_, buffer_size_ + size);
+    }
+  }
+
   Index buffers_start() const { return round_up(traits_.workspace, copier_.lanes); }
 
   static bool is_in_place(const AnyView& array) {
     return array.type == element_of<T> && (array.strides[3] == 1 || array.extents[3] <= 1);
   }
 
+  static bool is_staged(const AnyView& array) { return !is_in_place(array) && array.strides[2] != 0; }
+
   void run_task(Kernel kernel, Index first, Index end, T* buffer) const {
     const Index per_token = arrays_[0].extents[2];
     RowCall<T> call{{}, {}, 0, width_, first, {}, false, buffer};
-    for (std::size_t i = 0; i < count_; ++i) call.strides[i] = buffers_[i] < 0 ? arrays_[i].strides[2] : 0;
+    for (std::size_t i = 0; i < count_; ++i)
+      call.strides[i] = buffers_[i] < 0 || arrays_[i].strides[2] == 0 ? arrays_[i].strides[2] : stride_;
     std::array<MatrixRef, max_row_arrays> rows;
     const Index first_token = first / per_token;
     Index inner = first % per_token;
@@ -105,7 +129,7 @@ class RowDriver {
           for (Index token = start; token < start + length; ++token, inner = 0, call.same_token = false) {
             while (inner < per_token && first < end) {
               call.at = {b, token, inner};
-              call.count = one_at_a_time_ ? 1 : min(per_token - inner, end - first);
+              const Index count = call.count = min(height_, min(per_token - inner, end - first));
               call.index = std::exchange(first, first + call.count);
               inner += call.count;
               for (std::size_t i = 0; i < count_; ++i) {
@@ -113,13 +137,13 @@ class RowDriver {
                 call.rows[i] = buffers_[i] < 0 ? row.as<T>() : buffer + buffers_[i];
                 // A weight is the same for every row, so it is converted once.
                 if (i >= outputs_ && buffers_[i] >= 0 && row.data != rows[i].data)
-                  copier_.copy(row, rows_of(call.rows[i], 0), 1, call.size);
+                  copier_.copy(row, rows_of(call.rows[i], stride_), call.strides[i] == 0 ? 1 : count, call.size);
                 rows[i] = row;
               }
               kernel(call);
               call.same_token = true;
               for (std::size_t i = 0; i < outputs_; ++i) {
-                if (buffers_[i] >= 0) copier_.copy(rows_of(call.rows[i], 0), rows[i], 1, call.size);
+                if (buffers_[i] >= 0) copier_.copy(rows_of(buffer + buffers_[i], stride_), rows[i], count, call.size);
               }
             }
           }
@@ -135,7 +159,8 @@ class RowDriver {
   TokenSet tokens_{0, 0};
   Index width_;
   Index buffer_size_;
-  bool one_at_a_time_ = false;  // Otherwise the rows along axis 2 go to the back end together.
+  Index stride_;  // of the rows in a buffer
+  Index height_;  // So many rows along axis 2 go to the back end together.
 };
 
 }  // namespace heed::detail

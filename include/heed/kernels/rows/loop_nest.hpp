@@ -5,6 +5,7 @@
 #include <array>
 #include <cstdlib>
 #include <limits>
+#include <span>
 
 #include "heed/core/parallel_for.hpp"
 #include "heed/problem/tensor_problem.hpp"
@@ -19,6 +20,7 @@ struct RowBlock {
   std::array<MatrixRef, max_tensors> arrays;
   std::array<Index, max_tensors> offsets{};  // in elements, of each matrix in its array
   std::byte* workspace = nullptr;
+  Index workspace_bytes = 0;
 };
 
 /// The axes as loops, in the order of memory, with those merged that continue each other in every array.
@@ -53,8 +55,7 @@ class LoopNest {
                          Index workspace_bytes = 0) const {
     if (problem_.arrays[0].size() == 0) return;
     const Index columns = loops_[0].extent;
-    Index rows = 1;
-    for (std::size_t i = 1; i < loops_.size(); ++i) rows *= loops_[i].extent;
+    const Index rows = all_rows();
     const int workers = workers_for(context, cost * static_cast<double>(rows) * static_cast<double>(columns + 8));
     // Lines that lie side by side are read fastest in the widest pieces.
     const bool side_by_side = problem_.axis >= 0 && loops_[1].strides[lead_] == 1;
@@ -68,15 +69,14 @@ class LoopNest {
     parallel_for(problem_.function, context, tasks, workers, [&](Index task, Index worker) {
       const Index column = cuts_rows ? task * width : 0;
       const Index first = cuts_rows ? 0 : task * height;
-      for (Index row = first, end = min(first + height, rows); row < end;) {
-        RowBlock block = block_at(row, column);
-        block.rows = min(block.rows, end - row);
-        block.columns = min(block.columns, width);
-        block.workspace = scratch.data() + worker * bytes;
-        kernel(block);
-        row += block.rows;
-      }
+      run_rows(kernel, first, min(first + height, rows), column, width,
+               {scratch.data() + worker * bytes, to_size(bytes)});
     });
+  }
+
+  /// The same on this thread, with no context.
+  HEED_NOINLINE void run_here(FunctionRef<void(const RowBlock&)> kernel) const {
+    if (problem_.arrays[0].size() > 0) run_rows(kernel, 0, all_rows(), 0, loops_[0].extent, {});
   }
 
  private:
@@ -87,6 +87,12 @@ class LoopNest {
     Index extent = 1;
     std::array<Index, max_tensors> strides{};
   };
+
+  Index all_rows() const {
+    Index rows = 1;
+    for (std::size_t i = 1; i < loops_.size(); ++i) rows *= loops_[i].extent;
+    return rows;
+  }
 
   Loop loop_over(int axis) const {
     Loop loop{problem_.arrays[lead_].extents[axis]};
@@ -113,6 +119,30 @@ class LoopNest {
       if (std::abs(loops_[0].strides[i]) <= 1) continue;
       for (std::size_t outer = 1; outer < loops_.size(); ++outer) {
         if (loops_[outer].strides[i] == 1) return std::swap(loops_[1], loops_[outer]);
+      }
+    }
+  }
+
+  HEED_NOINLINE void run_rows(FunctionRef<void(const RowBlock&)> kernel, Index row, Index end, Index column,
+                              Index width, std::span<std::byte> workspace) const {
+    const Index height = loops_[1].extent;
+    while (row < end) {
+      RowBlock block = block_at(row, column);
+      block.columns = min(block.columns, width);
+      block.workspace = workspace.data();
+      block.workspace_bytes = std::ssize(workspace);
+      // The blocks that follow a whole one lie a step of the third loop apart, which spares their divisions.
+      for (Index left = block.rows < height || end - row <= height ? 1
+                                                                   : loops_[2].extent - row / height % loops_[2].extent;
+           ;) {
+        block.rows = min(block.rows, end - row);
+        kernel(block);
+        if ((row += block.rows) == end || --left == 0) break;
+        for (std::size_t i = 0; i < max_tensors; ++i) {
+          block.offsets[i] += loops_[2].strides[i];
+          if (MatrixRef& array = block.arrays[i]; array.data != nullptr)
+            array.data += loops_[2].strides[i] * element_size(array.type);
+        }
       }
     }
   }

@@ -109,6 +109,28 @@ HEED_NOINLINE void map_block(const RowBlock& block) {
   map_rows<F, T, RowReader<T, T>>(block, others);
 }
 
+/// A MapKernel for whole vectors of a 16-bit type, which it widens in registers. An input that repeats one element may
+/// be a float.
+template <class F, class Stored>
+HEED_NOINLINE void map_16_bit_block(const RowBlock& block) {
+  const MatrixRef arrays[] = {block.arrays[0], block.arrays[1], block.arrays[2]};
+  for (Index r = 0, rows = block.rows, columns = block.columns; r < rows; ++r) {
+    const Stored* in[2];
+    Vec<float> repeated[2];
+    HEED_UNROLL
+    for (int i = 0; i < 2; ++i) {
+      const MatrixRef& array = arrays[i + 1];
+      in[i] = array.column_stride == 0 ? nullptr : array.row<Stored>(r);
+      repeated[i] =
+          splat(array.type == Element::f32 ? *array.row<float>(r) : static_cast<float>(*array.row<Stored>(r)));
+    }
+    Stored* out = arrays[0].as<Stored>() + r * arrays[0].row_stride;
+    for (Index j = 0; j < columns; j += lanes<float>)
+      store(out + j, evaluate(F(), in[0] != nullptr ? load(in[0] + j) : repeated[0],
+                              in[1] != nullptr ? load(in[1] + j) : repeated[1]));
+  }
+}
+
 /// An ActivationKernel. It gives the bits of `map_block`.
 template <class F, class T>
 HEED_NOINLINE void activate_block(const MatrixRef& block, Index rows, Index columns) {

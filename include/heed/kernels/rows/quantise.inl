@@ -87,25 +87,44 @@ float quantise(const MatrixRef& row, Index size, std::int8_t* to, KeyOutliers* o
   return saturate<float>(largest / 127);
 }
 
+/// The sum of the squares settles it for nearly all values, at one instruction for each vector.
 template <class T>
-double largest_finite(const MatrixRef& x, Index rows, Index columns) {
-  const bool in_place = x.type == element_of<T> && x.column_stride == 1;
-  T staged[token_chunk];
-  Vec<T> top = zero<T>();
-  for (Index r = 0; r < rows; ++r) {
-    Vec<T> own = zero<T>();
-    for (Index first = 0; first < columns; first += token_chunk) {
-      const T* values = in_place ? x.as<const T>() + r * x.row_stride + first : staged;
-      if (!in_place) stage_features(x.from(r, 0), columns, first, nullptr, staged);
-      for (Cursor<T> at(min(token_chunk, columns - first)); at; ++at) {
-        const Vec<T> size = magnitude(at.read(values));
-        own = maximum(own, where_less(size, splat(infinity<T>), size, zero<T>()));
-      }
-    }
-    top = maximum(top, own);
+bool reaches(const T* values, Index count, double limit) {
+  Vec<T> squares[8];
+  HEED_UNROLL
+  for (Vec<T>& each : squares) each = zero<T>();
+  Index j = 0;
+  for (; j + 8 * lanes<T> <= count; j += 8 * lanes<T>) {
+    HEED_UNROLL
+    for (Index i = 0; i < 8; ++i)
+      squares[i] = mul_add(load(values + j + i * lanes<T>), load(values + j + i * lanes<T>), squares[i]);
   }
-  return static_cast<double>(largest_lane(top));
+  for (Cursor<T> at(count - j); at; ++at) squares[0] = mul_add(at.read(values + j), at.read(values + j), squares[0]);
+  HEED_UNROLL
+  for (int i = 1; i < 8; ++i) squares[0] = squares[0] + squares[i];
+  if (static_cast<double>(sum_of_lanes(squares[0])) < limit * limit / 2) return false;
+  Vec<T> top = zero<T>();
+  for (Cursor<T> at(count); at; ++at) {
+    const Vec<T> size = magnitude(at.read(values));
+    top = maximum(top, where_less(size, splat(infinity<T>), size, zero<T>()));
+  }
+  return static_cast<double>(largest_lane(top)) >= limit;
 }
 
 template <class T>
-inline constexpr Converter<T> converter{copier<T>, &quantise<T>, &largest_finite<T>};
+bool has_finite_from(const MatrixRef& x, Index rows, Index columns, double limit) {
+  if (x.column_stride != 1 && x.row_stride == 1) return has_finite_from<T>(x.transposed(), columns, rows, limit);
+  if (x.row_stride == columns * x.column_stride) columns *= std::exchange(rows, 1);
+  const bool in_place = x.type == element_of<T> && x.column_stride == 1;
+  T staged[token_chunk];
+  for (Index r = 0; r < rows; ++r) {
+    for (Index first = 0, count = 0; first < columns; first += count) {
+      count = in_place ? columns : stage_features(x.from(r, 0), columns, first, nullptr, staged);
+      if (reaches(in_place ? x.row<T>(r) : staged, count, limit)) return true;
+    }
+  }
+  return false;
+}
+
+template <class T>
+inline constexpr Converter<T> converter{copier<T>, &quantise<T>, &has_finite_from<T>};

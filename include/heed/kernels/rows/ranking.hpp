@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 
+#include "heed/kernels/gemm/copy_bits.hpp"
 #include "heed/kernels/rows/scalars.hpp"
 
 namespace heed::detail {
@@ -103,7 +104,7 @@ inline constexpr Index max_counting = 128;
 /// Whether counting beats the other two ways, as measured with AVX2.
 template <class T>
 bool suits_counting(Index length, Index k) {
-  return length <= max_counting && length * size_of<T> <= min(32 * k, 512);
+  return length > 4 && length <= max_counting && length * size_of<T> <= min(32 * k, 512);
 }
 
 /// Ranks a whole line into `best`. An element's place is the number that rank above it, and counting those
@@ -131,25 +132,34 @@ HEED_INLINE const Candidate<T>* highest_by_counting(const T* line, Index stride,
   return best;
 }
 
-/// Outputs: the values and their indices. Input: x.
+/// Outputs: the values and their indices. Input: x. Lines that lie side by side are first copied to rows.
 template <class T>
 struct TopKLines {
   Index k;
+  Index staged = 0;  // lines that the workspace has room for, after the candidates
+
+  Index candidate_bytes(Index length) const {
+    return k > max_insertion ? round_up(2 * gathered_size(length, k) * size_of<Candidate<T>>, cache_line) : 0;
+  }
 
   HEED_INLINE void operator()(const RowBlock& block) const {
     const auto& [values, indices, x, unused] = block.arrays;
     const Index length = block.columns;
+    const bool stages = staged > 0 && x.row_stride == 1;
+    const MatrixRef rows{block.workspace + (stages ? candidate_bytes(length) : 0), x.type, length, 1};
+    const Index stride = stages ? 1 : x.column_stride;
     Candidate<T> stack[max(max_counting, max_insertion)];
     for (Index r = 0; r < block.rows; ++r) {
-      const T* line = x.template as<const T>() + r * x.row_stride;
+      if (stages && r % staged == 0) copy_bits<T>(x.from(r, 0), rows, min(staged, block.rows - r), length);
+      const T* line = stages ? rows.row<T>(r % staged) : x.template row<T>(r);
       const Candidate<T>* best =
-          suits_counting<T>(length, k) ? highest_by_counting(line, x.column_stride, length, stack)
+          suits_counting<T>(length, k) ? highest_by_counting(line, stride, length, stack)
           : k <= max_insertion
-              ? highest_by_insertion(line, x.column_stride, length, k, stack)
-              : highest_by_sorting(line, x.column_stride, length, k, Arena(block.workspace).take<Candidate<T>>(0));
+              ? highest_by_insertion(line, stride, length, k, stack)
+              : highest_by_sorting(line, stride, length, k, Arena(block.workspace).take<Candidate<T>>(0));
       for (Index i = 0; i < k; ++i) {
         const Index index = best[i].index;
-        values.template as<T>()[r * values.row_stride + i * values.column_stride] = line[index * x.column_stride];
+        values.template as<T>()[r * values.row_stride + i * values.column_stride] = line[index * stride];
         indices.template as<std::int64_t>()[r * indices.row_stride + i * indices.column_stride] = index;
       }
     }
@@ -172,21 +182,30 @@ HEED_INLINE Index first_highest(const T* line, Index length) {
   return found;
 }
 
-/// The same for a chunk of lines that lie side by side.
+/// The most lines for `first_highest_across`. Fewer would cut a matrix's rows into pieces, which are slower to read.
+inline constexpr Index max_lines_across = 1024 / stack_divisor;
+
+/// The same for at least a chunk of lines that lie side by side. Their last chunk may overlap the one before.
 template <class T>
-HEED_INLINE void first_highest_across(const T* lines, Index stride, Index length, std::int64_t* out, Index out_stride) {
+HEED_INLINE void first_highest_across(const T* lines, Index stride, Index count, Index length, std::int64_t* out,
+                                      Index out_stride) {
   using Key = decltype(Candidate<T>::key);
-  Key highest[chunk_size];
-  Index found[chunk_size];
-  for (Index i = 0; i < chunk_size; ++i) highest[i] = lowest<Key>, found[i] = 0;
-  for (Index j = 0; j < length; ++j) {
-    for (Index i = 0; i < chunk_size; ++i) {
-      const Key key = rank_key(lines[j * stride + i]);
-      found[i] += (j - found[i]) & -Index{key > highest[i]};
-      highest[i] = of_scalars(Maximum(), highest[i], key);
+  using Place = std::int32_t;
+  Key highest[max_lines_across];
+  Place found[max_lines_across];
+  for (Index i = 0; i < count; ++i) highest[i] = lowest<Key>, found[i] = 0;
+  for (Place j = 0; j < length; ++j) {
+    for (Index next = 0; next < count; next += chunk_size) {
+      const Index first = min(next, count - chunk_size);
+      HEED_INDEPENDENT
+      for (Index i = 0; i < chunk_size; ++i) {
+        const Key key = rank_key(lines[j * stride + first + i]);
+        found[first + i] += (j - found[first + i]) & -Place{key > highest[first + i]};
+        highest[first + i] = of_scalars(Maximum(), highest[first + i], key);
+      }
     }
   }
-  for (Index i = 0; i < chunk_size; ++i) out[i * out_stride] = found[i];
+  for (Index i = 0; i < count; ++i) out[i * out_stride] = found[i];
 }
 
 /// Output: the indices. Input: x.
@@ -197,8 +216,12 @@ struct ArgmaxLines {
     auto* out = block.arrays[0].as<std::int64_t>();
     const Index out_stride = block.arrays[0].row_stride;
     Index r = 0;
-    for (; x.row_stride == 1 && r + chunk_size <= block.rows; r += chunk_size)
-      first_highest_across(x.as<const T>() + r, x.column_stride, block.columns, out + r * out_stride, out_stride);
+    while (x.row_stride == 1 && r + chunk_size <= block.rows && std::in_range<std::int32_t>(block.columns)) {
+      const Index count = min(max_lines_across, block.rows - r);
+      first_highest_across(x.as<const T>() + r, x.column_stride, count, block.columns, out + r * out_stride,
+                           out_stride);
+      r += count;
+    }
     for (Candidate<T> best; r < block.rows; ++r) {
       const T* line = x.as<const T>() + r * x.row_stride;
       out[r * out_stride] = x.column_stride == 1 && block.columns >= chunk_size

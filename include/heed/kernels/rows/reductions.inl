@@ -45,9 +45,7 @@ class Reduction {
   static constexpr Index staged_length = max(short_line, Index{4} * lanes<T>);
   static constexpr T identity = std::is_same_v<F, Add> ? T(0) : std::is_same_v<F, Maximum> ? -infinity<T> : infinity<T>;
 
-  static bool is_side_by_side(const MatrixRef& x, Index lines) {
-    return x.type == element_of<T> && (x.row_stride == 1 || lines == 1);
-  }
+  static bool is_side_by_side(const MatrixRef& x, Index lines) { return x.row_stride == 1 || lines == 1; }
 
   /// `pending` has room for the results of a second half at each level.
   HEED_NOINLINE static void halve(const MatrixRef& x, Index lines, Index length, T* results, T* pending) {
@@ -64,7 +62,11 @@ class Reduction {
   }
 
   static void combine_rows(T* out, const T* a, const T* b, Index size) {
-    for (Index j = 0; j < size; j += lanes<T>) store(out + j, evaluate(F(), load(a + j), load(b + j)));
+    for (Cursor<T> at(size); at; ++at) {
+      const Vec<T> first = load(a + at.index);  // A lane past the end is left as it is.
+      store(out + at.index,
+            where_bits(bits_below(min(at.left, lanes<T>)), evaluate(F(), first, load(b + at.index)), first));
+    }
   }
 
   /// A leaf's partial results.
@@ -104,37 +106,57 @@ class Reduction {
 
   HEED_NOINLINE static void across(const MatrixRef& x, Index lines, Index length, T* results) {
     const Index ways = length <= short_line ? 1 : lanes<T>;
-    const Index width = round_up(lines, lanes<T>);
-    const bool in_place = is_side_by_side(x, lines);
-    alignas(cache_line) T buffer[lanes<T> * max_lines];
-    alignas(cache_line) T staged[staged_length * staged_lines];
+    // If no gap lies between the lines' elements, those of all the ways are one row.
+    const bool is_gapless = ways > 1 && x.row_stride == 1 && x.column_stride == lines && lines <= staged_lines;
+    const Index width = is_gapless ? lines : round_up(lines, lanes<T>);
+    const Index together = is_gapless ? ways : 1;
+    const bool transposes = !is_side_by_side(x, lines);
+    alignas(cache_line) T buffer[lanes<T> * (max_lines + 1)];
+    alignas(cache_line) T staged[max(staged_length * staged_lines, 4 * max_lines)];
     T* partials = ways == 1 ? results : buffer;  // [way][line]
-    fill_vectors(partials, ways * width, identity);
+    fill_vectors(partials, ways * width + (is_gapless ? lanes<T> : 0), identity);
     for (Index first = 0; first < length; first += staged_length) {
       const Index count = min(staged_length, length - first);
-      if (!in_place) copy_in(x.from(0, first).transposed(), count, lines, staged, width);
-      const Index stride = in_place ? x.column_stride : width;
-      const T* rows = in_place ? x.as<const T>() + first * stride : staged;
+      const MatrixRef rows = transposes ? rows_of(staged, width) : x.from(0, first).transposed();
+      if (transposes) copy_in(x.from(0, first).transposed(), count, lines, staged, width);
+      // So many rows from row i on, `ways` apart, as T.
+      const auto read = [&](Index i, Index terms) {
+        const MatrixRef part{rows.at(i, 0), rows.type, ways * rows.row_stride, 1};
+        if (rows.type == element_of<T>) return part;
+        copy_in(part, terms, together * lines, staged, together * width);
+        return rows_of(staged, together * width);
+      };
       const Index in_fours = count & -(4 * ways);
       for (Index i = 0; i < in_fours; i += 4 * ways) {
-        for (Index way = 0; way < ways; ++way)
-          take_four(partials + way * width, rows + (i + way) * stride, ways * stride, lines);
+        for (Index way = 0; way < ways; way += together)
+          take_four(partials + way * width, read(i + way, 4), together * lines,
+                    (way + together < ways ? together : 3 * ways + together) * rows.row_stride);
       }
-      for (Index i = in_fours; i < count; ++i) take_one(partials + (i & (ways - 1)) * width, rows + i * stride, lines);
+      for (Index i = in_fours, step = 0; i < count; i += step) {
+        step = min(together, count - i);
+        const MatrixRef part{rows.at(i, 0), rows.type, 0, 1};
+        if (rows.type != element_of<T>) copy_in(part, 1, step * lines, staged, 0);
+        take_one(partials + (i & (ways - 1)) * width, rows.type == element_of<T> ? part.as<const T>() : staged,
+                 step * lines);
+      }
     }
     for (Index half = ways / 2; half > 0; half /= 2)
       combine_rows(half == 1 ? results : partials, partials, partials + half * width, half * width);
   }
 
-  HEED_INLINE static void take_four(T* totals, const T* row, Index stride, Index size) {
+  HEED_INLINE static void take_four(T* totals, const MatrixRef& rows, Index size, Index ahead) {
+    const T* row = rows.as<const T>();
+    const Index stride = rows.row_stride;
     for (Cursor<T> at(size); at; ++at) {
+      HEED_UNROLL
+      for (Index i = 0; i < 4; ++i) prefetch(row, (i * stride + ahead + at.index) * size_of<T>);
       store(totals + at.index, of_four(load(totals + at.index), at.read(row), at.read(row + stride),
                                        at.read(row + 2 * stride), at.read(row + 3 * stride)));
     }
   }
 
   HEED_INLINE static void take_one(T* totals, const T* row, Index size) {
-    for (Cursor<T> at(size); at; ++at) store(totals + at.index, evaluate(F(), load(totals + at.index), at.read(row)));
+    for (Cursor<T> at(size); at; ++at) at.write(totals, evaluate(F(), load(totals + at.index), at.read(row)));
   }
 };
 

@@ -69,8 +69,9 @@ void rotate_heads(const Rotation& op, const RowCall<T>& call) {
   const bool interleaved = op.interleaved;
   T* cosines = call.workspace;
   T* sines = cosines + Rotation::table_size(pairs);
-  if (!call.same_token) find_angles(op, call.at[0], call.at[1], cosines, sines);
+  if (!op.has_one_head && !call.same_token) find_angles(op, call.at[0], call.at[1], cosines, sines);
   for (Index head = 0, heads = call.count; head < heads; ++head) {
+    if (op.has_one_head) find_angles(op, call.at[0], call.at[2] + head, cosines, sines);
     T* out = call.rows[0] + head * call.strides[0];
     const T* x = call.rows[1] + head * call.strides[1];
     for (Cursor<T> at(interleaved ? 2 * pairs : 0); at; ++at) {

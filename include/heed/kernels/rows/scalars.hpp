@@ -12,7 +12,7 @@
 
 namespace heed::detail {
 
-inline constexpr Index chunk_size = 32;
+inline constexpr Index chunk_size = 64;
 
 /// GCC vectorises more over a bool if it is read as the byte that it is.
 template <class T>
@@ -67,6 +67,9 @@ template <class T> HEED_INLINE double of_scalars(Divide /*f*/, T x, T y) { retur
 template <class T> HEED_INLINE T of_scalars(Maximum /*f*/, T x, T y) { return x < y ? y : x; }
 template <class T> HEED_INLINE T of_scalars(Minimum /*f*/, T x, T y) { return y < x ? y : x; }
 template <class T> HEED_INLINE T of_scalars(Abs /*f*/, T x) { return x > T(0) ? x : of_scalars(Subtract(), T(0), x); }
+template <class T> HEED_INLINE T of_scalars(Negate /*f*/, T x) { return of_scalars(Subtract(), T(0), x); }
+template <class T> HEED_INLINE T of_scalars(SignBit<Abs> /*f*/, T x) { return x & 0x7FFF; }
+template <class T> HEED_INLINE T of_scalars(SignBit<Negate> /*f*/, T x) { return x ^ 0x8000; }
 template <class T> HEED_INLINE bool of_scalars(Less /*f*/, T x, T y) { return x < y; }
 template <class T> HEED_INLINE bool of_scalars(LessEqual /*f*/, T x, T y) { return x <= y; }
 template <class T> HEED_INLINE bool of_scalars(Equal /*f*/, T x, T y) { return x == y; }
@@ -147,7 +150,17 @@ struct IntegerReduction {
     for (Index r = 0; r < lines; ++r) {
       const T* line = x.as<const T>() + r * x.row_stride;
       Out total = identity;
-      for (Index j = 0; j < (whole & -chunk_size); ++j) total = with(total, line[j]);
+      if constexpr (std::is_integral_v<Out> && sizeof(T) == 8) {  // Several partial results hide the latency.
+        Out partials[16];
+        for (Out& each : partials) each = identity;
+        for (Index j = 0; j < whole; j += 16) {
+          HEED_INDEPENDENT
+          for (Index i = 0; i < 16; ++i) partials[i] = with(partials[i], line[j + i]);
+        }
+        for (Index i = 0; whole > 0 && i < 16; ++i) total = with(total, partials[i]);
+      } else {
+        for (Index j = 0; j < (whole & -chunk_size); ++j) total = with(total, line[j]);
+      }
       for (Index j = whole; j < length; ++j) total = with(total, line[j * x.column_stride]);
       totals[r] = total;
     }

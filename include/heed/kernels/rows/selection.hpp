@@ -2,10 +2,40 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 
-#include "heed/kernels/rows/copy_bits.hpp"
+#include "heed/kernels/gemm/copy_bits.hpp"
+#include "heed/kernels/rows/scalars.hpp"
 
 namespace heed::detail {
+
+/// A negative index counts from the end.
+template <class I>
+HEED_INLINE Index place_of(I index, Index extent) {
+  const auto at = static_cast<Index>(index);  // NOLINT(bugprone-signed-char-misuse)
+  return at < 0 ? at + extent : at;
+}
+
+/// Clears a flag unless each index of the one array is from minus the extent to just below it.
+template <class I>
+struct CheckIndices {
+  Index extent;
+  std::atomic<bool>* fits;
+
+  HEED_INLINE void operator()(const RowBlock& block) const {
+    const MatrixRef indices = block.arrays[0];
+    I least = (std::numeric_limits<I>::max)();
+    I most = lowest<I>;
+    for (Index r = 0, whole = indices.column_stride == 1 ? block.columns & -chunk_size : 0; r < block.rows; ++r) {
+      const I* row = indices.row<I>(r);
+      for (Index j = 0; j < (whole & -chunk_size); ++j)
+        least = of_scalars(Minimum(), least, row[j]), most = of_scalars(Maximum(), most, row[j]);
+      for (Index j = whole; j < block.columns; ++j)
+        least = std::min(least, row[j * indices.column_stride]), most = std::max(most, row[j * indices.column_stride]);
+    }
+    if (std::cmp_less(+least, -extent) || std::cmp_greater_equal(+most, extent)) *fits = false;
+  }
+};
 
 /// A map. Output: out. Inputs: x at index 0 of the axis that is taken from, and the indices, which are in range.
 template <class T, class I>
@@ -13,10 +43,7 @@ void take_block(const RowBlock& block, Index extent, Index stride) {
   const MatrixRef out = block.arrays[0];
   const MatrixRef x = block.arrays[1];
   const MatrixRef indices = block.arrays[2];
-  const auto offset = [=](I index) {
-    const auto at = static_cast<Index>(index);  // NOLINT(bugprone-signed-char-misuse)
-    return (at < 0 ? at + extent : at) * stride;
-  };
+  const auto offset = [=](I index) { return place_of(index, extent) * stride; };
   Index r = 0;
   // Along the last axis, four rows share the work of reading an index.
   for (; indices.row_stride == 0 && indices.column_stride != 0 && r + 4 <= block.rows; r += 4) {
@@ -33,32 +60,49 @@ void take_block(const RowBlock& block, Index extent, Index stride) {
     const T* from = x.as<const T>() + r * x.row_stride;
     T* to = out.as<T>() + r * out.row_stride;
     if (indices.column_stride == 0 && x.column_stride == 1 && out.column_stride == 1) {
-      std::copy_n(from + offset(*chosen), block.columns, to);
+      copy_bytes(reinterpret_cast<const std::byte*>(from + offset(*chosen)), reinterpret_cast<std::byte*>(to),
+                 block.columns * size_of<T>);
       continue;
     }
-    for (Index j = 0, columns = block.columns; j < columns; ++j)
+    const Index columns = block.columns;
+    if (indices.column_stride == 1 && out.column_stride == 1 && x.column_stride == 0 && stride == 1) {
+      HEED_INDEPENDENT
+      for (Index j = 0; j < columns; ++j) to[j] = from[place_of(chosen[j], extent)];
+      continue;
+    }
+    HEED_INDEPENDENT
+    for (Index j = 0; j < columns; ++j)
       to[j * out.column_stride] = from[j * x.column_stride + offset(chosen[j * indices.column_stride])];
   }
 }
 
 /// The reverse of `take_block`, with the same arrays: it adds the first's elements to their places in the second.
-template <class T, class I>
-void scatter_add_block(const RowBlock& block, Index extent, Index stride) {
+/// `add` is the map that adds two rows.
+template <class T, class I, class Add>
+void scatter_add_block(const RowBlock& block, Index extent, Index stride, const Add& add) {
   const auto [values, x, indices, unused] = block.arrays;
-  const auto offset = [=](I index) {
-    const auto at = static_cast<Index>(index);  // NOLINT(bugprone-signed-char-misuse)
-    return (at < 0 ? at + extent : at) * stride;
-  };
-  for (Index r = 0; r < block.rows; ++r) {
+  const auto offset = [=](I index) { return place_of(index, extent) * stride; };
+  Index r = 0;
+  // Along the last axis, four rows share the work of reading an index.
+  for (; indices.row_stride == 0 && indices.column_stride != 0 && r + 4 <= block.rows; r += 4) {
+    for (Index j = 0, columns = block.columns; j < columns; ++j) {
+      T* to = x.as<T>() + r * x.row_stride + j * x.column_stride + offset(indices.row<I>(0)[j * indices.column_stride]);
+      const T* from = values.row<T>(r) + j * values.column_stride;
+      HEED_UNROLL
+      for (Index i = 0; i < 4; ++i)
+        to[i * x.row_stride] = static_cast<T>(to[i * x.row_stride] + from[i * values.row_stride]);
+    }
+  }
+  for (; r < block.rows; ++r) {
     const I* chosen = indices.row<I>(r);
     const T* from = values.row<T>(r);
     T* to = x.as<T>() + r * x.row_stride;
-    if (indices.column_stride == 0 && x.column_stride == 1 && values.column_stride == 1) {
-      using Row = Eigen::Array<T, Eigen::Dynamic, 1>;
-      Row::Map(to + offset(*chosen), block.columns) += Row::Map(from, block.columns);
+    if (indices.column_stride == 0 && x.column_stride == 1 && block.columns >= 16) {
+      const MatrixRef sums = rows_of(to + offset(*chosen), 0);
+      add(RowBlock{1, block.columns, {sums, sums, values.from(r, 0)}});
       continue;
     }
-    for (Index j = 0; j < block.columns; ++j) {
+    for (Index j = 0, columns = block.columns; j < columns; ++j) {
       T& sum = to[j * x.column_stride + offset(chosen[j * indices.column_stride])];
       sum = static_cast<T>(sum + from[j * values.column_stride]);
     }

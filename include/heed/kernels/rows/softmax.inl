@@ -56,13 +56,15 @@ void run_block(const Softmax& op, const RowBlock& block) {
            (across ? array.row_stride == 1 || block.rows == 1 : array.column_stride == 1);
   };
   const bool side_by_side = runs_across(x, length) && suits(x, true) && suits(out, true);
-  const bool across = side_by_side || (runs_across(x, length) && length * lanes<T> <= buffer_size);
-  const Index buffered_lines = max(buffer_size / length & (across ? -lanes<T> : -1), 1);
+  const Index room = max(buffer_size, block.workspace_bytes / 2 / size_of<T>);  // in each of two buffers
+  const bool across = side_by_side || (runs_across(x, length) && length * lanes<T> <= room);
+  const Index buffered_lines =
+      max((across || !suits(out, false) ? room : buffer_size) / length & (across ? -lanes<T> : -1), 1);
   const Index batch = side_by_side ? Reduction<Add, T>::batch_size(x, block.rows, length)
                                    : min(buffered_lines, Reduction<Add, T>::max_lines);
   alignas(cache_line) T stack[2 * buffer_size];
   const auto buffer = [&](Index which) {
-    T* data = length > buffer_size ? Arena(block.workspace).take<T>(0) + which * length : stack + which * buffer_size;
+    T* data = (room > buffer_size ? Arena(block.workspace).take<T>(0) : stack) + which * room;
     return across ? rows_of(data, batch).transposed() : rows_of(data, length);
   };
   for (Index first = 0; first < block.rows; first += batch) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "heed/kernels/gemm/copier.hpp"
-#include "heed/kernels/rows/copy_bits.hpp"
+#include "heed/kernels/rows/loop_nest.hpp"
 
 namespace heed::detail {
 
@@ -27,7 +27,7 @@ HEED_NOINLINE void run_staged(MapKernel kernel, const RowBlock& block, const Cop
   const Index width = min(block.columns, transposes ? side : side * side);
   const Index height = side * side / width;
   const auto copy = [&](const MatrixRef& from, const MatrixRef& to, Index rows, Index columns) {
-    is_floating(to.type) ? copier.copy(from, to, rows, columns) : copy_bits(from, to, rows, columns);
+    is_floating(to.type) ? copier.copy(from, to, rows, columns) : copy_bits<bool>(from, to, rows, columns);
   };
   for (Index r = 0; r < block.rows; r += height) {
     for (Index j = 0; j < block.columns; j += width) {
@@ -48,8 +48,17 @@ HEED_NOINLINE void run_staged(MapKernel kernel, const RowBlock& block, const Cop
   }
 }
 
-/// A softmax whose arrays cannot be used in place goes through two buffers of this size on the stack, or, if a line is
-/// longer, through two lines of workspace.
+/// One element-wise function of a back end, for any block.
+template <class T>
+struct StagedMap {
+  MapKernel kernel;
+  const Copier<T>* copier;
+
+  void operator()(const RowBlock& block) const { run_staged(kernel, block, *copier); }
+};
+
+/// A softmax whose arrays cannot be used in place goes through two buffers of this size on the stack, or through two in
+/// the workspace: for a line that is longer, and for enough lines that lie side by side.
 inline constexpr Index softmax_buffer_bytes = 8192 / stack_divisor;
 
 /// In bytes. A context that will be reused gets it whatever the strides, so that no later call of these sizes
@@ -62,6 +71,13 @@ Index softmax_workspace(const TensorProblem& problem, Context& context) {
   const Index bytes = problem.arrays[0].extents[problem.axis] * size_of<T>;
   const bool wanted =
       ContextAccess::scratch(context).keeps_memory || !in_place(problem.arrays[0]) || !in_place(problem.arrays[1]);
+  const bool is_strided = problem.arrays[0].strides[problem.axis] != 1 || problem.arrays[1].strides[problem.axis] != 1;
+  const bool may_convert =
+      problem.arrays[1].type != element_of<T> || problem.arrays[0].strides != problem.arrays[1].strides;
+  const Index staged = 2 * lines_to_stage(bytes) * bytes;
+  if (is_strided && may_convert && staged > 2 * softmax_buffer_bytes &&
+      can_spare(problem.function, context, staged, context.threads()))
+    return staged;
   return wanted && bytes > softmax_buffer_bytes ? 2 * bytes : 0;
 }
 

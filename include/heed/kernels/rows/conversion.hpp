@@ -1,0 +1,90 @@
+// Converts an array to another element type, and checks each element's range on the way, as a plain loop.
+#pragma once
+
+#include <atomic>
+
+#include "heed/core/conversion.hpp"
+#include "heed/kernels/gemm/copier.hpp"
+#include "heed/kernels/rows/scalars.hpp"
+
+namespace heed::detail {
+
+/// A map. Output: to. Input: from. The loop sees only gapless elements, of which 16-bit ones are floats. Any others go
+/// through a tile in L1.
+template <class To, class From>
+struct Conversion {
+  const Copier<float>* copier;  // for 16-bit floats
+  bool writes;                  // Otherwise it only checks.
+  std::atomic<bool>* fits;      // is cleared if an element is outside the range of To
+
+  HEED_INLINE void operator()(const RowBlock& block) const {
+    const MatrixRef to = block.arrays[0];
+    const MatrixRef from = block.arrays[1];
+    const bool transposes = from.column_stride != 1 && from.row_stride == 1;
+    const Index width = min(block.columns, transposes ? 32 : tile_size);
+    const Index height = tile_size / width;
+    for (Index r = 0; r < block.rows; r += height) {
+      for (Index j = 0; j < block.columns; j += width) {
+        if (!convert_tile(from.from(r, j), to.from(r, j), min(height, block.rows - r), min(width, block.columns - j)))
+          return void(*fits = false);
+      }
+    }
+  }
+
+ private:
+  using In = NumberOf<Widened<From>>;
+  using Out = Widened<To>;
+  static constexpr Index tile_size = 1024 / stack_divisor;
+
+  template <class T>
+  void copy(const MatrixRef& from, const MatrixRef& to, Index rows, Index columns) const {
+    if constexpr (is_16_bit_float<T>) return copier->copy(from, to, rows, columns);
+    if constexpr (!is_16_bit_float<T>) return copy_bits<T>(from, to, rows, columns);
+  }
+
+  HEED_INLINE bool convert_tile(const MatrixRef& from, const MatrixRef& to, Index rows, Index columns) const {
+    alignas(cache_line) In read[tile_size];
+    alignas(cache_line) Out converted[tile_size];
+    const auto is_gapless = [=](const MatrixRef& x) {
+      return x.column_stride == 1 && (rows == 1 || x.row_stride == columns);
+    };
+    const bool reads_in_place = !is_16_bit_float<From> && is_gapless(from);
+    const bool writes_in_place = !is_16_bit_float<To> && is_gapless(to);
+    if constexpr (std::is_same_v<In, Out> && !may_overflow<To, From>())
+      return copier->copy(from, to, rows, columns), true;
+    if (!reads_in_place) copy<From>(from, rows_of(read, columns), rows, columns);
+    const In* in = reads_in_place ? from.as<const In>() : read;
+    if constexpr (std::is_same_v<In, Out>) {
+      if (writes) copy<To>(rows_of(in, columns), to, rows, columns);
+      return are_in_range(in, rows * columns);
+    } else {
+      if (!are_in_range(in, rows * columns)) return false;
+      if (!writes) return true;
+      cast(in, writes_in_place ? to.as<Out>() : converted, rows * columns);
+      if (!writes_in_place) copy<To>(rows_of(converted, columns), to, rows, columns);
+    }
+    return true;
+  }
+
+  HEED_INLINE static bool are_in_range([[maybe_unused]] const In* in, [[maybe_unused]] Index count) {
+    WordOf<size_of<In>> misfits = 0;
+    if constexpr (may_overflow<To, From>()) {
+      const Index whole = count & -chunk_size;
+      for (Index i = 0; i < (whole & -chunk_size); ++i) misfits |= !is_in_range<To>(in[i]);
+      for (Index i = whole; i < count; ++i) misfits |= !is_in_range<To>(in[i]);
+    }
+    return misfits == 0;
+  }
+
+  HEED_INLINE static void cast(const In* in, Out* out, Index count) {
+    Index j = 0;
+    for (; j + chunk_size <= count; j += chunk_size) {
+      HEED_INDEPENDENT
+      for (Index i = 0; i < chunk_size; ++i)
+        out[j + i] = static_cast<Out>(in[j + i]);  // NOLINT(bugprone-signed-char-misuse)
+    }
+    for (; j < count; ++j) out[j] = static_cast<Out>(in[j]);  // NOLINT(bugprone-signed-char-misuse)
+  }
+};
+
+}  // namespace heed::detail
