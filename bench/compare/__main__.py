@@ -24,6 +24,10 @@ STEPS = {
 }
 
 
+# Inputs and outputs. The first weights fit in L2, the next two in L3, and the last in neither.
+WEIGHTS = (256, 384), (768, 768), (2048, 2048), (3072, 6144)
+
+
 def time_step(heed: Heed, kind: int, tokens: int, numbers: int) -> tuple[float, int]:
     """The seconds that one more token takes, and the bytes that are kept."""
     kept = aligned(np.full(numbers, 0.1, np.float32))
@@ -92,8 +96,9 @@ def main() -> None:
             print("\n".join(report.layer_means(whole)))
         sections["Whole layers"] += whole
         if wanted("linear"):
-            sections["Projections"] += [track.linear(rows, 768, 768) for rows in (1, 4, 16, 64, 256, 1024)]
-            sections["Projections"] += [track.linear(rows, 3072, 768) for rows in (1, 32, 1024)]
+            sections["Projections"] += [
+                track.linear(rows, *sizes) for sizes in WEIGHTS for rows in (1, 2, 5, 12, 32, 128, 1024)
+            ]
         if wanted("training"):
             sections["Forward and backward"] += [
                 track.training(w) for w in track.heed.suite() if w.name in ("bert", "gpt2")

@@ -1,0 +1,1 @@
+"""./run api: every public call beside PyTorch's."""
