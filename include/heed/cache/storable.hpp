@@ -12,7 +12,8 @@ namespace heed::detail {
 inline double storable_limit(Element storage, Element source) {
   const double limit =
       overflow_of(storage == Element::i8 ? Element::bf16 : storage);  // An int8 key's outliers are bfloat16.
-  return limit < overflow_of(source) ? limit : infinity<double>;
+  if (limit < overflow_of(source)) return limit;
+  return infinity<double>;
 }
 
 [[noreturn]] HEED_COLD inline void refuse_unstorable(const char* function, const char* name, double limit) {
