@@ -48,6 +48,15 @@ TEST(Attention, TakesAnyEigenExpressionAndGivesAMatrix) {
   EXPECT_TRUE(close(attention(x.row(3), x, x), expected.slice(0, 3, 4), rounding<float>));
 }
 
+TEST(Weights, OfALongRowMatchTheReference) {
+  Random random(2);
+  const Heads q = random.normal({1, 2, 21, 8});
+  const Heads k = random.normal({1, 1, 1500, 8});
+  const auto keep = random.mask<2>({21, 1500}, 70);
+  const AttentionOptions options{.keep = keep};
+  EXPECT_TRUE(close(attention_weights(q, k, options), reference::attention_weights(q, k, options), rounding<float>));
+}
+
 TEST(Weights, CanBeChosenByHeadAndQuery) {
   Random random(1);
   const Heads q = random.normal({2, 4, 50, 8});

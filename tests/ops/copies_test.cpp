@@ -55,6 +55,39 @@ TEST(Copies, FindAValueOutOfRangeWhereverItIs) {
   }
 }
 
+/// `inside` and `outside` are neighbours, on each side of an end of To's range.
+template <class To, class From>
+void check_end(From inside, From outside) {
+  for (const Index at : {0, 700, 1099}) {
+    const auto with = [at](From value) {
+      return table_of<From>({2, 550}, [=](Index i) { return i == at ? value : From(1); });
+    };
+    EXPECT_EQ((Tensor<To, 2>(with(inside)).data()[at]), static_cast<To>(inside));
+    EXPECT_REFUSED((Tensor<To, 2>(with(outside))), "its new type holds only");
+  }
+}
+
+TEST(Copies, KnowBothEndsOfEachRange) {
+  constexpr std::int64_t two_31 = std::int64_t{1} << 31;
+  check_end<int, std::int64_t>(two_31 - 1, two_31), check_end<int, std::int64_t>(-two_31, -two_31 - 1);
+  check_end<std::uint8_t, int>(255, 256), check_end<std::uint8_t, int>(0, -1);
+  check_end<std::uint32_t, std::int8_t>(0, -1), check_end<int, std::uint32_t>(two_31 - 1, two_31);
+  check_end<Half, int>(-65519, -65520), check_end<Bfloat, float>(0x1.FEFFFEp127F, 0x1.FFp127F);
+}
+
+TEST(Copies, RoundToBfloat16AsEigenDoes) {
+  const auto x = table_of<float>({1024, 256}, [](Index i) {
+    constexpr std::uint32_t low_bits[] = {0, 0x7FFF, 0x8000, 0x8001};
+    const auto value = std::bit_cast<float>(static_cast<std::uint32_t>(i / 4) << 16 | low_bits[i % 4]);
+    return std::isfinite(value) && std::abs(value) > 0x1p127F ? 1 : value;
+  });
+  const Tensor<Bfloat, 2> rounded(x);
+  for (Index i = 0; i < x.size(); ++i) {
+    const float found = rounded.data()[i];
+    ASSERT_TRUE(std::isnan(x.data()[i]) ? std::isnan(found) : found == float{Bfloat(x.data()[i])}) << i;
+  }
+}
+
 template <class T>
 void check_bits() {
   for (const Extents<2>& shape : copy_shapes) {
@@ -83,6 +116,8 @@ TEST(Copies, ManyIndicesAreAllChecked) {
     EXPECT_TRUE(equal(take_along_axis(x, places, 1), x));
     places.data()[at] = at % 2 == 0 ? 300 : -301;
     EXPECT_REFUSED(take_along_axis(x, places, 1), at % 2 == 0 ? "index 300 is outside" : "index -301 is outside");
+    const auto huge = table_of<std::uint64_t>({5, 300}, [at](Index i) { return i == at ? ~std::uint64_t{0} : 0; });
+    EXPECT_REFUSED(take_along_axis(x, huge, 1), "is outside");
   }
 }
 

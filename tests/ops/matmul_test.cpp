@@ -73,6 +73,15 @@ TEST(Matmul, FewRowsOrColumnsHaveTheBitsOfALargeProduct) {
   }
 }
 
+TEST(Matmul, AMatrixTimesAVectorHasTheBitsOfALargeProduct) {
+  Random random(4);
+  for (const Index depth : {512, 1024, 1400}) {
+    const auto a = random.normal<float, 2>({83, depth});
+    const auto b = random.normal<float, 2>({depth, 40});
+    EXPECT_TRUE(equal(matmul(a, b.slice(1, 5, 6)), matmul(a, b).slice(1, 5, 6))) << depth;
+  }
+}
+
 TEST(Matmul, GivesTheBitsOfALinear) {
   Random random(1);
   for (const Index depth : {300, 8300}) {

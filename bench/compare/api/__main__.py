@@ -123,7 +123,8 @@ class Race:
         rows = [self.prepare(each) for each in case.layouts()]
         for turn in range(self.rounds):
             for row in rows:
-                for timer in row.heed, *row.peers:
+                # Whoever comes later finds more of the shared arrays in L3, so the order alternates.
+                for timer in [row.heed, *row.peers][:: -1 if turn % 2 else 1]:
                     if turn < 2 or timer is row.heed or timer.best < 2 * row.peer_time:
                         timer.take_turn(self.pause)
                 row.layout_cost = row.heed.best / rows[0].heed.best

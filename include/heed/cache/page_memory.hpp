@@ -132,9 +132,11 @@ bool write_tokens(const Converter<T>& converter, const AnyView& source, const Pl
     const MatrixRef from = place.block(source, head, done);
     const MatrixRef rows = to.block(pages.array, head, token);
     count = min(place.valid - done, to.evenly_spaced(token));
-    if (!pages.scales.given()) converter.copy(from, rows, count, features);
+    if (!pages.scales.given()) {
+      if (!converter.copy_below(from, rows, count, features, limit)) return false;
+      continue;
+    }
     if (limit < infinity<double> && converter.has_finite_from(from, count, features, limit)) return false;
-    if (!pages.scales.given()) continue;
     auto* scales = to.block(pages.scales, head, token).as<float>();
     auto* outliers = pages.outliers.given() ? to.block(pages.outliers, head, token).as<KeyOutliers>() : nullptr;
     for (Index i = 0; i < count; ++i) {

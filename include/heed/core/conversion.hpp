@@ -50,7 +50,8 @@ HEED_INLINE bool is_in_range(From number) {
     if constexpr (std::is_integral_v<From>) return !is_large;
     if constexpr (!std::is_integral_v<From>) return is_large == (std::abs(value) == infinity<Widened<From>>);
   } else if constexpr (std::is_integral_v<From>) {
-    return std::cmp_greater_equal(value, +lowest<To>) == std::cmp_less_equal(value, +(std::numeric_limits<To>::max)());
+    return (int{std::cmp_greater_equal(value, +lowest<To>)} &
+            int{std::cmp_less_equal(value, +(std::numeric_limits<To>::max)())}) != 0;
   } else {
     constexpr auto end = 2 * static_cast<Widened<From>>(std::uint64_t{1} << (std::numeric_limits<To>::digits - 1));
     constexpr auto least = static_cast<Widened<From>>(lowest<To>);

@@ -245,11 +245,12 @@ void run_16_bit_map(const TensorProblem& problem, Context& context) {
     const auto suits = [](const MatrixRef& array) {
       return array.column_stride == 0 || (array.column_stride == 1 && array.type == element_of<Stored>);
     };
-    const Index whole =
-        std::all_of(block.arrays.begin(), block.arrays.begin() + 3, suits) ? block.columns & -staged.copier->lanes : 0;
+    const Index whole = std::all_of(block.arrays.begin(), block.arrays.begin() + 1 + F::inputs, suits)
+                            ? block.columns & -staged.copier->lanes
+                            : 0;
     if (whole > 0) kernel({block.rows, whole, block.arrays});
     if ((block.columns -= whole) == 0) return;
-    for (std::size_t i = 0; i < 3; ++i) block.arrays[i] = block.arrays[i].from(0, whole);
+    for (std::size_t i = 0; i <= F::inputs; ++i) block.arrays[i] = block.arrays[i].from(0, whole);
     staged(block);
   });
 }

@@ -66,7 +66,9 @@ struct Where : Ternary {};  // a bool, then, otherwise
 
 /// Whether F takes less time than widening its 16-bit inputs in a pass of their own would.
 template <class F>
-inline constexpr bool is_cheap = std::is_base_of_v<Arithmetic, F> || std::is_same_v<F, UnlessZero<Derivative<Relu>>>;
+inline constexpr bool is_cheap =
+    std::is_base_of_v<Arithmetic, F> || std::is_same_v<F, Maximum> || std::is_same_v<F, Minimum> ||
+    std::is_same_v<F, Sqrt> || std::is_same_v<F, UnlessZero<Derivative<Relu>>>;
 
 /// The element type of F's result for inputs of type T.
 template <class F, class T>

@@ -56,6 +56,17 @@ HEED_INLINE void store(double* to, D x) { _mm256_storeu_pd(to, x.raw); }
 HEED_INLINE void store(Eigen::half* to, F x) {
   _mm_storeu_si128(static_cast<__m128i*>(static_cast<void*>(to)), _mm256_cvtps_ph(x.raw, _MM_FROUND_TO_NEAREST_INT));
 }
+HEED_INLINE void store(Eigen::bfloat16* to, F x) {
+  const __m256i bits = _mm256_castps_si256(x.raw);
+  const __m256i is_odd = _mm256_and_si256(_mm256_srli_epi32(bits, 16), _mm256_set1_epi32(1));
+  const __m256 rounded =
+      _mm256_castsi256_ps(_mm256_add_epi32(_mm256_add_epi32(bits, _mm256_set1_epi32(0x7FFF)), is_odd));
+  const __m256 quiet = _mm256_castsi256_ps(_mm256_or_si256(bits, _mm256_set1_epi32(0x400000)));
+  const __m256 words = _mm256_blendv_ps(rounded, quiet, _mm256_cmp_ps(x.raw, x.raw, _CMP_UNORD_Q));
+  const __m256i halves = _mm256_shuffle_epi8(_mm256_castps_si256(words), _mm256_set1_epi64x(0x0F0E0B0A07060302));
+  _mm_storeu_si128(static_cast<__m128i*>(static_cast<void*>(to)),
+                   _mm256_castsi256_si128(_mm256_permute4x64_epi64(halves, 8)));
+}
 
 // The eight 32-bit words from `first_words + 8 - n` on are a mask of the first n.
 inline constexpr std::int32_t first_words[16] = {-1, -1, -1, -1, -1, -1, -1, -1};
@@ -143,24 +154,35 @@ HEED_INLINE void store_four_sums(double* to, const D* x) {
   _mm256_storeu_pd(to, _mm256_add_pd(_mm256_permute2f128_pd(ab, cd, 0x20), _mm256_permute2f128_pd(ab, cd, 0x31)));
 }
 
+/// Transposes the two 4 x 4 squares that lie side by side in four rows.
+HEED_INLINE void transpose_halves(F* rows) {
+  const __m256 low01 = _mm256_unpacklo_ps(rows[0].raw, rows[1].raw);
+  const __m256 high01 = _mm256_unpackhi_ps(rows[0].raw, rows[1].raw);
+  const __m256 low23 = _mm256_unpacklo_ps(rows[2].raw, rows[3].raw);
+  const __m256 high23 = _mm256_unpackhi_ps(rows[2].raw, rows[3].raw);
+  rows[0].raw = _mm256_shuffle_ps(low01, low23, 0x44);
+  rows[1].raw = _mm256_shuffle_ps(low01, low23, 0xEE);
+  rows[2].raw = _mm256_shuffle_ps(high01, high23, 0x44);
+  rows[3].raw = _mm256_shuffle_ps(high01, high23, 0xEE);
+}
 HEED_INLINE void transpose(F* rows) {
-  __m256 quads[8];  // Two 4 x 4 transposes side by side, for rows 0-3 and for rows 4-7.
-  HEED_UNROLL
-  for (int i = 0; i < 8; i += 4) {
-    const __m256 low01 = _mm256_unpacklo_ps(rows[i].raw, rows[i + 1].raw);
-    const __m256 high01 = _mm256_unpackhi_ps(rows[i].raw, rows[i + 1].raw);
-    const __m256 low23 = _mm256_unpacklo_ps(rows[i + 2].raw, rows[i + 3].raw);
-    const __m256 high23 = _mm256_unpackhi_ps(rows[i + 2].raw, rows[i + 3].raw);
-    quads[i] = _mm256_shuffle_ps(low01, low23, 0x44);
-    quads[i + 1] = _mm256_shuffle_ps(low01, low23, 0xEE);
-    quads[i + 2] = _mm256_shuffle_ps(high01, high23, 0x44);
-    quads[i + 3] = _mm256_shuffle_ps(high01, high23, 0xEE);
-  }
+  transpose_halves(rows), transpose_halves(rows + 4);
   HEED_UNROLL
   for (int i = 0; i < 4; ++i) {
-    rows[i].raw = _mm256_permute2f128_ps(quads[i], quads[i + 4], 0x20);
-    rows[i + 4].raw = _mm256_permute2f128_ps(quads[i], quads[i + 4], 0x31);
+    const __m256 upper = rows[i].raw;
+    rows[i].raw = _mm256_permute2f128_ps(upper, rows[i + 4].raw, 0x20);
+    rows[i + 4].raw = _mm256_permute2f128_ps(upper, rows[i + 4].raw, 0x31);
   }
+}
+/// Loading each half into its place saves a third of the shuffles.
+HEED_INLINE void load_transposed(F* columns, const float* from, Index stride) {
+  HEED_UNROLL
+  for (Index i = 0; i < 8; ++i) {
+    const float* upper = from + i % 4 * stride + i / 4 * 4;
+    columns[i].raw =
+        _mm256_insertf128_ps(_mm256_castps128_ps256(_mm_loadu_ps(upper)), _mm_loadu_ps(upper + 4 * stride), 1);
+  }
+  transpose_halves(columns), transpose_halves(columns + 4);
 }
 HEED_INLINE void transpose(D* rows) {
   const __m256d low01 = _mm256_unpacklo_pd(rows[0].raw, rows[1].raw);

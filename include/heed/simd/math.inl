@@ -22,6 +22,14 @@ HEED_INLINE void store_first(T* to, Index n, Vec<T> x) {
   }
 }
 
+/// Loads a square whose rows are `stride` apart, and gives its columns.
+template <class T>
+HEED_INLINE void load_transposed(Vec<T>* columns, const T* from, Index stride) {
+  HEED_UNROLL
+  for (Index i = 0; i < lanes<T>; ++i) columns[i] = load(from + i * stride);
+  transpose(columns);
+}
+
 /// x / divisor. Markstein's correction of x times the reciprocal gives the rounded quotient in less time than a
 /// division. An infinite x leaves a remainder of NaN, which x86's `maximum` drops.
 template <class T>
@@ -40,7 +48,8 @@ HEED_INLINE void store_as(To* to, Vec<T> x) {
   for (int i = 0; i < lanes<T>; ++i) to[i] = static_cast<To>(values[i]);
 }
 
-/// Rounds to nearest, ties to even.
+/// Rounds to nearest, ties to even. It is a template so that a back end may overload it.
+template <class = void>
 HEED_INLINE void store(Eigen::bfloat16* to, Vec<float> x) {
   std::uint32_t bits[lanes<float>];
   std::uint16_t rounded[lanes<float>];

@@ -1,5 +1,6 @@
 // The attention weights themselves, for chosen heads and queries. The first pass over the keys finds each row's maximum
-// and sum, and the second works the scores out again and writes them normalised, so a half output needs no float copy.
+// and sum, and the second writes the weights, so a half output needs no float copy. The scores of the first keys are
+// kept in between, and those of any others are worked out again.
 
 template <class T>
 class Weights {
@@ -23,12 +24,14 @@ class Weights {
   Weights(Arena& arena, const Shape& shape)
       : queries_(arena.take<T>(max(shape.features, 1) * panel_width<T>)),
         scores_(arena.take<T>(max_tile_keys * panel_width<T>)),
+        kept_(arena.take<T>((min(shape.keys, kept_keys) + max_tile_keys) * panel_width<T>)),
         tile_scratch_(arena.take<T>(tile_scratch_size)),
         keys_(arena.take<T>(max_tile_keys * round_up(max(shape.features, 1), lanes<T>))),
         row_(arena.take<T>(round_up(shape.keys, decode_keys) + decode_keys)) {}
 
  private:
   static constexpr Index task_rows = 64;
+  static constexpr Index kept_keys = 1024;
 
   /// Entry i of a selection. One that is left out means all.
   static Index chosen(const AnyView& list, Index i) {
@@ -101,10 +104,15 @@ class Weights {
     for (const bool writing : {false, true}) {
       for (KeyBlock block = first; block.exists(); block = block.next()) {
         for (TileMask mask(problem, block.of(tile)); mask.next_run();) {
-          const Scores<T> scores{scores_, panel_width<T>, false, mask.current_run()};
-          score_panel(problem, stage_kv(copier<T>, problem, operands.k, scores.tile, false, keys_), queries_, scores,
-                      idle);
-          finish_scores(problem, mask, scores, tile_scratch_);
+          const Index key = mask.current_run().corner.key;
+          const bool is_kept = key < kept_keys;
+          const Scores<T> scores{is_kept ? kept_ + key * panel_width<T> : scores_, panel_width<T>, false,
+                                 mask.current_run()};
+          if (!writing || !is_kept) {
+            score_panel(problem, stage_kv(copier<T>, problem, operands.k, scores.tile, false, keys_), queries_, scores,
+                        idle);
+            finish_scores(problem, mask, scores, tile_scratch_);
+          }
           if (writing) {
             write(problem, scores, softmax, out.from(0, scores.tile.corner.key));
           } else {
@@ -128,6 +136,7 @@ class Weights {
 
   T* queries_;
   T* scores_;
+  T* kept_;
   T* tile_scratch_;
   T* keys_;
   T* row_;  // all the scores of one query

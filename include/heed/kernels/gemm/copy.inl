@@ -40,9 +40,7 @@ void transpose_squares(const T* from, Index from_stride, T* to, Index to_stride,
         const Index i = min(down, rows - lanes<T>);
         const Index j = min(across, columns - lanes<T>);
         Vec<T> square[to_size(lanes<T>)];
-        HEED_UNROLL
-        for (int n = 0; n < lanes<T>; ++n) square[n] = load(from + (j + n) * from_stride + i);
-        transpose(square);
+        load_transposed(square, from + j * from_stride + i, from_stride);
         if (factor != 1) {
           HEED_UNROLL
           for (Vec<T>& each : square) each = each * splat(factor);

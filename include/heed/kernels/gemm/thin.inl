@@ -83,7 +83,7 @@ class ThinGemm {
       copy_in(bias_.from(0, piece.column), piece.rows, piece.columns, problem_.accumulate ? sums_ : totals_, stride_);
       if (problem_.accumulate) add_row(totals_, totals_, sums_, size);
     }
-    for (Index k = 0; k < depth_; k += panel_depth) {
+    for (Index k = add_pairs_of_panels(piece); k < depth_; k += panel_depth) {
       fill_vectors(sums_, size, T(-0.0));
       a_.for_each_block({0, piece.rows, k, min(panel_depth, depth_ - k)}, [&](const MatrixRef& a, const Region& of_a) {
         b_.for_each_block(
@@ -98,6 +98,35 @@ class ThinGemm {
     }
     if (problem_.activation != nullptr) problem_.activation(rows_of(totals_, stride_), piece.rows, stride_);
     c_.for_each_block(piece, [&](const MatrixRef& c, const Region& part) { write(totals_of(part), part, c); });
+  }
+
+  /// Starts the product of one row with a B whose columns are contiguous, which is a matrix times a vector, and returns
+  /// how many terms it has added. Each panel is one long chain of sums, so two take turns.
+  HEED_NOINLINE Index add_pairs_of_panels(const Region& piece) {
+    const MatrixRef a = a_.whole;
+    const MatrixRef b = b_.whole;
+    if (piece.rows > 1 || piece.columns % lanes<T> != 0 || a.data == nullptr || b.data == nullptr || b.row_stride != 1)
+      return 0;
+    const Index depth = depth_ & -(2 * panel_depth);
+    for (Index j = 0; j < piece.columns; j += lanes<T>) {
+      const T* columns = b.as<const T>() + (piece.column + j) * b.column_stride;
+      for (Index first = 0; first < depth; first += 2 * panel_depth) {
+        Vec<T> sums[2] = {splat(T(-0.0)), splat(T(-0.0))};
+        for (Index k = first; k < first + panel_depth; k += lanes<T>) {
+          HEED_UNROLL
+          for (Index panel = 0; panel < 2; ++panel) {
+            Vec<T> x[to_size(lanes<T>)];
+            load_transposed(x, columns + k + panel * panel_depth, b.column_stride);
+            const T* factor = a.as<const T>() + (k + panel * panel_depth) * a.column_stride;
+            HEED_UNROLL
+            for (Index i = 0; i < lanes<T>; ++i, factor += a.column_stride)
+              sums[panel] = mul_add(splat(*factor), x[i], sums[panel]);
+          }
+        }
+        store(totals_ + j, sums[1] + (sums[0] + load(totals_ + j)));
+      }
+    }
+    return depth;
   }
 
   void write(const T* totals, const Region& part, const MatrixRef& c) const {
@@ -162,13 +191,14 @@ class ThinGemm {
           const Index count = min(step, depth - k);
           Vec<T> x[to_size(step)];
           if (j + step <= columns && count == step) {
+            load_transposed(x, from, b.column_stride);
             HEED_UNROLL
-            for (Index n = 0; n < step; ++n, from += b.column_stride) x[n] = load(from), prefetch(from, 6 * cache_line);
+            for (Index n = 0; n < step; ++n, from += b.column_stride) prefetch(from, 6 * cache_line);
           } else {
             HEED_UNROLL
             for (Index n = 0; n < step; ++n) x[n] = load_first(from + min(n, columns - 1 - j) * b.column_stride, count);
+            transpose(x);
           }
-          transpose(x);
           if (count == step) {
             terms.template add<step>(x, k, j, columns);
             continue;

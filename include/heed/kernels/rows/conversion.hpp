@@ -4,7 +4,7 @@
 #include <atomic>
 
 #include "heed/core/conversion.hpp"
-#include "heed/kernels/gemm/copier.hpp"
+#include "heed/kernels/rows/converter.hpp"
 #include "heed/kernels/rows/scalars.hpp"
 
 namespace heed::detail {
@@ -13,9 +13,9 @@ namespace heed::detail {
 /// through a tile in L1.
 template <class To, class From>
 struct Conversion {
-  const Copier<float>* copier;  // for 16-bit floats
-  bool writes;                  // Otherwise it only checks.
-  std::atomic<bool>* fits;      // is cleared if an element is outside the range of To
+  const Converter<float>* copier;  // for 16-bit floats
+  bool writes;                     // Otherwise it only checks.
+  std::atomic<bool>* fits;         // is cleared if an element is outside the range of To
 
   HEED_INLINE void operator()(const RowBlock& block) const {
     const MatrixRef to = block.arrays[0];
@@ -34,6 +34,9 @@ struct Conversion {
  private:
   using In = NumberOf<Widened<From>>;
   using Out = Widened<To>;
+  using Doubt = WordOf<std::is_integral_v<Out> ? size_of<In> : size_of<Out>>;
+  // Only a cast from a floating type to an integer is undefined out of range. Any other is checked on the way.
+  static constexpr bool checks_first = std::is_integral_v<Out> && !std::is_integral_v<In>;
   static constexpr Index tile_size = 1024 / stack_divisor;
 
   template <class T>
@@ -55,12 +58,11 @@ struct Conversion {
     if (!reads_in_place) copy<From>(from, rows_of(read, columns), rows, columns);
     const In* in = reads_in_place ? from.as<const In>() : read;
     if constexpr (std::is_same_v<In, Out>) {
-      if (writes) copy<To>(rows_of(in, columns), to, rows, columns);
-      return are_in_range(in, rows * columns);
+      if (!writes) return are_in_range(in, rows * columns);
+      return copier->copy_below(rows_of(in, columns), to, rows, columns, overflow_of(element_of<To>));
     } else {
-      if (!are_in_range(in, rows * columns)) return false;
-      if (!writes) return true;
-      cast(in, writes_in_place ? to.as<Out>() : converted, rows * columns);
+      if (!writes) return are_in_range(in, rows * columns);
+      if (!cast(in, writes_in_place ? to.as<Out>() : converted, rows * columns)) return false;
       if (!writes_in_place) copy<To>(rows_of(converted, columns), to, rows, columns);
     }
     return true;
@@ -76,14 +78,31 @@ struct Conversion {
     return misfits == 0;
   }
 
-  HEED_INLINE static void cast(const In* in, Out* out, Index count) {
-    Index j = 0;
-    for (; j + chunk_size <= count; j += chunk_size) {
-      HEED_INDEPENDENT
-      for (Index i = 0; i < chunk_size; ++i)
-        out[j + i] = static_cast<Out>(in[j + i]);  // NOLINT(bugprone-signed-char-misuse)
+  /// Is not 0 if the value may be out of range. It is cheaper than `is_in_range`, which then settles that.
+  HEED_INLINE static Doubt cast_one(In value, Out& result) {
+    const Out converted = result = static_cast<Out>(value);  // NOLINT(bugprone-signed-char-misuse)
+    if constexpr (!may_overflow<To, From>() || checks_first) {
+      return 0;
+    } else if constexpr (std::is_integral_v<Out>) {
+      constexpr int bits = std::numeric_limits<Out>::digits;
+      if constexpr (std::is_signed_v<In> && std::is_signed_v<Out>)
+        return static_cast<Doubt>(static_cast<Doubt>(value) + (Doubt{1} << bits)) >> bits >> 1;
+      else
+        return static_cast<Doubt>(value) >> std::min(bits, std::numeric_limits<In>::digits);
+    } else {
+      return std::abs(converted) > static_cast<Out>((std::numeric_limits<To>::max)());
     }
-    for (; j < count; ++j) out[j] = static_cast<Out>(in[j]);  // NOLINT(bugprone-signed-char-misuse)
+  }
+
+  /// Returns whether all were in range.
+  HEED_INLINE static bool cast(const In* in, Out* out, Index count) {
+    if (checks_first && !are_in_range(in, count)) return false;
+    Doubt doubt = 0;
+    const Index whole = count & -chunk_size;
+    HEED_INDEPENDENT
+    for (Index i = 0; i < (whole & -chunk_size); ++i) doubt |= cast_one(in[i], out[i]);
+    for (Index i = whole; i < count; ++i) doubt |= cast_one(in[i], out[i]);
+    return doubt == 0 || are_in_range(in, count);
   }
 };
 

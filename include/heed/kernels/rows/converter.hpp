@@ -16,6 +16,9 @@ struct Converter : Copier<T> {
 
   /// Whether some magnitude is finite, and is `limit` or more.
   bool (*has_finite_from)(const MatrixRef& x, Index rows, Index columns, double limit);
+
+  /// Copies, and returns false if `from` has such a magnitude.
+  bool (*copy_below)(const MatrixRef& from, const MatrixRef& to, Index rows, Index columns, double limit);
 };
 
 }  // namespace heed::detail

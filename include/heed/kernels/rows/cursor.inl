@@ -35,6 +35,16 @@ struct Cursor {
   }
 };
 
+/// Calls `pass.step(at)` for each vector of a row, and returns the pass. Most steps are then known to be whole vectors,
+/// which spares a short loop its branches.
+template <class T, class Pass>
+HEED_INLINE Pass sweep(Index size, Pass pass) {
+  Cursor<T> at(size);
+  for (; at.left >= 2 * lanes<T>; ++at) pass.step(at), ++at, pass.step(at);
+  for (; at; ++at) pass.step(at);
+  return pass;
+}
+
 /// The sum of a row's terms. Blocks of 64 vectors are summed in T and the blocks in double, so the error hardly grows
 /// with the row's length.
 template <class T>

@@ -118,16 +118,18 @@ HEED_NOINLINE void map_16_bit_block(const RowBlock& block) {
     const Stored* in[2];
     Vec<float> repeated[2];
     HEED_UNROLL
-    for (int i = 0; i < 2; ++i) {
+    for (std::size_t i = 0; i < F::inputs; ++i) {
       const MatrixRef& array = arrays[i + 1];
       in[i] = array.column_stride == 0 ? nullptr : array.row<Stored>(r);
       repeated[i] =
           splat(array.type == Element::f32 ? *array.row<float>(r) : static_cast<float>(*array.row<Stored>(r)));
     }
     Stored* out = arrays[0].as<Stored>() + r * arrays[0].row_stride;
-    for (Index j = 0; j < columns; j += lanes<float>)
-      store(out + j, evaluate(F(), in[0] != nullptr ? load(in[0] + j) : repeated[0],
-                              in[1] != nullptr ? load(in[1] + j) : repeated[1]));
+    for (Index j = 0; j < columns; j += lanes<float>) {
+      const Vec<float> x = in[0] != nullptr ? load(in[0] + j) : repeated[0];
+      if constexpr (F::inputs == 1) store(out + j, evaluate(F(), x));
+      if constexpr (F::inputs == 2) store(out + j, evaluate(F(), x, in[1] != nullptr ? load(in[1] + j) : repeated[1]));
+    }
   }
 }
 

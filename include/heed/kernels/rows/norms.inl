@@ -32,31 +32,31 @@ struct Moments {
   }
 
  private:
+  /// A pass that sums `x * scale - centre`, or its square, or both.
+  template <bool Sums, bool Squares>
+  struct Deviations {
+    const T* x;
+    T scale;
+    T centre;
+    RowSum<T> sum{};
+    RowSum<T> squares{};
+
+    HEED_INLINE void step(const Cursor<T>& at) {
+      const Vec<T> deviation = mul_add(at.read(x), splat(scale), splat(-centre));
+      if constexpr (Sums) sum.add(at, deviation);
+      if constexpr (Squares) squares.add(at, deviation * deviation);
+    }
+  };
+
   /// Sets `mean` and `correction`, and returns the variance.
   HEED_NOINLINE double measure(const Norm& norm, const T* x, Index size) {
     const auto count = static_cast<double>(size);
-    const Vec<T> factor = splat(scale);
-    RowSum<T> squares;
-    if (!norm.centred) {
-      for (Cursor<T> at(size); at; ++at) {
-        const Vec<T> value = at.read(x) * factor;
-        squares.add(at, value * value);
-      }
-      return squares.total() / count;
-    }
-    RowSum<T> values;
-    for (Cursor<T> at(size); at; ++at) values.add(at, at.read(x) * factor);
-    mean = static_cast<T>(values.total() / count);
-    const Vec<T> shift = splat(-mean);
-    RowSum<T> deviations;
-    for (Cursor<T> at(size); at; ++at) {
-      const Vec<T> deviation = mul_add(at.read(x), factor, shift);
-      deviations.add(at, deviation);
-      squares.add(at, deviation * deviation);
-    }
-    const double left = deviations.total() / count;
+    if (!norm.centred) return sweep<T>(size, Deviations<false, true>{x, scale, 0}).squares.total() / count;
+    mean = static_cast<T>(sweep<T>(size, Deviations<true, false>{x, scale, 0}).sum.total() / count);
+    const auto deviations = sweep<T>(size, Deviations<true, true>{x, scale, mean});
+    const double left = deviations.sum.total() / count;
     correction = static_cast<T>(left);
-    const double variance = squares.total() / count - left * left;
+    const double variance = deviations.squares.total() / count - left * left;
     return variance < 0 ? 0 : variance;
   }
 };
@@ -78,8 +78,34 @@ void run_row(const Norm& norm, const RowCall<T>& call) {
   }
 }
 
-/// With n the normalised row and g = grad_out x weight, dx = (g - mean(g) - n x mean(g n)) / deviation. An RMS norm
-/// leaves out mean(g). `dx` may be `grad_out`.
+/// The gradient's first pass. With n the normalised row, it writes g = grad_out x weight to `dx`, sums g and g n, and
+/// adds the row's terms to the gradients of the weight and the bias.
+template <class T>
+struct NormTerms {
+  Moments<T> moments;
+  T weight_offset;
+  const T* grad_out;
+  const T* x;
+  const T* weight;
+  T* dx;
+  T* weight_sum;
+  T* bias_sum;  // or null
+  RowSum<T> g_sum{};
+  RowSum<T> gn_sum{};
+
+  HEED_INLINE void step(const Cursor<T>& at) {
+    const Vec<T> grad = at.read(grad_out);
+    const Vec<T> g = grad * (at.read(weight) + splat(weight_offset));
+    const Vec<T> n = moments.normalise(at.read(x));
+    g_sum.add(at, g);
+    gn_sum.add(at, g * n);
+    at.write(dx, g);
+    at.write(weight_sum, mul_add(grad, n, at.read(weight_sum)));
+    if (bias_sum != nullptr) at.write(bias_sum, at.read(bias_sum) + grad);
+  }
+};
+
+/// dx = (g - mean(g) - n x mean(g n)) / deviation. An RMS norm leaves out mean(g). `dx` may be `grad_out`.
 template <class T>
 void run_row(const NormBackward& norm, const RowCall<T>& call) {
   T* dx = call.rows[0];
@@ -97,22 +123,11 @@ void run_row(const NormBackward& norm, const RowCall<T>& call) {
   }
   const Moments<T> measured(norm, x, size);
   const Moments<T> moments = measured;
-  const Vec<T> offset = splat(static_cast<T>(norm.weight_offset));
-  RowSum<T> g_sum;
-  RowSum<T> gn_sum;
-  for (Cursor<T> at(size); at; ++at) {
-    const Vec<T> grad = at.read(grad_out);
-    const Vec<T> g = grad * (at.read(weight) + offset);
-    const Vec<T> n = moments.normalise(at.read(x));
-    g_sum.add(at, g);
-    gn_sum.add(at, g * n);
-    at.write(dx, g);
-    at.write(weight_sum, mul_add(grad, n, at.read(weight_sum)));
-    if (bias_sum != nullptr) at.write(bias_sum, at.read(bias_sum) + grad);
-  }
-  const T slope = -moments.inverse_stddev * static_cast<T>(gn_sum.total() / static_cast<double>(size));
+  const auto terms = sweep<T>(
+      size, NormTerms<T>{moments, static_cast<T>(norm.weight_offset), grad_out, x, weight, dx, weight_sum, bias_sum});
+  const T slope = -moments.inverse_stddev * static_cast<T>(terms.gn_sum.total() / static_cast<double>(size));
   const T shift =
-      static_cast<T>(norm.centred ? g_sum.total() / static_cast<double>(size) : 0) + moments.correction * slope;
+      static_cast<T>(norm.centred ? terms.g_sum.total() / static_cast<double>(size) : 0) + moments.correction * slope;
   for (Cursor<T> at(size); at; ++at) {
     const Vec<T> centred = mul_add(at.read(x), splat(moments.scale), splat(-moments.mean));
     const Vec<T> numerator = mul_add(centred, splat(slope), at.read(dx) - splat(shift));

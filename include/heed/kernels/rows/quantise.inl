@@ -126,5 +126,44 @@ bool has_finite_from(const MatrixRef& x, Index rows, Index columns, double limit
   return false;
 }
 
+template <class To>
+HEED_INLINE void narrow_vector(const float* from, To* to, Index at, Vec<float>& squares) {
+  const Vec<float> x = in_register(load(from + at));
+  store(to + at, x);
+  squares = mul_add(x, x, squares);
+}
+
+/// Stores rows of at least a vector of floats in 16 bits, and returns at least the sum of their squares.
+template <class To>
+float narrow_rows(const MatrixRef from, const MatrixRef to, Index rows, Index columns) {
+  Vec<float> squares[4] = {zero<float>(), zero<float>(), zero<float>(), zero<float>()};
+  for (Index r = 0; r < rows; ++r) {
+    const float* source = from.row<float>(r);
+    To* target = to.as<To>() + r * to.row_stride;
+    Index j = 0;
+    for (; j + 4 * lanes<float> <= columns; j += 4 * lanes<float>) {
+      HEED_UNROLL
+      for (Index i = 0; i < 4; ++i) narrow_vector(source, target, j + i * lanes<float>, squares[i]);
+    }
+    for (; j < columns; j += lanes<float>) narrow_vector(source, target, min(j, columns - lanes<float>), squares[0]);
+  }
+  return sum_of_lanes((squares[0] + squares[1]) + (squares[2] + squares[3]));
+}
+
 template <class T>
-inline constexpr Converter<T> converter{copier<T>, &quantise<T>, &has_finite_from<T>};
+bool copy_below(const MatrixRef& from, const MatrixRef& to, Index rows, Index columns, double limit) {
+  if (from.row_stride == columns * from.column_stride && to.row_stride == columns * to.column_stride)
+    columns *= std::exchange(rows, 1);
+  const bool narrows = from.type == Element::f32 && (to.type == Element::f16 || to.type == Element::bf16) &&
+                       from.column_stride == 1 && to.column_stride == 1 && columns >= lanes<float>;
+  if (narrows) {
+    const auto narrow = to.type == Element::f16 ? &narrow_rows<Eigen::half> : &narrow_rows<Eigen::bfloat16>;
+    if (static_cast<double>(narrow(from, to, rows, columns)) < limit * limit / 2) return true;
+  } else {
+    copier<T>.copy(from, to, rows, columns);
+  }
+  return limit == infinity<double> || !has_finite_from<T>(from, rows, columns, limit);
+}
+
+template <class T>
+inline constexpr Converter<T> converter{copier<T>, &quantise<T>, &has_finite_from<T>, &copy_below<T>};

@@ -24,16 +24,22 @@ struct CheckIndices {
 
   HEED_INLINE void operator()(const RowBlock& block) const {
     const MatrixRef indices = block.arrays[0];
-    I least = (std::numeric_limits<I>::max)();
-    I most = lowest<I>;
+    std::uint64_t signs = 0;
     for (Index r = 0, whole = indices.column_stride == 1 ? block.columns & -chunk_size : 0; r < block.rows; ++r) {
       const I* row = indices.row<I>(r);
-      for (Index j = 0; j < (whole & -chunk_size); ++j)
-        least = of_scalars(Minimum(), least, row[j]), most = of_scalars(Maximum(), most, row[j]);
-      for (Index j = whole; j < block.columns; ++j)
-        least = std::min(least, row[j * indices.column_stride]), most = std::max(most, row[j * indices.column_stride]);
+      for (Index j = 0; j < whole; j += chunk_size) {
+        for (Index i = 0; i < chunk_size; ++i) signs |= margins(row[j + i]);
+      }
+      for (Index j = whole; j < block.columns; ++j) signs |= margins(row[j * indices.column_stride]);
     }
-    if (std::cmp_less(+least, -extent) || std::cmp_greater_equal(+most, extent)) *fits = false;
+    if (signs >> 63 != 0) *fits = false;
+  }
+
+  /// Its top bit is set if the distance to either end is negative.
+  HEED_INLINE std::uint64_t margins(I index) const {
+    const auto at = static_cast<std::uint64_t>(index);  // NOLINT(bugprone-signed-char-misuse)
+    const auto end = static_cast<std::uint64_t>(extent);
+    return (std::is_signed_v<I> ? at + end : at) | (end - 1 - at);
   }
 };
 
