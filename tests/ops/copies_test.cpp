@@ -35,6 +35,7 @@ TEST(Copies, ConvertAsACastDoesInAnyLayout) {
   check_conversion<Half, float>(context), check_conversion<float, Bfloat>(context);
   check_conversion<Bfloat, Half>(context), check_conversion<Half, double>(context);
   check_conversion<int, float>(context), check_conversion<double, std::int64_t>(context);
+  check_conversion<std::uint8_t, bool>(context), check_conversion<Half, bool>(context);
   check_conversion<bool, float>(context), check_conversion<std::int8_t, int>(context);
 }
 
@@ -91,7 +92,6 @@ TEST(Copies, RoundToBfloat16AsEigenDoes) {
 template <class T>
 void check_bits() {
   for (const Extents<2>& shape : copy_shapes) {
-    // As floats, many of these would be signalling NaNs or subnormal.
     const auto x = table_of<T>(shape, [](Index i) { return detail::split_mix(1, i) | (i % 2 == 0 ? 0x7F800000 : 0); });
     const Tensor<T, 2> transposed(x.transpose());
     Tensor<T, 2> filled(shape);
@@ -107,6 +107,18 @@ void check_bits() {
 
 TEST(Copies, KeepEveryBitOfEverySize) {
   check_bits<std::uint8_t>(), check_bits<std::uint16_t>(), check_bits<std::uint32_t>(), check_bits<std::uint64_t>();
+}
+
+TEST(Copies, KeepSignallingNans) {
+  constexpr std::uint32_t nan_bits = 0x7F810000;
+  const auto has_those_bits = [](float x) { return std::bit_cast<std::uint32_t>(x) == nan_bits; };
+  for (const Extents<2>& shape : copy_shapes) {
+    const auto x = table_of<float>(shape, [](Index) { return std::bit_cast<float>(nan_bits); });
+    const auto narrow =
+        table_of<Bfloat>(shape, [](Index) { return Eigen::numext::bit_cast<Bfloat>(std::uint16_t{nan_bits >> 16}); });
+    EXPECT_TRUE(std::ranges::all_of(Tensor(x.transpose()), has_those_bits));
+    EXPECT_TRUE(std::ranges::all_of(Tensor<float, 2>(narrow), has_those_bits));
+  }
 }
 
 TEST(Copies, ManyIndicesAreAllChecked) {
@@ -136,6 +148,18 @@ TEST(Copies, IndexAddSumsRepeatsOnAnyThreads) {
     EXPECT_TRUE(equal(index_add(values, places, values, axis, context), expected));
     EXPECT_TRUE(equal(index_add(Tensor<Half, 2>(values), places, Tensor<Half, 2>(values), axis, context), expected));
   }
+}
+
+TEST(Copies, IndexAddSumsInTheOrderOfItsIndices) {
+  const auto values = Random(1).normal<float, 3>({30, 20, 400});
+  const Tensor<float, 3> swapped(values.permute(1, 0, 2));
+  Tensor<float, 2> expected({1, 400});
+  for (Index i = 0; i < values.size(); ++i) expected(0, i % 400) += values.data()[i];
+  const Tensor<float, 2> zeros({1, 400});
+  const Tensor<int, 2> ids({30, 20});
+  Context context(4);
+  EXPECT_TRUE(equal(index_add(zeros, ids, values, 0), expected));
+  EXPECT_TRUE(equal(index_add(zeros, ids, swapped.permute(1, 0, 2), 0, context), expected));
 }
 
 TEST(Copies, ColumnMajorRowsGiveTheBitsOfRowMajorOnes) {

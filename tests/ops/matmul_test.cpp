@@ -78,7 +78,8 @@ TEST(Matmul, AMatrixTimesAVectorHasTheBitsOfALargeProduct) {
   for (const Index depth : {512, 1024, 1400}) {
     const auto a = random.normal<float, 2>({83, depth});
     const auto b = random.normal<float, 2>({depth, 40});
-    EXPECT_TRUE(equal(matmul(a, b.slice(1, 5, 6)), matmul(a, b).slice(1, 5, 6))) << depth;
+    const auto whole = matmul(a, b);
+    EXPECT_TRUE(equal(matmul(a, b.slice(1, 5, 6)), whole.slice(1, 5, 6))) << depth;
   }
 }
 

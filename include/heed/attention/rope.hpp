@@ -49,13 +49,14 @@ struct RopeParts {
   void rotate(const AnyView& out, const AnyView& x, const TokenSet& tokens, bool per_axis,
               FunctionRef<double(Index, Index, Index)> position, Context& context) const {
     if (frequencies.context) check_within_context(tokens, per_axis ? axes : 1, position);
-    const Rotation rotation{
-        per_axis ? by_axis : frequencies.values,
-        per_axis ? axes : 1,
-        frequencies.gain,
-        pairing == Pairing::interleaved,
-        position,
-        x.extents[1] == 1 && tokens.each() == x.extents[2] && tokens.size() == x.extents[0] * x.extents[2]};
+    const bool has_one_head =  // and no padding, so that a sequence's tokens can stand where heads would
+        x.extents[1] == 1 && tokens.each() == x.extents[2] && tokens.size() == x.extents[0] * x.extents[2];
+    const Rotation rotation{per_axis ? by_axis : frequencies.values,
+                            per_axis ? axes : 1,
+                            frequencies.gain,
+                            pairing == Pairing::interleaved,
+                            position,
+                            has_one_head};
     if (rotation.has_one_head) return run_rows<T>({"Rope", {out}, {x}}, rotation, context);
     run_rows<T>({"Rope", {out.permuted({0, 2, 1, 3})}, {x.permuted({0, 2, 1, 3})}, tokens}, rotation, context);
   }

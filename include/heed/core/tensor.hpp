@@ -89,7 +89,7 @@ class Tensor {
   /// assigned to, since `linear.weight() = w` would change only a copy.
   Tensor& operator=(const Tensor& other) & {
     if (extents() != other.extents() || size() != other.size()) return *this = Tensor(other);
-    if (this != &other) detail::copy_elements(other.view(), view());
+    if (this != &other) std::copy_n(other.data(), size(), data());
     return *this;
   }
 

@@ -149,7 +149,8 @@ struct TakeInputs {
       if constexpr (std::is_integral_v<T>) return IntegerMap<Add, T>();
       if constexpr (!std::is_integral_v<T>) return staged_map<KernelType<T>, Add>(function, context);
     }();
-    // An index may repeat, so tasks share out only an axis along which x's elements differ.
+    // An index may repeat, so tasks share out only an axis along which x's elements differ. Of those, the best
+    // is a long one, and then the one whose elements lie furthest apart.
     int shared = max_rank - 1;
     const auto reach = [&](int i) {
       return x.strides[i] == 0 || x.extents[i] < 2 ? 0 : x.extents[i] >= 16 ? std::abs(x.strides[i]) + 1 : 1;
@@ -164,10 +165,30 @@ struct TakeInputs {
         array.data += task * step * array.strides[shared] * element_size(array.type);
         array.extents[shared] = min(step, extent - task * step);
       }
-      LoopNest(part).run_here([&](const RowBlock& block) {
+      add_in_order(part, [&](const RowBlock& block) {
         scatter_add_block<T, ScalarOf<Chosen>>(block, from.extents[axis], from.strides[axis], add);
       });
     });
+  }
+
+  /// A LoopNest follows the order of memory. So where repeats may lie along several axes, all but the last are walked
+  /// here, and the order of a sum does not depend on strides.
+  static void add_in_order(const TensorProblem& problem, FunctionRef<void(const RowBlock&)> kernel) {
+    const WideView& sums = problem.arrays[1];
+    int first = 0;
+    int count = 0;
+    for (int i = max_rank - 1; i >= 0; --i) {
+      if (sums.strides[i] == 0 && sums.extents[i] > 1) first = i, ++count;
+    }
+    if (count < 2) return LoopNest(problem).run_here(kernel);
+    for (Index at = 0; at < sums.extents[first]; ++at) {
+      TensorProblem part = problem;
+      for (WideView& array : std::span(part.arrays).first(3)) {
+        array.data += at * array.strides[first] * element_size(array.type);
+        array.extents[first] = 1;
+      }
+      add_in_order(part, kernel);
+    }
   }
 };
 

@@ -48,7 +48,8 @@ class Weights {
       for (count = 1; count < most && chosen(operands.queries, row + count) == query + count;) ++count;
       if (query >= valid) continue;
       if (valid <= 4 && problem.bahdanau_vector == nullptr && !problem.dropout.active()) {
-        run_alone(problem, operands, problem.tile(batch, chosen(operands.heads, nth_head), query, count = 1),
+        count = 1;
+        run_alone(problem, operands, problem.tile(batch, chosen(operands.heads, nth_head), query, count),
                   operands.out.block(batch, nth_head, row));
         continue;
       }
@@ -71,8 +72,10 @@ class Weights {
       for (TileMask mask(problem, block.of(tile)); mask.next_run();) {
         const ScoreTile& run = mask.current_run();
         Rows<T> keys = stage_kv(copier<T>, problem, operands.k, run, false, keys_);
-        if (problem.features < width && keys.data != keys_)
-          copy_in(rows_of(keys.data, keys.stride), run.keys, problem.features, keys_, width), keys = {keys_, width};
+        if (problem.features < width && keys.data != keys_) {
+          copy_in(rows_of(keys.data, keys.stride), run.keys, problem.features, keys_, width);
+          keys = {keys_, width};
+        }
         fill_vectors(scores_, decode_keys, T(0));
         decode_scores<T, T>(queries_, 1, width, rows_of(keys.data, keys.stride), run.keys, Prefetcher(), scores_);
         finish_scores(problem, mask, Scores<T>{scores_, decode_keys, true, run}, tile_scratch_);

@@ -96,7 +96,9 @@ struct BlockKernel {
   HEED_INLINE static void stream_block(const GemmArgs<BlockKernel>& args, Sum (*sums)[to_size(Vectors)]) {
     constexpr Index strips = Vectors * lanes<C> / block_columns;
     const Index strip_bytes = args.b_strip_stride * size_of<B>;
-    const Index ahead = strips == 1 ? 6144 : strips * strip_bytes;
+    static_assert(size_of<B> <= (2 * B::depth + 1) * cache_line);  // a line of scales, and then two for each word
+    constexpr Index lone_distance = 6144;                          // bytes
+    const Index ahead = strips == 1 ? lone_distance : strips * strip_bytes;
     HEED_UNROLL
     for (int word = 0; word < B::depth; ++word) {
       HEED_UNROLL

@@ -68,8 +68,8 @@ struct Copier {
     const auto convert = [&]<class From, class To>(From, To) {
       for (Index i = 0; i < rows; ++i) {
         for (Index j = 0; j < columns; ++j) {
-          const T value = saturate<T>(from.as<From>()[i * from.row_stride + j * from.column_stride]) * factor;
-          to.as<To>()[i * to.row_stride + j * to.column_stride] = static_cast<To>(value);
+          const T value = saturate<T>(from.as<From>()[i * from.row_stride + j * from.column_stride]);
+          to.as<To>()[i * to.row_stride + j * to.column_stride] = static_cast<To>(factor == 1 ? value : value * factor);
         }
       }
     };

@@ -1,5 +1,11 @@
 // The vector loops of a Copier.
 
+/// Multiplying by 1 would quiet a signalling NaN, and could flush a subnormal.
+template <class T>
+HEED_INLINE Vec<T> times(Vec<T> x, T factor) {
+  return factor == 1 ? x : x * splat(factor);
+}
+
 template <class From, class To, class T>
 bool convert_vectors(const MatrixRef from, const MatrixRef to, Index rows, Index columns, T factor) {
   for (Index i = 0; i < rows; ++i) {
@@ -7,12 +13,14 @@ bool convert_vectors(const MatrixRef from, const MatrixRef to, Index rows, Index
     To* target = to.as<To>() + i * to.row_stride;
     const Index last = columns - lanes<T>;  // The last vector may overlap the one before.
     if (from.column_stride == 0) {
-      const Vec<T> value = splat(static_cast<T>(*source) * factor);
+      const Vec<T> value = times(splat(static_cast<T>(*source)), factor);
       for (Index j = 0; j < columns; j += lanes<T>) store(target + min(j, last), value);
       continue;
     }
-    for (Index j = 0; j < last; j += lanes<T>) store(target + j, load(source + j) * splat(factor));
-    store(target + last, load(source + last) * splat(factor));
+    Index j = 0;
+    for (; j < last && factor == 1; j += lanes<T>) store(target + j, load(source + j));
+    for (; j < last; j += lanes<T>) store(target + j, load(source + j) * splat(factor));
+    store(target + last, times(load(source + last), factor));
   }
   return true;
 }

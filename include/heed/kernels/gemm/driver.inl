@@ -220,8 +220,9 @@ class Gemm {
       args.b_strip_stride = strip_size(depth_);
       args.b = strip_of(problem, k, block.column);
       const Index vectors = round_up(block.columns, panel_width<C>) / lanes<C>;
+      constexpr int row_vectors = streams_strips ? 2 : wide_vectors;
       if (block.rows == 1 && !leaves_terms())
-        return multiply_column_tiles < 1, streams_strips ? 2 : wide_vectors, Epilogue::add > (args, vectors);
+        return multiply_column_tiles<1, row_vectors, Epilogue::add>(args, vectors);
       if constexpr (!one_strip) {
         if (block.rows == 2) return multiply_column_tiles<2, wide_vectors / 2, Epilogue::add>(args, vectors);
       }

@@ -34,6 +34,7 @@ struct Conversion {
  private:
   using In = NumberOf<Widened<From>>;
   using Out = Widened<To>;
+  static constexpr bool only_floats = std::is_same_v<In, float> && std::is_same_v<Out, float>;  // of 16 or 32 bits
   using Doubt = WordOf<std::is_integral_v<Out> ? size_of<In> : size_of<Out>>;
   // Only a cast from a floating type to an integer is undefined out of range. Any other is checked on the way.
   static constexpr bool checks_first = std::is_integral_v<Out> && !std::is_integral_v<In>;
@@ -53,11 +54,10 @@ struct Conversion {
     };
     const bool reads_in_place = !is_16_bit_float<From> && is_gapless(from);
     const bool writes_in_place = !is_16_bit_float<To> && is_gapless(to);
-    if constexpr (std::is_same_v<In, Out> && !may_overflow<To, From>())
-      return copier->copy(from, to, rows, columns), true;
+    if constexpr (only_floats && !may_overflow<To, From>()) return copier->copy(from, to, rows, columns), true;
     if (!reads_in_place) copy<From>(from, rows_of(read, columns), rows, columns);
     const In* in = reads_in_place ? from.as<const In>() : read;
-    if constexpr (std::is_same_v<In, Out>) {
+    if constexpr (only_floats) {
       if (!writes) return are_in_range(in, rows * columns);
       return copier->copy_below(rows_of(in, columns), to, rows, columns, overflow_of(element_of<To>));
     } else {
@@ -71,7 +71,7 @@ struct Conversion {
   HEED_INLINE static bool are_in_range([[maybe_unused]] const In* in, [[maybe_unused]] Index count) {
     WordOf<size_of<In>> misfits = 0;
     if constexpr (may_overflow<To, From>()) {
-      const Index whole = count & -chunk_size;
+      const Index whole = count & -chunk_size;  // GCC vectorises at -O2 only if it sees the mask in the loop itself.
       for (Index i = 0; i < (whole & -chunk_size); ++i) misfits |= !is_in_range<To>(in[i]);
       for (Index i = whole; i < count; ++i) misfits |= !is_in_range<To>(in[i]);
     }
@@ -84,6 +84,7 @@ struct Conversion {
     if constexpr (!may_overflow<To, From>() || checks_first) {
       return 0;
     } else if constexpr (std::is_integral_v<Out>) {
+      // Counted from the least Out, a value in range has no more bits than an Out has.
       constexpr int bits = std::numeric_limits<Out>::digits;
       if constexpr (std::is_signed_v<In> && std::is_signed_v<Out>)
         return static_cast<Doubt>(static_cast<Doubt>(value) + (Doubt{1} << bits)) >> bits >> 1;

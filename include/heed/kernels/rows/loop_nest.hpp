@@ -132,9 +132,9 @@ class LoopNest {
       block.workspace = workspace.data();
       block.workspace_bytes = std::ssize(workspace);
       // The blocks that follow a whole one lie a step of the third loop apart, which spares their divisions.
-      for (Index left = block.rows < height || end - row <= height ? 1
-                                                                   : loops_[2].extent - row / height % loops_[2].extent;
-           ;) {
+      const bool is_alone = block.rows < height || end - row <= height;
+      Index left = is_alone ? 1 : loops_[2].extent - row / height % loops_[2].extent;
+      while (true) {
         block.rows = min(block.rows, end - row);
         kernel(block);
         if ((row += block.rows) == end || --left == 0) break;

@@ -59,11 +59,13 @@ HEED_INLINE ExpSum<T> sink_of(std::span<const double> sinks, Index head) {
 /// the sum of all the keys and one sink.
 template <class T>
 void merge_rows(const Merge& op, const RowCall<T>& call) {
+  enum : std::size_t { out, out_max, out_sum, a, a_max, a_sum, b, b_max, b_sum };  // the call's arrays
   const std::span<const double> sinks[] = {op.first_sinks, op.second_sinks};
   for (Index first = 0; first < call.count; first += lanes<T>) {
     const Index count = min(lanes<T>, call.count - first);
-    const ExpSum<T> sides[] = {ExpSum<T>::of(read_column(call, 4, first, count), read_column(call, 5, first, count)),
-                               ExpSum<T>::of(read_column(call, 7, first, count), read_column(call, 8, first, count))};
+    const ExpSum<T> sides[] = {
+        ExpSum<T>::of(read_column(call, a_max, first, count), read_column(call, a_sum, first, count)),
+        ExpSum<T>::of(read_column(call, b_max, first, count), read_column(call, b_sum, first, count))};
     const ExpSum<T> keys = sides[0].merged(sides[1]);
     const ExpSum<T> all = keys.merged(sink_of<T>(sinks[sinks[0].empty() ? 1 : 0], call.at[1]));
     T weights[2][lanes<T>];
@@ -79,9 +81,9 @@ void merge_rows(const Merge& op, const RowCall<T>& call) {
     for (Index r = 0; r < count; ++r) {
       const auto row = [&](std::size_t i) { return call.rows[i] + (first + r) * call.strides[i]; };
       const Vec<T> factors[] = {splat(weights[0][r]), splat(weights[1][r])};
-      weighted_sum(row(0), row(3), row(6), factors, call.size);
-      *row(1) = max[r];
-      *row(2) = sum[r];
+      weighted_sum(row(out), row(a), row(b), factors, call.size);
+      *row(out_max) = max[r];
+      *row(out_sum) = sum[r];
     }
   }
 }
