@@ -17,9 +17,11 @@ bool convert_vectors(const MatrixRef from, const MatrixRef to, Index rows, Index
       for (Index j = 0; j < columns; j += lanes<T>) store(target + min(j, last), value);
       continue;
     }
-    Index j = 0;
-    for (; j < last && factor == 1; j += lanes<T>) store(target + j, load(source + j));
-    for (; j < last; j += lanes<T>) store(target + j, load(source + j) * splat(factor));
+    if (factor == 1) {
+      for (Index j = 0; j < last; j += lanes<T>) store(target + j, load(source + j));
+    } else {
+      for (Index j = 0; j < last; j += lanes<T>) store(target + j, load(source + j) * splat(factor));
+    }
     store(target + last, times(load(source + last), factor));
   }
   return true;

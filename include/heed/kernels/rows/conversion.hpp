@@ -99,10 +99,12 @@ struct Conversion {
   HEED_INLINE static bool cast(const In* in, Out* out, Index count) {
     if (checks_first && !are_in_range(in, count)) return false;
     Doubt doubt = 0;
-    const Index whole = count & -chunk_size;
-    HEED_INDEPENDENT
-    for (Index i = 0; i < (whole & -chunk_size); ++i) doubt |= cast_one(in[i], out[i]);
-    for (Index i = whole; i < count; ++i) doubt |= cast_one(in[i], out[i]);
+    Index j = 0;
+    for (; j + chunk_size <= count; j += chunk_size) {
+      HEED_INDEPENDENT
+      for (Index i = 0; i < chunk_size; ++i) doubt |= cast_one(in[j + i], out[j + i]);
+    }
+    for (; j < count; ++j) doubt |= cast_one(in[j], out[j]);
     return doubt == 0 || are_in_range(in, count);
   }
 };
