@@ -154,12 +154,20 @@ class Gemm {
     rows_.row_stride = by_panels ? 1 : a_stride_;
   }
 
+  /// Whether so many rows take one narrow panel at a time to its end, with no other prefetch than the micro-kernel's.
+  bool follows_panels(const GemmProblem& problem, Index rows) const {
+    constexpr bool can = requires { requires Kernel::prefetches_strips; };
+    return can && problem.packed_b != nullptr && rows > 2 && rows <= Kernel::rows && depth_ > panel_depth &&
+           depth_ <= held_depth_;
+  }
+
   void run_task(const GemmProblem& problem, const Region& task) {
     // A few rows reuse nothing of B, and do best to follow a few of its strips to their ends.
     const Index few_strips = !streams_strips || task.rows > 1 ? wide_tile
                              : depth_ > panel_depth           ? Layout::strip
                                                               : max_columns;
-    const Index width = task.rows <= Kernel::rows && problem.packed_b != nullptr ? few_strips : max_columns;
+    Index width = task.rows <= Kernel::rows && problem.packed_b != nullptr ? few_strips : max_columns;
+    if (follows_panels(problem, task.rows)) width = panel_width<C>;
     const Index end = task.column + task.columns;
     for (Index column = task.column; column < end; column += width) {
       const Region block{task.row, task.rows, column, min(width, end - column)};
@@ -251,7 +259,8 @@ class Gemm {
       prefetcher_.clear();
       // With few rows, the hardware keeps up by itself with a prepacked B that is small enough to be in cache.
       const bool is_large = problem.c.columns() / Layout::strip * args.b_strip_stride * size_of<B> > 4 << 20;
-      if (one_strip || !prepacked || block.rows >= Index{2} * Kernel::rows || (is_large && !Layout::spans_strip))
+      if (!follows_panels(problem, block.rows) &&
+          (one_strip || !prepacked || block.rows >= Index{2} * Kernel::rows || (is_large && !Layout::spans_strip)))
         prefetch_panel(problem, block, k, done + (one_strip && prepacked ? Layout::strip : width));
       const auto multiply_rows =
           width == widest_panel ? &Gemm::multiply_panel<Kernel::vectors> : &Gemm::multiply_panel<tile_vectors>;

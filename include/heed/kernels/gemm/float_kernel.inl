@@ -25,6 +25,9 @@ struct FloatKernel {
   /// prefetches as it goes.
   static constexpr bool waits_for_b = Prefetches;
 
+  /// Optional: whether a tile of `tile_vectors` prefetches far enough down its own strips to stream them from memory.
+  static constexpr bool prefetches_strips = Prefetches && tile_vectors * lanes<C> * size_of<B> >= 128;
+
   /// The most terms that the driver gives a tile at once: BLIS's KC.
   static constexpr Index panel_depth = 256;
 
@@ -70,9 +73,10 @@ struct FloatKernel {
     HEED_UNROLL
     for (int v = 0; v < Vectors; ++v) b[v] = load(args.b_vector(v));
     // From 128 bytes for each k, a panel fills L1, and each tile finds it pushed out by the one before.
-    if constexpr (Prefetches && Rows >= rows && Vectors * lanes<C> * size_of<B> >= 128) {
+    constexpr bool streams = prefetches_strips && Vectors == tile_vectors;
+    if constexpr (streams || (Prefetches && Rows >= rows && Vectors * lanes<C> * size_of<B> >= 128)) {
       HEED_UNROLL
-      for (int v = 0; v < Vectors; ++v) prefetch<Cache::l1>(args.b_vector(v), 8 * cache_line);
+      for (int v = 0; v < Vectors; ++v) prefetch<Cache::l1>(args.b_vector(v), (streams ? 64 : 8) * cache_line);
     }
     HEED_UNROLL
     for (int r = 0; r < Rows; ++r) {
