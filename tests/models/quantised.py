@@ -18,6 +18,7 @@ import onnxruntime
 import torch
 import transformers as hf
 from common import BERT, LLAMA, PROGRAMS, check, download, english, finish, mean_pooled, run, sentences
+from compare.bridge import Heed
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
@@ -51,6 +52,13 @@ def check_perplexity(folder, scratch, ids):
         check(f"{label}, {bits}", found < 1.01 * peer, f"{found:.3f}; llama.cpp {peer:.3f}")
 
 
+def bytes_of_a_step(folder, gguf):
+    """The weights, which heed keeps in as many bits as llama.cpp's file does, and a half cache at its mean length."""
+    config = hf.AutoConfig.from_pretrained(folder)
+    token = 2 * 2 * config.num_hidden_layers * config.num_key_value_heads * config.head_dim
+    return gguf.stat().st_size + token * (PROMPT + STEPS / 2)
+
+
 def race_generation(folder, scratch, prompt, ids, bits, threads):
     def python(*arguments):
         return subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, check=True)
@@ -68,10 +76,13 @@ def race_generation(folder, scratch, prompt, ids, bits, threads):
 
     best = np.min([[ours(), theirs(True), theirs(False)] for _ in range(TURNS)], 0)
     found, peer = best[0], best[1:].min(0)
+    traffic = STEPS * bytes_of_a_step(folder, scratch / f"{bits}.gguf") / found[1]
+    bandwidth = Heed(PROGRAMS, threads).bandwidth()
     print(
         f"{bits}, threads {threads}, heed and llama.cpp: "
         f"prompt {PROMPT / found[0]:.0f} and {PROMPT / peer[0]:.0f} tokens/s ({peer[0] / found[0]:.2f}); "
-        f"continuation {STEPS / found[1]:.0f} and {STEPS / peer[1]:.0f} tokens/s ({peer[1] / found[1]:.2f}); "
+        f"continuation {STEPS / found[1]:.0f} and {STEPS / peer[1]:.0f} tokens/s ({peer[1] / found[1]:.2f}), "
+        f"heed's at {traffic / bandwidth:.0%} of {bandwidth / 1e9:.1f} GB/s; "
         f"peak {found[2] / 1e6:.0f} and {peer[2] / 1e6:.0f} MB",
         flush=True,
     )
