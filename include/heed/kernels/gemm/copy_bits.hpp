@@ -74,14 +74,18 @@ class WordCopy {
     for (; done < bytes; done += 16) std::memcpy(to + min(done, bytes - 16), line, 16);
   }
 
-  /// Each round moves one bit of an element's row number into its column number. The compiler vectorises the loops.
   HEED_INLINE static void transpose_square(const std::byte* from, Index from_stride, Word* to, Index to_stride) {
-    if constexpr (side == 2) {  // These are too short for that to pay.
+    if constexpr (side == 2) {  // Rows of two are too short to gain from vectors.
       HEED_UNROLL
       for (Index i = 0; i < 4; ++i)
         std::memcpy(to + i % 2 * to_stride + i / 2, from + (i / 2 * from_stride + i % 2) * size, size);
-      return;
+    } else {
+      transpose_in_rounds(from, from_stride, to, to_stride);
     }
+  }
+
+  /// Each round moves one bit of an element's row number into its column number. The compiler vectorises the loops.
+  HEED_INLINE static void transpose_in_rounds(const std::byte* from, Index from_stride, Word* to, Index to_stride) {
     Word rows[side][side];
     HEED_UNROLL
     for (Index i = 0; i < side; ++i) std::memcpy(rows[i], from + i * from_stride * size, 16);
