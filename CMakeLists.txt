@@ -40,7 +40,7 @@ heed_want_benchmark()
 add_library(heed_bench INTERFACE)
 add_library(heed::bench ALIAS heed_bench)
 set_target_properties(heed_bench PROPERTIES EXPORT_NAME bench)
-target_link_libraries(heed_bench INTERFACE heed $<BUILD_INTERFACE:benchmark::benchmark>) # The package finds its own.
+target_link_libraries(heed_bench INTERFACE heed_io $<BUILD_INTERFACE:benchmark::benchmark>) # The package finds its own.
 
 add_library(heed_mpi INTERFACE)
 add_library(heed::mpi ALIAS heed_mpi)

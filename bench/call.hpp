@@ -3,6 +3,7 @@
 
 #include <heed/bench/arrays.hpp>
 #include <heed/bench/machine.hpp>
+#include <heed/bench/own_kernels.hpp>
 #include <heed/heed.hpp>
 
 namespace bench {
@@ -27,7 +28,7 @@ heed::Tensor<T, Rank> normal(const heed::Extents<Rank>& extents) {
 /// heed on a workload, ready to run again and again.
 class Call {
  public:
-  explicit Call(const Workload& w, int threads = 1) : context(threads), arrays_(w), given(arrays_.call(context)) {}
+  explicit Call(const Workload& w, int threads = 1) : context(threads), arrays_(w, context), given(arrays_.call()) {}
 
   void operator()() const { heed::detail::bench::run_heed(given); }
   void run(const heed::AttentionOptions& options) {

@@ -7,7 +7,47 @@
 
 namespace bench {
 
-using heed::detail::bench::Work;
+using heed::detail::bench::Turns;
+using Work = std::function<void()>;
+
+/// Runs a benchmark that uses manual time: an iteration is one `work`. Each of its turns follows one of `baseline`, if
+/// that is given, and a call of `between`. There are at least 3, however few the iterations.
+inline Turns take_turns(benchmark::State& state, const Work& work, const Work& baseline, const Work& between = {}) {
+  using heed::detail::bench::turn_seconds;
+  const auto whole_turn = [&](const Work& one) {
+    double best = heed::detail::infinity<double>;
+    for (double spent = 0; spent < turn_seconds;) {
+      const double time = seconds(one);
+      best = std::min(best, time);
+      spent += time;
+    }
+    return best;
+  };
+  Turns turns;
+  const auto start_turn = [&] {
+    if (baseline) turns.baseline.push_back(whole_turn(baseline));
+    if (between) between();
+    turns.work.push_back(heed::detail::infinity<double>);
+  };
+  double spent = turn_seconds;
+  for ([[maybe_unused]] auto iteration : state) {
+    if (spent >= turn_seconds) {
+      state.PauseTiming();
+      start_turn();
+      spent = 0;
+      state.ResumeTiming();
+    }
+    const double time = seconds(work);
+    state.SetIterationTime(time);
+    turns.work.back() = std::min(turns.work.back(), time);
+    spent += time;
+  }
+  while (turns.work.size() < 3) {
+    start_turn();
+    turns.work.back() = whole_turn(work);
+  }
+  return turns;
+}
 
 /// Times `work`, and reports its rate.
 inline void measure(benchmark::State& state, double operations, const Work& work) {
@@ -17,7 +57,7 @@ inline void measure(benchmark::State& state, double operations, const Work& work
 
 /// `ratio` is the best time of `work` over `share` of the best time of `baseline`, which takes turns with it.
 inline void measure_against(benchmark::State& state, const Work& baseline, const Work& work, double share = 1) {
-  const auto turns = heed::detail::bench::take_turns(state, work, baseline);
+  const auto turns = take_turns(state, work, baseline);
   state.counters["ratio"] = turns.best() / (turns.best_baseline() * share);
   state.counters["spread_%"] = 100 * turns.spread();
 }

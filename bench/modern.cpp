@@ -35,8 +35,8 @@ void latent_decode(benchmark::State& state) {
     layer.apply_into(out, x, cache, {}, context);
     cache.truncate(8191);
   };
-  const auto turns = heed::detail::bench::take_turns(
-      state, step, {}, false, [&] { peak = std::max(peak, heed::detail::bench::measure_peak(context, 0.01)); });
+  const auto turns =
+      take_turns(state, step, {}, [&] { peak = std::max(peak, heed::detail::bench::measure_peak(context, 0.01)); });
   state.counters["peak_%"] = 100 * 2.0 * 16 * 8192 * (576 + 512) / turns.best() / peak;
 }
 
@@ -96,7 +96,7 @@ void selected_over_dense(benchmark::State& state, bool paged) {
     paged ? heed::attention_into(out, q, cache, options, context)
           : heed::attention_into(out, q, keys, values, options, context);
   };
-  const auto turns = heed::detail::bench::take_turns(state, selected, dense, false, time_gather);
+  const auto turns = take_turns(state, selected, dense, time_gather);
   state.counters["ratio"] = turns.best() / turns.best_baseline();
   if (context.threads() == 1 && !paged) state.counters["gather"] = gathering / turns.best_baseline();
 }

@@ -15,12 +15,16 @@ as_one_file() {
 lint_cpp() {
   need_programs clang-format:clang-format:clang-format clang-tidy:clang-tidy:llvm
   configure default
-  git ls-files -z '*.hpp' '*.cpp' '*.inl' | xargs -0 clang-format --dry-run --Werror
+  git ls-files -z '*.hpp' '*.cpp' '*.inl' '*.cu' '*.cuh' 'tests/*.h' | xargs -0 clang-format --dry-run --Werror
 
   local file out=build/lint programs=() tests=() rest=() alone=()
   for file in $(git ls-files '*.cpp'); do
     if grep -q 'heed/mpi' "$file" && ! have mpicxx; then
       echo "No MPI is installed, so clang-tidy skips $file." >&2
+      continue
+    fi
+    if grep -q '<CL/' "$file" && ! have_header CL/opencl.hpp; then
+      echo "OpenCL is not installed, so clang-tidy skips $file." >&2
       continue
     fi
     case $file in
@@ -37,7 +41,7 @@ lint_cpp() {
   local flags
   read -r -d '' -a flags < <(grep -oE -- ' (-I|-isystem )[^ "]+' build/default/compile_commands.json | sort -u) || true
   flags+=(-std=c++20 -I. -Wall -Wextra -Wconversion -DHEED_SEPARATE_KERNELS -DOMPI_SKIP_MPICXX -DMPICH_SKIP_MPICXX -DFORMAT=npy
-    -DHEED_{SOURCE_DIR,PROGRAMS,EXAMPLE_DATA}='""')
+    -DCL_HPP_{TARGET,MINIMUM}_OPENCL_VERSION=120 -DHEED_{SOURCE_DIR,PROGRAMS,EXAMPLE_DATA}='""')
   printf '%s\n' $out/{tests,programs,rest}.cpp "${alone[@]}" |
     xargs -P "$jobs" -I{} clang-tidy --config-file=.clang-tidy --quiet {} -- "${flags[@]}" 2>&1 |
     { grep -v 'warnings\{0,1\} generated' || true; }

@@ -84,9 +84,7 @@ if(HEED_BUILD_EXAMPLES AND UNIX)
 endif()
 
 if(TARGET heed-steps AND UNIX)
-  heed_program(test-bench bench/bench_test.cpp LIBRARIES heed_test_support heed::bench)
-  add_test(NAME bench COMMAND test-bench --gtest_brief=1)
-  add_test(NAME steps COMMAND heed-steps --check --heads 2 --queries 600 --causal)
+  include(bench/programs.cmake)
 endif()
 
 if(TARGET heed-executors)

@@ -21,13 +21,13 @@ if(NOT TARGET benchmark::benchmark)
   list(FILTER headers EXCLUDE REGEX "^heed/bench")
 endif()
 set(file_headers ${headers})
-list(FILTER file_headers INCLUDE REGEX "^heed/(io|models)")
+list(FILTER file_headers INCLUDE REGEX "^heed/(io|models|bench)")
 list(REMOVE_ITEM headers ${file_headers})
 heed_compile_alone(file_headers_alone ${file_headers})
 target_precompile_headers(file_headers_alone PRIVATE <filesystem> <nlohmann/json.hpp>)
 heed_compile_alone(headers_alone ${headers})
 set_target_properties(headers_alone file_headers_alone PROPERTIES EXCLUDE_FROM_ALL ON) # ./run matrix builds these.
-target_link_libraries(headers_alone PRIVATE $<TARGET_NAME_IF_EXISTS:benchmark::benchmark>)
+target_link_libraries(file_headers_alone PRIVATE $<TARGET_NAME_IF_EXISTS:benchmark::benchmark>)
 
 # The code in the docs.
 function(heed_extract_code output)

@@ -9,5 +9,6 @@
 #include "heed/core/enter.inl"
 
 #include "heed/bench/run.hpp"
+#include "heed/heed.hpp"
 
 #include "heed/core/leave.inl"

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <heed/bench.hpp>
+#include <numeric>
 
 namespace heed::test {
 

@@ -69,7 +69,7 @@ skips test-mpi
 has "$build/left_out.txt" 'not its mpiexec'
 configure passes "${own[@]}" "${mpi_present[@]}" -DOpenMP_CXX_FLAGS=-fopenmp -DOpenMP_CXX_LIB_NAMES=m -DOpenMP_m_LIBRARY=m
 for file in long_context.cpp test-mpi heed/mpi executors.cpp whole/include; do compiles $file; done
-lacks "$build/left_out.txt" 'Left out'
+for what in MPI OpenMP; do lacks "$build/left_out.txt" $what; done
 
 consumer=$here/consumer
 package=-Dheed_DIR=$installed/share/cmake/heed
@@ -94,7 +94,7 @@ has log 'mpi: FALSE.'
 configure fails "$consumer" "$package" '-DASK=COMPONENTS;mpi' "${mpi_absent[@]}"
 has log 'heed::mpi needs MPI'
 configure fails "$consumer" "$package" '-DASK=COMPONENTS;io' "${json_absent[@]}"
-has log 'heed::io and heed::models need nlohmann/json'
+has log 'heed::io, heed::models and heed::bench need nlohmann/json'
 
 benchmark_absent=(-DCMAKE_DISABLE_FIND_PACKAGE_benchmark=ON)
 for from in "$package" -DHEED_SOURCE="$root"; do

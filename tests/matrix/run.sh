@@ -12,7 +12,7 @@ strict=(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Werror -I"$root/include"
 
 quick=(macros flags mistakes pkg_config)
 slow=(gcc_O1 gcc_O2_no_avx gcc_O3 gcc_native clang14_O0 clang14_O2 clang19_O1 clang19_O3 aarch64 windows_O0 windows_O2
-  two_files threads archive git_url cuda conan wasm headers)
+  two_files threads archive git_url cuda cuda_bench conan wasm headers)
 
 # smoke COMPILER FLAGS... builds smoke.cpp. A later -isystem does not displace Eigen 3.4, so $eigen picks the version.
 smoke() { "$1" -std=c++20 "${strict[@]}" -isystem "${eigen:-$eigen3}" "${@:2}" "$here/smoke.cpp" ${threads--pthread} -o smoke.exe; }
@@ -136,6 +136,14 @@ check_cuda() {
   ./host
   PATH=$PATH:$out/cuda/bin nvcc -x cu -std=c++20 -O1 -w -I"$root/include" -isystem $eigen3 "$here/smoke.cpp" -o smoke.exe
   on_each_back_end
+}
+
+# With no GPU, the example says so. With one, it checks its kernel.
+check_cuda_bench() {
+  PATH=$PATH:$out/cuda/bin nvcc -std=c++20 -O1 --Werror all-warnings -diag-suppress 20012 --expt-relaxed-constexpr -I"$root/include" -isystem $eigen3 \
+    "$root/examples/cuda_kernel.cu" -lbenchmark -o example
+  ./example --check --heads 2 --queries 300 --causal 2>said
+  grep -E 'There is no GPU to run on|bfloat16: right on' said
 }
 
 # With Emscripten's defaults: no threads, no exceptions, and a stack of 64 KB.

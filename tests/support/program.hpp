@@ -1,6 +1,8 @@
 // Runs the example programs as a user would.
 #pragma once
 
+#include <sys/wait.h>
+
 #include <cstdlib>
 
 #include "support/support.hpp"
@@ -11,6 +13,7 @@ struct Outcome {
   bool succeeded;
   std::string out;
   std::string errors;
+  int status;  // -1 after a crash
 };
 
 /// One word of a shell command, after a space.
@@ -27,8 +30,9 @@ inline Outcome run_program(const std::string& name, const std::vector<std::strin
   std::string command = for_shell(HEED_PROGRAMS "/" + name);
   for (const std::string& argument : arguments) command += for_shell(argument);
   command += " </dev/null >" + for_shell(folder / "out") + " 2>" + for_shell(folder / "errors") + " " + redirection;
-  const bool succeeded = std::system(command.c_str()) == 0;
-  return {succeeded, contents(folder / "out"), contents(folder / "errors")};
+  const int ending = std::system(command.c_str());
+  return {ending == 0, contents(folder / "out"), contents(folder / "errors"),
+          WIFEXITED(ending) ? WEXITSTATUS(ending) : -1};
 }
 
 inline std::filesystem::path tiny_model(const std::string& name) {

@@ -2,13 +2,12 @@
 #pragma once
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
-#include <cstring>
-#include <optional>
 #include <random>
-#include <string_view>
+#include <vector>
 
+#include "heed/attention/state.hpp"
+#include "heed/bench/guarded_array.hpp"
 #include "heed/bench/kernel.hpp"
 #include "heed/bench/workload.hpp"
 
@@ -23,97 +22,114 @@ void fill_normal(T* to, Index count, std::mt19937& engine, float deviation = 1) 
   for (Index i = 0; i < count; ++i) to[i] = i < fresh ? static_cast<T>(draw(engine)) : to[i - fresh];
 }
 
-/// An array between two margins of a signalling NaN, which no arithmetic makes or leaves as it is. So a stray read
-/// spoils the result, and a stray write is seen, where either would otherwise go unnoticed or crash.
-class GuardedArray {
- public:
-  explicit GuardedArray(const Extents<4>& extents)
-      : memory_(uninitialized<Tensor<float, 1>>(Extents<1>(checked_size("bench", extents) + 2 * margin))),
-        view(memory_.data() + margin, extents) {
-    reset();
-  }
+/// Q, K and V from a user's file. A smaller workload takes a corner of each.
+using FileInputs = std::array<Tensor<float, 4>, 3>;
 
-  void reset() {
-    for (float& element : memory_) std::memcpy(&element, &guard, sizeof guard);
-  }
-
-  /// Arithmetic on a NaN keeps its payload, and sets its quiet bit.
-  static bool comes_from_guard(float value) { return (std::bit_cast<std::uint32_t>(value) & ~0x400000U) == guard; }
-
-  std::size_t checksum() const {
-    return std::hash<std::string_view>()(
-        {reinterpret_cast<const char*>(memory_.data()), to_size(memory_.size() * size_of<float>)});
-  }
-
-  /// The offset from the first element of a margin's element that was written, if there is one.
-  std::optional<Index> stray_write() const {
-    for (Index i = 0; i < margin; ++i) {
-      for (const Index offset : {view.size() + i, -1 - i}) {
-        if (load_unaligned<std::uint32_t>(reinterpret_cast<const std::byte*>(view.data() + offset)) != guard)
-          return offset;
-      }
-    }
-    return std::nullopt;
-  }
-
- private:
-  static constexpr Index margin = 16384;
-  static constexpr std::uint32_t guard = 0x7FA0FFEE;
-  Tensor<float, 1> memory_;
-
- public:
-  const View<float, 4> view;
-};
-
-/// The same workload always has the same values.
+/// The same workload always has the same values, and goes through the same changes.
 class Arrays {
  public:
-  explicit Arrays(const Workload& w)
+  /// The most by which `change` multiplies a query's feature.
+  static constexpr float largest_gain = 1.4F;
+
+  Arrays(const Workload& w, Context& context, const FileInputs& file = {})
       : workload(w),
         options(w.options()),
         q({w.batch, w.heads, w.queries, w.features}),
         k({w.batch, w.kv_heads, w.keys, w.features}),
         v(k.view.extents()),
-        out(q.view.extents()) {
-    fill();
+        out(q.view.extents()),
+        grad_out(if_backward(q.view.extents())),
+        log_sum_exp(if_backward({w.batch, w.heads, w.queries, 1})),
+        grad_q(if_backward(q.view.extents())),
+        grad_k(if_backward(k.view.extents())),
+        grad_v(if_backward(k.view.extents())),
+        context_(context) {
+    w.from_file ? copy_corners(file) : draw();
+    fill_normal(grad_out.view.data(), grad_out.view.size(), engine_);
+    for (const GuardedArray* array : {&q, &k, &v, &grad_out}) round(array->view);
+    if (w.half) half_k_ = rounded_to<Eigen::half>(k.view), half_v_ = rounded_to<Eigen::half>(v.view);
+    if (w.backward) run_forward();
   }
   Arrays(Arrays&&) = delete;
 
-  heed::bench::Call call(Context& context) const {
-    return {
-        out.view,       q.view,        k.view, v.view, options, context, scale(), workload.window, workload.key_lengths,
-        half_k_.view(), half_v_.view()};
+  Call call() const {
+    return {out.view,
+            q.view,
+            k.view,
+            v.view,
+            options,
+            context_,
+            scale(),
+            workload.window,
+            workload.key_lengths,
+            half_k_.view(),
+            half_v_.view(),
+            grad_out.view,
+            log_sum_exp.view.permute(3, 0, 1, 2)[0],
+            grad_q.view,
+            grad_k.view,
+            grad_v.view};
   }
 
-  /// Says whether a kernel has written to Q, K or V, or to their margins; and if so, undoes that.
-  bool restore_inputs() {
-    if (checksums() == checksums_) return false;
-    for (GuardedArray* array : {&q, &k, &v}) array->reset();
-    fill();
-    return true;
+  /// What a kernel must write.
+  std::vector<const GuardedArray*> results() const {
+    return workload.backward ? std::vector{&grad_q, &grad_k, &grad_v} : std::vector{&out};
   }
+
+  /// Of all that a kernel must leave as it is, with the margins.
+  std::vector<std::size_t> input_checksums() const {
+    if (!workload.backward) return {q.checksum(), k.checksum(), v.checksum()};
+    return {q.checksum(), k.checksum(), v.checksum(), out.checksum(), grad_out.checksum(), log_sum_exp.checksum()};
+  }
+
+  /// Gives the arrays values that they have not had, so that no earlier answer is right. Each feature of the queries
+  /// gets a gain near 1, which keeps peaked scores peaked. Of K and V only one token changes, since writing them all
+  /// would leave them in other caches than a real call finds them in.
+  void change() {
+    if (first_q_.size() == 0) first_q_ = Tensor(q.view);
+    std::uniform_real_distribution<float> draw_gain(2 - largest_gain, largest_gain);
+    Eigen::ArrayXf gains(workload.features);
+    for (float& gain : gains) gain = draw_gain(engine_);
+    const auto columns = [&](float* x) { return Eigen::ArrayXXf::Map(x, gains.size(), q.view.size() / gains.size()); };
+    columns(q.view.data()) = columns(first_q_.data()).colwise() * gains;
+    round(q.view);
+    if (negated_token_ >= 0) negate_token();
+    negated_token_ = static_cast<Index>(engine_() % static_cast<std::uint32_t>(workload.keys));
+    negate_token();
+    if (workload.backward) run_forward();
+  }
+
+  float scale() const { return static_cast<float>(1 / std::sqrt(static_cast<double>(workload.features))); }
 
   const Workload workload;
   const AttentionOptions options;
-  GuardedArray q;
-  GuardedArray k;
-  GuardedArray v;
-  GuardedArray out;
+  const GuardedArray q;
+  const GuardedArray k;
+  const GuardedArray v;
+  const GuardedArray out;
+  const GuardedArray grad_out;
+  const GuardedArray log_sum_exp;
+  const GuardedArray grad_q;
+  const GuardedArray grad_k;
+  const GuardedArray grad_v;
 
  private:
-  float scale() const { return static_cast<float>(1 / std::sqrt(static_cast<double>(workload.features))); }
+  Extents<4> if_backward(const Extents<4>& extents) const {
+    return workload.backward ? extents : Extents<4>(0, 0, 0, 1);
+  }
 
-  std::array<std::size_t, 3> checksums() const { return {q.checksum(), k.checksum(), v.checksum()}; }
+  void copy_corners(const FileInputs& file) const {
+    const View<float, 4> arrays[] = {q.view, k.view, v.view};
+    for (std::size_t i = 0; i < 3; ++i)
+      arrays[i].assign(View<const float, 4>(file[i].data(), arrays[i].extents(), file[i].view().strides()));
+  }
 
-  void fill() {
+  void draw() {
     const Workload& w = workload;
-    std::mt19937 engine(1);
-    fill_normal(q.view.data(), q.view.size(), engine, w.query_gain);
-    for (const GuardedArray* array : {&k, &v}) fill_normal(array->view.data(), array->view.size(), engine);
+    fill_normal(q.view.data(), q.view.size(), engine_, w.query_gain);
+    for (const GuardedArray* array : {&k, &v}) fill_normal(array->view.data(), array->view.size(), engine_);
     if (w.score_offset != 0 || w.score_rise != 0 || w.heavy_ends) shift_scores();
     if (w.hidden_nan) plant_nan();
-    if (w.half) half_k_ = round_to_half(k.view), half_v_ = round_to_half(v.view);
-    checksums_ = checksums();
   }
 
   /// Feature 0 of every query is the same, so that of a key adds a term to all its scores. Whole numbers keep the term
@@ -140,13 +156,41 @@ class Arrays {
     });
   }
 
-  static Tensor<Eigen::half, 4> round_to_half(const View<float, 4>& values) {
-    Tensor<Eigen::half, 4> rounded(values);
+  void negate_token() {
+    const auto negate = [&](const auto& array) {
+      for_each_index(Extents<3>(array.extent(0), array.extent(1), array.extent(3)), [&](const Extents<3>& at) {
+        auto& value = array(at[0], at[1], negated_token_, at[2]);
+        value = -value;
+      });
+    };
+    negate(k.view), negate(v.view), negate(half_k_.view()), negate(half_v_.view());
+  }
+
+  /// What a backward kernel would have kept from its forward pass.
+  void run_forward() const {
+    const auto state = attention_forward(q.view, k.view, v.view, options, context_);
+    out.view.assign(state.output);
+    round(out.view);
+    log_sum_exp.view.permute(3, 0, 1, 2)[0].assign(heed::log_sum_exp(state));
+  }
+
+  void round(const View<float, 4>& values) const {
+    if (workload.type == Type::half) rounded_to<Eigen::half>(values);
+    if (workload.type == Type::bfloat16) rounded_to<Eigen::bfloat16>(values);
+  }
+
+  /// Rounds `values` too.
+  template <class T>
+  static Tensor<T, 4> rounded_to(const View<float, 4>& values) {
+    Tensor<T, 4> rounded(values);
     copy_elements(rounded.view(), values);
     return rounded;
   }
 
-  std::array<std::size_t, 3> checksums_{};
+  Context& context_;
+  std::mt19937 engine_{1};
+  Tensor<float, 4> first_q_;
+  Index negated_token_ = -1;
   Tensor<Eigen::half, 4> half_k_;
   Tensor<Eigen::half, 4> half_v_;
 };

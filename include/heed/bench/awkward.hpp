@@ -8,15 +8,16 @@
 
 namespace heed::detail::bench {
 
-/// A shape with scores that overflow or underflow exp, with keys that cannot be dropped unseen, and with NaN where no
-/// query looks.
+/// A shape with scores that overflow or underflow exp, with keys that cannot be dropped unseen, with new values in
+/// old arrays, and with NaN where no query looks.
 inline std::vector<Workload> with_hard_values(const Workload& plain) {
-  std::vector<Workload> all(5, plain);
+  std::vector<Workload> all(6, plain);
   all[0].query_gain = 30;
   all[1].score_offset = 1000;
   all[2].score_offset = -1000;
   all[3].score_rise = 1000;
   all[4].heavy_ends = true;
+  all[5].called_before = true;
   if (plain.causal || plain.window > 0 || !plain.key_lengths.empty()) all.emplace_back(plain).hidden_nan = true;
   return all;
 }
@@ -26,6 +27,7 @@ inline Workload reduced(Workload w) {
   w.heads /= w.kv_heads;
   w.batch = w.kv_heads = 1;
   w.query_gain = 1;
+  w.from_file = false;
   while (w.queries * w.keys > Index{1} << 18 && w.queries > 1) {
     w.queries /= 2;
     w.keys = ceil_div(w.keys, 2);

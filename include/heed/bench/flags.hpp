@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "heed/bench/workload.hpp"
+#include "heed/bench/file_inputs.hpp"
 
 namespace heed::detail::bench {
 
@@ -19,11 +19,15 @@ inline constexpr const char* flags_help =
   --check          only check; the exit status is 1 if a kernel is wrong
   --tolerance X    the largest error of an element, for every kernel that was added
   --threads N      of the Context that kernels are given; 1 by default
+  --cold           empty the caches before each timed call
   --page FILE      write the results as an HTML page
+  --timeout N      the seconds after which a kernel has hung; by default 60, and more for a large shape
+  --in-process     run the kernels in this process, for a debugger or a profiler
 
 Any of these times one shape in place of the suite:
 
   --batch N  --heads N  --kv-heads N  --queries N  --keys N  --features N  --window N  --causal  --half
+  --inputs FILE    a safetensors file with q, k and v, each [batch, heads, tokens, features]
 
 Google Benchmark's own:
 
@@ -38,20 +42,30 @@ struct Timed {
 
 struct Flags {
   bool check_only = false;
+  bool cold = false;
+  bool in_process = false;
   std::optional<double> tolerance;
   Index threads = 1;
+  Index timeout = 0;  // seconds, if it was given
   std::string page;
   std::optional<Workload> shape;
+  FileInputs inputs;
 
   /// From what Google Benchmark left of the command line.
   explicit Flags(std::span<char* const> arguments) {
     Workload w{.name = "shape", .heads = 12, .kv_heads = 0, .queries = 1024, .keys = 0};
-    const std::map<std::string_view, bool*> toggles{
-        {"--check", &check_only}, {"--causal", &w.causal}, {"--half", &w.half}};
+    const std::map<std::string_view, bool*> toggles{{"--check", &check_only},
+                                                    {"--cold", &cold},
+                                                    {"--in-process", &in_process},
+                                                    {"--causal", &w.causal},
+                                                    {"--half", &w.half}};
     const std::map<std::string_view, Index*> counts{
-        {"--threads", &threads},   {"--batch", &w.batch}, {"--heads", &w.heads},       {"--kv-heads", &w.kv_heads},
-        {"--queries", &w.queries}, {"--keys", &w.keys},   {"--features", &w.features}, {"--window", &w.window}};
-    bool shaped = false;
+        {"--threads", &threads}, {"--timeout", &timeout}, {"--window", &w.window}};
+    const std::map<std::string_view, Index*> sizes{{"--batch", &w.batch},       {"--heads", &w.heads},
+                                                   {"--kv-heads", &w.kv_heads}, {"--queries", &w.queries},
+                                                   {"--keys", &w.keys},         {"--features", &w.features}};
+    std::string file;
+    std::string_view given_size;
     for (std::size_t i = 0; i < arguments.size(); ++i) {
       const std::string_view argument = arguments[i];
       const std::string_view name = argument.substr(0, argument.find('='));
@@ -68,6 +82,11 @@ struct Flags {
         fail("bench", {name, " takes no value"});
       } else if (counts.contains(name)) {
         *counts.at(name) = read_count(name, value());
+      } else if (sizes.contains(name)) {
+        *sizes.at(name) = read_count(name, value());
+        given_size = name;
+      } else if (name == "--inputs") {
+        file = value();
       } else if (name == "--tolerance") {
         tolerance = read_tolerance(value());
       } else if (name == "--page") {
@@ -75,14 +94,21 @@ struct Flags {
       } else {
         fail("bench", {"'", argument, "' is not a flag; see --help"});
       }
-      shaped = shaped || (name != "--check" && name != "--threads" && name != "--tolerance" && name != "--page");
     }
     if (check_only && !page.empty()) fail("bench", {"--check times nothing, so there is no page to write"});
-    if (shaped) shape = completed(w);
+    if (in_process && timeout > 0) fail("bench", {"--timeout cannot stop a kernel that runs --in-process"});
+    if (!file.empty() && !given_size.empty()) fail("bench", {"--inputs gives the sizes, so leave out ", given_size});
+    if (!file.empty()) take_inputs(file, w);
+    if (w.from_file || !given_size.empty() || w.causal || w.half || w.window > 0) shape = completed(w);
+  }
+
+  /// In seconds. The default leaves time for a compiler, and for a naive kernel on a large shape.
+  double timeout_for(const Workload& w) const {
+    return timeout > 0 ? static_cast<double>(timeout) : std::min(60 + w.operations() / 1e8, 0x1p30);
   }
 
   /// The suite or the one shape, and then two scaling curves.
-  std::vector<Timed> timed() const {
+  std::vector<Timed> timed(bool backward) const {
     std::vector<Timed> all;
     for (Workload w : shape ? std::vector{*shape} : suite()) {
       if (!shape) w.name = "suite/" + w.name;
@@ -103,10 +129,22 @@ struct Flags {
       w.features /= divisor;
       add_point("features", w.features, w);
     }
+    for (Timed& each : all) {
+      each.workload.backward = backward;
+      if (backward) each.workload.name += "/backward";
+    }
     return all;
   }
 
  private:
+  void take_inputs(const std::string& file, Workload& w) {
+    inputs = read_inputs(file);
+    const auto& [q, k, v] = inputs;
+    w.from_file = true;
+    w.batch = q.extent(0), w.heads = q.extent(1), w.queries = q.extent(2), w.features = q.extent(3);
+    w.kv_heads = k.extent(1), w.keys = k.extent(2);
+  }
+
   static Index read_count(std::string_view name, const std::string& text) {
     const Index most = name == "--threads" ? 4096 : Index{1} << 30;
     Index count = 0;

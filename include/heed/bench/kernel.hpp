@@ -1,76 +1,79 @@
-// A kernel under test, and what it is given.
+// A kernel under test, and how to add one.
 #pragma once
 
 #include <algorithm>
 #include <functional>
-#include <span>
 #include <string>
 #include <vector>
 
-#include "heed/attention/attention.hpp"
+#include "heed/bench/call.hpp"
 
 namespace heed::bench {
 
-/// One call of attention. Every array is contiguous, row-major, and starts on a cache line.
-struct Call {
-  View<float, 4> out;      // [batch, heads, queries, features]. It holds NaN at first.
-  View<const float, 4> q;  // the same
-  View<const float, 4> k;  // [batch, kv_heads, keys, features]. Head h reads K/V head h / (heads / kv_heads).
-  View<const float, 4> v;  // as k
-
-  /// As `heed::attention` takes them. Only `causal`, `align`, `window` and `key_lengths` are ever set.
-  const AttentionOptions& options;
-  Context& context;  // with the threads that heed gets
-
-  float scale;                         // 1 / sqrt(features)
-  Index window;                        // If not 0, a query sees only its own position and the `window - 1` before.
-  std::span<const Index> key_lengths;  // empty, or one for each sequence
-
-  /// Empty, unless the workload stores K and V in half. They then have the same values as `k` and `v`.
-  View<const Eigen::half, 4> half_k;
-  View<const Eigen::half, 4> half_v;  // as half_k
-
-  /// All the masks in one: the query sees keys [begin, end). If they are equal, its output is 0.
-  struct Keys {
-    Index begin;  // the first key
-    Index end;    // past the last
-  };
-
-  /// With `causal` or a window, the last query stands at the sequence's last key.
-  Keys visible(Index sequence, Index query) const {
-    const Index length = key_lengths.empty() ? k.extent(2) : key_lengths[detail::to_size(sequence)];
-    if (!options.causal && window == 0) return {0, length};
-    const Index end = detail::max(length - q.extent(2) + query + 1, 0);
-    return {window == 0 ? 0 : detail::max(end - window, 0), end};
-  }
-};
-
 /// What `run` may expect of a kernel.
 struct KernelOptions {
-  /// The largest error of an element, where V is drawn from N(0, 1). It is widened for inputs with large scores.
+  /// The largest error of an element, where V is drawn from N(0, 1). It is widened for inputs with large scores, and
+  /// for a `type` of 16 bits.
   double tolerance = 2e-5;
 
   /// False for a kernel that multiplies a hidden key's value by 0, and so lets a NaN there through.
   bool hides_nan = true;
+
+  /// The kernel's inputs are rounded to this type, and the reference takes the same values.
+  Type type = Type::float32;
+
+  /// It is a backward pass, and writes `grad_q`, `grad_k` and `grad_v`.
+  bool backward = false;
+};
+
+/// A kernel that is ready for one `Call`. Only `run` is timed, and it runs many times, on new values in the same
+/// arrays.
+struct Prepared {
+  /// Comes before each `run`, to copy or pack the inputs.
+  std::function<void()> load{};
+
+  /// Does the work, and returns once it is done. If it is empty, the kernel does not take the call.
+  std::function<void()> run{};
+
+  /// Copies or unpacks the result into the call's arrays. It may follow a `run` once, twice or not at all.
+  std::function<void()> fetch{};
+
+  /// Calls the function that it is given, waits for the work, and returns the seconds that it took. By default that is
+  /// by the host's clock.
+  std::function<double(const std::function<void()>&)> clock{};
+
+  /// The name of what it runs on, unless that is this CPU.
+  std::string device{};
+
+  /// Under `--cold`, it empties the device's caches after `load`. The CPU's need no such step.
+  std::function<void()> evict{};
 };
 
 }  // namespace heed::bench
 
 namespace heed::detail::bench {
 
+using heed::bench::Call;
+using heed::bench::KernelOptions;
+using heed::bench::Prepared;
+using heed::bench::Type;
+
 struct Kernel {
   std::string name;
-  std::function<bool(const heed::bench::Call&)> run;
-  heed::bench::KernelOptions options{};
+  std::function<Prepared(const Call&)> prepare;
+  KernelOptions options{};
 };
 
-inline bool run_heed(const heed::bench::Call& call) {
-  if (call.half_k.size() > 0) {
-    attention_into(call.out, call.q, call.half_k, call.half_v, call.options, call.context);
-  } else {
-    attention_into(call.out, call.q, call.k, call.v, call.options, call.context);
-  }
-  return true;
+/// A plain kernel says only as it runs that it does not take a call.
+struct Declined {};
+
+inline std::function<Prepared(const Call&)> with_no_preparation(std::function<bool(const Call&)> kernel) {
+  if (!kernel) return {};
+  return [kernel = std::move(kernel)](const Call& call) {
+    return Prepared{.run = [&] {
+      if (!kernel(call)) throw Declined();
+    }};
+  };
 }
 
 inline std::vector<Kernel>& added_kernels() {
@@ -82,20 +85,31 @@ inline std::vector<Kernel>& added_kernels() {
 
 namespace heed::bench {
 
+/// Adds a kernel that has work to do off the clock. `prepare` is called for each shape, and the `Call` outlives what it
+/// returns.
+///
+/// Use: heed::bench::add_prepared("mine", [](const heed::bench::Call& call) { return heed::bench::Prepared{.run = [&] {
+/// my_kernel(call); }}; });
+inline void add_prepared(const std::string& name, std::function<Prepared(const Call&)> prepare,
+                         const KernelOptions& options = {}) {
+  auto& kernels = detail::bench::added_kernels();
+  if (name.empty() || std::any_of(name.begin(), name.end(), [](unsigned char c) { return c < ' ' || c == 0x7F; }))
+    detail::fail("bench::add", {"a kernel needs a name, with no control character in it"});
+  if (name == "heed" || name == "textbook" || std::any_of(kernels.begin(), kernels.end(), [&](const auto& other) {
+        return other.name == name && other.options.backward == options.backward;
+      }))
+    detail::fail("bench::add", {"the name '", name, "' is taken"});
+  if (!prepare) detail::fail("bench::add", {"the function of '", name, "' is empty"});
+  if (!(options.tolerance > 0 && options.tolerance < 1))
+    detail::fail("bench::add", {"the tolerance must be above 0 and below 1, but is ", options.tolerance});
+  kernels.push_back({name, std::move(prepare), options});
+}
+
 /// Adds a kernel to those that `run` checks and times. It returns false for a call that it does not take.
 ///
 /// Use: heed::bench::add("mine", my_kernel);
 inline void add(const std::string& name, std::function<bool(const Call&)> kernel, const KernelOptions& options = {}) {
-  auto& kernels = detail::bench::added_kernels();
-  if (name.empty() || std::any_of(name.begin(), name.end(), [](unsigned char c) { return c < ' ' || c == 0x7F; }))
-    detail::fail("bench::add", {"a kernel needs a name, with no control character in it"});
-  if (name == "heed" || name == "textbook" ||
-      std::any_of(kernels.begin(), kernels.end(), [&](const auto& other) { return other.name == name; }))
-    detail::fail("bench::add", {"the name '", name, "' is taken"});
-  if (!kernel) detail::fail("bench::add", {"the function of '", name, "' is empty"});
-  if (!(options.tolerance > 0 && options.tolerance < 1))
-    detail::fail("bench::add", {"the tolerance must be above 0 and below 1, but is ", options.tolerance});
-  kernels.push_back({name, std::move(kernel), options});
+  add_prepared(name, detail::bench::with_no_preparation(std::move(kernel)), options);
 }
 
 }  // namespace heed::bench

@@ -17,13 +17,13 @@ inline constexpr const char* page_head = R"(<!DOCTYPE html>
 <title>Attention kernels</title>
 <style>
 :root { color-scheme: light dark; font: 15px/1.45 system-ui, sans-serif }
-body { max-width: 68rem; margin: 2rem auto; padding: 0 1rem }
+body { max-width: 72rem; margin: 2rem auto; padding: 0 1rem }
 .wide { overflow-x: auto }
 table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums }
 th, td { padding: .15rem .6rem; text-align: right; white-space: nowrap }
-.name, li { text-align: left; white-space: normal; overflow-wrap: anywhere; min-width: 11rem }
+.name, li { text-align: left; white-space: normal; overflow-wrap: anywhere; min-width: 9rem }
 tbody { border-top: 1px solid #8886 }
-.bar { width: 15%; min-width: 8rem }
+.bar { width: 12%; min-width: 4rem }
 .bar div { height: .8rem; min-width: 1px; background: var(--c) }
 ul { list-style: none; padding: 0 }
 .key::before { content: "\25CF\A0"; color: var(--c) }
@@ -48,10 +48,10 @@ class Page {
   std::string html(const std::string& machine, double memory_bandwidth) const {
     std::string page = join({page_head, "<p>", escaped(machine), "</p>\n<h2>The check</h2>\n<ul>"});
     for (std::size_t k = 0; k < verdicts_.size(); ++k)
-      page += join({"<li>", key(k), ": ", escaped(verdicts_[k].report()), "</li>\n"});
+      page += join({"<li>", key(k), ": ", escaped(verdicts_[k].report() + device_of(k)), "</li>\n"});
     page += "</ul>\n";
     if (results_.empty()) return page + "<p>Nothing was timed.</p>\n";
-    return page + ratios() + roofline(memory_bandwidth) + scaling();
+    return page + ratios() + errors() + roofline(memory_bandwidth) + scaling();
   }
 
  private:
@@ -59,34 +59,45 @@ class Page {
   static std::string percent(double share) { return join({std::lround(100 * share), "%"}); }
 
   std::string key(std::size_t kernel) const {
-    return join({"<bdi class=\"key ", style(kernel), "\">", escaped(verdicts_[kernel].kernel.name), "</bdi>"});
+    return join({"<bdi class=\"key ", style(kernel), "\">", escaped(verdicts_[kernel].title()), "</bdi>"});
+  }
+
+  std::string device_of(std::size_t kernel) const {
+    const auto found = std::ranges::find(results_, kernel, &Result::kernel);
+    return found == results_.end() || found->device.empty() ? "" : ". It was timed on " + found->device + ".";
+  }
+
+  /// The curves show their own points, unless nothing else was timed.
+  bool is_in_table(const Result& result) const {
+    return result.timed->axis.empty() || !results_[0].timed->axis.empty();
   }
 
   std::string tip(const Result& result) const {
-    return join({verdicts_[result.kernel].kernel.name, " on ", result.timed->workload.name, ": ",
-                 figure(1e3 * result.seconds), " ms"});
+    return join({verdicts_[result.kernel].title(), " on ", result.timed->workload.name, ": ",
+                 figure(1e3 * result.seconds()), " ms"});
   }
 
   std::string ratios() const {
     double fastest = 1;
-    for (const Result& result : results_) fastest = std::max(fastest, result.speed_over_heed());
+    for (const Result& result : results_)
+      fastest = std::max(fastest, is_in_table(result) ? result.speed_over_heed() : 0);
     std::string table =
-        "<h2>Speed over heed's</h2>\n<p>Each kernel took turns with heed. A time is the best turn's, and the spread is "
-        "how "
-        "much slower the median turn was.</p>\n<div class=\"wide\"><table><thead><tr><th class=\"name\">Workload"
+        "<h2>Speed over heed's</h2>\n<p>Each kernel took turns with heed, which ran on the CPU. A time is the best "
+        "turn's, and the spread is how much slower the median turn was. The peak and the bandwidth are the "
+        "CPU's.</p>\n<div class=\"wide\"><table><thead><tr><th class=\"name\">Workload"
         "<th class=\"name\">Kernel<th><th>Ratio<th>ms<th>Spread<th>Of FMA peak<th>Of bandwidth<th>Error\n";
     const Timed* previous = nullptr;
     for (const Result& result : results_) {
-      if (!result.timed->axis.empty() && results_[0].timed->axis.empty()) continue;  // The curves show these.
+      if (!is_in_table(result)) continue;
       const Workload& w = result.timed->workload;
       const bool first = std::exchange(previous, result.timed) != result.timed;
       table += join({first ? "<tbody>" : "",
                      R"(<tr><td class="name" title=")",
                      w.description(),
                      "\">",
-                     !first              ? ""
-                     : w.name == "shape" ? w.description()
-                                         : w.name,
+                     !first                        ? ""
+                     : w.name.starts_with("shape") ? w.description()
+                                                   : w.name,
                      R"(<td class="name">)",
                      key(result.kernel),
                      R"(<td class="bar"><div class=")",
@@ -96,18 +107,31 @@ class Page {
                      "\"></div><td>",
                      figure(result.speed_over_heed()),
                      "<td>",
-                     figure(1e3 * result.seconds),
+                     figure(1e3 * result.seconds()),
                      "<td>",
-                     percent(result.spread),
+                     percent(result.turns.spread()),
                      "<td>",
-                     percent(result.share_of_peak()),
+                     result.device.empty() ? percent(result.share_of_peak()) : "",
                      "<td>",
-                     percent(result.share_of_bandwidth()),
+                     result.device.empty() ? percent(result.share_of_bandwidth()) : "",
                      "<td>",
                      figure(result.error),
                      "\n"});
     }
     return table + "</table></div>\n";
+  }
+
+  std::string errors() const {
+    Chart chart;
+    for (const Result& result : results_) {
+      if (is_in_table(result) && result.error > 0)
+        chart.add({{1 / result.speed_over_heed(), result.error, tip(result)}}, style(result.kernel), false);
+    }
+    const std::string svg = chart.svg("Time over heed's", "Largest error");
+    if (svg.empty()) return "";
+    return "<h2>Error against time</h2>\n<p>Each dot is a row of the table, and the lower left is best. The error is "
+           "from float64 on the same inputs, after those were rounded to the kernel's type.</p>\n" +
+           svg;
   }
 
   std::string roofline(double bandwidth) const {
@@ -117,13 +141,13 @@ class Page {
     double least = peak / bandwidth / 2;
     double most = peak / bandwidth * 2;
     for (const Result& result : results_) {
-      const Workload& w = result.timed->workload;
-      const double intensity = w.operations() / static_cast<double>(w.bytes());
+      if (!result.device.empty()) continue;
+      const double intensity = result.rate() / result.traffic();
       chart.add({{intensity, 1e-9 * result.rate(), tip(result)}}, style(result.kernel), false);
       least = std::min(least, intensity), most = std::max(most, intensity);
     }
     chart.add({{least, 1e-9 * least * bandwidth}, {peak / bandwidth, 1e-9 * peak}, {most, 1e-9 * peak}}, "roof", true);
-    return join({"<h2>Roofline</h2>\n<p>The roof is the FMA peak, ", figure(1e-9 * peak),
+    return join({"<h2>Roofline of the CPU</h2>\n<p>The roof is the FMA peak, ", figure(1e-9 * peak),
                  " GFLOP/s, and the memory's bandwidth, ", figure(1e-9 * bandwidth),
                  " GB/s. A workload that fits in cache can pass its slope. Hover over a dot for its name.</p>\n",
                  chart.svg("Operations for each byte", "GFLOP/s")});
@@ -139,7 +163,7 @@ class Page {
         std::vector<Chart::Point> points;
         for (const Result& result : results_) {
           if (result.kernel == k && result.timed->axis == axis)
-            points.push_back({static_cast<double>(result.timed->size), 1e3 * result.seconds, tip(result)});
+            points.push_back({static_cast<double>(result.timed->size), 1e3 * result.seconds(), tip(result)});
         }
         if (points.size() > 1)
           fits += join({" &ensp;", key(k), " ", figure(fitted_exponent(scaling_curve(results_, k, axis)))});

@@ -1,20 +1,14 @@
-// Times a piece of work in turns with a baseline, so that both meet the same machine.
+// The times of two pieces of work that took turns, so that both met the same machine.
 #pragma once
-
-#include <benchmark/benchmark.h>
 
 #include <algorithm>
 #include <cmath>
-#include <functional>
 #include <map>
-#include <thread>
 #include <vector>
-
-#include "heed/bench/machine.hpp"
 
 namespace heed::detail::bench {
 
-using Work = std::function<void()>;
+inline constexpr double turn_seconds = 0.01;
 
 /// A turn repeats the work for 10 ms, or does it once if it is slower, and counts its best time.
 struct Turns {
@@ -33,50 +27,6 @@ struct Turns {
     return sorted[sorted.size() / 2] / sorted[0] - 1;
   }
 };
-
-/// Runs a benchmark that uses manual time: an iteration is one `work`. Each of its turns follows one of `baseline`, if
-/// that is given, and a call of `between`. There are at least 3, however few the iterations. With `pause`, the idle
-/// threads of one side have time to stop spinning before the other starts.
-inline Turns take_turns(benchmark::State& state, const Work& work, const Work& baseline, bool pause = false,
-                        const Work& between = {}) {
-  constexpr double turn_seconds = 0.01;
-  const auto rest = [&] { std::this_thread::sleep_for(std::chrono::milliseconds(pause && baseline ? 60 : 0)); };
-  const auto whole_turn = [&](const Work& one) {
-    double best = infinity<double>;
-    for (double spent = 0; spent < turn_seconds;) {
-      const double time = seconds(one);
-      best = std::min(best, time);
-      spent += time;
-    }
-    return best;
-  };
-  Turns turns;
-  const auto start_turn = [&] {
-    rest();
-    if (baseline) turns.baseline.push_back(whole_turn(baseline));
-    if (between) between();
-    rest();
-    turns.work.push_back(infinity<double>);
-  };
-  double spent = turn_seconds;
-  for ([[maybe_unused]] auto iteration : state) {
-    if (spent >= turn_seconds) {
-      state.PauseTiming();
-      start_turn();
-      spent = 0;
-      state.ResumeTiming();
-    }
-    const double time = seconds(work);
-    state.SetIterationTime(time);
-    turns.work.back() = std::min(turns.work.back(), time);
-    spent += time;
-  }
-  while (turns.work.size() < 3) {
-    start_turn();
-    turns.work.back() = whole_turn(work);
-  }
-  return turns;
-}
 
 /// The least-squares slope of log y against log x; 0 for fewer than two points.
 inline double fitted_exponent(const std::map<double, double>& points) {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "heed/options/options.hpp"
+#include "heed/bench/call.hpp"
 
 namespace heed::detail::bench {
 
@@ -25,6 +25,10 @@ struct Workload {
   float score_rise = 0;     // The same, but it grows from 0 at the first key.
   bool heavy_ends = false;  // The first and the last key each weigh about as much as all the others.
   bool hidden_nan = false;
+  bool called_before = false;  // The kernel has just run on other values in the same arrays.
+  bool from_file = false;
+  heed::bench::Type type{};
+  bool backward = false;
   Precision precision{};
 
   Index length(Index b) const { return key_lengths.empty() ? keys : key_lengths[to_size(b)]; }
@@ -37,7 +41,13 @@ struct Workload {
     return options;
   }
 
-  /// 4 x features for each visible pair of a query and a key.
+  double scores() const { return static_cast<double>(batch * heads * queries) * static_cast<double>(keys); }
+
+  const char* result_name(std::size_t n) const {
+    return backward ? std::array{"grad_q", "grad_k", "grad_v"}[n] : "out";
+  }
+
+  /// 4 x features for each visible pair of a query and a key, which is two products. The backward pass has five.
   double operations() const {
     double pairs = 0;
     for (Index b = 0; b < batch; ++b) {
@@ -46,14 +56,16 @@ struct Workload {
         pairs += static_cast<double>(window > 0 ? min(seen, window) : seen);
       }
     }
-    return 4 * pairs * static_cast<double>(heads * features);
+    return (backward ? 10 : 4) * pairs * static_cast<double>(heads * features);
   }
 
-  /// The least traffic: Q and the output once, and once each key and value that some query sees.
+  /// The least traffic: Q and the output once, and once each key and value that some query sees. The
+  /// backward pass also has the gradient of each.
   Index bytes() const {
     Index seen = 0;
     for (Index b = 0; b < batch; ++b) seen += window > 0 ? min(length(b), window + queries - 1) : length(b);
-    return 2 * features * (4 * batch * heads * queries + (half ? 2 : 4) * kv_heads * seen);
+    const Index size = type == heed::bench::Type::float32 ? 4 : 2;
+    return (backward ? 4 : 2) * features * (size * batch * heads * queries + (half ? 2 : size) * kv_heads * seen);
   }
 
   std::string description() const {
@@ -66,6 +78,8 @@ struct Workload {
     if (score_offset != 0) text += join({", scores near ", score_offset});
     if (score_rise != 0) text += join({", scores that rise to ", score_rise});
     if (heavy_ends) text += ", most weight on the first and last keys";
+    if (called_before) text += ", after a call on other values in the same arrays";
+    if (from_file) text += ", from the file";
     return hidden_nan ? text + ", NaN in hidden keys and values" : text;
   }
 };
