@@ -1,8 +1,8 @@
 // A short CUDA kernel in float, half and bfloat16, checked and timed by <heed/bench/cuda.cuh>. Each thread takes one
 // query through an online softmax, which is easy to read and far from fast.
 //
-//   nvcc -std=c++20 -O2 -arch=native --expt-relaxed-constexpr -diag-suppress 20012 -Iinclude -I/usr/include/eigen3
-//   examples/cuda_kernel.cu -lbenchmark
+//   nvcc -std=c++20 -O2 -arch=native --expt-relaxed-constexpr -diag-suppress 20012 -Iinclude
+//   -isystem /usr/include/eigen3 examples/cuda_kernel.cu -lbenchmark
 #include <heed/bench/cuda.cuh>
 #include <iostream>
 

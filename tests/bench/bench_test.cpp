@@ -110,6 +110,7 @@ TEST(Bench, ACrashOrAHangFailsOnlyItsKernel) {
   EXPECT_HAS(ran.about("hangs"), "WRONG on q [");
   EXPECT_HAS(ran.about("hangs"), "it hung: no answer came in 5 s");
   EXPECT_TRUE(ran.row("shape/right").contains("best_s"));
+  EXPECT_HAS(time_with("only once", 1).errors, "did not reach bench::run when it was started again for 'mine'");
   EXPECT_NE(time_with("tiring", 11, {"--in-process"}).status, 1);  // There, a crash ends the run.
 }
 #endif
@@ -131,6 +132,17 @@ TEST(Bench, APreparedKernelIsTimedByItsClockOnNewInputs) {
   const Ran bad = time_with("bad devices", 11, {"--cold"});
   EXPECT_HAS(bad.about("stopped clock"), "its clock gave 0 seconds");
   EXPECT_HAS(bad.about("always warm"), "it has no `evict`");
+}
+
+TEST(Bench, AnOldAnswerInBfloat16IsCaughtOverManyKeys) {
+  EXPECT_HAS(time_with("stale", 1, {"--keys=16384"}).row("shape/stale").value("error_message", ""),
+             "while it was timed");
+}
+
+TEST(Bench, AKernelThatDoesNotWaitIsCaughtBehindASlowLink) {
+  const Ran ran = run_with("slow link", {"--check", "--heads=1", "--queries=11"});
+  EXPECT_HAS(ran.about("waits"), "right on ");
+  EXPECT_HAS(ran.about("does not wait"), "it returns before its work is done");
 }
 
 TEST(Bench, ChecksAndTimesBackwardPasses) {
@@ -197,6 +209,7 @@ TEST(Cuda, EventsCountTheKernelAloneAndWorkElsewhereIsCaught) {
   EXPECT_FALSE(ran.row("shape/fault 0").contains("peak_%"));
   EXPECT_NEAR(ran.row("shape/backward/lone").at("best_s").get<double>(), 4e-6, 1e-12);
   for (const char* elsewhere : {"fault 1", "fault 2"}) EXPECT_HAS(ran.about(elsewhere), "must be on call.stream");
+  EXPECT_HAS(ran.about("early stage"), "WRONG");
   EXPECT_HAS(ran.about("fault 3"), "CUDA says: an illegal memory access");
   EXPECT_HAS(ran.about("fault 4"), "it wrote to element 1 of an output that has 1");
   EXPECT_HAS(ran.about("fault 5"), "it wrote to Q, K or V");

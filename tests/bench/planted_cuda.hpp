@@ -23,13 +23,27 @@ inline bool has_a_lone_key(const auto& call) {
 
 inline auto planted_cuda(CudaFault fault) {
   return [fault](const bench::cuda::Call<__half>& call) {
-    if (!has_a_lone_key(call)) return false;
+    if (!has_a_lone_key(call)) return stand_in::last_error = cudaErrorInvalidValue, false;
     cudaStream_t stream = call.stream;
     if (fault == CudaFault::early_elsewhere || fault == CudaFault::late_elsewhere)
       cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
     if (fault == CudaFault::late_elsewhere) stand_in::launch([] { stand_in::now += 5'000'000; }, 1, 1, 0, stream);
     stand_in::launch(copy_lone_value, 1, 1, 0, stream, call, fault);
     return true;
+  };
+}
+
+/// Its first stage fills a workspace from a stream that never waits for `call.stream`.
+inline std::function<void()> prepare_early_stage(const bench::cuda::Call<float>& call) {
+  if (!has_a_lone_key(call)) return {};
+  const int size = call.batch * call.heads * call.features;
+  cudaStream_t side = nullptr;
+  cudaStreamCreateWithFlags(&side, cudaStreamNonBlocking);
+  return [&call, size, side, workspace = std::make_shared<std::vector<float>>(size)] {
+    stand_in::launch([=] { std::transform(call.v, call.v + size, workspace->data(), [](float x) { return -x; }); }, 1,
+                     1, 0, side);
+    stand_in::launch([=] { std::transform(workspace->begin(), workspace->end(), call.out, std::negate()); }, 1, 1, 0,
+                     call.stream);
   };
 }
 

@@ -112,6 +112,31 @@ void add_clocked() {
   });
 }
 
+/// Over many keys, an output is smaller than bfloat16's rounding of 1.
+void add_stale() {
+  const auto stale = [](const Call& call) -> Prepared {
+    if (call.k.extent(2) != 16384) return {};
+    return {.run = [&call, calls = 0]() mutable {
+      if (++calls <= 2) run_heed(call);
+    }};
+  };
+  bench::add_prepared("stale", stale, {.type = bench::Type::bfloat16});
+}
+
+/// The device's work takes 4 ms, and reading the result back takes 10.
+void add_slow_link() {
+  for (const bool waits : {true, false}) {
+    bench::add_prepared(waits ? "waits" : "does not wait", [waits](const Call& call) -> Prepared {
+      using namespace std::chrono;
+      if (!is_timed(call) || call.q.size() != Index{11} * 64) return {};
+      const auto done = std::make_shared<steady_clock::time_point>();
+      return {.load = [&call] { run_heed(call); },
+              .run = [=] { std::this_thread::sleep_until((*done = steady_clock::now() + 4ms) - (waits ? 0s : 1s)); },
+              .fetch = [=] { std::this_thread::sleep_until(*done), std::this_thread::sleep_for(10ms); }};
+    });
+  }
+}
+
 void add_bad_devices() {
   const auto add = [](const std::string& name, const Prepared& steps) {
     bench::add_prepared(name, [steps](const Call& call) {
@@ -138,6 +163,7 @@ void add_backward() {
 void add_cuda() {
   for (int fault = 0; fault <= static_cast<int>(CudaFault::write_to_k); ++fault)
     bench::cuda::add<__half>("fault " + std::to_string(fault), planted_cuda(static_cast<CudaFault>(fault)));
+  bench::cuda::add_prepared<float>("early stage", prepare_early_stage);
   bench::cuda::add_prepared<float>("lone", prepare_cuda_backward, {.backward = true});
 }
 
@@ -164,6 +190,9 @@ const std::map<std::string, void (*)()> sets{
     {"tiring", add_tiring},
     {"fatal", add_fatal},
     {"clocked", add_clocked},
+    {"stale", add_stale},
+    {"slow link", add_slow_link},
+    {"only once", [] { std::getenv("HEED_BENCH_SOCKET") != nullptr ? std::exit(3) : bench::add("mine", run_heed); }},
     {"bad devices", add_bad_devices},
     {"backward", add_backward},
     {"cuda", add_cuda},

@@ -28,7 +28,7 @@ struct Call {
   bool causal;
   int window;
   const int* key_lengths;  // null, or one for each sequence
-  cudaStream_t stream;     // All the work must go here, or be joined to it.
+  cudaStream_t stream;     // All the work must go here, or on streams that fork from it and join it again.
 
   // These are null, except for a backward kernel.
   const T* grad_out;
@@ -89,7 +89,9 @@ class OnDevice {
         grad_v_(host.grad_v.size()) {
     key_lengths_.upload(View<const Index, 1>(host.key_lengths.data(), {std::ssize(host.key_lengths)}));
     for_each_result([](DeviceArray<T>& array, const auto& /*host*/) { array.make_room_for_snapshot(); });
+    for (DeviceArray<T>* array : {&q_, &k_, &v_}) array->make_room_for_snapshot();
     load();
+    finish();
   }
 
   heed::bench::cuda::Call<T> call() const {
@@ -126,12 +128,16 @@ class OnDevice {
     if (!other_data_) other_data_.emplace(Index{device_properties().l2CacheSize});
   }
 
-  /// The stream is held while the host queues everything, so the events do not count the launch. The results are
-  /// spoiled after that and copied right after the last event, so work on another stream gives a wrong answer whether
-  /// it comes early or late.
+  /// The stream is held while the host queues everything, so the events do not count the launch. Until the hold ends,
+  /// Q, K and V are NaN. The results are spoiled then, and copied right after the last event. So work on another stream
+  /// gives a wrong answer, whether it comes early or late.
   double time(const std::function<void()>& launch) {
     constexpr long long hold_cycles = 2'000'000;  // about a millisecond
+    finish();
+    for (const auto* array : {&q_, &k_, &v_}) array->take_snapshot(stream_.get()), array->spoil(stream_.get());
+    finish();
     launch_on_stream(spin<>, 1, 1, hold_cycles);
+    for (const auto* array : {&q_, &k_, &v_}) array->restore_snapshot(stream_.get());
     for_each_result([&](DeviceArray<T>& array, const auto& /*host*/) { array.spoil(stream_.get()); });
     if (other_data_) {
       read(*other_data_);
@@ -219,6 +225,7 @@ void add_prepared(const std::string& name, std::function<std::function<void()>(c
     std::function<void()> launch;
   };
   const auto on_device = [prepare = std::move(prepare)](const bench::Call& host) -> Prepared {
+    (void)cudaGetLastError();  // A kernel may have left one there, when it found that it could not take a call.
     const auto ready = std::make_shared<Ready>(host);
     ready->launch = prepare(ready->call);
     if (!ready->launch) return {};

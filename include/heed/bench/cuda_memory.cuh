@@ -41,7 +41,7 @@ using Owner = std::unique_ptr<std::remove_pointer_t<Handle>, cudaError_t (*)(Han
 using Stream = Owner<cudaStream_t>;
 using Event = Owner<cudaEvent_t>;
 
-/// It is a blocking stream, so work that a kernel puts on CUDA's default stream is in order with it, and is timed too.
+/// It is a blocking stream, so work on CUDA's legacy default stream is in order with it, and is timed too.
 inline Stream make_stream() {
   cudaStream_t stream = nullptr;
   check(cudaStreamCreate(&stream));
@@ -96,11 +96,15 @@ class DeviceArray {
 
   void spoil(cudaStream_t stream) const { check(cudaMemsetAsync(data(), 0xFF, to_size(size_) * sizeof(T), stream)); }
 
-  void take_snapshot(cudaStream_t stream) {
+  void take_snapshot(cudaStream_t stream) const {
     check(cudaMemcpyAsync(snapshot_.get(), memory_.get(), bytes(), cudaMemcpyDeviceToDevice, stream));
   }
 
-  /// An array that holds a result must be given room for its snapshot before anything is timed.
+  void restore_snapshot(cudaStream_t stream) const {
+    check(cudaMemcpyAsync(memory_.get(), snapshot_.get(), bytes(), cudaMemcpyDeviceToDevice, stream));
+  }
+
+  /// This must come before anything is timed.
   void make_room_for_snapshot() { snapshot_ = allocate(); }
 
   void download_snapshot(const View<float, 4>& to) const {

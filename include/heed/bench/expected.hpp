@@ -1,14 +1,12 @@
-// The right results of a workload, and how far from them a kernel's may be.
+// The right results of a workload, to compare a kernel's with.
 #pragma once
 
 #include <cstdio>
-#include <numeric>
 #include <string>
 #include <vector>
 
-#include "heed/bench/arrays.hpp"
+#include "heed/bench/allowed_error.hpp"
 #include "heed/bench/own_kernels.hpp"
-#include "heed/ops/creation.hpp"
 
 namespace heed::detail::bench {
 
@@ -108,7 +106,6 @@ class Expected {
     Outcome outcome;
     double worst = 1;  // error, as a share of what is allowed
     for (std::size_t n = 0; n < right_.size(); ++n) {
-      const Eigen::ArrayXd allowed = ((tolerance + own_error_) * widening_ + rounding()) * units_[n];
       for (Index i = 0; i < right_[n].size(); ++i) {
         const double found = results[n][to_size(i)];
         const double right = right_[n].data()[i];
@@ -116,7 +113,7 @@ class Expected {
         if (std::isnan(right) && (workload_.hidden_nan || std::isfinite(found))) continue;
         const double error = std::isfinite(found) ? std::abs(found - right) : infinity<double>;
         outcome.error = std::max(outcome.error, error);
-        const double bound = allowed[i % workload_.features];
+        const double bound = allowed_.of(n, i, right, tolerance + own_error_);
         if (!(error > worst * bound)) continue;
         worst = error / bound;
         outcome.fault = describe(n, i, results[n][to_size(i)], bound);
@@ -127,52 +124,7 @@ class Expected {
 
  private:
   Expected(const Arrays& arrays, std::vector<Exact> right, double own_error)
-      : workload_(arrays.workload), right_(std::move(right)), own_error_(own_error), widening_(score_size(arrays)) {
-    const Eigen::ArrayXd values = Eigen::ArrayXd::Constant(
-        workload_.features, workload_.from_file ? sizes_of_features(arrays.v.view).maxCoeff() : 1);
-    units_ = {values};
-    if (!workload_.backward) return;
-    // A gradient's error follows the sizes of its terms, which may cancel. Those of K and V sum over many queries.
-    const double sums = std::sqrt(most_weight_on_a_key(arrays));
-    units_ = {values * sizes_of_features(arrays.k.view).max(1), values * sums * sizes_of_features(arrays.q.view).max(1),
-              Eigen::ArrayXd::Constant(workload_.features, sums)};
-    for (std::size_t n = 0; n < 3; ++n) units_[n] = units_[n].max(sizes_of_features(right_[n].view()));
-  }
-
-  /// The largest sum of one key's weights over all the queries, or 1 if that is more. The gradient of V holds those
-  /// sums when that of the output is all ones.
-  static double most_weight_on_a_key(const Arrays& arrays) {
-    const Call call = arrays.call();
-    const auto state = attention_forward(call.q, call.k, call.v, call.options, call.context);
-    const auto ones = full<float>(call.q.extents(), 1);
-    const auto grads = attention_backward(ones, call.q, call.k, call.v, state, call.options, call.context);
-    return std::accumulate(grads.v.begin(), grads.v.end(), 1.0F, [](float a, float b) { return std::max(a, b); });
-  }
-
-  /// Each feature's root mean square, or a quarter of its largest magnitude if that is more. Both are about 1 for many
-  /// draws from N(0, 1). NaN counts as 0.
-  template <class T>
-  static Eigen::ArrayXd sizes_of_features(const View<T, 4>& x) {
-    using Columns = Eigen::Array<std::remove_const_t<T>, Eigen::Dynamic, Eigen::Dynamic>;
-    const auto size_of_element = [](double value) { return std::isnan(value) ? 0 : std::abs(value); };
-    const Eigen::ArrayXXd sizes =
-        Columns::Map(x.data(), x.extent(3), x.size() / x.extent(3)).template cast<double>().unaryExpr(size_of_element);
-    return sizes.square().rowwise().mean().sqrt().max(sizes.rowwise().maxCoeff() / 4);
-  }
-
-  /// A score's rounding error, and so a weight's, grows with the score. This is 1 for plain inputs.
-  static double score_size(const Arrays& arrays) {
-    const Workload& w = arrays.workload;
-    if (!w.from_file) return std::max({1.0F, w.query_gain, (std::abs(w.score_offset) + w.score_rise) / 4});
-    const auto longest = [&](const View<float, 4>& x) {
-      return Eigen::MatrixXf::Map(x.data(), w.features, x.size() / w.features).colwise().norm().maxCoeff();
-    };
-    return std::max(1.0F, longest(arrays.q.view) * longest(arrays.k.view) * arrays.scale() / 16);
-  }
-
-  /// Of weights and results that are stored in 16 bits. The inputs were rounded already, so it does not grow with the
-  /// scores.
-  double rounding() const { return workload_.type == Type::half ? 3e-3 : workload_.type == Type::bfloat16 ? 3e-2 : 0; }
+      : workload_(arrays.workload), right_(std::move(right)), own_error_(own_error), allowed_(arrays) {}
 
   std::string describe(std::size_t n, Index i, float found, double bound) const {
     const auto rounded = [](double value) {
@@ -188,14 +140,15 @@ class Expected {
                  std::isnan(right) ? "finite" : rounded(right) + " +- " + rounded(bound),
                  GuardedArray::comes_from_guard(found)
                      ? "; it was not written, or comes from the old output or from past the end of an input"
+                 : workload_.type != Type::float32 && std::abs(double{found} - right) < 0.5
+                     ? "; a kernel that rounds its scores, or Q times the scale, to 16 bits needs a larger tolerance"
                      : ""});
   }
 
   Workload workload_;
   std::vector<Exact> right_;
-  double own_error_;                   // of `right_`, as a tolerance
-  double widening_;                    // of the tolerance
-  std::vector<Eigen::ArrayXd> units_;  // of the tolerance, for each result and feature
+  double own_error_;  // of `right_`, as a tolerance
+  AllowedError allowed_;
 };
 
 }  // namespace heed::detail::bench

@@ -18,7 +18,7 @@ class Harness {
  public:
   /// A row's turns go on for `row_seconds`.
   Harness(const std::vector<Kernel>& added, const Flags& flags, double row_seconds)
-      : flags_(flags), row_seconds_(row_seconds), context_(flags.threads) {
+      : flags_(flags), row_seconds_(row_seconds), context_(make_context(flags.threads)) {
     for (const Kernel& kernel : own_kernels())
       verdicts_.emplace_back(kernel, in_this_process(kernel, flags, context_), flags, context_);
     const auto& place = flags.in_process ? in_this_process : in_a_process_of_its_own;
@@ -48,6 +48,7 @@ class Harness {
     for (const Timed* timed : picked) {
       outcomes_[timed] = check_all(verdicts_, timed->workload);
       if (!timed->axis.empty()) continue;
+      if (Workload drawn = timed->workload; std::exchange(drawn.from_file, false)) check_all(verdicts_, drawn);
       for (const Workload& hard : with_hard_values(reduced(timed->workload))) check_all(verdicts_, hard);
     }
     for (const Verdict& verdict : verdicts_) std::cerr << "  " << verdict.title() << ": " << verdict.report() << '\n';

@@ -27,6 +27,11 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Workload, name, batch, heads, kv_heads, queri
                                    called_before, from_file, type, backward)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Reply, taken, fault, device, calls, best, total, spent)
 
+inline Context make_context(Index threads) {
+  const Unpinned unpinned;
+  return Context(threads);
+}
+
 /// A reply is CBOR, and then the bytes of each result.
 inline void send_reply(const Channel& channel, const Reply& reply) {
   channel.send(Json::to_cbor(Json{{"reply", reply}, {"results", reply.results.size()}}));
@@ -53,9 +58,15 @@ inline std::optional<Reply> receive_reply(const Channel& channel, Channel::Clock
 /// The process starts with the first request, and again after each fault, which may have spoiled its memory or its GPU.
 inline Runner in_a_process_of_its_own(const Kernel& kernel, const Flags& flags, Context& /*context*/) {
   return [name = kernel.name, &flags, child = std::shared_ptr<Child>()](Request request, const Workload& w) mutable {
-    if (!child) child = std::make_shared<Child>();
     const double limit = flags.timeout_for(w);
     const auto deadline = Channel::Clock::now() + std::chrono::milliseconds(std::llround(1e3 * limit));
+    if (!child) {
+      child = std::make_shared<Child>();
+      if (!child->channel().receive(deadline)) {  // An empty message says that it has reached `run`.
+        fail("bench", {"the program did not reach bench::run when it was started again for '", name, "' (",
+                       child->end(), "); try --in-process"});
+      }
+    }
     child->channel().send(Json::to_cbor(Json{{"kernel", name}, {"request", request}, {"workload", w}}));
     std::optional<Reply> reply = receive_reply(child->channel(), deadline);
     if (!reply && Channel::Clock::now() < deadline) reply = {.fault = child->end()};
@@ -75,7 +86,8 @@ inline void serve_if_child(const std::vector<Kernel>& kernels, const Flags& flag
   if (!socket) return;
   {
     const Channel channel(*socket);
-    Context context(flags.threads);
+    channel.send({});
+    Context context = make_context(flags.threads);
     Runner runner;
     while (const std::optional<Channel::Message> message = channel.receive()) {
       const Json asked = Json::from_cbor(*message);
@@ -95,6 +107,7 @@ inline void serve_if_child(const std::vector<Kernel>& kernels, const Flags& flag
 
 #else
 
+inline Context make_context(Index threads) { return Context(threads); }
 inline constexpr auto& in_a_process_of_its_own = in_this_process;
 inline void serve_if_child(const std::vector<Kernel>& /*kernels*/, const Flags& /*flags*/) {}
 

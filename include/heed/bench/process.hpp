@@ -4,6 +4,7 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <sched.h>
 #include <spawn.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
@@ -76,6 +77,35 @@ class Channel {
   int socket_;
 };
 
+// These are null unless the program has an OpenMP runtime.
+int openmp_places() __asm__("omp_get_num_places") __attribute__((weak));
+int openmp_place_size(int place) __asm__("omp_get_place_num_procs") __attribute__((weak));
+void openmp_place_cpus(int place, int* cpus) __asm__("omp_get_place_proc_ids") __attribute__((weak));
+
+/// Under OMP_PROC_BIND, OpenMP pins the main thread to one place, and a new thread or process would inherit that. While
+/// one of these lives, they inherit all the places.
+class Unpinned {
+ public:
+  Unpinned() {
+    if (&openmp_places == nullptr || ::sched_getaffinity(0, sizeof own_, &own_) != 0) return;
+    cpu_set_t all = own_;
+    for (int place = 0; place < openmp_places(); ++place) {
+      std::vector<int> cpus(static_cast<std::size_t>(openmp_place_size(place)));
+      openmp_place_cpus(place, cpus.data());
+      for (const int cpu : cpus) CPU_SET(static_cast<std::size_t>(cpu), &all);
+    }
+    has_changed_ = ::sched_setaffinity(0, sizeof all, &all) == 0;
+  }
+  Unpinned(Unpinned&&) = delete;
+  ~Unpinned() {
+    if (has_changed_) ::sched_setaffinity(0, sizeof own_, &own_);
+  }
+
+ private:
+  cpu_set_t own_{};
+  bool has_changed_ = false;
+};
+
 /// It tells a child the number of its socket.
 inline constexpr const char* socket_variable = "HEED_BENCH_SOCKET";
 
@@ -104,6 +134,7 @@ class Child {
     ::fcntl(ends[1], F_SETFD, 0);
     std::vector<std::string> variables{join({socket_variable, "=", ends[1]})};
     for (char** variable = environ; *variable != nullptr; ++variable) variables.emplace_back(*variable);
+    const Unpinned unpinned;
     const int error =
         ::posix_spawn(&id_, "/proc/self/exe", nullptr, nullptr, pointers(arguments).data(), pointers(variables).data());
     if (error != 0) refuse(error);

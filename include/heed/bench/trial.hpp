@@ -5,6 +5,7 @@
 #include <exception>
 #include <optional>
 #include <string>
+#include <thread>
 
 #include "heed/bench/expected.hpp"
 #include "heed/bench/flags.hpp"
@@ -119,20 +120,24 @@ class Trial {
     return all;
   }
 
-  /// A `fetch` that waits for its device gives the right answer even if `run` returned too soon. But it then takes far
-  /// longer than a second `fetch` does, every time.
-  void look_for_unfinished_work(double running, double first) const {
-    double second = fetch();
-    for (int round = 0; first > 3 * second + running + 50e-6; ++round) {
-      if (round == 8) {
-        throw Fault{join({"it returns before its work is done: `run` took ", std::lround(1e6 * running),
-                          " us, and then `fetch` took ", std::lround(1e6 * first), " us, where a second one took ",
-                          std::lround(1e6 * second)})};
-      }
+  /// A `fetch` that waits for its device gives the right answer even if `run` returned too soon. But every time, it
+  /// then takes longer than one which comes after a pause.
+  void look_for_unfinished_work(double running, double at_once) const {
+    double later = fetch();
+    const auto is_suspect = [&] { return at_once > 1.05 * later + 3 * running + 10e-6; };
+    if (!is_suspect()) return;
+    later = infinity<double>;
+    for (int round = 0; round < 16; ++round) {
       running = std::min(running, run());
-      first = std::min(first, fetch());
-      second = std::min(second, fetch());
+      at_once = std::min(at_once, fetch());
+      run();
+      std::this_thread::sleep_for(std::chrono::duration<double>(2 * at_once));
+      later = std::min(later, fetch());
+      if (round > 0 && !is_suspect()) return;
     }
+    throw Fault{join({"it returns before its work is done: `run` took ", std::lround(1e6 * running),
+                      " us, and then `fetch` took ", std::lround(1e6 * at_once), " us, where after a pause it took ",
+                      std::lround(1e6 * later)})};
   }
 
   Arrays arrays_;

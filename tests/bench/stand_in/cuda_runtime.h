@@ -14,6 +14,7 @@
 #include <list>
 #include <map>
 #include <tuple>
+#include <utility>
 
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming): the names are CUDA's.
 #define __global__
@@ -55,6 +56,8 @@ inline std::map<const char*, std::size_t> allocations;
 inline long long now = 0;               // ns, on the stream whose work is running
 inline long long previous_threads = 0;  // of the last kernel that ended
 inline cudaError_t lasting_error = std::getenv("CUDA_VISIBLE_DEVICES") == nullptr ? cudaSuccess : cudaErrorNoDevice;
+
+inline cudaError_t last_error = cudaSuccess;  // until it is asked for
 
 inline cudaError_t enqueue(cudaStream_t stream, std::function<void()> work) {
   (stream == nullptr ? streams.front() : *stream).work.push_back(std::move(work));
@@ -101,7 +104,9 @@ inline cudaError_t cudaDeviceSynchronize() {
   return stand_in::lasting_error;
 }
 
-inline cudaError_t cudaGetLastError() { return stand_in::lasting_error; }
+inline cudaError_t cudaGetLastError() {
+  return std::max(std::exchange(stand_in::last_error, cudaSuccess), stand_in::lasting_error);
+}
 inline const char* cudaGetErrorString(cudaError_t error) {
   constexpr const char* texts[] = {"no error", "invalid argument", "no device", "an illegal memory access"};
   return texts[error];
