@@ -46,7 +46,7 @@ class UnrecordedUses {
   UnrecordedUses(UnrecordedUses&&) = delete;
   ~UnrecordedUses() { current = outer_; }
 
-  static void note(const Identity* parameter) {
+  static void note(const std::same_as<Identity> auto* parameter) {
     if (current != nullptr) current->insert(parameter);
   }
 

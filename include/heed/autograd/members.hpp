@@ -5,7 +5,7 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <ranges>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>

@@ -142,7 +142,7 @@ class Backprop {
   }
 
   /// Asks for a parameter's gradient, in row-major order.
-  void want(const Identity* parameter, void* memory) { parameters_[parameter] = {memory, false}; }
+  void want(const std::same_as<Identity> auto* parameter, void* memory) { parameters_[parameter] = {memory, false}; }
   bool has_reached(const Identity* parameter) const { return parameters_.at(parameter).is_reached; }
 
   /// Calls `compute(target)`, if the parameter's gradient was asked for.

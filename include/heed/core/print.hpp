@@ -1,7 +1,6 @@
 // Prints tensors as NumPy does: nested brackets, aligned columns, and only the corners of a large one.
 #pragma once
 
-#include <locale>
 #include <ostream>
 #include <sstream>
 #include <string>

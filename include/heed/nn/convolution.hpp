@@ -18,7 +18,8 @@ struct ConvolutionOptions {
 
 namespace detail {
 
-inline SettingMap settings_of(const ConvolutionOptions& options) {
+template <class Map = SettingMap>
+Map settings_of(const ConvolutionOptions& options) {
   return {
       {"stride", options.stride}, {"padding", options.padding}, {"groups", options.groups}, {"causal", options.causal}};
 }

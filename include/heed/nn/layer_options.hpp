@@ -50,7 +50,7 @@ inline void check_heads(const char* function, Index heads) {
     fail(function, {"heads must be at least 1, but is ", heads, "; shapes cannot tell it, so give {.heads = n}"});
 }
 
-inline void add_rope_settings(const RopeParts& rope, SettingMap& all) {
+void add_rope_settings(const RopeParts& rope, std::same_as<SettingMap> auto& all) {
   all["rope.features"] = rope.features;
   all["rope.frequencies"] = rope.frequencies.values;
   if (rope.frequencies.values.empty()) return;
@@ -60,8 +60,9 @@ inline void add_rope_settings(const RopeParts& rope, SettingMap& all) {
   if (!rope.by_axis.empty()) all["rope.frequencies_by_axis"] = rope.by_axis;
 }
 
-inline SettingMap settings_of(const LayerOptions& options) {
-  SettingMap all{{"heads", options.heads}};
+template <class Map = SettingMap>
+Map settings_of(const LayerOptions& options) {
+  Map all{{"heads", options.heads}};
   if (options.scale) all["scale"] = *options.scale;
   if (options.rope) add_rope_settings(PrivateAccess::of(*options.rope), all);
   if (const auto& norm = options.qk_norm)

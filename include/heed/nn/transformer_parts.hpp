@@ -24,7 +24,8 @@ struct ResidualOptions {
 
 namespace detail {
 
-inline SettingMap settings_of(const ResidualOptions& options) {
+template <class Map = SettingMap>
+Map settings_of(const ResidualOptions& options) {
   return {{"norm_first", options.norm_first},
           {"dropout_everywhere", options.dropout_everywhere},
           {"parallel", options.parallel},

@@ -3,7 +3,7 @@
 
 #include <cmath>
 #include <optional>
-#include <ranges>
+#include <span>
 #include <vector>
 
 #include "heed/ops/indexing.hpp"

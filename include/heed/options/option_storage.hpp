@@ -3,7 +3,7 @@
 
 #include <array>
 #include <memory>
-#include <ranges>
+#include <span>
 #include <type_traits>
 #include <utility>
 #include <vector>

@@ -252,7 +252,7 @@ inline void CheckedProblem::describe_bias(const AttentionOptions& options, bool 
 }
 
 /// A window's first keys count from key 0. If a mask hides that one as padding, it would take a real token's place.
-inline void CheckedProblem::refuse_left_padding(bool cached) const {
+HEED_COLD inline void CheckedProblem::refuse_left_padding(bool cached) const {
   constexpr double additive_mask = -1e4;  // A bias this low is how transformers hides a key.
   for (Index b = 0; b < batch; ++b) {
     const auto is_seen = [&](Index key) {

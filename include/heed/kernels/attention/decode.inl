@@ -16,6 +16,7 @@ class Decode : DecodeSteps<T> {
   static void run_task(Arena arena, const Problem& problem, const Operands& operands, const KeySplit<T>& task) {
     Decode decode(arena, problem, problem.sequence(task.batch).queries.valid, task.heads);
     decode.products_ = &decode_products<T, LowPrecisionKv>;
+    if constexpr (LowPrecisionKv) decode.add_outliers_ = &Decode::add_outliers;
     decode.buffers_.start(problem, operands, task);
     for (Index i = 0; i < task.heads; ++i) decode.start(decode.buffers_.heads[i]);
     decode.sweep(problem, operands, task);
@@ -69,7 +70,7 @@ class Decode : DecodeSteps<T> {
     if (operands.k.scales.given())
       scale_columns(buffers_.scores, place.block(operands.k.scales, kv_head, run.corner.key), run.keys);
     if (operands.k.outliers.given())
-      add_outliers(head.q_columns, place.block(operands.k.outliers, kv_head, run.corner.key), run.keys);
+      (this->*add_outliers_)(head.q_columns, place.block(operands.k.outliers, kv_head, run.corner.key), run.keys);
     bool hides = problem.scores_may_hide();
     const bool plain = !problem.changes_scores() && !problem.masks_differ_by_head() && buffers_.masks[0].shows_all(run);
     for (Index g = 0; g < buffers_.group && !plain; ++g) {
@@ -178,4 +179,5 @@ class Decode : DecodeSteps<T> {
   }
 
   DecodeProducts<T> (*products_)(Element type) = nullptr;
+  void (Decode::*add_outliers_)(const T*, const MatrixRef&, Index) const = nullptr;  // not compiled for float K and V
 };

@@ -59,9 +59,9 @@ template <class T, class S>
 void decode_scores(const T* queries, Index rows, Index width, const MatrixRef keys, Index count,
                    const Prefetcher& prefetcher, T* scores) {
   Index r = 0;
-  for (StreamOf<S, 4> stream(prefetcher, prefers_one_stream()); r + 4 <= rows; r += 4)
+  for (StreamOf<S, 4> stream(prefetcher, has_edge_kernels && prefers_one_stream()); r + 4 <= rows; r += 4)
     dot_rows<4, T, S>(queries + r * width, width, keys, count, scores + r * decode_keys, stream);
-  StreamOf<S, 1> stream(prefetcher, prefers_one_stream());
+  StreamOf<S, 1> stream(prefetcher, has_edge_kernels && prefers_one_stream());
   for (; has_edge_kernels && r + 2 <= rows; r += 2)
     dot_rows<2, T, S>(queries + r * width, width, keys, count, scores + r * decode_keys, stream);
   for (; r < rows; ++r) dot_rows<1, T, S>(queries + r * width, width, keys, count, scores + r * decode_keys, stream);
@@ -73,9 +73,10 @@ void decode_outputs(const T* weights, Index rows, Index width, const MatrixRef v
                     const Prefetcher& prefetcher, T* outputs) {
   FloatArgs<S> args{weights, decode_keys, 1, values.as<const S>(), values.row_stride, outputs, width, count};
   const Index vectors = width / lanes<T>;
-  for (StreamOf<S, 4> stream(prefetcher, prefers_one_stream()); rows >= 4; rows -= 4, args.skip_rows(4))
+  for (StreamOf<S, 4> stream(prefetcher, has_edge_kernels && prefers_one_stream()); rows >= 4;
+       rows -= 4, args.skip_rows(4))
     multiply_column_tiles<4, has_wide_tiles<S> ? 4 : tile_vectors, Epilogue::add>(args, vectors, stream);
-  StreamOf<S, 1> stream(prefetcher, prefers_one_stream());
+  StreamOf<S, 1> stream(prefetcher, has_edge_kernels && prefers_one_stream());
   for (; has_edge_kernels && rows >= 2; rows -= 2, args.skip_rows(2))
     multiply_column_tiles<2, 4, Epilogue::add>(args, vectors, stream);
   for (; rows > 0; --rows, args.skip_rows(1)) multiply_column_tiles<1, 8, Epilogue::add>(args, vectors, stream);

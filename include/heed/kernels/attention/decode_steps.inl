@@ -95,7 +95,7 @@ class DecodeSteps {
     mark_hidden<T>({buffers_.scores, decode_keys, true, {{}, buffers_.rows, count}}, buffers_.weights);
     const FloatArgs<T> product{buffers_.weights, decode_keys,          1,    values.data, values.stride,
                                outputs,          buffers_.value_width, count};
-    multiply_nan_safe<Epilogue::add>(product, buffers_.rows, buffers_.value_width / lanes<T>, true);
+    multiply_nan_safe(Epilogue::add, product, buffers_.rows, buffers_.value_width / lanes<T>, true);
   }
 
   DecodeBuffers<T> buffers_;

@@ -68,7 +68,7 @@ class FloatGradientProducts {
     const Rows<T> rows = (which == KeyGradient::of_keys ? rows_.q : rows_.grad_out).from(first);
     const FloatArgs<T> product{tiles.data + first, tiles.stride,    1,    rows.data, rows.stride,
                                sums.as<T>(),       sums.row_stride, depth};
-    if (nan_safe_) return multiply_nan_safe<Epilogue::add>(product, keys, rows.stride / lanes<T>, true);
+    if (nan_safe_) return multiply_nan_safe(Epilogue::add, product, keys, rows.stride / lanes<T>, true);
     multiply_block<Epilogue::add>(product, keys, rows.stride / lanes<T>, idle_);
   }
 

@@ -49,7 +49,7 @@ HEED_NOINLINE void add_to_panel(Rows<T> rows, const ScoreTile& tile, const T* we
   FloatArgs<T> product{rows.data, 1, rows.stride, weights, panel_width<T>, panel, panel_width<T>, tile.keys, rescale};
   product.start_from(zeros);
   if (nan_safe) {
-    multiply_nan_safe<Epilogue::rescale>(product, features, vectors_of<T>(tile), false);
+    multiply_nan_safe(Epilogue::rescale, product, features, vectors_of<T>(tile), false);
   } else if (is_half_panel<T>(tile)) {
     multiply_row_tiles<half_panel_vectors, Epilogue::rescale>(product, features, prefetcher);
   } else {
@@ -64,6 +64,6 @@ HEED_NOINLINE void add_to_rows(Rows<T> values, const ScoreTile& tile, const T* w
                                Index features, bool nan_safe, T* rows, Prefetcher& prefetcher, const T* zeros) {
   FloatArgs<T> product{weights, 1, panel_width<T>, values.data, values.stride, rows, features, tile.keys, rescale};
   product.start_from(zeros);
-  if (nan_safe) return multiply_nan_safe<Epilogue::rescale_rows>(product, tile.queries, features / lanes<T>, true);
+  if (nan_safe) return multiply_nan_safe(Epilogue::rescale_rows, product, tile.queries, features / lanes<T>, true);
   multiply_block<Epilogue::rescale_rows>(product, tile.queries, features / lanes<T>, prefetcher);
 }

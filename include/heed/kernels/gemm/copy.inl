@@ -15,14 +15,13 @@ bool convert_vectors(const MatrixRef from, const MatrixRef to, Index rows, Index
     if (from.column_stride == 0) {
       const Vec<T> value = times(splat(static_cast<T>(*source)), factor);
       for (Index j = 0; j < columns; j += lanes<T>) store(target + min(j, last), value);
-      continue;
-    }
-    if (factor == 1) {
+    } else if (has_edge_kernels && factor == 1) {
       for (Index j = 0; j < last; j += lanes<T>) store(target + j, load(source + j));
+      store(target + last, load(source + last));
     } else {
-      for (Index j = 0; j < last; j += lanes<T>) store(target + j, load(source + j) * splat(factor));
+      for (Index j = 0; j < columns; j += lanes<T>)
+        store(target + min(j, last), times(load(source + min(j, last)), factor));
     }
-    store(target + last, times(load(source + last), factor));
   }
   return true;
 }

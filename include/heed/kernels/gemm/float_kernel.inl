@@ -98,8 +98,9 @@ using FloatArgs = GemmArgs<FloatKernel<Storage>>;
 /// A slower product, for attention where a value is not finite. 0 x NaN is NaN, so a hidden key's weight of 0 does not
 /// hide its value. Here such a weight is marked as -inf, in A or else in B, and its term is left out. All other terms
 /// are summed in the same order as in a tile, so the rows that see no NaN keep their bits.
-template <Epilogue How, class T>
-HEED_NOINLINE void multiply_nan_safe(const FloatArgs<T> args, Index rows, Index vectors, bool weights_in_a) {
+template <class T>
+HEED_NOINLINE void multiply_nan_safe(Epilogue how, const FloatArgs<T> args, Index rows, Index vectors,
+                                     bool weights_in_a) {
   constexpr int chains = 4;  // Any so many vectors of C are summed together, to hide the latency.
   for (Index first = 0; first < rows * vectors; first += chains) {
     Vec<T> sums[chains];
@@ -120,9 +121,8 @@ HEED_NOINLINE void multiply_nan_safe(const FloatArgs<T> args, Index rows, Index 
         sums[i] = where_equal(weights_in_a ? x : y, splat(-infinity<T>), sums[i], mul_add(x, y, sums[i]));
       }
     }
-    HEED_UNROLL
-    for (int i = 0; i < chains; ++i) {
-      if (first + i < rows * vectors) apply_epilogue<How>(args, (first + i) / vectors, (first + i) % vectors, sums[i]);
-    }
+    const Vec<T> results[] = {sums[0], sums[1], sums[2], sums[3]};  // A copy, so that `sums` can stay in registers.
+    for (Index at = first; at < min(first + chains, rows * vectors); ++at)
+      apply_epilogue(how, args, at / vectors, at % vectors, results[at - first]);
   }
 }

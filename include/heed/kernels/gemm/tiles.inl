@@ -63,12 +63,12 @@ struct GemmArgs {
   }
 };
 
-template <Epilogue How, class Kernel, class C>
-HEED_INLINE void apply_epilogue(const GemmArgs<Kernel>& args, Index r, Index v, Vec<C> sum) {
+template <class Kernel, class C>
+HEED_INLINE void apply_epilogue(Epilogue how, const GemmArgs<Kernel>& args, Index r, Index v, Vec<C> sum) {
   const C* old = args.old_c + r * args.old_c_row_stride + v * lanes<C>;
-  if constexpr (How == Epilogue::add) sum = sum + load(old);
-  if constexpr (How == Epilogue::rescale) sum = mul_add(load(old), load(args.rescale + v * lanes<C>), sum);
-  if constexpr (How == Epilogue::rescale_rows) sum = mul_add(load(old), splat(args.rescale[args.row + r]), sum);
+  if (how == Epilogue::add) sum = sum + load(old);
+  if (how == Epilogue::rescale) sum = mul_add(load(old), load(args.rescale + v * lanes<C>), sum);
+  if (how == Epilogue::rescale_rows) sum = mul_add(load(old), splat(args.rescale[args.row + r]), sum);
   store(args.c + r * args.c_row_stride + v * lanes<C>, sum);
 }
 
@@ -92,15 +92,20 @@ HEED_INLINE void multiply_tile(const GemmArgs<Kernel>& args, Stream&... stream) 
   HEED_UNROLL
   for (int r = 0; r < Rows; ++r) {
     HEED_UNROLL
-    for (int v = 0; v < Vectors; ++v) apply_epilogue<How>(args, r, v, sums[r][v]);
+    for (int v = 0; v < Vectors; ++v) apply_epilogue(How, args, r, v, sums[r][v]);
   }
 }
 
-/// One tile of `rows` rows, which is at most `Rows`.
-template <int Rows, int Vectors, Epilogue How, class Kernel, class... Stream>
-HEED_INLINE void multiply_short_tile(const GemmArgs<Kernel>& args, Index rows, Stream&... stream) {
-  if (rows == Rows) return multiply_tile<Rows, Vectors, How>(args, stream...);
-  if constexpr (Rows > 1) multiply_short_tile<Rows - 1, Vectors, How>(args, rows, stream...);
+template <int Tallest>
+inline constexpr std::make_integer_sequence<int, Tallest> up_to{};
+
+/// One tile of `rows` rows, where the first argument is `up_to` the most that there may be. Recursion would be plainer,
+/// but a compiler optimises each level of it with all those below inlined.
+template <int Vectors, Epilogue How, int... Less, class Kernel, class... Stream>
+HEED_INLINE void multiply_short_tile(std::integer_sequence<int, Less...> /*heights*/, const GemmArgs<Kernel>& args,
+                                     Index rows, Stream&... stream) {
+  constexpr int tallest = sizeof...(Less);
+  (void)((rows == tallest - Less && (multiply_tile<tallest - Less, Vectors, How>(args, stream...), true)) || ...);
 }
 
 /// Any number of rows, by a fixed number of vectors.
@@ -128,10 +133,10 @@ HEED_INLINE void multiply_row_tiles(GemmArgs<Kernel> args, Index rows, Prefetche
     if constexpr (has_edge_kernels && waits_for_b) {
       Prefetcher::Stride stride =
           prefetcher.is_busy() ? prefetcher.stride(args.depth) : (prefetcher.step(), Prefetcher::Stride::idle(args.a));
-      multiply_short_tile<tallest_short, Vectors, How>(args, count, stride);
+      multiply_short_tile<Vectors, How>(up_to<tallest_short>, args, count, stride);
     } else {
       prefetcher.step();
-      multiply_short_tile<tallest_short, Vectors, How>(args, count);
+      multiply_short_tile<Vectors, How>(up_to<tallest_short>, args, count);
     }
   }
 }
@@ -146,7 +151,7 @@ HEED_INLINE void multiply_streaming_tiles(GemmArgs<Kernel> args, Index rows, Pre
   Prefetcher::Stream<4> stream(prefetcher);
   for (Index left = tiles, count = 0; left > 0; --left, rows -= count, args.skip_rows(count)) {
     count = rows > Index{2} * tallest ? tallest : left == 1 ? rows : rows / 2;
-    multiply_short_tile<tallest, Vectors, How>(args, count, stream);
+    multiply_short_tile<Vectors, How>(up_to<tallest>, args, count, stream);
   }
 }
 
@@ -161,8 +166,19 @@ HEED_INLINE void multiply_block(GemmArgs<Kernel> args, Index rows, Index vectors
 /// A fixed number of rows, by any number of vectors: tiles of `Vectors`, then narrower ones.
 template <int Rows, int Vectors, Epilogue How, class Kernel, class... Stream>
 HEED_INLINE void multiply_column_tiles(GemmArgs<Kernel> args, Index vectors, Stream&... stream) {
-  for (; vectors >= Vectors; vectors -= Vectors, args.skip_vectors(Vectors)) {
+  static_assert(Vectors <= 8);
+  for (; vectors >= Vectors; vectors -= Vectors, args.skip_vectors(Vectors))
     multiply_tile<Rows, Vectors, How>(args, stream...);
+  if constexpr (!has_edge_kernels) {
+    for (; vectors > 0; --vectors, args.skip_vectors(1)) multiply_tile<Rows, 1, How>(args, stream...);
   }
-  if constexpr (Vectors > 1) multiply_column_tiles<Rows, Vectors / 2, How>(args, vectors, stream...);
+  if constexpr (has_edge_kernels && Vectors > 4) {
+    if ((vectors & 4) != 0) multiply_tile<Rows, 4, How>(args, stream...), args.skip_vectors(4);
+  }
+  if constexpr (has_edge_kernels && Vectors > 2) {
+    if ((vectors & 2) != 0) multiply_tile<Rows, 2, How>(args, stream...), args.skip_vectors(2);
+  }
+  if constexpr (has_edge_kernels && Vectors > 1) {
+    if ((vectors & 1) != 0) multiply_tile<Rows, 1, How>(args, stream...);
+  }
 }
