@@ -45,7 +45,7 @@ template <Dense Q, Dense K, Dense V>
   return detail::like_values<V>(std::move(out));
 }
 
-/// The same, into the caller's memory. With a context that has seen a call of this size, it allocates nothing.
+/// `attention`, written to `out`. It allocates nothing once the context has served a call of this size.
 template <Viewable Out, Dense Q, Dense K, Dense V>
 void attention_into(Out&& out, const Q& q, const K& k, const V& v, const AttentionOptions& options = {},
                     const OptionalContext& context = {}) {
@@ -60,14 +60,14 @@ struct AttentionShape {
   Index heads = 1;                        // query heads
   std::optional<Index> kv_heads{};        // by default, `heads`
   Index queries = 1;                      // in each sequence
-  Index keys = 1;                         // likewise
+  Index keys = 1;                         // in each sequence
   Index features = 0;                     // of a query or a key
   std::optional<Index> value_features{};  // by default, `features`
 };
 
-/// Gives a context the scratch for `attention_into` and `attention_forward_into` on queries of type T, with these heads
-/// and features and at most this batch and these tokens, so that not even the first call allocates. Scratch for
-/// Precision::fast() serves either precision.
+/// Allocates a context's scratch in advance, so that not even the first `attention_into` or `attention_forward_into`
+/// allocates. It covers queries of type T with these heads and features, and any batch and lengths up to these. Scratch
+/// for Precision::fast() serves both precisions.
 ///
 /// Use: heed::reserve<float>(context, {.heads = 8, .queries = 512, .keys = 512, .features = 64});
 template <class T>

@@ -8,14 +8,14 @@
 
 namespace heed {
 
-/// The gradients to work out beyond those of Q, K and V.
+/// Asks a backward pass for gradients that it leaves out by default.
 struct AlsoGradients {
   bool bias = false;    // of the call's bias, or of its relative table
   bool sinks = false;   // of the call's sinks
   bool unused = false;  // allows a module to have parameters that the result does not depend on, which get no gradient
 };
 
-/// In the compute type T, each shaped like what it is the gradient of. Every element is written, padding included.
+/// What `attention_backward` gives, in the compute type T. Each gradient has the shape of its input, padding included.
 template <class T, class Output = Tensor<T, 4>>
 struct AttentionGradients {
   Output q;                      // of the queries
@@ -86,7 +86,7 @@ void differentiate(const Problem& problem, BackwardOperands operands, const Also
 
 }  // namespace detail
 
-/// `gradients` keeps its memory if it has the right size, and is else resized.
+/// `attention_backward`, written to `gradients`, whose arrays are resized if they have another size.
 template <class T, class Output, class StateOutput, Dense G, Dense Q, Dense K, Dense V>
 void attention_backward_into(AttentionGradients<T, Output>& gradients, const G& grad_out, const Q& q, const K& k,
                              const V& v, const AttentionState<T, StateOutput>& state,

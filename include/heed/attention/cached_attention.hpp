@@ -34,7 +34,7 @@ struct CacheCall {
 
 }  // namespace detail
 
-/// Over the keys and values that a cache holds. The queries are each sequence's last tokens, so append those first.
+/// Attention over the keys and values in a cache. The queries are each sequence's last tokens, so append those first.
 ///
 /// Errors: a batch or a width other than the cache's; a window that reaches tokens that it has dropped.
 ///
@@ -63,7 +63,7 @@ void attention_forward_into(AttentionState<T, Output>& state, const Q& q, const 
   detail::attend_to_state(state, call.problem, *call.q, call.paging.keys, call.paging.values, *context);
 }
 
-/// Over a cache, as `attention` takes one.
+/// `attention_forward` over the keys and values in a cache.
 template <Dense Q, class Storage>
 [[nodiscard]] auto attention_forward(const Q& q, const KvCache<Storage>& cache, const AttentionOptions& options = {},
                                      const OptionalContext& context = {}) {
@@ -72,7 +72,8 @@ template <Dense Q, class Storage>
   return state;
 }
 
-/// Over a cache. The last axis runs over the longest sequence's positions, dropped ones too.
+/// `attention_weights` over the keys in a cache. The last axis has every position of the longest sequence, even those
+/// that a rolling cache has dropped.
 template <Dense Q, class Storage>
 [[nodiscard]] auto attention_weights(const Q& q, const KvCache<Storage>& cache, const AttentionOptions& options,
                                      const Selection& selection, const OptionalContext& context = {}) {

@@ -200,7 +200,7 @@ template <Dense Q, Dense K>
 
 }  // namespace classic
 
-/// With one of the scorings of heed::classic in place of Q and K.
+/// Attention with a scoring of heed::classic in place of Q and K.
 template <class Result, Dense V>
 [[nodiscard]] auto attention(const classic::Scoring<Result>& scoring, const V& v, const AttentionOptions& options = {},
                              const OptionalContext& context = {}) {

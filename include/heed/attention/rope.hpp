@@ -20,10 +20,10 @@ enum class Pairing {
   half_split,   // i and i + width / 2: GPT-NeoX, and Llama, Qwen and Gemma on Hugging Face
 };
 
-/// How a multi-axis Rope shares its pairs among the axes, from the fastest pair on.
+/// How a Rope with several axes divides its pairs of features among them, starting at the highest frequency.
 enum class AxisOrder {
   sections,  // all of the first axis's, then the second's: Qwen2-VL
-  in_turn,   // one for each axis in turn, and the first axis takes the turns of any that has its count: Qwen3-VL
+  in_turn,   // one pair for each axis in turn; the first axis gets those left over: Qwen3-VL
 };
 
 /// A model's rotary settings.
@@ -104,7 +104,7 @@ struct RopeParts {
 /// Use: const heed::Rope turn(64, heed::Pairing::half_split, {.base = 500000}); auto turned = turn(q);
 class Rope {
  public:
-  /// For heads of so many features.
+  /// A rotation for heads of this many features.
   Rope(Index features, Pairing pairing, const RopeOptions& options = {})
       : private_(detail::RopeParts{features, pairing}) {
     const Index width = options.width.value_or(features);
@@ -114,7 +114,7 @@ class Rope {
     private_.frequencies = {width, options.base, options.scaling};
   }
 
-  /// With one's own frequencies, in radians per position. They rotate the first 2 x their number of features.
+  /// A rotation with your own frequencies, in radians per position. Each rotates one pair of the first features.
   static Rope with_frequencies(Index features, Pairing pairing, const NumberList& frequencies) {
     const detail::AnyView list = detail::read_list("Rope", "frequencies", frequencies);
     Rope rope(features, pairing, {.width = 2 * list.size()});
@@ -129,8 +129,8 @@ class Rope {
   /// Rotates nothing: tells a loader that a layer really has no rotary embedding.
   static Rope none(Index features) { return {features, Pairing::half_split, {.width = 0}}; }
 
-  /// A copy for tokens that have a position on each of several axes, as `Positions::per_axis` gives them. `pairs` says
-  /// how many pairs each axis turns: transformers' `mrope_section`. A plain position stands for the same on all axes.
+  /// A copy of this Rope for tokens with several coordinates, as `Positions::per_axis` gives them. `pairs` says how
+  /// many pairs of features each axis rotates: transformers' `mrope_section`. A plain position counts for every axis.
   [[nodiscard]] Rope multi_axis(const NumberList& pairs, AxisOrder order = AxisOrder::sections) const {
     const detail::AnyView list = detail::read_list("Rope::multi_axis", "pairs", pairs);
     const Index axes = list.given() ? list.size() : 0;
@@ -162,7 +162,7 @@ class Rope {
     return rope;
   }
 
-  /// Those of a head, whether they rotate or not.
+  /// The number of features in a head, whether they rotate or not.
   Index features() const {
     private_.guard.check("Rope");
     return private_.features;
@@ -171,7 +171,7 @@ class Rope {
   std::span<const double> frequencies() const& { return private_.frequencies.values; }
   std::vector<double> frequencies() const&& { return private_.frequencies.values; }
 
-  /// `x` is one token, [tokens, features] or [batch, heads, tokens, features].
+  /// Rotates `x`, which is one token, [tokens, features] or [batch, heads, tokens, features].
   [[nodiscard]] auto operator()(const Dense auto& x, const Positions& positions = {},
                                 const OptionalContext& context = {}) const {
     const detail::AllocatingCall scope("Rope", *context);
@@ -183,7 +183,7 @@ class Rope {
     return rotate_var(private_, std::move(x), positions);
   }
 
-  /// `out` may be `x`.
+  /// Writes the rotation of `x` to `out`, which may be `x`.
   void apply_into(Viewable auto&& out, const Dense auto& x, const Positions& positions = {},
                   const OptionalContext& context = {}) const {
     private_.rotate_into(out, x, detail::PrivateAccess::of(positions), 1, *context);

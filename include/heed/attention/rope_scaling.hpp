@@ -17,20 +17,21 @@ struct LinearScaling {
   double factor = 0;  // how many times as long the context is
 };
 
-/// Llama 3.1: divides the slow frequencies by `factor`, keeps the fast ones, and blends between them.
+/// Llama 3.1's scaling: divides the low frequencies by `factor`, keeps the high ones, and blends between them.
 struct Llama3Scaling {
   double factor = 0;                 // how many times as long the context is
   Index original_context = 0;        // transformers' original_max_position_embeddings
-  double low_frequency_factor = 1;   // A pair that turns less often in the original context is slow.
-  double high_frequency_factor = 4;  // One that turns more often is fast.
+  double low_frequency_factor = 1;   // A pair with fewer revolutions in the original context is scaled in full.
+  double high_frequency_factor = 4;  // A pair with more revolutions in the original context is not scaled.
 };
 
-/// YaRN (Peng and others, 2023): a like blend by pair, and a longer vector to sharpen the softmax.
+/// YaRN (Peng and others, 2023): scales the low frequencies, keeps the high ones, and lengthens the rotated vector to
+/// sharpen the softmax.
 struct YarnScaling {
   double factor = 0;                         // how many times as long the context is
   Index original_context = 0;                // transformers' original_max_position_embeddings
-  double beta_fast = 32;                     // A pair that turns more often in the original context keeps its speed.
-  double beta_slow = 1;                      // One that turns less often is slowed in full.
+  double beta_fast = 32;                     // A pair with more revolutions in the original context is not scaled.
+  double beta_slow = 1;                      // A pair with fewer revolutions in the original context is scaled in full.
   std::optional<double> attention_factor{};  // by default, 1 + ln(factor) / 10
   bool truncate = true;                      // rounds the blend's ends outward to whole pairs
 };
@@ -41,16 +42,16 @@ struct LongRopeScaling {
   double factor = 0;                    // the model's longest context over the original one
   Index original_context = 0;           // transformers' original_max_position_embeddings
   std::vector<double> short_factors{};  // one for each pair
-  std::vector<double> long_factors{};   // likewise
+  std::vector<double> long_factors{};   // one for each pair
 
-  /// The longest sequence that the Rope will serve. Beyond the original context, it takes the long factors, and then
-  /// for every token: keys that were turned by the short ones would be of no use. With the short factors, a
-  /// position past the original context is an error.
+  /// The longest sequence that the Rope will serve. If it exceeds the original context, every token gets the long
+  /// factors, since keys that were rotated with the short ones could not be reused. Otherwise every token gets the
+  /// short factors, and a position past the original context is an error.
   Index context = 0;
   std::optional<double> attention_factor{};  // by default, sqrt(1 + ln(factor) / ln(original_context))
 };
 
-/// Any of these, or none.
+/// One of the scalings above, or none.
 using RopeScaling = std::variant<std::monostate, LinearScaling, Llama3Scaling, YarnScaling, LongRopeScaling>;
 
 namespace detail {

@@ -10,7 +10,8 @@
 
 namespace heed {
 
-/// Attention over some of the keys. `Output` is what `attention` would return, in the compute type T.
+/// The result of attention over some of the keys, with the softmax's statistics. `Output` is what `attention` would
+/// return, in the compute type T.
 template <class T, class Output = Tensor<T, 4>>
 struct AttentionState {
   /// A number for each query: [batch, heads, queries], or a vector where the output is a matrix.
@@ -21,10 +22,10 @@ struct AttentionState {
   PerQuery max;   // the largest visible score, or -inf
   PerQuery sum;   // of exp(score - max) over the visible keys. One log-sum-exp would lose it under a bias of -1e9.
 
-  /// The sinks, if any. `output` allows for them, but `max` and `sum` do not, so that merging counts each once.
+  /// The call's sinks, if any. `output` includes them, but `max` and `sum` do not, so that merging counts each once.
   std::vector<double> sinks{};
 
-  /// By this, `attention_backward` knows the options of the call that made the state.
+  /// A record of the call's options, which `attention_backward` checks its own against.
   detail::OptionRecord made_with{};
 };
 
@@ -134,7 +135,7 @@ template <Dense Q, Dense K, Dense V>
   return state;
 }
 
-/// The same, reusing a state's memory if it has the right size, and else resizing it.
+/// `attention_forward`, written to `state`, whose arrays are resized if they have another size.
 template <class T, class Output, Dense Q, Dense K, Dense V>
 void attention_forward_into(AttentionState<T, Output>& state, const Q& q, const K& k, const V& v,
                             const AttentionOptions& options = {}, const OptionalContext& context = {}) {
@@ -142,7 +143,7 @@ void attention_forward_into(AttentionState<T, Output>& state, const Q& q, const 
   detail::forward_into("attention_forward_into", state, q, k, v, options, *context);
 }
 
-/// `out` may be `a` or `b`.
+/// `merge`, written to `out`, which may be `a` or `b`.
 template <class T, class Output>
 void merge_into(AttentionState<T, Output>& out, const AttentionState<T, Output>& a, const AttentionState<T, Output>& b,
                 const OptionalContext& context = {}) {

@@ -92,7 +92,7 @@ template <class X, class Values, class Indices = std::initializer_list<Index>>
   return y;
 }
 
-/// A dry run cannot know the count, so there it is the most that it could be.
+/// `nonzero` of a Var. In `reserve`, which has no values, it gives every element's indices.
 template <class T, int Rank, Mode M>
 [[nodiscard]] auto nonzero(const Var<T, Rank, M>& x) {
   detail::Workspace& workspace = detail::workspace_of(x);

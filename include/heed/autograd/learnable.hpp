@@ -20,8 +20,8 @@ struct LearnableParts {
 
 }  // namespace detail
 
-/// An array of float or double that a module learns. It is not itself an array, so that no use of it can miss the tape:
-/// `like` gives its values. A copy is another parameter.
+/// A trainable array of float or double, as a member of a module. It is not itself an array, so no use of it can escape
+/// the tape: in a call, get its values with `like`. A copy is a separate parameter.
 ///
 /// Use: heed::Learnable<float, 1> gain = heed::full<float>({x.extent(1)}, 1); auto y = x * gain.like(x);
 template <class S, int Rank>
@@ -34,10 +34,10 @@ class Learnable {
 
   Learnable() = default;
 
-  /// From its first values.
+  /// Takes its initial values.
   Learnable(Tensor<S, Rank> values) : private_({std::move(values)}) {}
 
-  /// The values in the form that `x` has: a Var of the same call beside a Var, and else a View.
+  /// The values, as the same kind of array as `x`: a Var of x's call if `x` is a Var, and else a View.
   template <TensorLike X>
   [[nodiscard]] auto like(const X& x) const& {
     detail::Identity* identity = private_.identity.get("Learnable");
@@ -50,7 +50,7 @@ class Learnable {
   }
   void like(const auto&) const&& = delete;  // a view would outlive this temporary: name the Learnable first
 
-  /// The values, to look at. Nothing that is computed from these has a gradient.
+  /// The values, for inspection. Nothing that is computed from them has a gradient.
   const Tensor<S, Rank>& value() const& { return private_.value; }
   Tensor<S, Rank> value() const&& { return private_.value; }
 

@@ -40,9 +40,9 @@ Var<T, Rank, M> contiguous_copy(const Var<T, Rank, M>& x);
 
 }  // namespace detail
 
-/// What an array is inside `apply`, `forward` and `value_and_grad`: a counted handle to elements that never change. It
-/// knows its call's context, so the operations on it use that one's threads and memory. In Mode::recording they also go
-/// on a tape, for their gradients.
+/// The array type inside `apply`, `forward` and `value_and_grad`: a reference-counted handle to immutable elements.
+/// Operations on it use the threads and the memory of the call's context. In Mode::recording they are also recorded on
+/// a tape, for the backward pass.
 ///
 /// It changes shape as a View does, and keeps its elements alive. To read them, take a copy with `detach`.
 ///
@@ -310,8 +310,8 @@ auto lift(const auto& array, const X& like) {
 
 }  // namespace detail
 
-/// A copy of an array in the form that `x` has. Beside a Var it is a Var with no gradient, so a layer that is called on
-/// it is recorded. Beside a Tensor or a View it is a Tensor.
+/// Copies an array into the same kind as `x`. If `x` is a Var, the copy is a Var with no gradient, so a layer that is
+/// called on it is recorded. Otherwise the copy is a Tensor.
 ///
 /// Use: auto positions = heed::constant(heed::arange<int>(8), x);
 template <TensorLike X>

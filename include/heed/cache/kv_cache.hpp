@@ -14,8 +14,9 @@ struct CacheOptions {
   Index heads = 0;     // K/V heads
   Index features = 0;  // of a key
 
-  /// The most tokens in a sequence. A rolling cache takes any number, and keeps at least this many of the last, by
-  /// default its window; the surplus is how far it can be rolled back. A paged cache's default is its whole pool.
+  /// The most tokens in a sequence. A rolling cache takes any number, and keeps at least the last `capacity`, by
+  /// default its window; whatever exceeds the window can be rolled back. In a paged cache the default is the whole
+  /// pool.
   Index capacity = 0;
   std::optional<Index> value_features{};  // by default, `features`; 0 for keys alone
 
@@ -25,9 +26,8 @@ struct CacheOptions {
   /// Makes it a paged cache: the sequences draw on one pool of this many tokens, in pages of 64.
   std::optional<Index> pool_tokens{};
 
-  /// In a rolling cache, positions count among the tokens that a query sees, as in StreamingLLM (Xiao and others,
-  /// 2023). The first tokens then stay just before the window, so a stream may be longer than any that the model has
-  /// met.
+  /// In a rolling cache, numbers positions by the tokens that a query sees, as StreamingLLM does (Xiao and others,
+  /// 2023). The sink tokens then stand just before the window, so a stream may outrun the model's training length.
   bool positions_in_cache = false;
 };
 
@@ -58,29 +58,29 @@ class KvCache {
   Index features() const { return key_extents()[3]; }
   /// The width of a value.
   Index value_features() const { return private_.allocator.memory.extents(detail::PageMemory::values)[3]; }
-  /// As CacheOptions has it, after any default.
+  /// The capacity from its CacheOptions, or the default that took its place.
   Index capacity() const { return private_.allocator.capacity; }
 
-  /// All the tokens that a sequence has been given, dropped ones too: the position of its next.
+  /// The number of tokens appended to a sequence, including any that were dropped. It is the next token's position.
   Index length(Index sequence = 0) const {
     return private_.allocator.tables[checked("KvCache::length", sequence)].length;
   }
 
-  /// The room in pages that no sequence holds.
+  /// How many tokens fit in the pages that no sequence holds.
   Index free_tokens() const { return std::ssize(private_.allocator.free_pages()) * detail::page_tokens; }
 
-  /// The size of the pool.
+  /// The size of the pool, in bytes.
   Index bytes() const { return private_.allocator.memory.bytes(); }
 
   /// A copy of the tokens that a sequence holds, [heads, tokens, features]. Those that were dropped are left out.
   Tensor<float, 3> keys(Index sequence = 0) const { return read("KvCache::keys", sequence, &detail::Paging::keys); }
-  /// As `keys`.
+  /// A copy of the values that a sequence holds, [heads, tokens, value_features].
   Tensor<float, 3> values(Index sequence = 0) const {
     return read("KvCache::values", sequence, &detail::Paging::values);
   }
 
-  /// Adds [batch, heads, tokens, features], or for one sequence of one head a matrix, or a vector for one token. With
-  /// `counts`, each sequence takes only its first so many tokens, or its stretch of a packed batch.
+  /// Appends keys and values of [batch, heads, tokens, features]. One sequence of one head may be a matrix, or a vector
+  /// for one token. `counts` gives each sequence's number of new tokens, in a padded or a packed batch.
   template <Dense K, Dense V>
   void append(const K& k, const V& v, const Lengths& counts = {}, const OptionalContext& context = {}) {
     detail::PendingAppend pending(private_);
@@ -88,7 +88,7 @@ class KvCache {
     pending.commit();
   }
 
-  /// From Vars. If the module's call then fails, the tokens are taken out again.
+  /// Appends Vars. If the module's call then fails, the tokens are removed again.
   void append(const AnyVar auto& k, const AnyVar auto& v, const Lengths& counts = {}) {
     append_vars(private_, k, v,
                 [&](detail::PendingAppend& pending, const auto& new_keys, const auto& new_values, Context& context) {
@@ -96,8 +96,8 @@ class KvCache {
                 });
   }
 
-  /// Keeps only the first `length` tokens of each sequence. A shorter sequence is left alone, but one must be that
-  /// long.
+  /// Keeps only the first `length` tokens of each sequence. Shorter sequences are left alone, but it is an error if all
+  /// are shorter.
   void truncate(Index length) {
     Index longest = 0;
     for (Index b = 0; b < batch(); ++b) longest = detail::max(longest, this->length(b));
@@ -128,7 +128,7 @@ class KvCache {
 
   /// Empties every sequence, and keeps the memory.
   void clear() { truncate(0); }
-  /// Empties one.
+  /// Empties one sequence.
   void clear_sequence(Index sequence) { cut(checked("KvCache::clear_sequence", sequence), 0); }
 
   /// Sequence b becomes what sequence `sources[b]` was, as after a step of beam search. Pages are shared, not copied.
@@ -152,8 +152,8 @@ class KvCache {
     private_.allocator.fork(from, to);
   }
 
-  /// Makes room for appends of up to `tokens` at a time, and for trees of up to 64 of them, and has the system map all
-  /// the memory now. Without it, a rolling cache grows by what a long chunk needs.
+  /// Allocates and touches the memory for appends of up to `tokens` at a time, and for trees of up to 64 drafts.
+  /// Without this, a rolling cache grows when a long chunk needs it to.
   void reserve(Index tokens) { private_.reserve_and_map(tokens); }
 
  private:

@@ -31,7 +31,8 @@ inline std::string requested_isa() {
 
 }  // namespace detail
 
-/// What an executor is given to run. It is two pointers, so a std::function holds it without allocating.
+/// The function that an Executor calls for each task. It is two pointers, so a std::function holds it without
+/// allocating.
 ///
 /// Use: const auto run = [](int count, heed::ExecutorTask task) { while (count-- > 0) task(count); };
 class ExecutorTask {
@@ -54,9 +55,9 @@ concept Executor = requires(E& executor, ExecutorTask task) {
   executor.run(1, task);
 };
 
-/// The threads and the scratch memory of a call. Reuse one, and calls stop allocating. It serves one call at a time.
-/// Its calls run on the back end that HEED_ISA named when it was made. With Precision::fast(), their products may be in
-/// 16-bit integers: those of attention, Linear, Conv1d and matmul, and of all their gradients.
+/// The threads and the scratch memory for calls, one call at a time. Reuse a context, and calls stop allocating. It
+/// picks its back end when it is made; see `active_isa`. With Precision::fast(), attention, Linear, Conv1d, matmul and
+/// their gradients may multiply in 16-bit integers.
 ///
 /// Errors: fewer than 1 thread or more than 4,096; a call while another has the context.
 ///
@@ -97,7 +98,7 @@ class Context {
   }
   ~Context() = default;
 
-  /// How many, counting the caller.
+  /// The number of threads, counting the caller.
   int threads() const { return threads_.count; }
 
   /// The precision that it was made with.
@@ -214,7 +215,7 @@ inline ScratchFrame take_scratch(const char* function, Context& context, Index b
 /// Use: auto serial = heed::exp(x), threaded = heed::exp(x, context);
 class OptionalContext {
  public:
-  /// Made from nothing, or from a Context.
+  /// No context, or a reference to the caller's.
   OptionalContext() {}  // NOLINT(modernize-use-equals-default): `= {}` would then zero all of it first
   OptionalContext(Context& context) : context_(&context) {}
   OptionalContext(Context&& context) : context_(&context) {}

@@ -79,8 +79,8 @@ template <class To>
 
 }  // namespace detail
 
-/// A number that meets an array of T, and so becomes a T. A floating type rounds it, but not to infinity. For an
-/// integer type or bool it must be one of the type's values, so `ids * 0.5` is an error and not zeros.
+/// A number that is used with an array of T, and so is converted to T. A floating type rounds it, but not to infinity.
+/// An integer type or bool must hold it exactly, so `ids * 0.5` is an error and not zeros.
 template <class T>
 struct PlainNumber {
   /// From any number that fits.

@@ -15,11 +15,12 @@ namespace heed {
 /// of ggml's Q8_0.
 struct Q8 {};
 
-/// As Q8, with 4 bits: ggml's Q4_0.
+/// A way to store a layer's weights: as integers of 4 bits, with a half scale for each block of 32. It holds the values
+/// of ggml's Q4_0.
 struct Q4 {};
 
-/// Integers of 16 bits, with a float scale for each block of 384. They take half the memory of float, multiply as
-/// Precision::fast() does, and err less than Eigen::half.
+/// A way to store a layer's weights: as integers of 16 bits, with a float scale for each block of 384. They take half
+/// the memory of float, multiply as Precision::fast() does, and err less than Eigen::half.
 struct Q16 {};
 
 namespace detail {

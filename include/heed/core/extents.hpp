@@ -28,12 +28,12 @@ class Extents {
     for (std::size_t axis = 0; axis < values.size(); ++axis) values_[axis] = detail::to_index(values[axis]);
   }
 
-  /// One axis's. It is not checked.
+  /// The integer for one axis. The axis is not checked.
   constexpr Index& operator[](int axis) { return values_[detail::to_size(axis)]; }
   constexpr Index operator[](int axis) const { return values_[detail::to_size(axis)]; }
-  /// The first, so that it is a range.
+  /// A pointer to the first integer, so that Extents is a range.
   constexpr const Index* begin() const { return values_.data(); }
-  /// Past the last.
+  /// A pointer past the last integer.
   constexpr const Index* end() const { return values_.data() + Rank; }
 
   constexpr bool operator==(const Extents&) const = default;

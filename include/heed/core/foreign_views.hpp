@@ -35,7 +35,7 @@ template <class A>
 concept ViewableRange =
     !Dense<A> && std::ranges::contiguous_range<A> && std::ranges::sized_range<A> && std::ranges::borrowed_range<A>;
 
-/// Its axes keep their order, whether it is row-major or column-major.
+/// A View of an Eigen::Tensor. Its axes keep their order, whether it is row-major or column-major.
 template <ViewableEigenTensor A>
 auto view(A&& x) {
   using X = std::remove_cvref_t<A>;

@@ -25,7 +25,7 @@ struct PrecisionParts {
 /// Use: heed::Context quick(4, heed::Precision::fast()); auto y = heed::matmul(x, x.transpose(), quick);
 class Precision {
  public:
-  /// In a call's options, that of the Context. A Context that is given none multiplies as `full` does.
+  /// The default. In a call's options it means the Context's precision, and in a Context it means `full`.
   Precision() = default;
 
   /// Every product is in the compute type.

@@ -70,7 +70,7 @@ class Printer {
 
 }  // namespace detail
 
-/// The stream's precision and format flags apply to the elements.
+/// Prints an array as NumPy does. The stream's precision and format flags apply to the elements.
 std::ostream& operator<<(std::ostream& out, const detail::TensorOrView auto& x) {
   return out << detail::Printer(out, x.size()).print(view(x));
 }

@@ -25,8 +25,8 @@ struct Braces {
 
 /// An array that owns its elements, in row-major order. Copies are deep.
 ///
-/// It offers what a View does. A view would outlive a temporary, so there the members that change the shape give a
-/// Tensor, and the others that return a view are deleted.
+/// It has the members of a View. On a temporary, which a view would outlive, those that change the shape give a Tensor,
+/// and the others that return a view are deleted.
 ///
 /// Errors: a negative extent, or more elements than memory can address; a source with a value outside T's range.
 ///
@@ -43,7 +43,7 @@ class Tensor {
 
   Tensor() : Tensor(Extents<Rank>()) {}
 
-  /// Zeros.
+  /// A tensor of zeros.
   explicit Tensor(const Extents<Rank>& extents) : Tensor(extents, Uninitialized{}) {
     if constexpr (detail::Number<T>) {
       if (size() > 0) std::memset(static_cast<void*>(data()), 0, detail::to_size(size()) * sizeof(T));
@@ -52,11 +52,11 @@ class Tensor {
     }
   }
 
-  /// Settles `Tensor<T, 1>({n})`, which could otherwise also mean a copy.
+  /// A vector of zeros, `Tensor<T, 1>({n})`. Without this overload, that could also mean a copy.
   template <std::integral I>
   explicit Tensor(const I (&extent)[1]) requires(Rank == 1) : Tensor(Extents<1>(extent[0])) {}
 
-  /// Every value, in row-major order.
+  /// A tensor with these values, in row-major order.
   Tensor(const Extents<Rank>& extents, std::initializer_list<T> values) : Tensor(extents, Uninitialized{}) {
     if (std::ssize(values) != size()) {
       detail::fail("Tensor", {"extents ", extents, " need ", size(), " values, but ", values.size(), " were given"});
@@ -101,13 +101,13 @@ class Tensor {
   }
   ~Tensor() = default;
 
-  /// The first element.
+  /// A pointer to the first element.
   T* data() { return elements_.data(); }
   const T* data() const { return elements_.data(); }
-  /// The same, so that it is a range.
+  /// A pointer to the first element, so that a Tensor is a range.
   T* begin() { return data(); }
   const T* begin() const { return data(); }
-  /// Past the last element.
+  /// A pointer past the last element.
   T* end() { return data() + size(); }
   const T* end() const { return data() + size(); }
   /// The number of elements.
@@ -209,7 +209,7 @@ class Tensor {
   auto matrix() const& { return view().contiguous_matrix(); }
   void matrix() const&& = delete;  // a view would outlive this temporary: name the Tensor first
 
-  /// The same as `matrix`, under the name that a View has for it.
+  /// The same as `matrix`, so that generic code can treat a Tensor as it does a View.
   auto contiguous_matrix() & { return view().contiguous_matrix(); }
   auto contiguous_matrix() const& { return view().contiguous_matrix(); }
   void contiguous_matrix() const&& = delete;  // a view would outlive this temporary: name the Tensor first

@@ -42,7 +42,7 @@ class View {
 
   View() = default;
 
-  /// Row-major elements.
+  /// A view of contiguous, row-major elements.
   View(T* data, const Extents<Rank>& extents) : View(data, extents, {}) {
     strides_ = detail::row_major_strides(extents);
   }
@@ -61,7 +61,7 @@ class View {
   View(const View&) = default;
   ~View() = default;
 
-  /// A named view is rebound, as a pointer is.
+  /// Assigning to a named view rebinds it, as with a pointer.
   View& operator=(const View&) & = default;
 
   // clang-format off
@@ -69,7 +69,8 @@ class View {
   void operator=(const Tensor<U, Rank>&) & = delete;  // write assign(x) to copy the elements, or = x.view() to rebind
   // clang-format on
 
-  /// A temporary one is assigned to: `a[0] = b[1]`. Being a template, this leaves View trivially copyable.
+  /// Assigning to a temporary view writes its elements: `a[0] = b[1]`. This is a template so that View stays trivially
+  /// copyable.
   template <class A>
       void operator=(const A& source) && requires(detail::Number<A> || requires { typename A::Scalar; }) {
     assign(source);
@@ -81,7 +82,7 @@ class View {
     detail::assign_elements(*this, source);
   }
 
-  /// The element at index 0 of every axis.
+  /// A pointer to the element at index 0 of every axis.
   T* data() const { return data_; }
   /// The size of each axis.
   const Extents<Rank>& extents() const& { return extents_; }
@@ -248,7 +249,7 @@ class View {
     return Map(data_, extents_[0], extents_[1], Stride(strides_[0], strides_[1]));
   }
 
-  /// The same as a plain `Eigen::Map`, which is as fast as a matrix. The elements must be row-major, with no gaps.
+  /// The elements as a plain `Eigen::Map`, which is as fast as a matrix. They must be row-major, with no gaps.
   auto contiguous_matrix() const requires(Rank == 2) {
     if (size() > 0 && ((extents_[0] > 1 && strides_[0] != extents_[1]) || (extents_[1] > 1 && strides_[1] != 1))) {
       detail::fail("View::contiguous_matrix",

@@ -102,7 +102,7 @@ class Checkpoint {
     }
   }
 
-  /// The tensors', in alphabetical order.
+  /// The names of the tensors, in alphabetical order.
   std::vector<std::string> names() const { return keys_of(arrays()); }
 
   /// Whether it has a tensor of this name.
@@ -110,22 +110,23 @@ class Checkpoint {
   /// A tensor's extents, without reading it.
   std::vector<Index> shape(const std::string& name) const { return find("Checkpoint::shape", name).shape; }
 
-  /// As the file spells it: "F32", "BF16", "I64", "Q4_K" and so on.
+  /// A tensor's element type, as the file spells it: "F32", "BF16", "I64", "Q4_K" and so on.
   std::string dtype(const std::string& name) const { return find("Checkpoint::dtype", name).type_name; }
 
-  /// A copy, with its values converted to T.
+  /// Reads a tensor, and converts its values to T.
   template <class T, int Rank>
   [[nodiscard]] Tensor<T, Rank> read(const std::string& name) const {
     return find("Checkpoint::read", name).read<T, Rank>("Checkpoint::read", detail::quote(name));
   }
 
-  /// In alphabetical order.
+  /// The keys of the metadata, in alphabetical order.
   std::vector<std::string> metadata_keys() const { return keys_of(values()); }
 
-  /// Whether it has this key.
+  /// Whether the metadata has this key.
   bool has_metadata(const std::string& key) const { return values().contains(key); }
 
-  /// T is a number, bool, std::string, or a std::vector of one of those. In safetensors, every value is a string.
+  /// A value of the metadata, as a number, a bool, a std::string or a std::vector of one of those. In safetensors,
+  /// every value is a string.
   template <class T>
   [[nodiscard]] T metadata(const std::string& key) const {
     if (!has_metadata(key)) {

@@ -23,7 +23,7 @@ Parameter<S> read_parameter(PrefixReader& reader, const std::string& name, const
 
 }  // namespace detail
 
-/// Adds the moments and the counts of steps, but not the options.
+/// Adds an optimiser's moments and step counts to a file. Its options are not saved.
 ///
 /// Use: heed::add_optimiser(writer, optimiser);
 template <class = void>
@@ -45,7 +45,7 @@ void add_optimiser(SafetensorsWriter& writer, const AdamW& optimiser, const std:
   add(states.doubles);
 }
 
-/// What `add_optimiser` wrote. With the same options and weights, training goes on with the same bits.
+/// Reads what `add_optimiser` wrote. With the same options and weights, training resumes with the same bits.
 ///
 /// Use: optimiser = heed::load_adamw(file, {.rate = 1e-4});
 template <class = void>

@@ -124,7 +124,7 @@ class SafetensorsWriter {
     return *this;
   }
 
-  /// A failure leaves the old file whole.
+  /// Writes the file. A failure leaves any old file whole.
   void write(const std::filesystem::path& path) const {
     private_.guard.check("SafetensorsWriter");
     // Widest type first, so that each tensor is aligned with no gap before it; then in the order added.

@@ -225,7 +225,8 @@ void save_cache(const std::filesystem::path& path, const KvCache<Storage>& cache
   writer.write(path);
 }
 
-/// What `add_cache` wrote, with the options and the capacity that it had. `Storage` must be the type that it had too.
+/// Reads a cache that `add_cache` wrote, with its options and capacity. `Storage` must be the type that it was saved
+/// in.
 ///
 /// Errors: a damaged or foreign file, or one of a later version.
 ///
@@ -290,7 +291,7 @@ template <class Storage>
   return cache;
 }
 
-/// What `save_cache` wrote.
+/// Reads a cache that `save_cache` wrote.
 template <class Storage>
 [[nodiscard]] KvCache<Storage> load_cache(const std::filesystem::path& path) {
   return load_cache<Storage>(Checkpoint(path));

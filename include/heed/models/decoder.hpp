@@ -18,8 +18,8 @@ struct Decoder {
   /// The type of the logits: float, or double for a model of double.
   using Compute = ComputeType<T>;
 
-  /// How the table of tokens and the head are stored. Their error reaches the logits with nothing to average it, so
-  /// they have at least 8 bits.
+  /// The storage of the token embedding and the head. It has at least 8 bits, since their error goes straight into the
+  /// logits.
   using Table = std::conditional_t<std::is_same_v<T, Q4>, Q8, T>;
 
   TransformerStack<T, Table> body;        // all but the head
@@ -27,7 +27,7 @@ struct Decoder {
   double logit_divisor = 1;               // Granite's logits_scaling
   std::optional<double> logit_softcap{};  // softcap x tanh(logit / softcap)
 
-  /// Each sequence starts afresh.
+  /// The logits of whole sequences, with no cache.
   template <ModelIds Ids = std::initializer_list<Index>>
   [[nodiscard]] auto operator()(const Ids& ids, const AttentionOptions& options = {},
                                 const OptionalContext& context = {}) const {
@@ -39,7 +39,7 @@ struct Decoder {
     return (*this)(ids, {}, context);
   }
 
-  /// The tokens follow those in the cache, which then holds them too.
+  /// The logits of tokens that continue those in the cache. It appends them to the cache.
   template <ModelIds Ids = std::initializer_list<Index>, class Storage>
   [[nodiscard]] auto operator()(const Ids& ids, ModelCache<Storage, Compute>& cache,
                                 const AttentionOptions& options = {}, const OptionalContext& context = {}) const {
@@ -51,7 +51,7 @@ struct Decoder {
     return (*this)(ids, cache, {}, context);
   }
 
-  /// From rows of `body` to their logits.
+  /// Applies the head to rows that `body` gave.
   [[nodiscard]] auto logits(const AnyArray auto& rows, const OptionalContext& context = {}) const {
     auto y = (head ? *head : body.tokens.head())(rows, context);
     if (logit_divisor != 1) y = std::move(y) / static_cast<Compute>(logit_divisor);
@@ -78,7 +78,7 @@ struct Decoder {
     return cache;
   }
 
-  /// As a Module lists them: those of the body, and any `head`.
+  /// Visits the parameters: those of the body, and any `head`. See Module.
   static void members(auto& self, auto&& visit) {
     visit("", detail::Described{[&] { return self.settings(); }});
     visit("", self.body), visit("head", self.head);

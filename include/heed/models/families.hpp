@@ -31,7 +31,7 @@ enum class Family : std::uint8_t {
   granite,      // Granite 3, without experts
   gpt_oss,      // the attention of gpt-oss
   deepseek_v2,  // the attention and the dense layers of DeepSeek-V2
-  deepseek_v3,  // likewise, of DeepSeek-V3
+  deepseek_v3,  // the attention and the dense layers of DeepSeek-V3
   gpt2,         // GPT-2
   gpt_bigcode,  // the layers of StarCoder 1
   gpt_neo,      // the layers of GPT-Neo

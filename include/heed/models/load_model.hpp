@@ -11,7 +11,7 @@
 
 namespace heed {
 
-/// What a model's loader may be told.
+/// The options of `load_decoder` and `load_encoder`.
 struct ModelOptions {
   /// The longest sequence that you will run. Only a model with LongRoPE needs it, to go past its original context.
   Index context = 0;

@@ -12,10 +12,10 @@
 
 namespace heed {
 
-/// What a norm's loader needs where the file does not say.
+/// The options of `load_layer_norm` and `load_rms_norm`, for files that do not give them.
 struct NormOptions {
   std::optional<double> epsilon{};  // by default the family's usual one
-  std::optional<Family> family{};   // tells what a file is, where the file does not
+  std::optional<Family> family{};   // the model's family, if the file does not give it
 };
 
 namespace detail {
@@ -115,8 +115,8 @@ Conv1d<T> read_conv1d(const Checkpoint& checkpoint, const std::string& prefix,
 
 }  // namespace detail
 
-/// The `weight` and any `bias` under `prefix`, with the weight stored as T. It is read as [outputs, inputs], unless the
-/// file's shapes show that it is GPT-2's. docs/files.md says which of GGUF's types go into which T.
+/// Loads a Linear from the `weight` and any `bias` under `prefix`, with the weight stored as T. The weight is read as
+/// [outputs, inputs], or transposed if it is GPT-2's. docs/loading.md says which of GGUF's types go into which T.
 ///
 /// Use: auto head = heed::load_linear<heed::Q8>(file, "lm_head", context);
 template <class T>
@@ -134,7 +134,8 @@ template <class T>
   return linear;
 }
 
-/// The `weight` and any `bias` under `prefix`. Where neither the file nor a family gives an epsilon, it is PyTorch's.
+/// Loads a LayerNorm from the `weight` and any `bias` under `prefix`. If neither the file nor a family gives an
+/// epsilon, it is PyTorch's.
 ///
 /// Use: auto norm = heed::load_layer_norm<float>(file, "ln_f");
 template <class T>
@@ -151,8 +152,8 @@ template <class T>
   return load_layer_norm<T>(checkpoint, prefix, NormOptions{epsilon});
 }
 
-/// The `weight` under `prefix`, plus 1 if the model adds that. Models differ in epsilon, so give it if the file does
-/// not.
+/// Loads an RmsNorm from the `weight` under `prefix`, plus 1 if the model adds that. Models differ in epsilon, so give
+/// it if the file does not.
 ///
 /// Use: auto norm = heed::load_rms_norm<float>(file, "model.norm");
 template <class T>
@@ -169,8 +170,8 @@ template <class T>
   return load_rms_norm<T>(checkpoint, prefix, NormOptions{epsilon});
 }
 
-/// The `weight` under `prefix`, [vocabulary, width], stored as T. It is the table as the file has it, without any
-/// factor that the model then applies.
+/// Loads an Embedding from the `weight` under `prefix`, [vocabulary, width], stored as T. Any factor that the model
+/// multiplies it by is left to you.
 ///
 /// Use: auto table = heed::load_embedding<float>(file, "wte");
 template <class T>
@@ -182,7 +183,7 @@ template <class T>
   return table;
 }
 
-/// An `nn.Conv1d`. Its options are in the file if heed saved it, or if it is Whisper's; else give them.
+/// Loads an `nn.Conv1d`. Give its options, unless heed saved it or it is Whisper's.
 ///
 /// Use: auto convolution = heed::load_conv1d<float>(file, "conv2", {.stride = 2, .padding = 1});
 template <class T>

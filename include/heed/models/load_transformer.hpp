@@ -113,8 +113,8 @@ TransformerLayer<T, Attention> read_transformer_layer(const ModelReader& layer, 
 
 }  // namespace detail
 
-/// The projections under `prefix`, which may hold other modules too unless the family gives them a module of their own.
-/// Of the options it takes `activation` and `family`.
+/// Loads a FeedForward from the projections under `prefix`. In a family such as BERT, which has no module for it, give
+/// the whole layer's prefix. It reads only the options `activation` and `family`.
 ///
 /// Use: auto mlp = heed::load_feed_forward<float>(file, "h.0.mlp");
 template <class T>

@@ -12,7 +12,7 @@ template <class Storage, class Compute = ComputeType<Storage>>
 struct ModelCache {
   std::vector<AnyCache<Storage, Compute>> layers;  // each of the kind that its layer takes
 
-  /// The tokens that a sequence has had.
+  /// The number of tokens appended to a sequence.
   Index length(Index sequence = 0) const {
     for (const auto& layer : layers) {
       if (const auto* held = std::get_if<KvCache<Storage>>(&layer)) return held->length(sequence);
@@ -20,7 +20,7 @@ struct ModelCache {
     detail::fail("ModelCache::length", {"no layer keeps its tokens, so none has counted them"});
   }
 
-  /// As in KvCache, for each layer. A recurrent layer cannot forget, so a model that has one refuses.
+  /// KvCache::keep_path, for each layer. A model with a recurrent layer cannot be rolled back, and refuses.
   void keep_path(Index sequence, Index length, const NumberList& path = {}) {
     for (const auto& layer : layers) {
       if (layer.index() != 0)

@@ -27,18 +27,18 @@ struct TransformerStack {
   /// The type of the rows: float, or double for a model of double.
   using Compute = ComputeType<T>;
 
-  Embedding<Table> tokens;                                     // a row for each id
-  std::optional<Learnable<Compute, 2>> positions{};            // added to them, unless the layers rotate instead
-  std::optional<Learnable<Compute, 2>> segments{};             // added too: BERT's token types
-  std::optional<Normalisation<Compute>> first_norm{};          // before the layers
+  Embedding<Table> tokens;                             // a row for each id
+  std::optional<Learnable<Compute, 2>> positions{};    // learned position embeddings, unless the layers have a Rope
+  std::optional<Learnable<Compute, 2>> segments{};     // BERT's token type embeddings
+  std::optional<Normalisation<Compute>> first_norm{};  // before the layers
   std::vector<TransformerLayer<T, AnyAttention<T>>> layers{};  // in their order
-  std::optional<Normalisation<Compute>> final_norm{};          // after them
+  std::optional<Normalisation<Compute>> final_norm{};          // after the layers
   double embedding_scale = 1;                                  // multiplies the tokens' rows
   std::optional<Index>
       padding_id{};      // as in RoBERTa: this token stands at the position of that number, and the others after it
   Index max_tokens = 0;  // the longest sequence that the model is meant for
 
-  /// Each sequence starts afresh.
+  /// The rows of whole sequences, with no cache.
   template <ModelIds Ids = std::initializer_list<Index>>
   [[nodiscard]] auto operator()(const Ids& ids, const AttentionOptions& options = {},
                                 const OptionalContext& context = {}) const {
@@ -52,7 +52,7 @@ struct TransformerStack {
     return (*this)(ids, {}, context);
   }
 
-  /// With each token's segment, as a tokenizer's `token_type_ids` give them for a pair of texts. By default it is 0.
+  /// The rows of a pair of texts. `segment_ids` are a tokenizer's `token_type_ids`.
   template <ModelIds Ids, ModelIds Segments>
   [[nodiscard]] auto operator()(const Ids& ids, const Segments& segment_ids, const AttentionOptions& options = {},
                                 const OptionalContext& context = {}) const {
@@ -67,7 +67,7 @@ struct TransformerStack {
     return (*this)(ids, segment_ids, {}, context);
   }
 
-  /// The tokens follow those in the cache, which then holds them too.
+  /// The rows of tokens that continue those in the cache. It appends them to the cache.
   template <ModelIds Ids = std::initializer_list<Index>, class Storage>
   [[nodiscard]] auto operator()(const Ids& ids, ModelCache<Storage, Compute>& cache,
                                 const AttentionOptions& options = {}, const OptionalContext& context = {}) const {
@@ -77,7 +77,7 @@ struct TransformerStack {
         context, [&](const auto& in) { return run(embedded(in, cache, options), cache, options); }, ids);
   }
 
-  /// What the first layer reads.
+  /// The input of the first layer: the sum of the embeddings, after any norm.
   template <ModelIds Ids>
   [[nodiscard]] auto embed(const Ids& ids, const AttentionOptions& options = {},
                            const OptionalContext& context = {}) const {
@@ -85,7 +85,7 @@ struct TransformerStack {
         context, [&](const auto& in) { return embedded(in, detail::no_cache, options); }, ids);
   }
 
-  /// As a Module lists them, under the names above.
+  /// Visits the parameters, under the names of the fields above. See Module.
   static void members(auto& self, auto&& visit) {
     visit("", detail::Described{[&] { return self.settings(); }});
     visit("tokens", self.tokens), visit("positions.weight", self.positions), visit("segments.weight", self.segments);
@@ -192,7 +192,7 @@ using EncoderTable = std::conditional_t<is_quantised<T>, float, T>;
 
 }  // namespace detail
 
-/// BERT and its like. With quantised layers the table of tokens stays in float.
+/// BERT, RoBERTa or DistilBERT. With quantised layers, the token embedding stays in float.
 template <class T>
 using Encoder = TransformerStack<T, detail::EncoderTable<T>>;
 

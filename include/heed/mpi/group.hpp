@@ -14,21 +14,21 @@ namespace heed::mpi {
 /// Use: const heed::mpi::Group world(MPI_COMM_WORLD);
 class Group {
  public:
-  /// MPI must have been started.
+  /// Duplicates a communicator. MPI must have been started.
   explicit Group(MPI_Comm communicator) : private_(std::make_shared<detail::Channel>(communicator)) {}
   Group(const Group&) = default;  // No move, which would leave a group with no channel.
   Group& operator=(const Group&) = default;
   ~Group() = default;
 
-  /// This process's.
+  /// This process's rank.
   int rank() const { return private_->rank(); }
-  /// How many there are.
+  /// The number of ranks.
   int ranks() const { return private_->ranks(); }
 
-  /// The tokens that this rank should hold of a sequence of so many.
+  /// The tokens that this rank should hold, of a sequence of this length.
   Share share(Index tokens) const { return Share::balanced(tokens, rank(), ranks()); }
 
-  /// What this rank has sent so far, counting each receiver.
+  /// The bytes that this rank has sent so far, counted once for each receiver.
   Index bytes_sent() const { return private_->bytes_sent(); }
 
  private:

@@ -31,7 +31,7 @@ class ShardedCache {
                 "heed::mpi::ShardedCache: the storage must be float, double, Eigen::half or Eigen::bfloat16");
 
  public:
-  /// An empty one. Every rank makes it.
+  /// An empty cache. Every rank must construct it.
   ShardedCache(const Group& group, const ShardOptions& options) : private_{group} {
     detail::CollectiveCheck collective("mpi::ShardedCache", group);
     collective.attempt([&] {
@@ -54,7 +54,7 @@ class ShardedCache {
     held_.resize(capacities_.size());
   }
 
-  /// The tokens on all ranks: the position of the next.
+  /// The number of tokens on all ranks, which is the next token's position.
   Index length() const {
     guard_.check("mpi::ShardedCache");
     return private_.length;

@@ -27,11 +27,12 @@ class Share {
   /// No tokens.
   Share() = default;
 
-  /// Any stretches, in rising order. The call that takes the share checks them, so that every rank hears of a fault.
+  /// A share of any stretches, in rising order. They are checked by the call that takes it, so that an error reaches
+  /// every rank.
   explicit Share(std::vector<Stretch> stretches) : stretches_(std::move(stretches)) {}
 
-  /// The share that makes causal work even. The sequence is cut into 2 x `ranks` stretches, and a rank takes one that
-  /// is as far from the start as its other is from the end.
+  /// A share that gives each rank the same causal work. The sequence is cut into 2 x `ranks` stretches, and rank r
+  /// takes the r-th from each end.
   static Share balanced(Index tokens, int rank, int ranks) {
     if (tokens < 0 || tokens > detail::largest_position || rank < 0 || rank >= ranks) {
       detail::fail("mpi::Share::balanced", {"expected 0 to ", detail::largest_position, " tokens and a rank below ",
@@ -42,11 +43,11 @@ class Share {
     return Share({{edge(rank), edge(rank + 1)}, {edge(parts - 1 - rank), edge(parts - rank)}});
   }
 
-  /// In rising order.
+  /// The stretches, in rising order.
   std::span<const Stretch> stretches() const& { return stretches_; }
   void stretches() const&& = delete;
 
-  /// The number of tokens in all of them.
+  /// The number of tokens in all the stretches.
   Index size() const {
     Index total = 0;
     for (const Stretch& stretch : stretches_) total += stretch.size();

@@ -67,7 +67,7 @@ class AnyAttention {
   /// The type of the sums: float, or double for a layer of double.
   using Compute = ComputeType<T>;
 
-  /// From one of the three.
+  /// Holds a MultiHeadAttention, a LatentAttention or a GatedDeltaNet.
   template <class Held>
   AnyAttention(Held layer) requires std::is_constructible_v<decltype(detail::AnyAttentionParts<T>::layer), Held>
       : private_{std::move(layer)} {}
@@ -99,7 +99,7 @@ class AnyAttention {
     }
   }
 
-  /// As a Module lists them: those of the layer that it holds.
+  /// Visits the parameters of the layer that it holds. See Module.
   static void members(auto& self, auto&& visit) { visit("", self.layer()); }
 
  private:

@@ -160,7 +160,7 @@ template <class M, ModuleInput X, class A = AttentionOptions, class B = Attentio
   return detail::new_result(module, x, a, b, c, rest...);
 }
 
-/// `out` is written last, so it may be `x`. After `reserve`, or one call of the same sizes, this allocates nothing.
+/// `apply`, written to `out`, which may be `x`. After `reserve`, or one call of the same sizes, it allocates nothing.
 ///
 /// Use: heed::apply_into(rows, block, rows, context);
 template <Viewable Out, class M, ModuleInput X>

@@ -35,7 +35,7 @@ class Conv1d {
   Conv1d(I, const Rest&...) = delete;  // write Conv1d<T>::random(inputs, outputs, taps, options, seed)
   // clang-format on
 
-  /// Uniform, as PyTorch starts one; see Linear::random.
+  /// A layer with uniform random weights, as PyTorch initialises one; see Linear::random.
   static Conv1d random(Index inputs, Index outputs, Index taps, const ConvolutionOptions& options, std::uint64_t seed,
                        bool with_bias = true) {
     if (options.groups < 1 || inputs % options.groups != 0)
@@ -46,9 +46,9 @@ class Conv1d {
     return with_bias ? Conv1d(weight, linear.bias(), options) : Conv1d(weight, options);
   }
 
-  /// The input's channels.
+  /// The number of input channels.
   Index inputs() const { return private_.shape.inputs(); }
-  /// The result's channels.
+  /// The number of output channels.
   Index outputs() const { return private_.checked_shape().outputs; }
   /// The kernel's size.
   Index taps() const { return private_.shape.taps; }
@@ -57,7 +57,7 @@ class Conv1d {
   /// The options that it was built with.
   const ConvolutionOptions& options() const { return private_.shape.options; }
 
-  /// How many tokens a sequence of this length gives. One that is too short for the taps gives none.
+  /// The length of the output for an input of this length. It is 0 if the input is shorter than the kernel.
   Index output_length(Index tokens) const { return private_.shape.output_length(tokens); }
 
   /// [tokens, inputs] to [output_length(tokens), outputs], or a batch of those. A column vector is a signal of one
@@ -66,8 +66,8 @@ class Conv1d {
     return (*this)(x, Lengths(), context);
   }
 
-  /// Each sequence is convolved alone. In a padded batch, the result is zero past each `output_length`; a packed batch
-  /// gives a packed result.
+  /// Convolves each sequence of a padded or a packed batch by itself. A padded result is zero past each
+  /// `output_length`.
   template <Dense X, std::same_as<Lengths> L = Lengths>
   [[nodiscard]] auto operator()(const X& x, const L& lengths, const OptionalContext& context = {}) const {
     const detail::Input input(detail::with_axes<2>(x));
@@ -100,7 +100,7 @@ class Conv1d {
     call.run(private_, result);
   }
 
-  /// As a Module lists them: `weight`, and any `bias`.
+  /// Visits the parameters: `weight`, and any `bias`. See Module.
   static void members(auto& self, auto&& visit) {
     const auto& [shape, linear, grouped] = static_cast<const detail::ConvolutionParts<T>&>(self.private_);
     const Extents<3> extents(self.outputs(), shape.group_inputs, shape.taps);

@@ -8,11 +8,11 @@
 
 namespace heed {
 
-/// What the shape of a Conv1d's weight cannot tell.
+/// The settings of a Conv1d, beside the shape of its weight.
 struct ConvolutionOptions {
   Index stride = 1;     // tokens from one output to the next
   Index padding = 0;    // zeros at each end
-  Index groups = 1;     // The channels fall into so many, which do not mix.
+  Index groups = 1;     // The channels are cut into this many groups, which do not mix.
   bool causal = false;  // taps - 1 zeros before the first token, and none after the last
 };
 

@@ -90,7 +90,7 @@ class Embedding {
   /// `weight` is [vocabulary, width].
   explicit Embedding(const Dense auto& weight, const OptionalContext& context = {}) : private_(weight, context) {}
 
-  /// Takes over the weights of a Linear, for which `head()` then stands.
+  /// Takes over a Linear's weights, for a tied head. `head()` then gives that Linear.
   explicit Embedding(Linear<T>&& table) : private_(without_bias(std::move(table))) {}
 
   // clang-format off
@@ -100,7 +100,7 @@ class Embedding {
   Embedding(I, const Rest&...) = delete;  // write Embedding<T>::random(vocabulary, width, seed)
   // clang-format on
 
-  /// Standard normal, as PyTorch starts one.
+  /// A table of standard normal numbers, as PyTorch initialises one.
   static Embedding random(Index vocabulary, Index width, std::uint64_t seed) {
     return Embedding(randn<Compute>({vocabulary, width}, seed));
   }
@@ -116,7 +116,7 @@ class Embedding {
   /// The table as a projection from rows to logits, for a model whose head is tied to it.
   const Linear<T>& head() const { return private_; }
 
-  /// `ids` are a range, [tokens] or [batch, tokens].
+  /// Looks up the rows for `ids`, which are a range, [tokens] or [batch, tokens].
   template <TokenIds Ids = std::initializer_list<Index>>
   [[nodiscard]] auto operator()(const Ids& ids, const OptionalContext& context = {}) const {
     return heed::embedding(head(), ids, context);
@@ -129,7 +129,7 @@ class Embedding {
     heed::embedding_into(out, head(), ids, context);
   }
 
-  /// As a Module lists them: `weight`.
+  /// Visits the parameter `weight`. See Module.
   static void members(auto& self, auto&& visit) { visit("", self.private_); }
 
  private:

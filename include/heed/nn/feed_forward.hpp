@@ -134,14 +134,14 @@ class FeedForward {
   FeedForward(I, const Rest&...) = delete;  // write FeedForward<T>::random(width, hidden, activation, seed)
   // clang-format on
 
-  /// A fresh layer from `width` to `width`; see Linear::random.
+  /// A layer from `width` to `width`, with random weights; see Linear::random.
   static FeedForward random(Index width, Index hidden, Activation activation, std::uint64_t seed,
                             bool with_bias = true) {
     return {Linear<T>::random(width, hidden, detail::split_mix(seed, 0), with_bias),
             Linear<T>::random(hidden, width, detail::split_mix(seed, 1), with_bias), activation};
   }
 
-  /// The same with a gate.
+  /// A gated layer from `width` to `width`, with random weights.
   static FeedForward random_gated(Index width, Index hidden, Activation activation, std::uint64_t seed,
                                   bool with_bias = true) {
     FeedForward layer = random(width, hidden, activation, seed, with_bias);
@@ -161,7 +161,7 @@ class FeedForward {
   /// The function of each hidden value.
   Activation activation() const { return private_.activation; }
 
-  /// `x` is [tokens, width] or [batch, tokens, width].
+  /// Applies the layer to [tokens, width] or [batch, tokens, width].
   [[nodiscard]] auto operator()(const AnyArray auto& x, const OptionalContext& context = {}) const {
     return run(detail::NewResult(), x, context);
   }
@@ -176,7 +176,7 @@ class FeedForward {
                                    [&](const auto& zeros) { (void)(*this)(zeros(rows, up().inputs())); });
   }
 
-  /// As a Module lists them: any `gate`, `linear1` and `linear2`.
+  /// Visits the parameters: any `gate`, `linear1` and `linear2`. See Module.
   static void members(auto& self, auto&& visit) {
     visit("", detail::Described{[&] {
             return detail::SettingMap{{"activation", detail::name_of(self.activation())}};

@@ -8,10 +8,10 @@
 
 namespace heed {
 
-/// What the shapes of a GatedDeltaNet's weights cannot tell.
+/// The settings of a GatedDeltaNet, beside the shapes of its weights.
 struct DeltaNetOptions {
   Index key_heads = 0;             // transformers' linear_num_key_heads
-  std::optional<Family> family{};  // tells a loader what a file is, where the file does not
+  std::optional<Family> family{};  // for a loader: the model's family, if the file does not give it
 };
 
 /// The gated delta rule as a layer, as Qwen3-Next has it (Yang and others, 2025): projections, a short causal
@@ -42,13 +42,13 @@ class GatedDeltaNet {
     return {Tensor<Compute, 4>(private_.state_extents(batch)), Tensor<Compute, 3>(private_.recent_extents(batch))};
   }
 
-  /// Each sequence starts afresh.
+  /// Applies the layer to whole sequences, with no cache.
   [[nodiscard]] auto operator()(const AnyArray auto& x, const Lengths& lengths = {},
                                 const OptionalContext& context = {}) const {
     return run(detail::NewResult(), x, detail::no_cache, lengths, context);
   }
 
-  /// The tokens of `x` follow those that the cache has met, and it then has met them too.
+  /// Applies the layer to tokens that continue those in the cache, and updates the cache.
   [[nodiscard]] auto operator()(const AnyArray auto& x, DeltaNetCache<Compute>& cache, const Lengths& lengths = {},
                                 const OptionalContext& context = {}) const {
     return run(detail::NewResult(), x, cache, lengths, context);
@@ -66,7 +66,7 @@ class GatedDeltaNet {
     run(out, x, cache, lengths, context);
   }
 
-  /// As a Module lists them, under Qwen3.5's names.
+  /// Visits the parameters, under Qwen3.5's names. See Module.
   static void members(auto& self, auto&& visit) {
     using Stored = detail::StoredParameter<Compute>;
     const auto& own = self.private_;

@@ -10,7 +10,7 @@ namespace heed {
 /// Multi-head latent attention, as DeepSeek-V2 and V3 have it (DeepSeek-AI, 2024). Every head's key and value are made
 /// from one short vector for each token, the latent, so a cache needs only that and one rotary key.
 ///
-/// It is called as a MultiHeadAttention is for self-attention. To the options it has one K/V head.
+/// Call it as you would a MultiHeadAttention for self-attention. For its options, it counts as having one K/V head.
 ///
 /// Errors: parts whose sizes disagree with each other, the heads or the Rope; a cache of another shape.
 ///
@@ -21,7 +21,8 @@ class LatentAttention {
   /// The type of the inputs' sums: float, or double for a layer of double.
   using Compute = ComputeType<T>;
 
-  /// The options' `rope` is for the rotary features alone. The default scale counts a head's plain and rotary features.
+  /// From its parts. The options' `rope` is for the rotary features alone, and the default scale counts both the plain
+  /// and the rotary ones.
   LatentAttention(LatentWeights<T> weights, LayerOptions options, const OptionalContext& context = {})
       : private_(detail::LatentParts<T>::checked(name, std::move(weights), std::move(options), *context)) {
     // An empty call checks the scale and the softcap now, and not at the first real one.
@@ -85,7 +86,7 @@ class LatentAttention {
     });
   }
 
-  /// As a Module lists them, under DeepSeek's names.
+  /// Visits the parameters, under DeepSeek's names. See Module.
   static void members(auto& self, auto&& visit) {
     auto& own = self.private_;
     visit("", detail::Described{[&] { return detail::settings_of(own.options); }});

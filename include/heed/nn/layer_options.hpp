@@ -25,8 +25,8 @@ struct QkNorm {
   double weight_offset;  // added to the stored weight
 };
 
-/// What belongs to an attention layer's model. A call's options add to these. Giving one of them a different value in a
-/// call is an error.
+/// The settings of an attention layer, which hold in every call. A call's AttentionOptions add to them, and may not
+/// contradict them.
 struct LayerOptions {
   Index heads = 0;                        // query heads
   std::optional<Index> kv_heads{};        // follows from the projections; if given, it is checked against them
@@ -37,7 +37,7 @@ struct LayerOptions {
   std::optional<double> softcap{};        // as in AttentionOptions
   std::optional<T5Buckets> t5_buckets{};  // gives the layer a learned relative bias
   std::optional<bool> causal{};           // If true, every call is causal. If false, none may be.
-  std::optional<Family> family{};         // tells a loader what a file is, where the file does not
+  std::optional<Family> family{};         // for a loader: the model's family, if the file does not give it
 };
 
 namespace detail {

@@ -8,10 +8,10 @@
 
 namespace heed {
 
-/// y = x W' + b. The weights are packed once, in the order that the micro-kernel reads them, and stored as T: float,
-/// double, Eigen::half or Eigen::bfloat16, which are widened as they are read; Q16, for which each row of x is rounded
-/// to 16 bits too; or Q8 or Q4, for which it is rounded to 8. A row's result is the same bits whatever other rows come
-/// with it, except that a fast Context rounds floating weights only where there are enough rows for that to pay.
+/// y = x W' + b, with the weights packed once for the kernels and stored as T. A float, double, Eigen::half or
+/// Eigen::bfloat16 weight is widened as it is read. With Q16, each row of x is rounded to 16 bits too, and with Q8 or
+/// Q4 to 8. A row's bits do not depend on the other rows, except that a fast Context rounds floating weights only in
+/// calls with enough rows.
 ///
 /// Errors: an `x` whose width is not `inputs()`; a weight too large for T, or in a quantised T one that is not finite.
 ///
@@ -42,7 +42,8 @@ class Linear {
   Linear(I, const Rest&...) = delete;  // write Linear<T>::random(inputs, outputs, seed)
   // clang-format on
 
-  /// Uniform on +-1 / sqrt(inputs), as PyTorch starts one. A seed gives the same weights on every platform.
+  /// A layer with weights uniform on +-1 / sqrt(inputs), as PyTorch initialises one. A seed gives the same weights on
+  /// every platform.
   static Linear random(Index inputs, Index outputs, std::uint64_t seed, bool with_bias = true) {
     const double bound = 1 / std::sqrt(static_cast<double>(detail::max(inputs, 1)));
     Index drawn = 0;
@@ -124,7 +125,7 @@ class Linear {
     detail::reserve_gemm<T>("Linear::reserve", rows, {inputs(), outputs()}, context);
   }
 
-  /// As a Module lists them: `weight`, and any `bias`.
+  /// Visits the parameters: `weight`, and any `bias`. See Module.
   static void members(auto& self, auto&& visit) {
     visit("weight", self.private_.stored_weight());
     if (self.has_bias()) visit("bias", self.private_.stored_bias());

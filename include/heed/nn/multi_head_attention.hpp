@@ -56,7 +56,7 @@ class MultiHeadAttention {
   MultiHeadAttention(Index, const LayerOptions&) = delete;  // write MultiHeadAttention<T>::random(width, options, seed)
   // clang-format on
 
-  /// A fresh layer from `width` to `width`; see Linear::random.
+  /// A layer from `width` to `width`, with random weights; see Linear::random.
   static MultiHeadAttention random(Index width, const LayerOptions& options, std::uint64_t seed,
                                    bool with_bias = true) {
     const Index kv_width =
@@ -148,8 +148,8 @@ class MultiHeadAttention {
   /// With a KvCache, it appends the tokens of `x`, and attends over all that the cache then holds. `query_lengths`
   /// gives each sequence its own number of new tokens, so one batch can mix prefill and decode.
   ///
-  /// With what `project_kv` gives, it is cross-attention over that memory. If x has n times its batch, each of its
-  /// sequences serves n consecutive ones of x, as beams need.
+  /// With what `project_kv` gives, it is cross-attention over that memory. For beam search, x's batch may be n times
+  /// the memory's: each n consecutive sequences of x then share one of the memory.
   [[nodiscard]] auto operator()(const AnyArray auto& x, detail::StoredKv auto&& cache_or_memory,
                                 const AttentionOptions& options = {}, const OptionalContext& context = {}) const {
     return run(detail::NewResult(), x, cache_or_memory, options, context);
@@ -204,8 +204,8 @@ class MultiHeadAttention {
     return weights_over(x, detail::no_cache, options, selection, *context);
   }
 
-  /// `key` is an array, a projected memory or a cache. With a cache, `query` holds each sequence's last tokens, which a
-  /// call of the layer has already appended.
+  /// The weights of cross-attention, where `key` is an array, a projected memory or a cache. With a cache, `query` must
+  /// be the tokens that the layer appended last.
   template <Dense Q, class K>
   [[nodiscard]] Tensor<Compute, 4> weights(const Q& query, const K& key, const AttentionOptions& options = {},
                                            const Selection& selection = {}, const OptionalContext& context = {}) const
@@ -264,7 +264,7 @@ class MultiHeadAttention {
     });
   }
 
-  /// As a Module lists them, under PyTorch's names.
+  /// Visits the parameters, under PyTorch's names. See Module.
   static void members(auto& self, auto&& visit) {
     auto& own = self.private_;
     visit("", detail::Described{[&] { return detail::settings_of(own.options); }});

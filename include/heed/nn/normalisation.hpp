@@ -46,7 +46,7 @@ class Normalisation {
   const Tensor<S, 1>& bias() const& { return private_.bias.value(); }
   Tensor<S, 1> bias() const&& { return private_.bias.value(); }
 
-  /// Along the last axis of an array of rank 1 to 4.
+  /// Normalises along the last axis of an array of rank 1 to 4.
   [[nodiscard]] auto operator()(const Dense auto& x, const OptionalContext& context = {}) const {
     return detail::result_like(x, [&](auto out, auto in) { apply_into(out, in, context); });
   }
@@ -67,7 +67,7 @@ class Normalisation {
     detail::norm_into("LayerNorm", *context, out, x, epsilon(), detail::Input(weight()), detail::Input(bias()));
   }
 
-  /// As a Module lists them: `weight`, and any `bias`.
+  /// Visits the parameters: `weight`, and any `bias`. See Module.
   static void members(auto& self, auto&& visit) {
     self.width();
     visit("", detail::Described{[&] {
@@ -109,7 +109,7 @@ class LayerNorm : public Normalisation<ComputeType<T>> {
   using Base = Normalisation<ComputeType<T>>;
 
  public:
-  /// A fresh one, as PyTorch starts it.
+  /// A norm with a weight of ones and a bias of zeros, or with the given arrays.
   explicit LayerNorm(Index width, double epsilon = 1e-5, bool with_bias = true)
       : Base({true, epsilon}, width, with_bias) {}
 
@@ -133,7 +133,7 @@ class RmsNorm : public Normalisation<ComputeType<T>> {
   using Base = Normalisation<ComputeType<T>>;
 
  public:
-  /// A fresh one, with a weight of ones; or from its weight.
+  /// A norm with a weight of ones, or with the given weight.
   explicit RmsNorm(Index width, double epsilon = 1e-5) : Base({false, epsilon}, width, false) {}
   RmsNorm(const auto&, std::same_as<bool> auto) = delete;  // the second argument is the epsilon
 

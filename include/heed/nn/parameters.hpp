@@ -57,12 +57,12 @@ class Parameters : public std::map<std::string, Parameter<T>> {
   /// From a plain map.
   Parameters(Map map) : Map(std::move(map)) {}
 
-  /// The parameter of this name. A temporary gives it up, so that no reference or view is left dangling.
+  /// The parameter of this name. From a temporary it is moved out, so that no reference is left dangling.
   Parameter<T>& at(const std::string& name) & { return Map::at(name); }
   const Parameter<T>& at(const std::string& name) const& { return Map::at(name); }
   const Parameter<T> at(const std::string& name) && { return std::move(Map::at(name)); }
 
-  /// As `at`, but a named map gets an empty parameter if it has none of this name.
+  /// The parameter of this name. If a named map has none, an empty one is added.
   Parameter<T>& operator[](const std::string& name) & { return Map::operator[](name); }
   const Parameter<T> operator[](const std::string& name) && { return std::move(*this).at(name); }
 };

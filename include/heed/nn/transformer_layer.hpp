@@ -8,8 +8,8 @@
 
 namespace heed {
 
-/// What the shapes of a TransformerLayer's weights cannot tell. A field that is left out comes from the checkpoint,
-/// or in a fresh layer is PyTorch's: relu, the norm last, and a layer norm with an epsilon of 1e-5.
+/// The settings of a TransformerLayer, beside the shapes of its weights. A loader takes any that you leave out from the
+/// checkpoint. In `random` the defaults are PyTorch's: relu, the norm last, and a layer norm with an epsilon of 1e-5.
 struct TransformerOptions {
   LayerOptions attention{};                // Cross-attention takes only its heads, kv_heads and scale.
   std::optional<Activation> activation{};  // of the feed-forward layer
@@ -17,12 +17,12 @@ struct TransformerOptions {
   std::optional<double> epsilon{};         // of the norms
   std::optional<bool> rms_norm{};          // RMS norms, and not layer norms
   bool dropout_everywhere = false;         // See ResidualOptions.
-  std::optional<bool> parallel{};          // likewise
-  std::optional<double> branch_scale{};    // likewise
-  std::optional<Family> family{};          // tells a loader what a file is, where the file does not
+  std::optional<bool> parallel{};          // See ResidualOptions.
+  std::optional<double> branch_scale{};    // See ResidualOptions.
+  std::optional<Family> family{};          // for a loader: the model's family, if the file does not give it
 };
 
-/// The sizes and parts of a fresh TransformerLayer.
+/// The sizes and parts for TransformerLayer::random.
 struct TransformerShape {
   Index width = 0;               // of a token
   Index hidden = 0;              // of the feed-forward layer's hidden values
@@ -80,7 +80,7 @@ class TransformerLayer {
   TransformerLayer(I, const Rest&...) = delete;  // write TransformerLayer<T>::random(shape, options, seed)
   // clang-format on
 
-  /// A fresh layer; see Linear::random.
+  /// A layer with random weights; see Linear::random.
   static TransformerLayer random(const TransformerShape& shape, const TransformerOptions& options, std::uint64_t seed) {
     using Norm = Normalisation<Compute>;
     const double epsilon = options.epsilon.value_or(1e-5);
@@ -119,7 +119,7 @@ class TransformerLayer {
 
   /// A norm on the self-attention's result, before that is added, as Gemma 2 has. A layer starts with none.
   std::optional<Normalisation<Compute>>& attention_output_norm() { return private_.attention_output_norm; }
-  /// The same for the feed-forward layer's result.
+  /// A norm on the feed-forward layer's result, before that is added. A layer starts with none.
   std::optional<Normalisation<Compute>>& feed_forward_output_norm() { return private_.feed_forward_output_norm; }
   const auto& attention_output_norm() const { return private_.attention_output_norm; }
   const auto& feed_forward_output_norm() const { return private_.feed_forward_output_norm; }
@@ -138,7 +138,7 @@ class TransformerLayer {
   /// The width of a token, going in and coming out.
   Index width() const { return private_.width(); }
 
-  /// `options` are those of the self-attention.
+  /// Applies the layer to `x`. The options go to the self-attention.
   [[nodiscard]] auto operator()(const AnyArray auto& x, const AttentionOptions& options = {},
                                 const OptionalContext& context = {}) const {
     return run(detail::NewResult(), x, detail::no_cache, options, context);
@@ -240,7 +240,7 @@ class TransformerLayer {
     run_dry(context, cache, {detail::batch_of(cache), tokens, memory_tokens}, precision);
   }
 
-  /// As a Module lists them, under the names of PyTorch's layers.
+  /// Visits the parameters, under the names of PyTorch's layers. See Module.
   static void members(auto& self, auto&& visit) {
     auto& own = self.private_;
     visit("", detail::Described{[&] { return detail::settings_of(own.options); }});

@@ -14,7 +14,7 @@ void drop_elements(const char* function, const WideView& out, WideView x, const 
 
 }  // namespace detail
 
-/// `out` may be `x`.
+/// `dropout`, written to `out`, which may be `x`.
 template <Viewable Out, Dense X>
 void dropout_into(Out&& out, const X& x, const Dropout& options, const OptionalContext& context = {}) {
   detail::check_floating<X>();

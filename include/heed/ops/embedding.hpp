@@ -64,7 +64,7 @@ class CheckedIds {
 
 }  // namespace detail
 
-/// `out` may be of any floating type.
+/// `embedding`, written to `out`, which may be of any floating type.
 template <Viewable Out, Dense Table, TokenIds Ids>
 void embedding_into(Out&& out, const Table& table, const Ids& ids, const OptionalContext& context = {}) {
   static_assert(rank_of<Table> == 2, "heed::embedding: the table must be a matrix");

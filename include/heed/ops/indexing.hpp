@@ -260,8 +260,8 @@ template <Viewable Out, Dense X, IndexArray Indices = std::initializer_list<Inde
 void take_into(Out&& out, const X& x, const Indices& indices, Axis axis, const OptionalContext& context = {}) {
   detail::TakeInputs("take", x, indices, axis, *context).run(out, *context);
 }
-/// The elements at some indices of one axis, which gives way to the axes of the indices. They are an array of integers,
-/// a contiguous range or a braced list, and a negative one counts from the end.
+/// The slices at some indices of one axis, as in NumPy: the indices' axes replace that axis. The indices are an array
+/// of integers, a contiguous range or a braced list, and a negative one counts from the end.
 ///
 /// Errors: an index outside the axis.
 ///
@@ -304,7 +304,7 @@ template <Dense X, Dense Values, IndexArray Indices = std::initializer_list<Inde
   return out;
 }
 
-/// Where the elements that are not 0 stand, in row-major order, as in NumPy: a vector of indices for each axis.
+/// The indices of the elements that are not 0, in row-major order, as in NumPy: one vector for each axis.
 ///
 /// Use: auto [rows, columns] = heed::nonzero(x > 0);
 template <Dense X>

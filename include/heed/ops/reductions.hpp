@@ -155,7 +155,7 @@ void sum_into(Viewable auto&& out, const Dense auto& x, Axis axis, const Optiona
   detail::reduce_into<detail::Add>("sum", *context, out, x, axis);
 }
 
-/// As `sum`, over the count. Integers and bools give double. The mean of nothing is NaN.
+/// The mean along an axis, or of all the elements. Integers and bools give double. The mean of nothing is NaN.
 ///
 /// Use: auto centred = x - heed::mean(x, -1).unsqueeze(-1);
 [[nodiscard]] auto mean(const Dense auto& x, const OptionalContext& context = {}) {
@@ -168,7 +168,7 @@ void mean_into(Viewable auto&& out, const Dense auto& x, Axis axis, const Option
   detail::reduce_into<detail::Mean>("mean", *context, out, x, axis);
 }
 
-/// The largest, along an axis or of all, as in `sum`. It is NaN if any element is.
+/// The largest element along an axis, or of all. It is NaN if any element is.
 ///
 /// Errors: an empty axis.
 ///
@@ -183,7 +183,7 @@ void max_into(Viewable auto&& out, const Dense auto& x, Axis axis, const Optiona
   detail::reduce_into<detail::Maximum>("max", *context, out, x, axis);
 }
 
-/// The smallest, as `max`.
+/// The smallest element along an axis, or of all. It is NaN if any element is.
 ///
 /// Use: float least = heed::min(x);
 [[nodiscard]] auto min(const Dense auto& x, const OptionalContext& context = {}) {

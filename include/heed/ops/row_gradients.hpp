@@ -140,7 +140,7 @@ void sum_by_id(const AnyView& table, const AnyView& gradients, const CheckedIds<
   return detail::norm_backward("layer_norm_backward", grad_out, x, weight, {true, epsilon}, *context);
 }
 
-/// As `layer_norm_backward`, for `rms_norm`.
+/// The NormGradients of `rms_norm`, from the gradient of its result.
 ///
 /// Use: auto grads = heed::rms_norm_backward(out, x, bias, 1e-6);
 [[nodiscard]] auto rms_norm_backward(const Dense auto& grad_out, const Dense auto& x, const Dense auto& weight,

@@ -19,9 +19,9 @@ concept BiasArray = AnyArray<A> &&
 
 /// How T5 sorts distances into buckets: one each for the near ones, then logarithmically up to `max_distance`.
 struct T5Buckets {
-  /// An encoder gives half its buckets to later keys; a decoder puts them all in bucket 0. Shapes cannot tell which.
+  /// An encoder's buckets, of which half are for later keys.
   static T5Buckets encoder(Index max_distance = 128) { return {true, max_distance}; }
-  /// See `encoder`.
+  /// A decoder's buckets, which put all later keys in bucket 0.
   static T5Buckets decoder(Index max_distance = 128) { return {false, max_distance}; }
 
   bool bidirectional;  // true in an encoder
@@ -37,11 +37,12 @@ class Bias {
  public:
   Bias() = default;
 
-  /// [queries, keys] or [batch, heads, queries, keys].
+  /// A term for each score: [queries, keys] or [batch, heads, queries, keys].
   template <BiasArray A>
   Bias(A&& values) : private_{detail::ArrayArgument::by_query(std::forward<A>(values))} {}
 
-  /// [heads, 2 x reach + 1], read at column `reach + key - position`. Keys further off than `reach` share the end ones.
+  /// A term for each distance. The table is [heads, 2 x reach + 1], and is read at column `reach + key - position`.
+  /// Keys further off than `reach` get the first or the last column.
   template <BiasArray A>
   static Bias relative(A&& table) {
     Bias bias(std::forward<A>(table));

@@ -32,7 +32,7 @@ class NumberList {
 
   NumberList() {}  // NOLINT(modernize-use-equals-default): `{}` would then zero all of it first
 
-  /// From any of those. An lvalue is borrowed.
+  /// From a braced list, a range or a vector. An lvalue is borrowed.
   NumberList(std::initializer_list<Entry> list) {
     std::vector<double> spilled(list.size() > std::size(private_.small.numbers) ? list.size() : 0);
     double* to = spilled.empty() ? private_.small.numbers : spilled.data();
@@ -46,7 +46,7 @@ class NumberList {
     private_.array = detail::ArrayArgument(std::forward<A>(numbers));
   }
 
-  /// False for one that was made from nothing.
+  /// False for a default-constructed list, as that of an option that was left out.
   bool given() const { return private_.small.size >= 0 || private_.array.given(); }
 
  private:

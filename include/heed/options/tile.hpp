@@ -6,12 +6,12 @@
 
 namespace heed {
 
-/// Where a hook is asked: `query` and `key` count from the start of their sequence, and `head` is a query head.
+/// One query and one key, as a `mask_mod` or a `score_mod` is given them.
 struct Site {
   Index batch = 0;     // which sequence
   Index head = 0;      // which query head
-  Index query = 0;     // its index in the sequence
-  Index key = 0;       // likewise
+  Index query = 0;     // the query's index in its sequence
+  Index key = 0;       // the key's index in its sequence
   Index position = 0;  // where the query stands among the keys: query + offset
 };
 

@@ -16,7 +16,7 @@
 
 namespace heed {
 
-/// The defaults are PyTorch's.
+/// The settings of AdamW. The defaults are PyTorch's.
 struct AdamWOptions {
   double rate = 1e-3;          // the learning rate
   double beta1 = 0.9;          // the decay of the gradients' mean
@@ -77,15 +77,15 @@ double decay_factor(double share, std::int64_t step) {
 /// Use: heed::AdamW adam({.rate = 1e-4}); adam.step(linear, heed::backward(linear, out, x).parameters);
 class AdamW {
  public:
-  /// With no moments yet.
+  /// An optimiser that has taken no step.
   explicit AdamW(const AdamWOptions& options = {}) : private_(States{options, {}, {}, {}}) { check(); }
 
-  /// They may be changed between steps, which is how a schedule sets the rate.
+  /// Its options, which may be changed between steps. A schedule sets `options().rate`.
   AdamWOptions& options() { return private_.options; }
   const AdamWOptions& options() const { return private_.options; }
 
-  /// Updates a module where it lies. If the optimiser trains several, each needs a `prefix` of its own, which comes
-  /// before its parameters' names. A parameter that has no gradient in `gradients` is left as it is.
+  /// Updates a module in place. If the optimiser trains several, give each its own `prefix` for its parameters' names.
+  /// A parameter that has no entry in `gradients` is left as it is.
   template <Module M, class S = detail::ModuleCompute<M>>
   void step(M& module, const Parameters<std::type_identity_t<S>>& gradients, const std::string& prefix = "",
             const OptionalContext& context = {}) {

@@ -8,8 +8,8 @@
 
 namespace heed {
 
-/// A module's result, with all that its backward pass needs. It serves until the module's parameters change. `X` is the
-/// kind of the input's gradient.
+/// A module's result, with all that its backward pass needs. It is valid until the module's parameters change. `X` is
+/// the type of the input's gradient.
 ///
 /// Use: auto pass = heed::forward(block, rows); std::cout << pass.output;
 template <class Output, class X = detail::ResultLike<Output, detail::ComputeOf<Output>>>
@@ -91,9 +91,9 @@ template <Module M, ModuleInput X, class A, class B = AttentionOptions, class C 
   return detail::keep_pass(module, x, a, b, c, rest...);
 }
 
-/// The LayerGradients of a module's inputs and parameters, from `grad_out`, the gradient of its result. After that
-/// comes a ForwardPass, or the arguments of the forward call, which is then worked out again. AlsoGradients and a
-/// Context may follow.
+/// The gradients of a module's inputs and parameters, from `grad_out`, the gradient of its result. After `grad_out`
+/// comes a ForwardPass, or else the arguments of the forward call, which is then run again. AlsoGradients and a Context
+/// may follow.
 ///
 /// Errors: a `grad_out` of other extents than the result; a ForwardPass of another module, or from before a change to
 /// it; a parameter that no gradient reached, unless that is allowed.
