@@ -18,16 +18,20 @@ using heed::Index;
 constexpr std::array words{"Life", "is", "short", "eat", "dessert", "first"};
 
 void show_row(const char* label, const Eigen::RowVectorXf& row) {
-  for (Index i = 0; i < row.size(); ++i) {
-    if (i % 10 == 0) std::cout << (i > 0 ? "\n" : "") << std::setw(12) << (i > 0 ? "" : label);
-    std::cout << std::setw(9) << row[i];
-  }
+  std::cout << std::setw(12) << label;
+  for (const float value : row) std::cout << std::setw(9) << value;
   std::cout << '\n';
 }
 
 void show_words() {
-  std::cout << std::setw(12) << "";
+  std::cout << std::setw(12) << "query \\ key";
   for (const char* word : words) std::cout << std::setw(9) << word;
+  std::cout << '\n';
+}
+
+void show_numbers(const char* label, int count) {
+  std::cout << std::setw(12) << label;
+  for (int i = 0; i < count; ++i) std::cout << std::setw(9) << i;
   std::cout << '\n';
 }
 
@@ -49,7 +53,11 @@ void walk_through(const heed::Checkpoint& data) {
   const MatrixXf v = to_value(x);
 
   std::cout
-      << "\"Life is short, eat dessert first\" is 6 tokens of 16 numbers. Three projections turn each into a query\n"
+      << "This follows Sebastian Raschka's example in \"Understanding and Coding the Self-Attention Mechanism of "
+         "Large\n"
+         "Language Models From Scratch\" (2023). Its weights are random, so the numbers show the steps and mean "
+         "nothing.\n\n"
+         "\"Life is short, eat dessert first\" is 6 tokens of 16 numbers. Three projections turn each into a query\n"
          "(what it looks for), a key (what it offers) and a value (what it hands over). Follow the word \"is\".\n\n"
          "1. Scores: its query's dot product with each key.\n";
   show_words();
@@ -60,9 +68,12 @@ void walk_through(const heed::Checkpoint& data) {
   show_row("is", heed::attention_weights(q, k).row(1));
 
   std::cout << "\n3. Context vector: the values, mixed by those weights.   heed::attention(q, k, v)\n";
-  show_row("is", heed::attention(q, k, v).row(1));
+  show_numbers("feature", 6);
+  show_row("is", heed::attention(q, k, v).row(1).head(6));
+  std::cout << std::setw(12) << ""
+            << "  and " << v.cols() - 6 << " more features\n";
 
-  std::cout << "\n4. Three heads, each with its own projections, look at different words.   heed::split_heads(q, 3)\n";
+  std::cout << "\n4. Weights of three heads, each with its own projections.   heed::split_heads(q, 3)\n";
   const MatrixXf all_q = heed::Linear(read("heads.wq"))(x);
   const MatrixXf all_k = heed::Linear(read("heads.wk"))(x);
   const auto by_head = heed::attention_weights(heed::split_heads(all_q, 3), heed::split_heads(all_k, 3));
@@ -70,11 +81,12 @@ void walk_through(const heed::Checkpoint& data) {
   for (int head = 0; head < 3; ++head)
     show_row(("is, head " + std::to_string(head)).c_str(), by_head[0][head].matrix().row(1));
 
-  std::cout << "\n5. Causal: a word sees only itself and those before it.   {.causal = true}\n";
+  std::cout << "\n5. Causal weights: a word sees only itself and those before it.   {.causal = true}\n";
   show_words();
   show_table(heed::attention_weights(q, k, {.causal = true}));
 
-  std::cout << "\n6. Cross-attention: the same queries, with keys from a second sequence of 8 tokens.\n";
+  std::cout << "\n6. Cross-attention's weights: the same queries, with keys from a second sequence of 8 tokens.\n";
+  show_numbers("query \\ key", 8);
   show_table(heed::attention_weights(q, to_key(read("second"))));
 }
 
@@ -90,7 +102,7 @@ void race(int threads) {
   MatrixXf expected;
   MatrixXf out(1024, 768);
 
-  std::cout << "\nA GPT-2-sized layer: 1,024 tokens, width 768, 12 heads, causal. Instruction set: "
+  std::cout << "\nTime of a GPT-2-sized layer: 1,024 tokens, width 768, 12 heads, causal. Instruction set: "
             << heed::active_isa() << '\n'
             << std::setprecision(1);
   const double slow =
@@ -118,6 +130,7 @@ int main(int argc, char** argv) {
     std::cout << std::fixed << std::setprecision(4);
     walk_through(heed::Checkpoint(HEED_EXAMPLE_DATA "/worked_example.safetensors"));
     if (!untimed) race(threads);
+    std::cout << "\nNext, watch attention learn: ./run try examples/tutorial.cpp, which docs/tutorial.md explains.\n";
     return 0;
   });
 }

@@ -35,7 +35,7 @@ function(heed_extract_code output)
     COMMAND ${CMAKE_COMMAND} "-DPAGES=${ARGN}" -DOUTPUT=${output} -P ${CMAKE_CURRENT_SOURCE_DIR}/docs/extract.cmake)
 endfunction()
 file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/docs/*.md)
-list(REMOVE_ITEM pages ${PROJECT_SOURCE_DIR}/docs/mpi.md)
+list(FILTER pages EXCLUDE REGEX "/(mpi|tutorial).md$") # examples/tutorial_test.cpp checks the tutorial.
 heed_extract_code(from_docs.cpp ${pages})
 heed_program(test-docs from_docs.cpp LIBRARIES heed_test_support)
 heed_compile_unoptimised(test-docs)

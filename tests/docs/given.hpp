@@ -18,16 +18,15 @@
 
 namespace given {
 
-inline heed::Tensor<float, 4> q, k, v, grad_out, next_q, next_k, next_v;
+inline heed::Tensor<float, 4> q, k, v, grad_out, next_q;
 inline heed::Tensor<float, 2> x, out, prompt, token, drafts;
-inline heed::Tensor<bool, 2> key_padding_mask;
 inline heed::Tensor<float, 3> rows;
 inline heed::Tensor<int, 2> targets;
-inline std::vector<heed::TransformerLayer<float>> layers;
 inline heed::Index tokens;
 inline std::uint64_t step;
 inline heed::Context context;
 inline auto layer = heed::MultiHeadAttention<float>::random(4, {.heads = 1}, 0);
+inline auto block = heed::TransformerLayer<float>::random({.width = 4, .hidden = 4}, {.attention = {.heads = 1}}, 0);
 inline auto cache = layer.make_cache({.capacity = 1});
 
 }  // namespace given

@@ -63,8 +63,9 @@ TEST(Attend, ReadsATensorOfAGgufFile) {
 }
 
 TEST(Demo, PrintsThePublishedWeights) {
-  EXPECT_TRUE(
-      has(run_program("heed-demo", {"--no-timing"}).out, "0.2912   0.0106   0.0982   0.0625   0.4917   0.0458"));
+  const std::string out = run_program("heed-demo", {"--no-timing"}).out;
+  for (const char* words : {"Raschka", "random", "0.2912   0.0106   0.0982   0.0625   0.4917   0.0458", "./run try"})
+    EXPECT_TRUE(has(out, words));
 }
 
 TEST(Train, LearnsTheTaskAndSavesItsWeights) {
