@@ -69,7 +69,7 @@ endif()
 if(HEED_BUILD_EXAMPLES AND UNIX)
   heed_suite(text examples/text_test.cpp LIBRARIES heed_text)
   heed_test_program(examples examples/mixers_test.cpp examples/models_test.cpp examples/programs_test.cpp
-    examples/program_test.cpp examples/settings_test.cpp releases/flags_test.cpp LIBRARIES heed_text)
+    examples/program_test.cpp examples/settings_test.cpp examples/tutorial_test.cpp releases/flags_test.cpp LIBRARIES heed_text)
   heed_compile_unoptimised(test-examples)
   add_test(NAME examples COMMAND test-examples --gtest_brief=1)
   foreach(target test-text test-examples)
@@ -94,9 +94,9 @@ endif()
 include(mpi/ranks.cmake)
 
 # A program that follows the last release's manual, which must go on working.
-heed_program(release-0.2.0 releases/0.2.0/program.cpp)
-heed_compile_unoptimised(release-0.2.0)
-add_test(NAME release.0.2.0 COMMAND release-0.2.0 ${CMAKE_CURRENT_SOURCE_DIR}/releases/0.2.0/files)
+heed_program(release-0.3.0 releases/0.3.0/program.cpp)
+heed_compile_unoptimised(release-0.3.0)
+add_test(NAME release.0.3.0 COMMAND release-0.3.0 ${CMAKE_CURRENT_SOURCE_DIR}/releases)
 
 if(HEED_TEST_BUILDS)
   include(builds.cmake)

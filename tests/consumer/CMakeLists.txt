@@ -32,7 +32,7 @@ else()
 endif()
 
 if(HOW STREQUAL package AND heed_bench_FOUND)
-  add_executable(kernel ../releases/0.2.0/kernel.cpp)
+  add_executable(kernel ../releases/0.3.0/kernel.cpp)
   target_link_libraries(kernel PRIVATE heed::bench heed::compiled)
   target_compile_options(kernel PRIVATE $<$<CXX_COMPILER_ID:GNU,Clang,AppleClang>:-O1>) # The reference is slow without.
 endif()

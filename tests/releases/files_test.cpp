@@ -1,4 +1,4 @@
-// The files that 0.1.0 wrote still open. Those of the last release are read by its own program.
+// The files that 0.1.0 wrote still open. Those of later releases are read by the last one's program.
 #include "support/support.hpp"
 
 namespace heed::test {

@@ -30,7 +30,7 @@ int run_command_lines_of(const std::string& release) {
 }
 
 TEST(Release, EveryFlagIsStillTaken) {
-  EXPECT_GE(run_command_lines_of("0.2.0"), 9) << "only heed-time may be left out";
+  EXPECT_GE(run_command_lines_of("0.3.0"), 10) << "only heed-time may be left out";
 }
 
 }  // namespace

@@ -9,7 +9,7 @@
 #include <limits>
 
 #define HEED_VERSION_MAJOR 0
-#define HEED_VERSION_MINOR 2
+#define HEED_VERSION_MINOR 3
 #define HEED_VERSION_PATCH 0
 
 #if !EIGEN_VERSION_AT_LEAST(3, 4, 0)

@@ -1,4 +1,4 @@
-// Frozen: someone's own kernel, benchmarked through the package of heed 0.2.0. Never edit it to make it pass.
+// Frozen: someone's own kernel, benchmarked through the package of heed 0.3.0. Never edit it to make it pass.
 #include <heed/bench.hpp>
 
 int main(int argc, char** argv) {
@@ -10,5 +10,12 @@ int main(int argc, char** argv) {
     return keys.end - keys.begin == 1;
   };
   heed::bench::add("mine", mine, heed::bench::KernelOptions{.tolerance = 1e-5, .hides_nan = false});
+  const auto prepare = [mine](const heed::bench::Call& call) -> heed::bench::Prepared {
+    if (!mine(call)) return {};
+    return {
+        .load = [] {}, .run = [mine, &call] { mine(call); }, .fetch = [] {}, .clock = {}, .device = {}, .evict = {}};
+  };
+  heed::bench::add_prepared("prepared", prepare,
+                            {.hides_nan = false, .type = heed::bench::Type::half, .backward = false});
   return heed::bench::run(argc, argv);
 }

@@ -1,12 +1,13 @@
-// Frozen: a program written against heed 0.2.0, which uses the names that it added. Never edit it to make it pass.
+// Frozen: a program written against heed 0.3.0, which uses the names that it and 0.2.0 added. Never edit it to make it
+// pass.
 //
-//   program FOLDER           checks, and reads the files in FOLDER
-//   program FOLDER --write   writes those files; 0.2.0 made the ones in files/ in this way
+//   program RELEASES           checks, and reads the files that each of the two wrote, from their folders in RELEASES
+//   program RELEASES --write   writes this release's files first; 0.3.0 made the ones in files/ in this way
 #include <heed/heed.hpp>
-#include <heed/io.hpp>
+#include <heed/models.hpp>
 #include <iostream>
 
-static_assert(HEED_VERSION_MAJOR > 0 || HEED_VERSION_MINOR >= 2);
+static_assert(HEED_VERSION_MAJOR > 0 || HEED_VERSION_MINOR >= 3);
 
 namespace frozen {
 
@@ -308,25 +309,7 @@ void training() {
   expect(layer.weight(), {0.7, 1.1});
 }
 
-void write_files(const std::filesystem::path& folder) {
-  SafetensorsWriter writer;
-  add_as_torch_layer(writer, encoder(), "torch");
-  add_parameters(writer, parameters(encoder(), "own."));
-  add_parameters(writer, parameters(summing(), "convolution."));
-  add_parameters(writer, parameters(RmsNorm(signs, 1), "rms."));
-  add_parameters(writer, parameters(Embedding(square), "table."));
-  add_parameters(writer, parameters(delta_net(), "delta."));
-  add_parameters(writer, parameters(latent(), "latent."));
-  AdamW optimiser(halves);
-  Line weight({1}, {1});
-  optimiser.step(weight, Line({1}, {1}), "weight");
-  add_optimiser(writer, optimiser);
-  add_cache(writer, filled_cache(), "cache");
-  writer.add("weight", weight).write(folder / "model.safetensors");
-  save_cache(folder / "prompt.cache", filled_cache());
-}
-
-void read_files(const std::filesystem::path& folder) {
+void read_files_of_0_2_0(const std::filesystem::path& folder) {
   const Checkpoint file(folder / "model.safetensors");
   for (const char* prefix : {"torch", "own"}) {
     const TransformerOptions options{.attention = {.heads = 1}, .norm_first = true, .epsilon = 1e-12};
@@ -351,15 +334,105 @@ void read_files(const std::filesystem::path& folder) {
   expect(file.has_metadata(key) && file.metadata<std::string>(key) == "1");
 }
 
+/// x W' times a gain: 2 (x0 + x1) at first.
+struct Scaled {
+  Linear<float> projection{Grid({1, 2}, {1, 1})};
+  Learnable<float, 1> gain = full<float>({1}, 2);
+
+  static void members(auto& self, auto&& visit) { visit("projection", self.projection), visit("gain", self.gain); }
+  auto operator()(const TensorLike auto& x) const { return projection(x) * gain.like(x); }
+};
+
+void modules(Context& context) {
+  static_assert(Module<Scaled> && AnyArray<Grid> && !AnyVar<Grid>);
+  Scaled scaled;
+  expect(heed::apply(scaled, square, context), {10, 14});
+  Grid out({2, 1});
+  reserve(context, scaled, square);
+  apply_into(out, scaled, square, context);
+  expect(out, {10, 14});
+
+  const auto squared = custom([](auto a) { return a * a; }, [](auto g, auto a) { return g * a * 2; });
+  const auto loss = [&](const auto& in) { return sum(squared(scaled(in) - constant(Grid({2, 1}, {9, 14}), in))); };
+  const auto [value, grads] = value_and_grad(scaled, loss, square, context);
+  expect(value == 1);
+  expect(grads.x, {4, 4, 0, 0});
+  expect(grads.parameters.at("projection.weight").view<2>(), {4, 16});
+  expect(grads.parameters.at("gain").view<1>(), {10});
+  expect(check_gradients(scaled, loss, square).error < 0.05);
+  expect(backward(scaled, Grid({2, 1}, {1, 0}), forward(scaled, square, context), context).x, {2, 2, 0, 0});
+  expect(detach(square), {1, 4, 9, -2});
+}
+
+void new_functions(Context& context) {
+  const auto [rows, columns] = nonzero(square > 3);
+  expect(rows, {0, 1}), expect(columns, {1, 0});
+  expect(take_along_axis(square, Tensor<int, 2>({2, 1}, {1, 0}), 1), {4, 9});
+  expect(index_add(signs, std::vector{0, 0}, Line({2}, {2, 3}), 0), {6, -1});
+  expect(Tensor<double, 2>(square.transpose(), context), {1, 9, 4, -2});
+  expect(Tensor(softmax(Eigen::Vector2f(3, 3))), {0.5, 0.5});
+  Context fast(2, Precision::fast());
+  expect(matmul(square, signs, fast), {-3, 11});
+  expect(all_close(Linear<Q16>(square)(signs, fast), Line({2}, {-3, 11}), 1e-3));
+  expect(family_named("llama") == Family::llama);
+}
+
+/// With no layer and a tied head, the logits of a token are its row's dot products with all the rows.
+Decoder<float> bare_decoder() { return {.body = {.tokens = Embedding(square), .max_tokens = 8}}; }
+
+/// It gives the causal mean of the values, whatever the positions, since its scores are 0.
+MultiHeadAttention<float> running_mean() {
+  const Grid zeros({2, 2});
+  return {zeros, zeros, identity, identity, {.heads = 1, .rope = Rope(2, Pairing::half_split), .causal = true}};
+}
+
+void write_files(const std::filesystem::path& folder) {
+  Scaled scaled;
+  set_parameters(scaled.projection, parameters(Linear(Grid({1, 2}, {3, 0}))));
+  save(folder / "module.safetensors", scaled);
+  save(folder / "layer.safetensors", running_mean(), "layer");
+  save(folder / "decoder.safetensors", bare_decoder());
+
+  Linear<Eigen::half> layer(Grid({1, 1}, {1}));
+  AdamW optimiser(halves);
+  optimiser.step(layer, backward(layer, Grid({1, 1}, {1}), Grid({1, 1}, {1})).parameters, "half");
+  auto cache = running_mean().make_cache({.capacity = 4});
+  (void)running_mean()(square, cache, {.positions = 7});
+  SafetensorsWriter writer;
+  add_parameters(writer, parameters(layer, "half."));
+  add_optimiser(writer, optimiser);
+  add_cache(writer, cache, "cache");
+  writer.write(folder / "state.safetensors");
+}
+
+void read_files(const std::filesystem::path& folder) {
+  Scaled scaled;
+  load(scaled, Checkpoint(folder / "module.safetensors"));
+  expect(scaled(square), {6, 54});
+  const auto mean = load_multi_head_attention<float>(Checkpoint(folder / "layer.safetensors"), "layer");
+  expect(mean(square), {1, 4, 5, 1});
+  expect(load_decoder<float>(Checkpoint(folder / "decoder.safetensors"))(std::vector{0}), {17, 1});
+
+  const Checkpoint state(folder / "state.safetensors");
+  auto layer = load_linear<Eigen::half>(state, "half");
+  load_adamw(state, halves).step(layer, backward(layer, Grid({1, 1}, {-1}), Grid({1, 1}, {1})).parameters, "half");
+  expect(layer.weight(), {1722.0 / 2048});  // the half that is nearest to 0.85 x 0.95 + 0.1 / 3
+  auto cache = load_cache<float>(state, "cache");
+  expect(mean(Grid({1, 2}, {2, 1}), cache, {.positions = 9}), {4, 1});
+}
+
 }  // namespace frozen
 
 int main(int argc, char** argv) {
   using namespace frozen;
   if (argc < 2) return 2;
-  if (argc > 2) write_files(argv[1]);
+  const std::filesystem::path releases = argv[1];
+  if (argc > 2) write_files(releases / "0.3.0/files");
   Context context;
   for (const auto check : {views, attention_options, training}) check();
-  for (const auto check : {elements, axes, linear_rules, small_layers, whole_layers}) check(context);
-  read_files(argv[1]);
+  for (const auto check : {elements, axes, linear_rules, small_layers, whole_layers, modules, new_functions})
+    check(context);
+  read_files_of_0_2_0(releases / "0.2.0/files");
+  read_files(releases / "0.3.0/files");
   return passed ? 0 : 1;
 }
