@@ -110,7 +110,7 @@ TEST(Copies, KeepEveryBitOfEverySize) {
 }
 
 TEST(Copies, KeepSignallingNans) {
-  constexpr std::uint32_t nan_bits = 0x7F810000;
+  static constexpr std::uint32_t nan_bits = 0x7F810000;
   const auto has_those_bits = [](float x) { return std::bit_cast<std::uint32_t>(x) == nan_bits; };
   for (const Extents<2>& shape : copy_shapes) {
     const auto x = table_of<float>(shape, [](Index) { return std::bit_cast<float>(nan_bits); });
