@@ -169,16 +169,13 @@ HEED_INLINE void multiply_column_tiles(GemmArgs<Kernel> args, Index vectors, Str
   static_assert(Vectors <= 8);
   for (; vectors >= Vectors; vectors -= Vectors, args.skip_vectors(Vectors))
     multiply_tile<Rows, Vectors, How>(args, stream...);
-  if constexpr (!has_edge_kernels) {
-    for (; vectors > 0; --vectors, args.skip_vectors(1)) multiply_tile<Rows, 1, How>(args, stream...);
-  }
-  if constexpr (has_edge_kernels && Vectors > 4) {
+  if constexpr (Vectors > 4) {
     if ((vectors & 4) != 0) multiply_tile<Rows, 4, How>(args, stream...), args.skip_vectors(4);
   }
-  if constexpr (has_edge_kernels && Vectors > 2) {
+  if constexpr (Vectors > 2) {
     if ((vectors & 2) != 0) multiply_tile<Rows, 2, How>(args, stream...), args.skip_vectors(2);
   }
-  if constexpr (has_edge_kernels && Vectors > 1) {
+  if constexpr (Vectors > 1) {
     if ((vectors & 1) != 0) multiply_tile<Rows, 1, How>(args, stream...);
   }
 }
