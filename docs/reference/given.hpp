@@ -28,6 +28,7 @@ extern heed::SafetensorsWriter writer;
 extern int argc;
 extern char** argv;
 bool my_kernel(const heed::bench::Call& call);
+heed::bench::Prepared my_preparation(const heed::bench::Call& call);
 #ifdef MPI_VERSION
 extern heed::mpi::Group group;
 #endif

@@ -88,8 +88,7 @@ namespace heed::bench {
 /// Adds a kernel that has work to do off the clock. `prepare` is called for each shape, and the `Call` outlives what it
 /// returns.
 ///
-/// Use: heed::bench::add_prepared("mine", [](const heed::bench::Call& call) { return heed::bench::Prepared{.run = [&] {
-/// my_kernel(call); }}; });
+/// Use: heed::bench::add_prepared("mine", my_preparation);
 inline void add_prepared(const std::string& name, std::function<Prepared(const Call&)> prepare,
                          const KernelOptions& options = {}) {
   auto& kernels = detail::bench::added_kernels();
