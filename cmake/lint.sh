@@ -28,7 +28,7 @@ lint_cpp() {
       continue
     fi
     case $file in
-      tests/matrix/smoke.cpp | tests/fuzz/arrays.cpp | tests/fuzz/cache.cpp) alone+=("$file") ;;
+      tests/matrix/smoke.cpp | tests/fuzz/arrays.cpp | tests/fuzz/cache.cpp | tests/bench/planted_program.cpp) alone+=("$file") ;;
       *_test.cpp | tests/support/*) tests+=("$file") ;;
       *) if grep -q '^int main' "$file"; then programs+=("$file"); else rest+=("$file"); fi ;;
     esac

@@ -278,7 +278,7 @@ void copy_each(const View<From, Rank>& from, const View<To, Rank>& to) {
     const Index from_stride = from.stride(0);
     const Index to_stride = to.stride(0);
     for (Index i = 0, count = from.extent(0); i < count; ++i)
-      to.data()[i * to_stride] = static_cast<To>(from.data()[i * from_stride]);
+      to.data()[i * to_stride] = static_cast<To>(from.data()[i * from_stride]);  // NOLINT(*-signed-char-misuse)
   } else {
     if (from.size() == 0) return;  // An empty array's first axis may be of any length.
     for (Index i = 0; i < from.extent(0); ++i) copy_each(from[i], to[i]);

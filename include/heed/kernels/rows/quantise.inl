@@ -141,7 +141,7 @@ float narrow_rows(const MatrixRef from, const MatrixRef to, Index rows, Index co
     const float* source = from.row<float>(r);
     To* target = to.as<To>() + r * to.row_stride;
     Index j = 0;
-    for (; j + 4 * lanes<float> <= columns; j += 4 * lanes<float>) {
+    for (; j + Index{4} * lanes<float> <= columns; j += Index{4} * lanes<float>) {
       HEED_UNROLL
       for (Index i = 0; i < 4; ++i) narrow_vector(source, target, j + i * lanes<float>, squares[i]);
     }
