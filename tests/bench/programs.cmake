@@ -30,7 +30,7 @@ if(TARGET heed-opencl)
   heed_embed(opencl_with_no_wait "${text}")
 endif()
 file(CONFIGURE OUTPUT embedded/embedded_programs.hpp @ONLY CONTENT
-  "#pragma once\n#include <map>\n@embedded@inline const std::map<std::string, int (*)(int, char**)> embedded_programs{@entries@};\n")
+  "#pragma once\n#include <map>\n// NOLINTBEGIN(misc-definitions-in-headers)\n@embedded@// NOLINTEND(misc-definitions-in-headers)\ninline const std::map<std::string, int (*)(int, char**)> embedded_programs{@entries@};\n")
 
 heed_program(planted-kernels bench/planted_program.cpp LIBRARIES heed::bench $<TARGET_NAME_IF_EXISTS:heed_opencl>)
 target_include_directories(planted-kernels PRIVATE bench/stand_in ${CMAKE_CURRENT_BINARY_DIR}/embedded)

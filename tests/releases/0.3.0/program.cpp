@@ -369,7 +369,7 @@ void new_functions(Context& context) {
   expect(rows, {0, 1}), expect(columns, {1, 0});
   expect(take_along_axis(square, Tensor<int, 2>({2, 1}, {1, 0}), 1), {4, 9});
   expect(index_add(signs, std::vector{0, 0}, Line({2}, {2, 3}), 0), {6, -1});
-  expect(Tensor<double, 2>(square.transpose(), context), {1, 9, 4, -2});
+  expect(Grid(square.transpose(), context), {1, 9, 4, -2});
   expect(Tensor(softmax(Eigen::Vector2f(3, 3))), {0.5, 0.5});
   Context fast(2, Precision::fast());
   expect(matmul(square, signs, fast), {-3, 11});
