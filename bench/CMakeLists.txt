@@ -17,6 +17,9 @@ set_target_properties(heed_bridge PROPERTIES
   UNITY_BUILD ON PREFIX "" SUFFIX ".so" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin WINDOWS_EXPORT_ALL_SYMBOLS ON)
 target_link_libraries(heed_bridge PRIVATE heed_common)
 
+# No test runs these, so each is built by its own command of ./run. The linter compiles them in CI.
+set_target_properties(heed-bench heed-cores heed-losses heed_bridge PROPERTIES EXCLUDE_FROM_ALL ON)
+
 # ./run api writes these files from its table, and then builds them.
 file(GLOB api_cases CONFIGURE_DEPENDS ${CMAKE_CURRENT_BINARY_DIR}/api/*.cpp)
 add_library(heed_api MODULE EXCLUDE_FROM_ALL api.cpp ${api_cases})
