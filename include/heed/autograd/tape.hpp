@@ -70,9 +70,11 @@ struct GradientTarget {
 };
 
 /// One run of a tape. A gradient's first writer assigns it or shares its own memory, and the later ones add.
+/// Some members are templates only so that a file that trains nothing does not instantiate what they call.
 class Backprop {
  public:
-  Backprop(Workspace& own, const Tape& tape) : workspace(own), context(own.context()), nodes_(to_size(tape.nodes)) {}
+  Backprop(Workspace& own, const std::same_as<Tape> auto& tape)
+      : workspace(own), context(own.context()), nodes_(to_size(tape.nodes)) {}
 
   /// A value that the tape keeps, as an operand for gradients. A tape may be run by several threads, so it is borrowed.
   template <class A>
@@ -143,7 +145,7 @@ class Backprop {
 
   /// Asks for a parameter's gradient, in row-major order.
   void want(const std::same_as<Identity> auto* parameter, void* memory) { parameters_[parameter] = {memory, false}; }
-  bool has_reached(const Identity* parameter) const { return parameters_.at(parameter).is_reached; }
+  bool has_reached(const std::same_as<Identity> auto* parameter) const { return parameters_.at(parameter).is_reached; }
 
   /// Calls `compute(target)`, if the parameter's gradient was asked for.
   template <class T, int Rank, class Compute>

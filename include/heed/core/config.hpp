@@ -40,6 +40,17 @@
 #define HEED_COLD __declspec(noinline)
 #endif
 
+// GCC optimises a body again at each level of a chain of HEED_INLINE functions. So a large one at the foot of a chain
+// is HEED_FLATTENED instead, and each chain that reaches it has HEED_FLATTEN at its head, which inlines it there at
+// once.
+#if defined(__GNUC__) && !defined(__clang__) && defined(__OPTIMIZE__)
+#define HEED_FLATTEN __attribute__((flatten))
+#define HEED_FLATTENED inline
+#else
+#define HEED_FLATTEN
+#define HEED_FLATTENED HEED_INLINE
+#endif
+
 // Marks a plain function that, like the kernels, is compiled in only one file under HEED_SEPARATE_KERNELS.
 #ifdef HEED_SEPARATE_KERNELS
 #define HEED_SEPARABLE

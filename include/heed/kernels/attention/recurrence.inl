@@ -146,7 +146,7 @@ class Recurrence {
 
   /// The columns from j on come from memory for S'k, and are then updated and read while they are in cache.
   template <int Vectors>
-  HEED_NOINLINE void step_strip(T* strip, Index stride, Index j, T beta) const {
+  HEED_FLATTEN HEED_NOINLINE void step_strip(T* strip, Index stride, Index j, T beta) const {
     const bool delta = problem_.beta.given();
     if (delta)
       multiply_tile<1, Vectors, Epilogue::assign>(

@@ -50,7 +50,7 @@ struct FloatKernel {
   /// sums[r][v] = the sum over k of A(r, k) x vector v of row k of B, added in order of k. It must take any `Rows` up
   /// to 8 or `rows`, and up to 8 `Vectors`. A `stream`, if given, takes a step for each k.
   template <int Rows, int Vectors, class... Stream>
-  HEED_INLINE static void tile(GemmArgs<FloatKernel> args, Vec<C> (*sums)[to_size(Vectors)], Stream&... stream) {
+  HEED_FLATTENED static void tile(GemmArgs<FloatKernel> args, Vec<C> (*sums)[to_size(Vectors)], Stream&... stream) {
     // Starting from a product, and not from zeros, lets a tile overlap the stores of the one before. It also doubles
     // the code, so only the tiles that do most of the work start so. The others start from -0, which changes no bit.
     constexpr bool peeled = Rows >= rows;

@@ -113,7 +113,7 @@ HEED_INLINE void multiply_short_tile(std::integer_sequence<int, Less...> /*heigh
 /// A tile with fewer than 8 accumulators waits on the multiplier's latency. So a narrow tile is made taller, and with
 /// tiles of 6 rows, the last 7 to 9 rows go as 4 and the rest, and not as 6 and a sliver.
 template <int Vectors, Epilogue How, class Kernel>
-HEED_INLINE void multiply_row_tiles(GemmArgs<Kernel> args, Index rows, Prefetcher& prefetcher) {
+HEED_FLATTEN HEED_INLINE void multiply_row_tiles(GemmArgs<Kernel> args, Index rows, Prefetcher& prefetcher) {
   constexpr int full = Kernel::rows * Vectors < 8 ? 8 : Kernel::rows;
   constexpr bool waits_for_b = requires { requires Kernel::waits_for_b; };
   constexpr int tallest_short = !has_edge_kernels ? 1 : full != 8 || waits_for_b ? full - 1 : 4;
@@ -144,7 +144,7 @@ HEED_INLINE void multiply_row_tiles(GemmArgs<Kernel> args, Index rows, Prefetche
 /// The same, for a B that is one run of addresses, which the hardware would fetch at half of memory's speed. The next
 /// is fetched as several streams, evenly over tiles of nearly equal height.
 template <int Vectors, Epilogue How, class Kernel>
-HEED_INLINE void multiply_streaming_tiles(GemmArgs<Kernel> args, Index rows, Prefetcher& prefetcher) {
+HEED_FLATTEN HEED_INLINE void multiply_streaming_tiles(GemmArgs<Kernel> args, Index rows, Prefetcher& prefetcher) {
   constexpr int tallest = has_edge_kernels ? Kernel::rows : 1;
   const Index tiles = ceil_div(rows, tallest);
   prefetcher.spread_over(tiles * args.depth * Vectors * size_of<Vec<float>> / cache_line);
@@ -165,7 +165,7 @@ HEED_INLINE void multiply_block(GemmArgs<Kernel> args, Index rows, Index vectors
 
 /// A fixed number of rows, by any number of vectors: tiles of `Vectors`, then narrower ones.
 template <int Rows, int Vectors, Epilogue How, class Kernel, class... Stream>
-HEED_INLINE void multiply_column_tiles(GemmArgs<Kernel> args, Index vectors, Stream&... stream) {
+HEED_FLATTEN HEED_INLINE void multiply_column_tiles(GemmArgs<Kernel> args, Index vectors, Stream&... stream) {
   static_assert(Vectors <= 8);
   for (; vectors >= Vectors; vectors -= Vectors, args.skip_vectors(Vectors))
     multiply_tile<Rows, Vectors, How>(args, stream...);
