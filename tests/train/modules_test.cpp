@@ -264,5 +264,37 @@ TEST(Modules, SaveAndLoadAreStrictBothWays) {
   EXPECT_TRUE(equal(model(ids), saved(ids)));
 }
 
+TEST(Modules, LoadRefusesALayerThatWasSavedWithOtherSettings) {
+  const Folder folder;
+  const auto layer = [](const LayerOptions& attention, double epsilon, std::uint64_t seed) {
+    return TransformerLayer<float>::random({.width = 8, .hidden = 4}, {.attention = attention, .epsilon = epsilon},
+                                           seed);
+  };
+  const auto rope = [](double base) { return Rope(4, Pairing::half_split, {.base = base}); };
+  const auto saved = layer({.heads = 2, .rope = rope(100)}, 0.25, 1);
+  save(folder / "a.safetensors", saved, "block");
+  const Checkpoint file(folder / "a.safetensors");
+  const auto x = randn<float>({3, 8}, 0);
+
+  auto other = layer({.heads = 1}, 0.25, 2);
+  const auto before = parameters(other);
+  EXPECT_REFUSED(load(other, file, "block"), "'block.self_attn.heads' is '2' in the file, but '1' in the module");
+  for (const auto& [name, now] : parameters(other)) EXPECT_TRUE((now.values == before.at(name).values).all()) << name;
+  other = layer({.heads = 2}, 0.25, 2);
+  EXPECT_REFUSED(load(other, file, "block"), "in the file, but not set in the module");
+  other = layer({.heads = 2, .rope = rope(100), .softcap = 5}, 0.25, 2);
+  EXPECT_REFUSED(load(other, file, "block"), "softcap' is not set in the file");
+  other = layer({.heads = 2, .rope = rope(100)}, 0.5, 2);
+  EXPECT_REFUSED(load(other, file, "block"), "epsilon' is '0.25' in the file, but '0.5' in the module");
+  other = layer({.heads = 2, .rope = rope(200)}, 0.25, 2);
+  EXPECT_REFUSED(load(other, file, "block"), "rope.frequencies' is one list in the file");
+
+  load(other, file, "block", {.weights_only = true});
+  EXPECT_TRUE(equal(other(x), layer({.heads = 2, .rope = rope(200)}, 0.25, 1)(x)));
+  other = layer({.heads = 2, .rope = rope(100), .causal = false}, 0.25, 2);
+  load(other, file, "block");
+  EXPECT_TRUE(equal(other(x), saved(x)));
+}
+
 }  // namespace
 }  // namespace heed::test

@@ -69,23 +69,32 @@ void save(const std::filesystem::path& path, const M& module, const std::string&
   writer.write(path);
 }
 
+/// What `load` checks.
+struct LoadOptions {
+  bool weights_only = false;  // Take the weights even if they were saved with other settings, such as another Rope.
+};
+
 /// Replaces a module's parameters with the tensors of the same names under `prefix`. If it fails, nothing is changed.
-/// The module keeps its own settings, whatever the file says.
 ///
-/// Errors: a parameter with no tensor, or with one of another shape; a tensor under the prefix with no parameter.
+/// Errors: a parameter with no tensor, or with one of another shape; a tensor under the prefix with no parameter; a
+/// layer that was saved with other settings, such as another number of heads.
 ///
 /// Use: heed::load(block, file, "layers.0");
 template <Module M>
-void load(M& module, const Checkpoint& checkpoint, const std::string& prefix = "") {
+void load(M& module, const Checkpoint& checkpoint, const std::string& prefix = "", const LoadOptions& options = {}) {
   static_assert(!std::is_const_v<M>, "heed::load: the module is const");
   detail::PrefixReader reader("load", checkpoint, prefix);
   detail::PendingWrites writes("load");
-  detail::for_each_parameter(module, "", [&]<class Stored>(const std::string& name, const Stored& stored) {
+  detail::ModuleSettings settings;
+  const auto read = [&]<class Stored>(const std::string& name, const Stored& stored, const auto& carried) {
+    settings.add(reader.prefix() + name, carried);
     auto matrix = detail::read_flat<typename Stored::Value>(reader, name, stored.shape.list())
                       .reshape(stored.rows, stored.columns());
     writes.add(reader.label(name), stored, [kept = std::move(matrix)] { return kept.view(); });
-  });
+  };
+  detail::for_each_parameter(module, "", detail::WithSettings{read});
   reader.check_all_used();
+  if (!options.weights_only) settings.check_against("load", checkpoint);
   writes.commit();
 }
 
