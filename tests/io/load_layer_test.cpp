@@ -62,6 +62,10 @@ TEST(LoadLayer, NeverGuessesWhatShapesCannotTell) {
                  "needs .qk_norm");
   EXPECT_REFUSED(load("t5_encoder.encoder.block.1.layer.0.SelfAttention", {.heads = 2, .family = Family::t5}),
                  "give .t5_buckets");
+  EXPECT_REFUSED(load_feed_forward<float>(fixture("layers"), "t5_encoder.encoder.block.1", {.family = Family::t5}),
+                 "does not load a feed-forward layer; build one from load_linear's layers");
+  EXPECT_REFUSED(load_linear<float>(fixture("layers"), "qwen3.layers.0.self_attn.q"),
+                 "and so is 'qwen3.layers.0.self_attn.q.weight'");
 }
 
 TEST(LoadLayer, SkipsWhatOrdinaryCheckpointsStoreAndNeverUse) {

@@ -60,7 +60,10 @@ class PrefixReader {
 
   /// A tensor of floats of this shape, which then counts as used.
   StoredArray find(const std::string& name, std::span<const Index> expected) {
-    if (!has(name)) refuse(name, {"is missing", hint(name)});
+    if (!has(name)) {
+      const bool has_dot = prefix_.empty() || prefix_.ends_with('.');
+      refuse(name, {"is missing", has_dot ? "" : ", and so is " + quote(prefix_ + '.' + name), hint(name)});
+    }
     StoredArray array = PrivateAccess::of(checkpoint_).arrays.at(prefix_ + name);
     std::vector<Index>& shape = array.shape;
     // ggml leaves out the leading axes of extent 1.

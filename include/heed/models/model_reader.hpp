@@ -147,6 +147,9 @@ class ModelReader : public PrefixReader {
 
   /// For a prefix that lacks the tensor by which `what` would be known.
   [[noreturn]] void refuse_as_not(const char* what, const std::string& tensor) const {
+    if (!is_own() && tensor.starts_with('.'))  // The family has no name for it.
+      refuse("", {"is of ", name_of(family_), ", from which heed does not load ", what,
+                  "; build one from load_linear's layers"});
     refuse("",
            {"is not the prefix of ", what, is_own() ? " under heed's or PyTorch's names" : " that heed can load from ",
             is_own() ? ", and no settings say what else it is; put its config.json beside it, or give .family"
