@@ -58,7 +58,8 @@ void walk_through(const heed::Checkpoint& data) {
          "Language Models From Scratch\" (2023). Its weights are random, so the numbers show the steps and mean "
          "nothing.\n\n"
          "\"Life is short, eat dessert first\" is 6 tokens of 16 numbers. Three projections turn each into a query\n"
-         "(what it looks for), a key (what it offers) and a value (what it hands over). Follow the word \"is\".\n\n"
+         "(what it looks for) and a key (what it offers), of 24 numbers, and a value (what it hands over).\n"
+         "Follow the word \"is\".\n\n"
          "1. Scores: its query's dot product with each key.\n";
   show_words();
   show_row("is", q.row(1) * k.transpose());
@@ -102,7 +103,7 @@ void race(int threads) {
   MatrixXf expected;
   MatrixXf out(1024, 768);
 
-  std::cout << "\nTime of a GPT-2-sized layer: 1,024 tokens, width 768, 12 heads, causal. Instruction set: "
+  std::cout << "\nTime of GPT-2's attention layer: 1,024 tokens, width 768, 12 heads, causal. Instruction set: "
             << heed::active_isa() << '\n'
             << std::setprecision(1);
   const double slow =
@@ -130,7 +131,8 @@ int main(int argc, char** argv) {
     std::cout << std::fixed << std::setprecision(4);
     walk_through(heed::Checkpoint(HEED_EXAMPLE_DATA "/worked_example.safetensors"));
     if (!untimed) race(threads);
-    std::cout << "\nNext, watch attention learn: ./run try examples/tutorial.cpp, which docs/tutorial.md explains.\n";
+    std::cout
+        << "\nNext, see why each step is there: ./run try examples/tutorial.cpp, which docs/tutorial.md explains.\n";
     return 0;
   });
 }

@@ -23,20 +23,25 @@ std::vector<std::string> tutorial_blocks(const std::string& language) {
 
 TEST(Tutorial, ItsCodeIsThatOfTheExample) {
   const auto without_spaces = [](std::string text) { return std::erase(text, ' '), text; };
-  const std::string example = without_spaces(contents(source_path("examples/tutorial.cpp")));
+  const std::string example = without_spaces(contents(source_path("examples/tutorial.cpp")) +
+                                             contents(source_path("examples/tutorial_gpt.cpp")));
   const std::vector<std::string> blocks = tutorial_blocks("cpp");
   EXPECT_GT(blocks.size(), 10U);
   for (const std::string& block : blocks) EXPECT_NE(example.find(without_spaces(block)), std::string::npos) << block;
 }
 
-TEST(Tutorial, PrintsWhatItSaysAndLearns) {
+TEST(Tutorial, PrintsWhatItSays) {
   const std::string out = run_program("heed-tutorial", {}).out;
   const std::vector<std::string> blocks = tutorial_blocks("text");
   EXPECT_GT(blocks.size(), 5U);
   for (const std::string& block : blocks) EXPECT_TRUE(has(out, block));
+}
+
+TEST(Tutorial, ItsModelLearns) {
+  const std::string out = run_program("heed-tutorial-gpt", {}).out;
 
   // A guess among 128 letters costs ln(128) = 4.85. Two free choices of 8 in 48 letters cost 2 ln(8) / 48 = 0.087, and
-  // a model that could not look back would pay twice that.
+  // a model that had to guess both words again would pay twice that.
   EXPECT_GT(std::stod(out.substr(out.find("loss ") + 5)), 4);
   EXPECT_NEAR(std::stod(out.substr(out.rfind("loss ") + 5)), 0.087, 0.01);
   const std::regex consistent(R"(the (\w+) is (\w+)\. look, a \2 \1!)");
