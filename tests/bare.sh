@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# ./run bare runs the README's two commands on a copy of this tree, in a new Debian 12 that has nothing but apt.
+# ./run bare runs the README's commands on a copy of this tree, in a new Debian 12 that has nothing but apt.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 source cmake/setup.sh
