@@ -90,7 +90,7 @@ class RowDriver {
   }
 
  private:
-  static constexpr Index stack_size = 3072;
+  static constexpr Index stack_size = 3072 / (stack_divisor > 1 ? size_of<T> / size_of<float> : 1);
 
   /// How many rows are staged at a time. Those of a transposed array should use whole cache lines of it.
   Index staged_rows(bool is_transposed) const {
