@@ -31,7 +31,7 @@ TEST(Limits, On32BitsASizeThatDoesNotFitIsAClearError) {
 
   const Folder folder;
   std::filesystem::resize_file(folder.write("large.npy", ""), (std::uintmax_t{1} << 30) + 1);
-  EXPECT_REFUSED(npy_shape(folder / "large.npy"), "this platform can map only");
+  EXPECT_REFUSED(npy_shape(folder / "large.npy"), "this platform can address only");
 }
 
 TEST(Limits, On32BitsAFileSaysWhatIsTooLarge) {

@@ -1,7 +1,6 @@
 // libFuzzer's entry for the library's parsers. FORMAT is npy, safetensors, gguf or index. Only heed::Error may come
 // out.
-#include <heed/io/checkpoint.hpp>
-#include <heed/io/npy.hpp>
+#include <heed/io.hpp>
 
 namespace fuzz {
 

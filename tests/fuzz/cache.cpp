@@ -3,7 +3,7 @@
 #include <fuzzer/FuzzedDataProvider.h>
 #include <unistd.h>
 
-#include <heed/io/saved_cache.hpp>
+#include <heed/io.hpp>
 
 namespace fuzz {
 

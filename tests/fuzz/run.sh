@@ -17,12 +17,12 @@ fuzz() {
     npy) cp tests/fixtures/npy/* "$out/corpus" ;;
     safetensors) cp tests/fixtures/mixers.safetensors tests/fixtures/models/gpt2.safetensors "$out/corpus" ;;
     gguf) cp tests/fixtures/gguf/*.gguf "$out/corpus" ;;
-    cache) sources=(tests/fuzz/cache.cpp -UHEED_SEPARATE_KERNELS) ;; # An append runs a kernel.
+    cache) sources=(tests/fuzz/cache.cpp) ;;
     *) cp "tests/fuzz/seeds/$1"/* "$out/corpus" ;;
   esac
   [[ $1 != tokenizer ]] || sources=(tests/fuzz/tokenizer.cpp examples/text/*.cpp -lonig -lutf8proc)
   clang++ -std=c++20 -O1 -gline-tables-only -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all \
-    -DHEED_SEPARATE_KERNELS -Iinclude -Iexamples -isystem /usr/include/eigen3 "${sources[@]}" -o "$out/fuzzer"
+    -Iinclude -Iexamples -isystem /usr/include/eigen3 "${sources[@]}" -o "$out/fuzzer"
   local status=0
   "$out/fuzzer" "$out/corpus" -max_total_time="$2" -max_len="$([[ $1 == gguf ]] && echo 8192 || echo 4096)" -timeout=10 -malloc_limit_mb=256 \
     -artifact_prefix="$out/" >"$out/log" 2>&1 || status=$?

@@ -2,7 +2,15 @@
 #include <cstdio>
 #include <cstdlib>
 #include <string_view>
+
+// With AVX-512, GCC 12 warns about its own intrinsics in any of Eigen's products, unless heed is included first.
+#pragma GCC diagnostic push
+#if !defined(__clang__) && defined(__AVX512F__)
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
 #include <unsupported/Eigen/CXX11/Tensor>
+#pragma GCC diagnostic pop
+
 #if __has_include(<mdspan>)
 #include <mdspan>
 #endif

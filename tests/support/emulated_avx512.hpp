@@ -40,11 +40,13 @@ Result load_masked(unsigned mask, const T* from) {
 }
 
 #undef _mm512_permute_pd
+#undef _mm512_shuffle_f32x4
 #define _mm512_maskz_loadu_ps(mask, from) load_masked<simde__m512>(mask, from)
 #define _mm512_maskz_loadu_pd(mask, from) load_masked<simde__m512d>(mask, from)
 #define _mm512_mask_storeu_ps(to, mask, x) copy_masked(mask, reinterpret_cast<const float*>(&(x)), to)
 #define _mm512_mask_storeu_pd(to, mask, x) copy_masked(mask, reinterpret_cast<const double*>(&(x)), to)
 #define _mm512_permute_pd(x, swaps) _mm512_permutexvar_pd(_mm512_set_epi64(6, 7, 4, 5, 2, 3, 0, 1), x)
+#define _mm512_shuffle_f32x4 simde_mm512_shuffle_f32x4  // It has this one, but no alias for it.
 
 #undef _mm512_cvtph_ps
 #undef _mm512_maskz_cvtps_ph
