@@ -126,15 +126,21 @@ class Trial {
     double later = fetch();
     const auto is_suspect = [&] { return at_once > 1.05 * later + 3 * running + 10e-6; };
     if (!is_suspect()) return;
-    later = infinity<double>;
+    const auto pause = [&] { std::this_thread::sleep_for(std::chrono::duration<double>(2 * at_once)); };
+    std::vector<double> after_pauses;
     for (int round = 0; round < 16; ++round) {
+      pause();  // A busy system favours a thread that has just slept, so both kinds of turn have a pause.
       running = std::min(running, run());
       at_once = std::min(at_once, fetch());
       run();
-      std::this_thread::sleep_for(std::chrono::duration<double>(2 * at_once));
-      later = std::min(later, fetch());
+      pause();
+      after_pauses.push_back(fetch());
+      std::sort(after_pauses.begin(), after_pauses.end());
+      later = after_pauses.front();
       if (round > 0 && !is_suspect()) return;
     }
+    later = after_pauses[after_pauses.size() / 4];  // A few lucky turns are no evidence.
+    if (!is_suspect()) return;
     throw Fault{join({"it returns before its work is done: `run` took ", std::lround(1e6 * running),
                       " us, and then `fetch` took ", std::lround(1e6 * at_once), " us, where after a pause it took ",
                       std::lround(1e6 * later)})};
