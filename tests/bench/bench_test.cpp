@@ -1,3 +1,6 @@
+#include <iomanip>
+#include <sstream>
+
 #include "planted.hpp"
 #include "support/program.hpp"
 
@@ -99,6 +102,7 @@ TEST(Bench, AKernelThatGoesWrongWhileItIsTimedGetsNoFigure) {
     EXPECT_FALSE(ran.row("shape/" + name).contains("best_s"));
   }
   EXPECT_TRUE(ran.row("shape/lasts").contains("best_s"));
+  EXPECT_HAS(ran.errors, "\nidles: WRONG on ");  // in the summary, since the check had found it right
 }
 
 #if defined(__linux__)
@@ -246,9 +250,11 @@ TEST(Bench, TimesOnlyRightKernelsAndWritesJsonAndAPage) {
                                     "--benchmark_out=" + (folder / "out.json").string()});
   EXPECT_EQ(ran.status, 1) << ran.errors;
   std::vector<std::string> rows;
+  double product_of_speeds = 1;
   const auto json = nlohmann::json::parse(contents(folder / "out.json"));
   for (const auto& row : json.at("benchmarks")) {
     rows.push_back(row.at("name"));
+    if (rows.back().find(name) != std::string::npos) product_of_speeds *= row.at("over_heed").get<double>();
     // 2 heads x (40 x 41 / 2) pairs x 4 x 64 features
     if (!rows.back().starts_with("shape")) continue;
     EXPECT_NEAR(row.at("GFLOP/s").get<double>() * 1e9 * row.at("best_s").get<double>(), 419840, 1);
@@ -258,6 +264,9 @@ TEST(Bench, TimesOnlyRightKernelsAndWritesJsonAndAPage) {
   ASSERT_EQ(rows.size(), 3U * 5);
   EXPECT_EQ(rows[2], "shape/" + name + "/threads:1/iterations:1/manual_time");
   EXPECT_EQ(rows[3], "tokens/5/heed/threads:1/iterations:1/manual_time");
+  std::ostringstream mean_speed;
+  mean_speed << std::setprecision(3) << std::pow(product_of_speeds, 1.0 / 5);
+  EXPECT_HAS(ran.errors, "; " + mean_speed.str() + " times heed's speed, as the geometric mean of 5 rows\n");
 
   const std::string page = contents(folder / "page.html");
   for (const char* part : {"Roofline", "Error against time", "Exponent in tokens", "WRONG on",

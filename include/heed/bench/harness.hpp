@@ -1,6 +1,7 @@
 // Checks the kernels, and times the right ones as rows of Google Benchmark.
 #pragma once
 
+#include <cmath>
 #include <ctime>
 #include <iostream>
 #include <map>
@@ -71,6 +72,23 @@ class Harness {
             ->UseManualTime()
             ->Unit(benchmark::kMillisecond);
       }
+    }
+  }
+
+  /// A line for each kernel that was added. The table is wide and long, so the check's report has scrolled away.
+  void summarise() const {
+    for (std::size_t k = own_kernels().size(); k < verdicts_.size(); ++k) {
+      double sum_of_logs = 0;
+      int rows = 0;
+      for (const Result& result : results_) {
+        if (result.kernel != k) continue;
+        sum_of_logs += std::log(result.speed_over_heed());
+        ++rows;
+      }
+      std::cerr << verdicts_[k].title() << ": " << verdicts_[k].report();
+      if (rows > 0) std::cerr << "; " << figure(std::exp(sum_of_logs / rows)) << " times heed's speed";
+      if (rows > 1) std::cerr << ", as the geometric mean of " << rows << " rows";
+      std::cerr << '\n';
     }
   }
 

@@ -59,6 +59,7 @@ inline int run(int argc, char** argv) try {
     const std::size_t rows = Reporting::run(results, format);
     benchmark::ClearRegisteredBenchmarks();
     if (rows == 0 && !harness.found_fault()) return 2;  // Google Benchmark has said that the filter matches nothing.
+    harness.summarise();
   }
   if (page) page->write({harness.page()});
   return harness.found_fault() ? 1 : 0;
