@@ -194,6 +194,32 @@ TEST(KvCache, HalfMatchesAFullPassUnderAnyChunkingAndRollback) { check_every_kin
 TEST(KvCache, BfloatMatchesAFullPassUnderAnyChunkingAndRollback) { check_every_kind<Bfloat>(30); }
 TEST(KvCache, Int8MatchesAFullPassUnderAnyChunkingAndRollback) { check_every_kind<std::int8_t>(40); }
 
+/// Five heads of 16 features share one task at 3 tokens, split unevenly at 70, and have one each at 200.
+template <class Storage>
+void check_every_layout() {
+  for (const Index tokens : {1, 3, 70, 200}) {
+    Heads k({2, 5, tokens, 16});
+    for (Index i = 0; i < k.size(); ++i) k.data()[i] = static_cast<float>(i % 2039);  // exact in half
+    const Heads by_token(k.permute(0, 2, 1, 3));
+    const Heads by_feature(k.permute(0, 1, 3, 2));
+    for (const auto& given : {std::as_const(k).view(), by_token.permute(0, 2, 1, 3), by_feature.permute(0, 1, 3, 2)}) {
+      KvCache<Storage> cache({.batch = 2, .heads = 5, .features = 16, .capacity = 2 * tokens, .value_features = 7});
+      cache.append(given, given.slice(3, 0, 7));
+      cache.append(given, given.slice(3, 0, 7));  // This one starts within a page.
+      for (Index b = 0; b < 2; ++b) {
+        const auto twice = concat(k[b], k[b], 1);
+        EXPECT_EQ(max(abs(cache.keys(b) - twice)), 0) << tokens;
+        EXPECT_EQ(max(abs(cache.values(b) - twice.slice(2, 0, 7))), 0) << tokens;
+      }
+    }
+  }
+}
+
+TEST(KvCache, StoresEachHeadInItsPlaceFromAnyLayout) {
+  check_every_layout<float>();
+  check_every_layout<Half>();
+}
+
 TEST(KvCache, RefusesWhatItsStorageWouldMakeInfinite) {
   KvCache<Half> half({.heads = 1, .features = 1, .capacity = 9});
   EXPECT_REFUSED(half.append(column<float>({70000, 0}), counting(2)), "k has a magnitude of 65520");

@@ -121,27 +121,45 @@ class PageMemory {
   std::vector<std::byte*> addresses_;
 };
 
-/// Stores one head of one sequence of `source` as the last tokens of the sequence `to`. It gives up, and returns false,
-/// at a finite magnitude of `limit` or more.
+/// Rounds some tokens of one head to int8, from `token` on in the sequence `to`. They must lie in one page.
 template <class T>
-bool write_tokens(const Converter<T>& converter, const AnyView& source, const Placement& place, Index head,
-                  const KvArray& pages, const Placement& to, double limit) {
+void quantise_tokens(const Converter<T>& converter, const MatrixRef& from, Index count, const KvArray& pages,
+                     const Placement& to, Index head, Index token) {
+  const MatrixRef rows = to.block(pages.array, head, token);
+  auto* scales = to.block(pages.scales, head, token).as<float>();
+  auto* outliers = pages.outliers.given() ? to.block(pages.outliers, head, token).as<KeyOutliers>() : nullptr;
+  for (Index i = 0; i < count; ++i) {
+    scales[i] = converter.quantise(from.from(i, 0), pages.array.extents[3], rows.from(i, 0).as<std::int8_t>(),
+                                   outliers == nullptr ? nullptr : outliers + i);
+  }
+}
+
+/// Stores some heads of one sequence of `source` as the last tokens of the sequence `to`. It gives up, and returns
+/// false, at a finite magnitude of `limit` or more.
+template <class T>
+bool write_tokens(const Converter<T>& converter, const AnyView& source, const Placement& place, Index first_head,
+                  Index heads, const KvArray& pages, const Placement& to, double limit) {
   const Index features = source.extents[3];
+  const bool tokens_adjoin = source.strides[2] == features * source.strides[3];
   for (Index done = 0, count = 0; done < place.valid; done += count) {
     const Index token = to.valid - place.valid + done;
-    const MatrixRef from = place.block(source, head, done);
-    const MatrixRef rows = to.block(pages.array, head, token);
     count = min(place.valid - done, to.evenly_spaced(token));
-    if (!pages.scales.given()) {
-      if (!converter.copy_below(from, rows, count, features, limit)) return false;
+    if (!pages.scales.given() && (tokens_adjoin || count == 1)) {  // One copy does, with a row for each head.
+      MatrixRef from = place.block(source, first_head, done);
+      MatrixRef rows = to.block(pages.array, first_head, token);
+      from.row_stride = source.strides[1];
+      rows.row_stride = pages.array.strides[1];
+      if (!converter.copy_below(from, rows, heads, count * features, limit)) return false;
       continue;
     }
-    if (limit < infinity<double> && converter.has_finite_from(from, count, features, limit)) return false;
-    auto* scales = to.block(pages.scales, head, token).as<float>();
-    auto* outliers = pages.outliers.given() ? to.block(pages.outliers, head, token).as<KeyOutliers>() : nullptr;
-    for (Index i = 0; i < count; ++i) {
-      scales[i] = converter.quantise(from.from(i, 0), features, rows.from(i, 0).as<std::int8_t>(),
-                                     outliers == nullptr ? nullptr : outliers + i);
+    for (Index head = first_head; head < first_head + heads; ++head) {
+      const MatrixRef from = place.block(source, head, done);
+      if (pages.scales.given()) {
+        if (limit < infinity<double> && converter.has_finite_from(from, count, features, limit)) return false;
+        quantise_tokens(converter, from, count, pages, to, head, token);
+      } else if (!converter.copy_below(from, to.block(pages.array, head, token), count, features, limit)) {
+        return false;
+      }
     }
   }
   return true;

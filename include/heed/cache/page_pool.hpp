@@ -211,11 +211,17 @@ class PendingAppend : public UndoableChange {
     const double limits[] = {storable_limit(allocator.memory.type(), k.type),
                              storable_limit(allocator.memory.type(), v.type)};
     std::atomic<bool> fits[] = {true, true};
-    parallel_for(function, context, batch * heads * 2, workers, [&](Index task, Index /*worker*/) {
-      const Index b = task / 2 / heads;
-      const Index which = task / heads % 2;
-      if (!write_tokens(converter, which == 0 ? k : v, place(b), task % heads, which == 0 ? paging.keys : paging.values,
-                        paging.place(b), limits[which]))
+    // Finding a sequence's page costs as much as copying a few tokens, so short heads share a task.
+    Index longest = 0;
+    for (Index b = 0; b < batch; ++b) longest = max(longest, place(b).valid);
+    const Index heads_per_task = max(least_task_elements / max(longest * k.extents[3], 1), 1);
+    const Index groups = ceil_div(heads, heads_per_task);
+    parallel_for(function, context, batch * 2 * groups, workers, [&](Index task, Index /*worker*/) {
+      const Index b = task / groups / 2;
+      const Index which = task / groups % 2;
+      const Index first = task % groups * heads_per_task;
+      if (!write_tokens(converter, which == 0 ? k : v, place(b), first, min(heads_per_task, heads - first),
+                        which == 0 ? paging.keys : paging.values, paging.place(b), limits[which]))
         fits[which] = false;
     });
     if (!fits[0]) refuse_unstorable(function, "k", limits[0]);
@@ -232,6 +238,8 @@ class PendingAppend : public UndoableChange {
   }
 
  private:
+  static constexpr Index least_task_elements = 4096;
+
   static ChangeLink& free_link(PagePool& pool) {
     if (pool.append.is_pending())
       fail("KvCache", {"this call has already appended to the cache; give each layer its own"});
