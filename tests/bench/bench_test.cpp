@@ -250,11 +250,9 @@ TEST(Bench, TimesOnlyRightKernelsAndWritesJsonAndAPage) {
                                     "--benchmark_out=" + (folder / "out.json").string()});
   EXPECT_EQ(ran.status, 1) << ran.errors;
   std::vector<std::string> rows;
-  double product_of_speeds = 1;
   const auto json = nlohmann::json::parse(contents(folder / "out.json"));
   for (const auto& row : json.at("benchmarks")) {
     rows.push_back(row.at("name"));
-    if (rows.back().find(name) != std::string::npos) product_of_speeds *= row.at("over_heed").get<double>();
     // 2 heads x (40 x 41 / 2) pairs x 4 x 64 features
     if (!rows.back().starts_with("shape")) continue;
     EXPECT_NEAR(row.at("GFLOP/s").get<double>() * 1e9 * row.at("best_s").get<double>(), 419840, 1);
@@ -264,9 +262,6 @@ TEST(Bench, TimesOnlyRightKernelsAndWritesJsonAndAPage) {
   ASSERT_EQ(rows.size(), 3U * 5);
   EXPECT_EQ(rows[2], "shape/" + name + "/threads:1/iterations:1/manual_time");
   EXPECT_EQ(rows[3], "tokens/5/heed/threads:1/iterations:1/manual_time");
-  std::ostringstream mean_speed;
-  mean_speed << std::setprecision(3) << std::pow(product_of_speeds, 1.0 / 5);
-  EXPECT_HAS(ran.errors, "; " + mean_speed.str() + " times heed's speed, as the geometric mean of 5 rows\n");
 
   const std::string page = contents(folder / "page.html");
   for (const char* part : {"Roofline", "Error against time", "Exponent in tokens", "WRONG on",
@@ -274,6 +269,17 @@ TEST(Bench, TimesOnlyRightKernelsAndWritesJsonAndAPage) {
     EXPECT_HAS(page, part);
   EXPECT_HAS(page, json.at("context").at("processor").get<std::string>() + ", 2");
   for (const char* part : {"<img", "<script", "nan", "inf"}) EXPECT_EQ(page.find(part), std::string::npos) << part;
+}
+
+TEST(Bench, EndsWithEachKernelsMeanSpeedOverTheWorkloads) {
+  const Ran ran = run_with("page", {"--benchmark_filter=^(suite/(bert|decode-gpt2)|features/64)/.img",
+                                    "--benchmark_min_time=0.001", "--benchmark_format=json"});
+  EXPECT_TRUE(ran.row("features/64").contains("over_heed"));  // A point of a curve does not count.
+  const double product =
+      ran.row("suite/bert").at("over_heed").get<double>() * ran.row("suite/decode-gpt2").at("over_heed").get<double>();
+  std::ostringstream mean;
+  mean << std::setprecision(3) << std::sqrt(product);
+  EXPECT_HAS(ran.errors, "; " + mean.str() + " times heed's speed, as the geometric mean of 2 workloads\n");
 }
 
 TEST(Bench, RefusesBadFlagsAndNamesBeforeAnyWork) {

@@ -75,19 +75,21 @@ class Harness {
     }
   }
 
-  /// A line for each kernel that was added. The table is wide and long, so the check's report has scrolled away.
+  /// A line for each kernel that was added, since the check's report has scrolled away. Its speed leaves out the
+  /// curves.
   void summarise() const {
     for (std::size_t k = own_kernels().size(); k < verdicts_.size(); ++k) {
+      if (verdicts_[k].taken + verdicts_[k].declined == 0) continue;  // The filter picked only other benchmarks.
       double sum_of_logs = 0;
       int rows = 0;
       for (const Result& result : results_) {
-        if (result.kernel != k) continue;
+        if (result.kernel != k || !result.timed->axis.empty()) continue;
         sum_of_logs += std::log(result.speed_over_heed());
         ++rows;
       }
       std::cerr << verdicts_[k].title() << ": " << verdicts_[k].report();
       if (rows > 0) std::cerr << "; " << figure(std::exp(sum_of_logs / rows)) << " times heed's speed";
-      if (rows > 1) std::cerr << ", as the geometric mean of " << rows << " rows";
+      if (rows > 1) std::cerr << ", as the geometric mean of " << rows << " workloads";
       std::cerr << '\n';
     }
   }
