@@ -101,7 +101,7 @@ def race(
     for contender, own in sorted(zip(right, turns, strict=True), key=lambda pair: -min(pair[1])):
         row.seconds[contender.library], row.forms[contender.library] = min(own), contender.form
         row.spreads[contender.library] = statistics.median(own) / min(own) - 1
-    times = "  ".join(f"{name} {row.time(name)}" for name in sorted(row.seconds))
+    times = "  ".join(f"{name} {row.time(name)} (error {row.errors[name]:.0e})" for name in sorted(row.seconds))
     share = f"{row.operations / row.seconds['heed'] / row.peak:4.0%} of peak  " if row.operations else ""
     print(f"{row.name:38} x{row.threads} {row.ratio():5.2f}  {share}ms: {times}", flush=True)
     return row
