@@ -296,5 +296,72 @@ TEST(Modules, LoadRefusesALayerThatWasSavedWithOtherSettings) {
   EXPECT_TRUE(equal(other(x), saved(x)));
 }
 
+/// The parts of a TransformerLayer under the same names, but none of its own settings.
+struct SameParts {
+  MultiHeadAttention<float> attention = MultiHeadAttention<float>::random(8, {.heads = 2}, 1);
+  LayerNorm<float> norm1{8};
+  LayerNorm<float> norm2{8};
+  FeedForward<float> feed_forward = FeedForward<float>::random(8, 4, Activation::relu, 2);
+
+  static void members(auto& self, auto&& visit) {
+    visit("self_attn", self.attention), visit("norm1", self.norm1), visit("norm2", self.norm2),
+        visit("", self.feed_forward);
+  }
+};
+
+TEST(Modules, LoadTakesWeightsWhoseSettingsMeanTheSame) {
+  const Folder folder;
+  const auto path = folder / "a.safetensors";
+  const auto x = randn<float>({3, 8}, 0);
+  const auto saved = MultiHeadAttention<float>::random(8, {.heads = 2}, 1);
+  SafetensorsWriter writer;
+  add_parameters(writer, parameters(saved, "layer1"));
+  add_parameters(writer, parameters(MultiHeadAttention<float>::random(8, {.heads = 4}, 2), "layer10"));
+  writer.write(path);
+  for (const LayerOptions& same :
+       std::vector<LayerOptions>{{.heads = 2}, {.heads = 2, .scale = 0.5}, {.heads = 2, .rope = Rope::none(4)}}) {
+    auto layer = MultiHeadAttention<float>::random(8, same, 3);
+    load(layer, Checkpoint(path), "layer1");
+    EXPECT_TRUE(equal(layer(x), saved(x)));
+  }
+  auto rescaled = MultiHeadAttention<float>::random(8, {.heads = 2, .scale = 1}, 3);
+  EXPECT_REFUSED(load(rescaled, Checkpoint(path), "layer1"), "'layer1scale' is not set in the file");
+
+  SameParts own;
+  auto layer = TransformerLayer<float>::random({.width = 8, .hidden = 4}, {.attention = {.heads = 2}}, 4);
+  save(path, own);
+  load(layer, Checkpoint(path));
+  EXPECT_TRUE(equal(layer.attention()(x), saved(x)));
+  save(path, layer);
+  load(own, Checkpoint(path));
+  own.feed_forward = FeedForward<float>::random(8, 4, Activation::silu, 2);
+  EXPECT_REFUSED(load(own, Checkpoint(path)), "'activation' is");
+}
+
+TEST(Modules, LoadComparesEverySettingOfAttention) {
+  const LayerOptions all{.heads = 2,
+                         .scale = 1,
+                         .rope = Rope(4, Pairing::half_split).multi_axis({1, 1}),
+                         .qk_norm = QkNorm::rms(1e-6),
+                         .window = Window::last(3),
+                         .softcap = 5,
+                         .t5_buckets = T5Buckets{},
+                         .causal = true};
+  const auto compared = detail::unset_attention_settings(4, 4);
+  for (const auto& [name, value] : detail::settings_of(all)) EXPECT_TRUE(compared.contains(name)) << name;
+}
+
+struct TwoWithOnePrefix {
+  MultiHeadAttention<float> attention = MultiHeadAttention<float>::random(8, {.heads = 2, .causal = true}, 1);
+  Conv1d<float> convolution = Conv1d<float>::random(8, 8, 3, {}, 2);
+
+  static void members(auto& self, auto&& visit) { visit("", self.attention), visit("", self.convolution); }
+};
+
+TEST(Modules, SaveRefusesToLoseASettingToAnotherOfItsName) {
+  const Folder folder;
+  EXPECT_REFUSED(save(folder / "a.safetensors", TwoWithOnePrefix()), "differ in 'heed:causal'");
+}
+
 }  // namespace
 }  // namespace heed::test

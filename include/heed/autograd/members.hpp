@@ -34,27 +34,30 @@ concept Module = requires(const std::remove_cvref_t<M>& module) {
 namespace detail {
 
 /// What a layer computes that its parameters cannot tell, such as its number of heads. docs/files.md lists the names.
-using SettingValue = std::variant<bool, Index, double, std::string, std::vector<double>>;
+using SettingValue = std::variant<std::monostate, bool, Index, double, std::string, std::vector<double>>;
 using SettingMap = std::map<std::string, SettingValue>;
 
-/// A layer visits one of these before its parameters. `list()` gives a SettingMap, and is called only to save it.
-template <class List>
+/// A layer visits one of these before its parameters. Each function gives a SettingMap, and is called only when the
+/// parameters are copied, saved or loaded.
+template <class List, class Compared = List>
 struct Described {
-  List list;
+  List list;                 // what is saved
+  Compared compared = list;  // the settings that can change a result, each with the value that it has if it is not set
 };
 
-template <class List>
-Described(List) -> Described<List>;
+template <class... Lists>
+Described(Lists...) -> Described<Lists...>;
 
 template <class A>
 inline constexpr bool is_described = false;
-template <class List>
-inline constexpr bool is_described<Described<List>> = true;
+template <class... Lists>
+inline constexpr bool is_described<Described<Lists...>> = true;
 
 /// Each of a layer's parameters carries its settings, so that they follow it from one map of parameters to another.
 struct CarriedSettings {
   std::string carrier;  // the parameter's name within the layer
   std::shared_ptr<const SettingMap> values;
+  std::shared_ptr<const SettingMap> compared{};  // see Described
 };
 
 /// Marks a visitor that takes each parameter's CarriedSettings too.
@@ -95,13 +98,17 @@ class ParameterWalk {
       seen_.insert(at, member.identity);
       if constexpr (wants_settings) {
         std::vector<CarriedSettings> settings;
-        for (const auto& [start, values] : around_) settings.push_back({name.substr(start), values});
+        for (const auto& [start, values, compared] : around_)
+          settings.push_back({name.substr(start), values, compared});
         visit_.visit(name, member, std::move(settings));
       } else {
         visit_(name, member);
       }
     } else if constexpr (is_described<A>) {
-      if constexpr (wants_settings) around_.emplace_back(name.size(), std::make_shared<SettingMap>(member.list()));
+      if constexpr (wants_settings) {
+        around_.push_back({name.size(), std::make_shared<SettingMap>(member.list()),
+                           std::make_shared<SettingMap>(member.compared())});
+      }
     } else if constexpr (requires { member.like(Tensor<int, 0>()); }) {
       step(PrivateAccess::of(member).stored(), name);
     } else if constexpr (requires { member.valueless_by_exception(); }) {
@@ -118,10 +125,15 @@ class ParameterWalk {
     }
   }
 
+  struct LayerSettings {
+    std::size_t prefix_length;
+    std::shared_ptr<const SettingMap> values;
+    std::shared_ptr<const SettingMap> compared;
+  };
+
   const Visit& visit_;
-  std::vector<Identity*> seen_;  // sorted
-  /// The settings of the layers that the walk is in, each after the length of its prefix.
-  std::vector<std::pair<std::size_t, std::shared_ptr<const SettingMap>>> around_;
+  std::vector<Identity*> seen_;        // sorted
+  std::vector<LayerSettings> around_;  // of the layers that the walk is in
 };
 
 /// Calls `visit(name, stored)` for each parameter, with a StoredParameter or a type like it.

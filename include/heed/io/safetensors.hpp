@@ -132,6 +132,7 @@ class SafetensorsWriter {
     for (const auto& [name, entry] : private_.entries)
       order[{-detail::element_size(entry.type->element), entry.number}] = &name;
     detail::Json header = {{"__metadata__", private_.metadata}};
+    std::map<std::string_view, std::string_view> carried;  // the metadata that came with tensors
     std::vector<std::string_view> parts(2);
     std::size_t offset = 0;
     for (const auto& [place, name] : order) {
@@ -139,7 +140,12 @@ class SafetensorsWriter {
       header[*name] = {{"dtype", std::string(entry.type->safetensors)},
                        {"shape", entry.shape},
                        {"data_offsets", {offset, offset + entry.bytes.size()}}};
-      for (const auto& [key, value] : entry.metadata) header["__metadata__"][key] = value;
+      for (const auto& [key, value] : entry.metadata) {
+        if (carried.try_emplace(key, value).first->second != value)
+          detail::fail("SafetensorsWriter::write", {"two layers have one prefix, and differ in ", detail::quote(key),
+                                                    "; give each a name of its own"});
+        header["__metadata__"][key] = value;
+      }
       offset += entry.bytes.size();
       parts.emplace_back(entry.bytes);
     }

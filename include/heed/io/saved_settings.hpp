@@ -4,7 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
-#include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -17,14 +17,20 @@ namespace heed::detail {
 inline constexpr const char* settings_version_key = "heed_settings_version";
 
 inline Json to_json(const SettingValue& value) {
-  return std::visit([](const auto& held) { return Json(held); }, value);
+  const auto convert = []<class T>(const T& held) {
+    if constexpr (std::is_same_v<T, std::monostate>)
+      return Json();
+    else
+      return Json(held);
+  };
+  return std::visit(convert, value);
 }
 
 /// Adds the settings that a tensor carries. The tensor must have been added, and takes them along if it is taken out.
 inline void add_settings(SafetensorsWriter& writer, const std::string& tensor,
                          const std::vector<CarriedSettings>& all) {
   auto& metadata = PrivateAccess::of(writer).entries.at(tensor).metadata;
-  for (const auto& [carrier, values] : all) {
+  for (const auto& [carrier, values, compared] : all) {
     if (!tensor.ends_with(carrier)) continue;  // It has been renamed, so no loader would take it for this layer's.
     metadata[settings_version_key] = "1";
     for (const auto& [name, value] : *values)
@@ -42,56 +48,54 @@ inline Settings saved_setting(const char* function, const Checkpoint& file, cons
   return Settings::parse(file.metadata<std::string>(key), label, function);
 }
 
-/// A number may have been worked out by another maths library, or have passed through a float. A flag that is not set
-/// is false.
+/// A number may have been worked out by another maths library, or have passed through a float.
 inline bool is_same_setting(const Json& a, const Json& b) {
   if (a.is_array() && b.is_array()) return std::equal(a.begin(), a.end(), b.begin(), b.end(), is_same_setting);
   if (a.is_number_float() && b.is_number())
     return std::abs(a.get<double>() - b.get<double>()) <= 1e-7 * std::abs(a.get<double>());
-  return (a.is_null() ? Json(false) : a) == (b.is_null() ? Json(false) : b);
+  return a == b;
 }
 
 /// The settings of each layer in a module, to be compared with those in a file.
 class ModuleSettings {
  public:
   void add(const std::string& tensor, const std::vector<CarriedSettings>& all) {
-    for (const auto& [carrier, values] : all)
-      layers_[tensor.substr(0, tensor.size() - carrier.size())].insert(values->begin(), values->end());
+    for (const CarriedSettings& layer : all) {
+      if (seen_.insert(layer.values.get()).second)
+        layers_.emplace_back(tensor.substr(0, tensor.size() - layer.carrier.size()), layer);
+    }
   }
 
-  /// A layer for which the file has no setting at all is not checked: its weights came from elsewhere.
   void check_against(const char* function, const Checkpoint& file) const {
-    std::map<std::string, SettingMap> saved;  // Only the names count.
-    for (const std::string& key : file.metadata_keys()) {
-      if (!key.starts_with("heed:")) continue;
-      const std::string name = key.substr(key.find(':') + 1);
-      // Of the prefixes that a name starts with, the longest is the last in alphabetical order.
-      const auto owner = std::find_if(layers_.rbegin(), layers_.rend(),
-                                      [&](const auto& layer) { return name.starts_with(layer.first); });
-      if (owner != layers_.rend()) saved[owner->first][name.substr(owner->first.size())];
-    }
-    for (auto& [prefix, names] : saved) {
-      const SettingMap& own = layers_.at(prefix);
-      names.insert(own.begin(), own.end());
-      for (const auto& entry : names) {
-        const Json in_module = own.contains(entry.first) ? to_json(own.at(entry.first)) : Json();
-        const Settings in_file = saved_setting(function, file, prefix + entry.first);
-        if (is_same_setting(in_module, in_file.json())) continue;
-        fail(function, {"the setting ", quote(prefix + entry.first), " is ", shown(in_file.json(), "one list"),
-                        " in the file, but ", shown(in_module, "another list"),
-                        " in the module, so the same weights would give other results; ",
-                        "if you mean that, give {.weights_only = true}"});
-      }
-    }
+    for (const auto& [prefix, layer] : layers_) check_layer(function, file, prefix, layer);
   }
 
  private:
+  /// A layer for which the file has no setting at all is not checked: its weights came from elsewhere.
+  static void check_layer(const char* function, const Checkpoint& file, const std::string& prefix,
+                          const CarriedSettings& layer) {
+    const auto is_saved = [&](const auto& entry) { return file.has_metadata("heed:" + prefix + entry.first); };
+    if (std::ranges::none_of(*layer.compared, is_saved)) return;
+    for (const auto& [name, unset] : *layer.compared) {
+      const Json in_module = layer.values->contains(name) ? to_json(layer.values->at(name)) : Json();
+      const Settings in_file = saved_setting(function, file, prefix + name);
+      const Json if_unset = to_json(unset);
+      const auto in_effect = [&](const Json& value) { return value.is_null() ? if_unset : value; };
+      if (is_same_setting(in_effect(in_module), in_effect(in_file.json()))) continue;
+      fail(function,
+           {"the setting ", quote(prefix + name), " is ", shown(in_file.json(), "one list"), " in the file, but ",
+            shown(in_module, "another list"), " in the module, so the same weights would give other results; ",
+            "if you mean that, give {.weights_only = true}"});
+    }
+  }
+
   static std::string shown(const Json& value, const char* as_list) {
     if (value.is_null()) return "not set";
     return value.is_structured() ? as_list : quote(value.is_string() ? value.get<std::string>() : value.dump());
   }
 
-  std::map<std::string, SettingMap> layers_;  // by prefix
+  std::vector<std::pair<std::string, CarriedSettings>> layers_;  // each after its prefix
+  std::set<const SettingMap*> seen_;
 };
 
 }  // namespace heed::detail

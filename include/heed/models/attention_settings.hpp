@@ -157,13 +157,9 @@ inline LayerOptions settled_options(const ModelReader& layer, const LayerOptions
   found.kv_heads = given.kv_heads;  // The layer checks these against its shapes.
   if (layer.binds("heads")) {
     SettingMap stored = settings_of(found);
-    stored.insert({{"scale", 1 / std::sqrt(static_cast<double>(sizes.features))},
-                   {"causal", false},
-                   {"rope.features", sizes.rotary_features},
-                   {"rope.frequencies", std::vector<double>()}});
+    stored.merge(unset_attention_settings(sizes.features, sizes.rotary_features));
     for (const auto& [key, value] : settings_of(given)) {
-      if (key != "heads")
-        layer.check_agreement(key, to_json(value), stored.contains(key) ? to_json(stored.at(key)) : Json());
+      if (key != "heads") layer.check_agreement(key, to_json(value), to_json(stored.at(key)));
     }
   }
   const auto overrule = [&](auto field) {

@@ -80,7 +80,10 @@ struct Decoder {
 
   /// Visits the parameters: those of the body, and any `head`. See Module.
   static void members(auto& self, auto&& visit) {
-    visit("", detail::Described{[&] { return self.settings(); }});
+    visit("", detail::Described{[&] { return self.settings(); },
+                                [] {
+                                  return detail::SettingMap{{"logit_divisor", 1.0}, {"logit_softcap", {}}};
+                                }});
     visit("", self.body), visit("head", self.head);
   }
 

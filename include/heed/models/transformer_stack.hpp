@@ -87,7 +87,10 @@ struct TransformerStack {
 
   /// Visits the parameters, under the names of the fields above. See Module.
   static void members(auto& self, auto&& visit) {
-    visit("", detail::Described{[&] { return self.settings(); }});
+    visit("", detail::Described{[&] { return self.settings(); },
+                                [] {
+                                  return detail::SettingMap{{"embedding_scale", 1.0}, {"padding_id", {}}};
+                                }});
     visit("tokens", self.tokens), visit("positions.weight", self.positions), visit("segments.weight", self.segments);
     visit("first_norm", self.first_norm), visit("layers", self.layers), visit("final_norm", self.final_norm);
   }

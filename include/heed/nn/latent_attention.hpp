@@ -89,7 +89,8 @@ class LatentAttention {
   /// Visits the parameters, under DeepSeek's names. See Module.
   static void members(auto& self, auto&& visit) {
     auto& own = self.private_;
-    visit("", detail::Described{[&] { return detail::settings_of(own.options); }});
+    visit("", detail::Described{[&] { return detail::settings_of(own.options); },
+                                [&] { return detail::unset_attention_settings(own.features(), own.rotary()); }});
     if (own.bottleneck) visit("q_a_proj", own.bottleneck->down), visit("q_a_layernorm", own.bottleneck->norm);
     visit(own.bottleneck ? "q_b_proj" : "q_proj", own.query), visit("kv_a_proj_with_mqa", own.down);
     visit("kv_a_layernorm", own.norm), visit("kv_b_proj.weight", own.up.stored()), visit("o_proj", own.output);

@@ -76,6 +76,20 @@ Map settings_of(const LayerOptions& options) {
   return all;
 }
 
+/// Every name that `settings_of` can give, with the value that leaving it out stands for.
+template <class Map = SettingMap>
+Map unset_attention_settings(Index features, Index rotary_features) {
+  Map all{{"scale", 1 / std::sqrt(static_cast<double>(features))},
+          {"causal", false},
+          {"rope.features", rotary_features},
+          {"rope.frequencies", std::vector<double>()}};
+  for (const char* name : {"heads", "rope.pairing", "rope.gain", "rope.context", "rope.frequencies_by_axis",
+                           "qk_norm.epsilon", "qk_norm.weight_offset", "window.before", "window.after", "window.first",
+                           "softcap", "t5_buckets.bidirectional", "t5_buckets.max_distance"})
+    all.try_emplace(name);
+  return all;
+}
+
 /// 0 if nothing rotates.
 inline Index rotary_axes(const LayerOptions& options) {
   return options.rope && !options.rope->frequencies().empty() ? PrivateAccess::of(*options.rope).axes : 0;

@@ -267,7 +267,8 @@ class MultiHeadAttention {
   /// Visits the parameters, under PyTorch's names. See Module.
   static void members(auto& self, auto&& visit) {
     auto& own = self.private_;
-    visit("", detail::Described{[&] { return detail::settings_of(own.options); }});
+    visit("", detail::Described{[&] { return detail::settings_of(own.options); },
+                                [&] { return detail::unset_attention_settings(own.features(), own.features()); }});
     visit("q_proj", own.query), visit("k_proj", own.key), visit("v_proj", own.value), visit("out_proj", own.output);
     visit("gate_proj", own.gate);
     if (own.sinks)
