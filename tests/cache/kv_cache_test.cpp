@@ -208,8 +208,8 @@ void check_every_layout() {
       cache.append(given, given.slice(3, 0, 7));  // This one starts within a page.
       for (Index b = 0; b < 2; ++b) {
         const auto twice = concat(k[b], k[b], 1);
-        EXPECT_EQ(max(abs(cache.keys(b) - twice)), 0) << tokens;
-        EXPECT_EQ(max(abs(cache.values(b) - twice.slice(2, 0, 7))), 0) << tokens;
+        EXPECT_TRUE(equal(cache.keys(b), twice)) << tokens;
+        EXPECT_TRUE(equal(cache.values(b), twice.slice(2, 0, 7))) << tokens;
       }
     }
   }

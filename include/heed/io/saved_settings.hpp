@@ -16,6 +16,9 @@ namespace heed::detail {
 
 inline constexpr const char* settings_version_key = "heed_settings_version";
 
+/// The key in the metadata of a setting, whose name includes its layer's prefix.
+inline std::string setting_key(const std::string& name) { return "heed:" + name; }
+
 inline Json to_json(const SettingValue& value) {
   const auto convert = []<class T>(const T& held) {
     if constexpr (std::is_same_v<T, std::monostate>)
@@ -34,13 +37,13 @@ inline void add_settings(SafetensorsWriter& writer, const std::string& tensor,
     if (!tensor.ends_with(carrier)) continue;  // It has been renamed, so no loader would take it for this layer's.
     metadata[settings_version_key] = "1";
     for (const auto& [name, value] : *values)
-      metadata[join({"heed:", tensor.substr(0, tensor.size() - carrier.size()), name})] = to_json(value).dump();
+      metadata[setting_key(tensor.substr(0, tensor.size() - carrier.size()) + name)] = to_json(value).dump();
   }
 }
 
 /// The setting with this prefix and name, which is null if the file has none.
 inline Settings saved_setting(const char* function, const Checkpoint& file, const std::string& name) {
-  const std::string key = "heed:" + name;
+  const std::string key = setting_key(name);
   const std::string label = join({"the setting ", quote(name)});
   if (!file.has_metadata(key)) return {nullptr, label, function};
   if (const auto version = file.metadata<std::string>(settings_version_key); version != "1")
@@ -74,7 +77,7 @@ class ModuleSettings {
   /// A layer for which the file has no setting at all is not checked: its weights came from elsewhere.
   static void check_layer(const char* function, const Checkpoint& file, const std::string& prefix,
                           const CarriedSettings& layer) {
-    const auto is_saved = [&](const auto& entry) { return file.has_metadata("heed:" + prefix + entry.first); };
+    const auto is_saved = [&](const auto& entry) { return file.has_metadata(setting_key(prefix + entry.first)); };
     if (std::ranges::none_of(*layer.compared, is_saved)) return;
     for (const auto& [name, unset] : *layer.compared) {
       const Json in_module = layer.values->contains(name) ? to_json(layer.values->at(name)) : Json();
