@@ -192,6 +192,27 @@ TEST(Var, NeverChangesAndCannotOutliveItsCall) {
                  "different calls");
 }
 
+TEST(Var, KeepsTheValuesOfALearnableThatEndsBeforeIt) {
+  const auto ends = [](const auto& x) {
+    const Learnable<double, 1> local = full<double>({64}, 3);
+    return local.like(x);
+  };
+  const auto is_replaced = [](const auto& x) {
+    Learnable<double, 1> local = full<double>({64}, 3);
+    const auto gain = local.like(x);
+    const Learnable<double, 1> other = full<double>({64}, 4);
+    local = other;
+    local = full<double>({64}, 5);
+    return gain * local.like(x);
+  };
+  const auto both = [&](const auto& x) {
+    const auto three = ends(x), fifteen = is_replaced(x);
+    const auto sevens = full<double>({64}, 7);  // An allocator would give this the memory that was freed last.
+    return three + fifteen + sevens * x;
+  };
+  EXPECT_TRUE(equal(apply(both, full<double>({64}, 1)), full<double>({64}, 25)));
+}
+
 TEST(Var, KeepsItsValueIfACompoundAssignmentFails) {
   const auto doubled = [](const auto& in) {
     auto y = in * 2;

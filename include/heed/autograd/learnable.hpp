@@ -1,21 +1,46 @@
 #pragma once
 
+#include <memory>
 #include <utility>
 
 #include "heed/autograd/stored_parameter.hpp"
 #include "heed/autograd/tape.hpp"
-#include "heed/core/all_or_nothing.hpp"
 
 namespace heed {
 namespace detail {
 
+/// A Var that only runs borrows the values. So when these parts end or are replaced, the values pass to `heir`, which
+/// such a Var shares.
 template <class S, int Rank>
 struct LearnableParts {
-  Tensor<S, Rank> value;
-  OwnIdentity identity{};
+  explicit LearnableParts(Tensor<S, Rank> values = {}) : value(std::move(values)) {}
+  LearnableParts(const LearnableParts& other) : value(other.value), identity(other.identity) {}
+  LearnableParts(LearnableParts&&) noexcept = default;
+  LearnableParts& operator=(LearnableParts other) noexcept {
+    std::swap(value, other.value), heir.swap(other.heir);
+    identity = std::move(other.identity);
+    return *this;
+  }
+  ~LearnableParts() {
+    if (heir != nullptr) *heir = std::move(value);
+  }
 
   StoredParameter<S> stored() const { return StoredParameter<S>::plain(value.view(), identity.get("Learnable")); }
   Tensor<S, Rank>& exposed() { return identity.get("Learnable")->is_exposed = true, value; }
+
+  /// The values as a Var that is used at once, and so need not share them.
+  auto borrowed(const AnyVar auto& x) const { return parameter_var(value.view(), identity.get("Learnable"), x); }
+
+  Tensor<S, Rank> value;
+  OwnIdentity identity;
+  std::shared_ptr<Tensor<S, Rank>> heir = std::make_shared<Tensor<S, Rank>>();
+};
+
+/// The Block of borrowed elements whose owner it keeps alive.
+struct SharedBlock : Block {
+  explicit SharedBlock(std::shared_ptr<const void> of) : owner(std::move(of)) { is_borrowed = true; }
+
+  std::shared_ptr<const void> owner;
 };
 
 }  // namespace detail
@@ -35,17 +60,21 @@ class Learnable {
   Learnable() = default;
 
   /// Takes its initial values.
-  Learnable(Tensor<S, Rank> values) : private_({std::move(values)}) {}
+  Learnable(Tensor<S, Rank> values) : private_(std::move(values)) {}
 
   /// The values, as the same kind of array as `x`: a Var of x's call if `x` is a Var, and else a View.
   template <TensorLike X>
   [[nodiscard]] auto like(const X& x) const& {
-    detail::Identity* identity = private_.identity.get("Learnable");
-    if constexpr (AnyVar<X>) {
-      return detail::parameter_var(private_.value.view(), identity, x);
+    if constexpr (detail::records<X>) {
+      return private_.borrowed(x);  // A tape has its own copy.
     } else {
-      detail::UnrecordedUses::note(identity);
-      return private_.value.view();
+      detail::UnrecordedUses::note(private_.identity.get("Learnable"));
+      if constexpr (AnyVar<X>) {
+        const auto block = detail::workspace_of(x).template make<detail::SharedBlock>(0, private_.heir);
+        return detail::var_of<X::mode>(private_.value.view(), detail::Handle<detail::Block>(block.get()));
+      } else {
+        return private_.value.view();
+      }
     }
   }
   void like(const auto&) const&& = delete;  // a view would outlive this temporary: name the Learnable first
@@ -56,7 +85,7 @@ class Learnable {
 
  private:
   friend detail::PrivateAccess;
-  detail::StrongCopyAssign<detail::LearnableParts<S, Rank>> private_;
+  detail::LearnableParts<S, Rank> private_;
 };
 
 template <class S, int Rank>

@@ -155,7 +155,7 @@ struct MultiHeadParts {
   template <AnyVar X>
   X normalised(X heads, const Learnable<S, 1>& weight) const {
     if (!options.qk_norm) return heads;
-    const auto gain = weight.like(heads);
+    const auto gain = PrivateAccess::of(weight).borrowed(heads);
     return normalise("QkNorm", {false, options.qk_norm->epsilon, options.qk_norm->weight_offset}, std::move(heads),
                      gain);
   }

@@ -54,8 +54,8 @@ class Normalisation {
   template <AnyVar X>
   [[nodiscard]] X operator()(X x) const {
     static_assert(std::is_same_v<typename X::Scalar, S>, "heed: x must be double for a layer of double, and else not");
-    const auto gain = private_.weight.like(x);
-    const auto shift = is_rms() ? gain : private_.bias.like(x);
+    const auto gain = detail::PrivateAccess::of(private_.weight).borrowed(x);
+    const auto shift = is_rms() ? gain : detail::PrivateAccess::of(private_.bias).borrowed(x);
     const detail::DryRun dry(detail::workspace_of(x).context(), detail::result_is_unread(x));
     return is_rms() ? detail::normalise(name(), private_.norm, std::move(x), gain)
                     : detail::normalise(name(), private_.norm, std::move(x), gain, shift);
