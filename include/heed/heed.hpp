@@ -13,6 +13,7 @@
 #include "heed/attention/weights.hpp"
 #include "heed/autograd/attention.hpp"
 #include "heed/autograd/custom.hpp"
+#include "heed/autograd/linear_attention.hpp"
 #include "heed/cache/kv_cache.hpp"
 #include "heed/core/context.hpp"
 #include "heed/core/foreign_views.hpp"

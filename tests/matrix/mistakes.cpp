@@ -60,11 +60,14 @@ void mistake() {
 #elif MISTAKE == 25  // GatedDeltaNet has no derivative
   (void)[](const heed::GatedDeltaNet<float>& delta) { return heed::forward(delta, heed::Tensor<float, 2>()); };
 #elif MISTAKE == 26  // linear_attention has no derivative
-  heed::Tensor<float, 4> state;
+  heed::DeltaNetCache<float> state;
   (void)heed::value_and_grad(
       layer, [&](const auto& x) { return heed::sum(heed::linear_attention(x, x, x, state)); }, q);
 #elif MISTAKE == 27  // reduce it with heed::mean or heed::sum
   (void)heed::value_and_grad(
       layer, [](const auto& x) { return x * 2; }, q);
+#elif MISTAKE == 28  // keep the state in a DeltaNetCache
+  heed::Tensor<float, 4> state;
+  (void)heed::apply([&](const auto& x) { return heed::linear_attention(x, x, x, state); }, q);
 #endif
 }

@@ -155,6 +155,22 @@ TEST(Modules, ACallThatFailsLateLeavesItsCachesAndItsOutput) {
   EXPECT_TRUE(close(out, delta(heads(x)), rounding<float>));
 }
 
+TEST(Modules, ACallThatFailsLatePutsBackTheStateOfLinearAttention) {
+  DeltaNetCache<float> cache{full<float>({1, 1, 1, 1}, 5)};
+  const auto twice = [&](const auto& in, Index width) {
+    return linear_attention(in, in, linear_attention(in, in, in, cache), cache) + Tensor<float, 1>({width});
+  };
+  const auto ones = full<float>({1, 1, 2, 1}, 1);
+  const auto mismatched = [&](const auto& in) { return twice(in, 2) + Tensor<float, 1>({3}); };
+  EXPECT_REFUSED(apply(mismatched, ones), "do not broadcast");
+  EXPECT_EQ(sum(cache.state), 5);
+  // The first call gives 6 and 7, and leaves 7. The second adds those two in turn.
+  EXPECT_TRUE(equal(apply(twice, ones, 1), Tensor<float, 4>({1, 1, 2, 1}, {13, 20})));
+  EXPECT_EQ(sum(cache.state), 20);
+  cache.state.assign(5);
+  EXPECT_TRUE(equal(twice(ones, 1), Tensor<float, 4>({1, 1, 2, 1}, {13, 20})));
+}
+
 TEST(Modules, ACallMayMoveOrDestroyACacheThatItChanged) {
   const auto x = modern("x");
   const auto heads = MultiHeadAttention<float>::random(8, {.heads = 2}, 1);

@@ -1,6 +1,7 @@
 // Attention with a state of fixed size in place of a cache: the plain, gated, delta and gated delta rules.
 #pragma once
 
+#include "heed/cache/delta_net_cache.hpp"
 #include "heed/engine/engine.hpp"
 #include "heed/problem/arguments.hpp"
 #include "heed/problem/linear_problem.hpp"
@@ -62,6 +63,13 @@ template <Dense Q, Dense K, Dense V, Dense State>
   auto out = detail::uninitialized<typename decltype(call)::Result>(call.problem.output());
   call.run(out, *context);
   return detail::like_values<V>(std::move(out));
+}
+
+/// The same on a cache's `state`. A module's call needs this form, so that it can put the state back if it fails.
+template <Dense Q, Dense K, Dense V, class T>
+[[nodiscard]] auto linear_attention(const Q& q, const K& k, const V& v, DeltaNetCache<T>& cache,
+                                    const LinearAttentionOptions& options = {}, const OptionalContext& context = {}) {
+  return linear_attention(q, k, v, cache.state, options, context);
 }
 
 void linear_attention_into(Viewable auto&& out, const Dense auto& q, const Dense auto& k, const Dense auto& v,

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "heed/attention/cached_attention.hpp"
-#include "heed/attention/linear_attention.hpp"
 #include "heed/autograd/attention_plan.hpp"
 
 namespace heed {
@@ -162,19 +161,6 @@ template <AnyVar Q>
   const auto weights =
       attention_weights(detail::values(q), detail::values(k), options, detail::workspace_of(q, k).context());
   return constant(weights, q);
-}
-
-template <AnyVar Q, Dense State>
-[[nodiscard]] Q linear_attention(const Q& q, const Q& k, const Q& v, State&& state,
-                                 const LinearAttentionOptions& options = {}) {
-  static_assert(!detail::records<Q>, "heed::linear_attention has no derivative, so it cannot be recorded");
-  Context& context = detail::workspace_of(q, k, v).context();
-  const detail::LinearCall call("linear_attention", detail::values(q), detail::values(k), detail::values(v), state,
-                                options);
-  Q y = detail::fresh<typename Q::Scalar, Q::rank, Q::mode>(detail::workspace_of(q), call.problem.output());
-  auto out = detail::writable(y);
-  call.run(out, context);
-  return y;
 }
 
 }  // namespace heed

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "heed/autograd/attention.hpp"
+#include "heed/autograd/linear_attention.hpp"
 #include "heed/nn/conv1d.hpp"
 #include "heed/nn/normalisation.hpp"
 
@@ -26,36 +27,7 @@ struct DeltaNetWeights {
   Linear<T> output;               // from the value heads to the layer's width
 };
 
-/// All that a GatedDeltaNet remembers of each sequence. Its size does not grow, and it cannot be rolled back: keep a
-/// copy.
-template <class T>
-struct DeltaNetCache {
-  Tensor<T, 4> state;         // [batch, value heads, features, value features]
-  Tensor<T, 3> recent;        // [batch, taps - 1, channels]: the convolution's last inputs
-  detail::ChangeLink link{};  // for heed: what undoes a step of a module's call that then fails
-};
-
 namespace detail {
-
-/// A copy of a cache, which is put back unless the call succeeds.
-template <class S>
-class DeltaNetBackup : public UndoableChange {
- public:
-  DeltaNetBackup(DeltaNetCache<S>& cache, const Var<S, 4, Mode::running>& state, const Var<S, 3, Mode::running>& recent)
-      : UndoableChange(cache.link), cache_(cache), state_(state), recent_(recent) {}
-  DeltaNetBackup(DeltaNetBackup&&) = delete;
-  ~DeltaNetBackup() override {
-    if (!is_pending() || cache_.state.extents() != state_.extents() || cache_.recent.extents() != recent_.extents())
-      return;
-    copy_elements(values(state_), cache_.state.view());
-    copy_elements(values(recent_), cache_.recent.view());
-  }
-
- private:
-  DeltaNetCache<S>& cache_;
-  Var<S, 4, Mode::running> state_;
-  Var<S, 3, Mode::running> recent_;
-};
 
 template <class T>
 struct DeltaNetParts : DeltaNetWeights<T> {
@@ -79,24 +51,19 @@ struct DeltaNetParts : DeltaNetWeights<T> {
       writable(state).assign(0), writable(recent).assign(0);
       return attend(x, *plan, writable(state), writable(recent));
     } else {
-      if (!is_outermost && !cache.link.is_pending()) {
-        const auto state = constant(cache.state, x);
-        const auto recent = constant(cache.recent, x);
-        auto& backup = plan->workspace->template hold<DeltaNetBackup<S>>(cache, state, recent);
-        if (plan->workspace->is_reserving) backup.forget();  // A dry run copies nothing, and changes nothing.
-      }
+      if (!is_outermost) back_up(cache, *plan->workspace);
       return attend(x, *plan, cache.state.view(), cache.recent.view());
     }
   }
 
   Projection<T, Rows> attend(const Rows& x, const AttentionPlan& plan, const View<S, 4>& state,
                              const View<S, 3>& recent) const {
-    auto [new_inputs, pre_gate, pre_beta, pre_decay] = project_all(x, this->qkv, this->gate, this->beta, this->decay);
+    auto [gates, new_inputs, pre_beta, pre_decay] = project_all(
+        x, activation_kernel<S, Silu>(name, plan.workspace->context()), this->gate, this->qkv, this->beta, this->decay);
     const auto offsets = offsets_of(x, plan, 0);
     const auto inputs = after_history(std::move(new_inputs), recent, plan);
     const Rows mixed =
         with_unit_heads(silu(this->convolution(inputs, Lengths::packed(offsets_of(x, plan, history())))));
-    const Rows gates = silu(std::move(pre_gate));
     const Rows betas = sigmoid(std::move(pre_beta));
     const Rows log_decays = log_decay(std::move(pre_decay));
     auto heads = fresh_like(x, Extents<3>(x.extent(0), value_heads(), value_features()));
@@ -116,7 +83,7 @@ struct DeltaNetParts : DeltaNetWeights<T> {
                             with_rank<4>(values(heads)).permute(0, 2, 1, 3), plan.workspace->context());
     for (Index b = 0; b < plan.problem.batch && !plan.workspace->is_reserving; ++b) {
       const Index end = values(offsets)(b + 1) + (b + 1) * history();
-      copy_elements(values(inputs).slice(0, end - history(), end), recent[b]);
+      copy_values<S>(values(inputs).slice(0, end - history(), end), recent[b], plan.workspace->context());
     }
     heads = this->norm(std::move(heads));
     Rows joined = std::exchange(heads, {}).reshape(gates.extents());
@@ -208,7 +175,7 @@ struct DeltaNetParts : DeltaNetWeights<T> {
     for (Index b = 0; b < plan.problem.batch; ++b) {
       const Placement place = plan.queries().place(b);
       const Index first = place.start + (b + 1) * history();
-      copy_elements(recent[b], writable(all).slice(0, first - history(), first));
+      copy_values<S>(recent[b], values(all).slice(0, first - history(), first), plan.workspace->context());
       copy_values<S>(values(rows).slice(0, place.start, place.start + place.valid),
                      values(all).slice(0, first, first + place.valid), plan.workspace->context());
     }
