@@ -1,11 +1,11 @@
 // The kernels, written once against the vector layer. Each back end includes this text in its own namespace.
 
 // clang-format off
+#include "heed/kernels/rows/cursor.inl"
 #include "heed/kernels/gemm/copy.inl"
 #include "heed/kernels/gemm/tiles.inl"
 #include "heed/kernels/gemm/float_kernel.inl"
 #include "heed/kernels/gemm/driver.inl"
-#include "heed/kernels/rows/cursor.inl"
 #include "heed/kernels/gemm/thin.inl"
 #include "heed/kernels/rows/arithmetic.inl"
 #include "heed/kernels/rows/activations.inl"

@@ -53,7 +53,11 @@ struct LinearParts {
 
   /// The product that projects the operands' tokens, and neither reads nor writes any others.
   GemmProblem product(const char* function, const GemmOperand& x, const GemmOperand& out, bool adds = false) const {
-    return {function, x, {}, out, packed.data(), bias.data(), adds};
+    GemmProblem
+        problem;  // With braces GCC would clear all of it first, which costs a tiny product a tenth of its time.
+    problem.function = function, problem.a = x, problem.c = out;
+    problem.packed_b = packed.data(), problem.bias = bias.data(), problem.accumulate = adds;
+    return problem;
   }
 
   void note_unrecorded_use() const {

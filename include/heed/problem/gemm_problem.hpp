@@ -96,11 +96,11 @@ struct GemmOperand {
   /// The region, if it is contiguous rows of T with one stride between them; and else a MatrixRef with no data.
   template <class T>
   MatrixRef in_place(const Region& region) const {
+    if (array.type != element_of<T> || strides()[1] != 1) return {};
+    if (const MatrixRef all = whole(); all.data != nullptr) return all.from(region.row, region.column);
     MatrixRef found;
     for_each_block(region, [&](const MatrixRef& block, const Region& part) {
-      if (part.rows == region.rows && part.columns == region.columns && block.type == element_of<T> &&
-          block.column_stride == 1)
-        found = block;
+      if (part.rows == region.rows && part.columns == region.columns) found = block;
     });
     return found;
   }
@@ -109,6 +109,8 @@ struct GemmOperand {
   HEED_NOINLINE void for_each_block(const Region& region,
                                     FunctionRef<void(const MatrixRef&, const Region&)> visit) const {
     const Region plain = is_transposed ? region.transposed() : region;
+    if (const MatrixRef all = whole(); all.data != nullptr && plain.rows > 0)
+      return visit(all.from(region.row, region.column), {0, region.rows, 0, region.columns});
     tokens.for_each_span(plain.row, plain.rows, [&](Index b, Index token, Index done, Index length) {
       const Placement place = tokens.place(b);
       const MatrixRef block = array.block(0, place.batch, place.start + token, plain.column);

@@ -17,7 +17,7 @@ struct Copier {
   /// nothing, if it cannot convert between the types.
   bool (*copy_vectors)(const MatrixRef& from, const MatrixRef& to, Index rows, Index columns, T factor);
 
-  /// For extents of at least `lanes`. `rows` and `columns` are those of `to`.
+  /// For extents of at least `least_side()`. `rows` and `columns` are those of `to`.
   void (*transpose_squares)(const T* from, Index from_stride, T* to, Index to_stride, Index rows, Index columns,
                             T factor);
 
@@ -34,7 +34,7 @@ struct Copier {
     const int conversions = (from.type != element_of<T>)+(to.type != element_of<T>);
     const bool suits_vectors =
         to.column_stride == 1 &&
-        (transposes ? min(rows, columns) >= lanes : to_size(from.column_stride) <= 1 && columns >= lanes);
+        (transposes ? min(rows, columns) >= least_side() : to_size(from.column_stride) <= 1 && columns >= lanes);
     if (!suits_vectors && conversions == 0 && factor == 1) return copy_bits<T>(from, to, rows, columns);
     if (conversions + transposes > 1) return copy_in_two_steps(from, to, rows, columns, factor);
 
@@ -48,6 +48,9 @@ struct Copier {
   }
 
  private:
+  /// Only the widest vectors have masks that make a part of a square as cheap as the whole.
+  Index least_side() const { return lanes * size_of<T> == 64 ? lanes / 4 : lanes; }
+
   /// Goes by way of a tile of T in L1, so that each step only converts or only transposes.
   void copy_in_two_steps(const MatrixRef& from, const MatrixRef& to, Index rows, Index columns, T factor) const {
     constexpr Index side = 32;

@@ -38,9 +38,31 @@ bool copy_vectors(const MatrixRef& from, const MatrixRef& to, Index rows, Index 
   return from.type == to.type && convert_vectors<T, T>(from, to, rows, columns, factor);
 }
 
+/// For a matrix with a side that is shorter than a vector. The lanes beyond that side are neither read nor written.
+template <class T>
+HEED_NOINLINE void transpose_narrow(const T* from, Index from_stride, T* to, Index to_stride, Index rows, Index columns,
+                                    T factor) {
+  for (Index i = 0; i < rows; i += lanes<T>) {
+    for (Index j = 0; j < columns; j += lanes<T>) {
+      const Index height = min(rows - i, lanes<T>);
+      const Index width = min(columns - j, lanes<T>);
+      Vec<T> square[to_size(lanes<T>)];
+      HEED_UNROLL
+      for (Index n = 0; n < lanes<T>; ++n)
+        square[n] = n < width ? times(Cursor<T>(height).read(from + (j + n) * from_stride + i), factor) : zero<T>();
+      transpose(square);
+      HEED_UNROLL
+      for (Index n = 0; n < lanes<T>; ++n) {
+        if (n < height) Cursor<T>(width).write(to + (i + n) * to_stride + j, square[n]);
+      }
+    }
+  }
+}
+
 /// The last square of each side may overlap the one before. With a factor of 1, it changes no bit.
 template <class T>
 void transpose_squares(const T* from, Index from_stride, T* to, Index to_stride, Index rows, Index columns, T factor) {
+  if (min(rows, columns) < lanes<T>) return transpose_narrow(from, from_stride, to, to_stride, rows, columns, factor);
   // Stores to many rows that share a set of L1 are slower than such loads. So then it goes along those rows.
   const Index height = to_stride * size_of<T> % 2048 == 0 ? lanes<T> : 64;
   for (Index top = 0; top < rows; top += height) {

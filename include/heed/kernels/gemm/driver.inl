@@ -40,15 +40,12 @@ class Gemm {
       Arena arena(scratch.data() + worker * bytes);
       Gemm gemm(arena, tallest, depth, held_depth(problem));
       for (const GemmProblem* product = &problem; end > 0; product = product->next) {
-        GemmProblem one = *product;
-        for (GemmOperand* matrix : {&one.a, &one.b, &one.c})
-          matrix->array.data = matrix->array.at(batch / problem.batches[1], batch % problem.batches[1], 0, 0);
-        if (one.packed_b != nullptr) one.packed_b = gemm.strip_of(one, 0, batch * panels_of(one) * task_columns);
         const Index column = max(begin, 0) * task_columns;
-        gemm.run_task(one,
-                      {row, min(block_rows, rows - row), column, min(end * task_columns, one.c.columns()) - column});
-        begin -= panels_of(one);
-        end -= panels_of(one);
+        const Region part{row, min(block_rows, rows - row), column,
+                          min(end * task_columns, product->c.columns()) - column};
+        batch == 0 ? gemm.run_task(*product, part) : gemm.run_task(gemm.of_batch(*product, batch), part);
+        begin -= panels_of(*product);
+        end -= panels_of(*product);
       }
     });
   }
@@ -138,6 +135,14 @@ class Gemm {
   }
 
   static Index panels_of(const GemmProblem& problem) { return ceil_div(problem.c.columns(), task_columns); }
+
+  /// One product of a batch.
+  GemmProblem of_batch(GemmProblem problem, Index batch) const {
+    for (GemmOperand* matrix : {&problem.a, &problem.b, &problem.c})
+      matrix->array.data = matrix->array.at(batch / problem.batches[1], batch % problem.batches[1], 0, 0);
+    if (problem.packed_b != nullptr) problem.packed_b = strip_of(problem, 0, batch * panels_of(problem) * task_columns);
+    return problem;
+  }
 
   /// Makes `rows_` the task's rows of A from depth k on, unless they reach that already. They are read in place if they
   /// need no conversion, and do not all fall in one set of L1.

@@ -148,13 +148,19 @@ class ThinGemm {
     /// Adds the terms from k on, for the columns from j on. `b` has a vector for each term.
     template <int Count>
     HEED_INLINE void add(const Vec<T>* b, Index k, Index j, Index columns) const {
-      const T* row = a + k * a_k_stride;
+      // With a stride that is known, the terms' addresses need no register each.
+      Count > 8 && a_k_stride == 1 ? add<Count>(b, k, j, columns, 1) : add<Count>(b, k, j, columns, a_k_stride);
+    }
+
+    template <int Count>
+    HEED_INLINE void add(const Vec<T>* b, Index k, Index j, Index columns, Index k_stride) const {
+      const T* row = a + k * k_stride;
       T* to = sums + j;
       for (Index r = 0; r < rows; ++r, row += a_row_stride, to += stride) {
         const Vec<T> old = load(to);
         Vec<T> sum = old;
         HEED_UNROLL
-        for (int i = 0; i < Count; ++i) sum = mul_add(splat(row[i * a_k_stride]), b[i], sum);
+        for (int i = 0; i < Count; ++i) sum = mul_add(splat(row[i * k_stride]), b[i], sum);
         store(to, columns - j >= lanes<T> ? sum : where_bits(bits_below(columns - j), sum, old));
       }
     }
