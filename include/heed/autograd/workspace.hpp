@@ -28,6 +28,7 @@ struct Lease {
 /// A counted object in a workspace's memory, which keeps that workspace alive. A plain Block is the header of a Var's
 /// elements.
 struct Block : Counted {
+  Block() {}  // NOLINT(modernize-use-equals-default): `Block()` would then zero all of it first
   inline void dispose() noexcept override;
 
   Workspace* workspace = nullptr;
@@ -88,6 +89,7 @@ class Workspace : public Block {
  private:
   friend class Call;
   friend Block;
+  static constexpr Index least_idle = 1 << 16;
 
   /// If the call then fails, what it took needs no return: the next call starts its arena afresh.
   std::byte* take(Lease& own, Index size) {
@@ -95,15 +97,17 @@ class Workspace : public Block {
     own.end = (own.begin = arena_.take(size)) + size;
     std::byte* memory = arena_.address(own.begin, size);
     if (memory != nullptr) return memory;
-    const auto idle =
-        std::find_if(idle_.begin(), idle_.end(), [&](const auto& buffer) { return buffer.size() == size; });
-    return (own.overflow = idle != idle_.end() ? std::exchange(*idle, {}) : Buffer<std::byte>(size)).data();
+    Buffer<std::byte>* fit = nullptr;
+    for (Buffer<std::byte>& idle : idle_) {
+      if (size >= least_idle && idle.size() >= size && (fit == nullptr || idle.size() < fit->size())) fit = &idle;
+    }
+    return (own.overflow = fit != nullptr ? std::exchange(*fit, {}) : Buffer<std::byte>(size)).data();
   }
 
   /// The arena grows only when a call ends. Until then the last few large buffers are kept, or else each layer of a
   /// model would have the system map its memory afresh.
   void keep_idle(Buffer<std::byte>& buffer) noexcept {
-    if (buffer.size() < 1 << 16 || !is_open()) return;
+    if (buffer.size() < least_idle || !is_open()) return;
     const auto empty = std::find_if(idle_.begin(), idle_.end(), [](const auto& each) { return each.size() == 0; });
     (empty != idle_.end() ? *empty : idle_[evicted_++ % idle_.size()]) = std::move(buffer);
   }

@@ -29,6 +29,7 @@ class LoopNest {
   HEED_NOINLINE explicit LoopNest(const TensorProblem& problem) : problem_(problem) {
     const bool is_map = problem.axis < 0;
     lead_ = is_map ? 0 : problem.outputs;
+    if (is_map && take_as_one_row()) return;
     if (!is_map) loops_[0] = loop_over(problem.axis);
     const std::size_t first = is_map ? 0 : 1;
     std::size_t end = first;
@@ -57,6 +58,8 @@ class LoopNest {
     const Index columns = loops_[0].extent;
     const Index rows = all_rows();
     const int workers = workers_for(context, cost * static_cast<double>(rows) * static_cast<double>(columns + 8));
+    if (workers == 1 && workspace_bytes == 0)
+      return parallel_for(problem_.function, context, 1, 1, [&](Index, Index) { run_here(kernel); });
     // Lines that lie side by side are read fastest in the widest pieces.
     const bool side_by_side = problem_.axis >= 0 && loops_[1].strides[lead_] == 1;
     const Index shares = workers == 1 || side_by_side ? workers : shares_per_worker * workers;
@@ -76,7 +79,12 @@ class LoopNest {
 
   /// The same on this thread, with no context.
   HEED_NOINLINE void run_here(FunctionRef<void(const RowBlock&)> kernel) const {
-    if (problem_.arrays[0].size() > 0) run_rows(kernel, 0, all_rows(), 0, loops_[0].extent, {});
+    if (problem_.arrays[0].size() == 0) return;
+    if (loops_[2].extent > 1) return run_rows(kernel, 0, all_rows(), 0, loops_[0].extent, {});
+    RowBlock whole{loops_[1].extent, loops_[0].extent, {}};
+    for (std::size_t i = 0; i < max_tensors; ++i)
+      whole.arrays[i] = {problem_.arrays[i].data, problem_.arrays[i].type, loops_[1].strides[i], loops_[0].strides[i]};
+    kernel(whole);
   }
 
  private:
@@ -87,6 +95,22 @@ class LoopNest {
     Index extent = 1;
     std::array<Index, max_tensors> strides{};
   };
+
+  /// The usual map needs no sorting: its output is row-major, and each input lies as that does or is one number.
+  bool take_as_one_row() {
+    const WideView& out = problem_.arrays[0];
+    Loop all;
+    for (int axis = max_rank - 1; axis >= 0; all.extent *= out.extents[axis--]) {
+      if (out.extents[axis] != 1 && out.strides[axis] != all.extent) return false;
+    }
+    for (std::size_t i = 0; i < max_tensors; ++i) {
+      if (problem_.arrays[i].strides == Extents<max_rank>()) continue;
+      if (problem_.arrays[i].strides != out.strides) return false;
+      all.strides[i] = 1;
+    }
+    loops_[0] = all;
+    return true;
+  }
 
   Index all_rows() const {
     Index rows = 1;
