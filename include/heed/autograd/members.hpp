@@ -74,14 +74,14 @@ class ParameterWalk {
   static constexpr bool wants_settings = requires { &Visit::visit; };
 
  public:
-  explicit ParameterWalk(const Visit& visit) : visit_(visit) {}
+  ParameterWalk(const Visit& visit, std::string prefix) : visit_(visit), name_(std::move(prefix)) {}
 
-  /// `prefix` is what comes before the name of each of the module's members.
   template <class M>
-  void enter(const M& module, const std::string& prefix) {
+  void enter(const M& module) {
     const std::size_t outer = around_.size();
-    M::members(module, [&](std::string_view name, const auto& member) {
-      step(member, prefix + std::string(name), name.empty());
+    M::members(module, [this, length = name_.size()](std::string_view name, const auto& member) {
+      name_.resize(length), name_ += name;
+      this->step(member, name.empty());
     });
     around_.resize(outer);
   }
@@ -89,9 +89,10 @@ class ParameterWalk {
  private:
   /// The members of a module that has no name count as its parent's.
   template <class A>
-  void step(const A& member, const std::string& name, bool is_unnamed = false) {
+  void step(const A& member, bool is_unnamed = false) {
     if constexpr (Module<A>) {
-      enter(member, is_unnamed ? name : name + '.');
+      if (!is_unnamed) name_ += '.';
+      enter(member);
     } else if constexpr (requires { A::has_gradient; }) {
       const auto at = std::lower_bound(seen_.begin(), seen_.end(), member.identity, std::less());
       if (at != seen_.end() && *at == member.identity) return;  // A shared parameter goes by its first name.
@@ -99,25 +100,26 @@ class ParameterWalk {
       if constexpr (wants_settings) {
         std::vector<CarriedSettings> settings;
         for (const auto& [start, values, compared] : around_)
-          settings.push_back({name.substr(start), values, compared});
-        visit_.visit(name, member, std::move(settings));
+          settings.push_back({name_.substr(start), values, compared});
+        visit_.visit(std::as_const(name_), member, std::move(settings));
       } else {
-        visit_(name, member);
+        visit_(std::as_const(name_), member);
       }
     } else if constexpr (is_described<A>) {
       if constexpr (wants_settings) {
-        around_.push_back({name.size(), std::make_shared<SettingMap>(member.list()),
+        around_.push_back({name_.size(), std::make_shared<SettingMap>(member.list()),
                            std::make_shared<SettingMap>(member.compared())});
       }
     } else if constexpr (requires { member.like(Tensor<int, 0>()); }) {
-      step(PrivateAccess::of(member).stored(), name);
+      step(PrivateAccess::of(member).stored());
     } else if constexpr (requires { member.valueless_by_exception(); }) {
-      std::visit([&](const auto& held) { step(held, name, is_unnamed); }, member);
+      std::visit([&](const auto& held) { step(held, is_unnamed); }, member);
     } else if constexpr (std::ranges::range<A> && !Dense<A>) {
       Index i = 0;
-      for (const auto& each : member) step(each, name + (is_unnamed ? "" : ".") + std::to_string(i++));
+      const std::string stem = is_unnamed ? name_ : name_ + '.';
+      for (const auto& each : member) name_ = stem + std::to_string(i++), step(each);
     } else if constexpr (requires { *member; }) {
-      if (member) step(*member, name, is_unnamed);
+      if (member) step(*member, is_unnamed);
     } else {
       static_assert(
           Module<A>,
@@ -132,6 +134,7 @@ class ParameterWalk {
   };
 
   const Visit& visit_;
+  std::string name_;                   // of the member that the walk is at
   std::vector<Identity*> seen_;        // sorted
   std::vector<LayerSettings> around_;  // of the layers that the walk is in
 };
@@ -139,7 +142,7 @@ class ParameterWalk {
 /// Calls `visit(name, stored)` for each parameter, with a StoredParameter or a type like it.
 template <Module M, class Visit>
 void for_each_parameter(const M& module, const std::string& prefix, const Visit& visit) {
-  ParameterWalk<Visit>(visit).enter(module, prefix);
+  ParameterWalk<Visit>(visit, prefix).enter(module);
 }
 
 /// The entry that was just put into a map or a set of names, which must have been new to it.

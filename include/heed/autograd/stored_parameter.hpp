@@ -19,6 +19,9 @@ struct ParameterShape {
   }
 
   std::vector<Index> list() const { return {extents.begin(), extents.begin() + rank}; }
+  bool is(const std::vector<Index>& other) const {
+    return std::equal(other.begin(), other.end(), extents.begin(), extents.begin() + rank);
+  }
 
   std::array<Index, max_rank> extents{};
   int rank;

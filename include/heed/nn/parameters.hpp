@@ -150,7 +150,7 @@ void set_parameters(M& module, const Parameters<detail::ModuleCompute<M>>& value
     const auto found = values.find(detail::newly_named(own.insert(name), name));
     if (found == values.end()) detail::fail("set_parameters", {"'", name, "' is missing"});
     const Parameter<T>& value = found->second;
-    if (value.shape != stored.shape.list() || value.values.size() != stored.rows * stored.columns()) {
+    if (!stored.shape.is(value.shape) || value.values.size() != stored.rows * stored.columns()) {
       detail::fail("set_parameters", {"'", name, "' must be ", stored.shape.list(), ", but is ", value.shape, " with ",
                                       value.values.size(), " values"});
     }

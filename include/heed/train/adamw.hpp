@@ -91,17 +91,18 @@ class AdamW {
             const OptionalContext& context = {}) {
     static_assert(!std::is_const_v<M>, "heed::AdamW: the layer is const");
     Step<S> step(*this, *context);
-    std::set<std::string> known;
+    std::set<std::string_view> known;  // of the gradients' names
     detail::for_each_parameter(module, "", [&]<class Stored>(const std::string& name, const Stored& stored) {
       detail::check_compute_type<S, Stored>();
       if constexpr (Stored::has_gradient) {
         const auto gradient = gradients.find(name);
-        if (gradient != gradients.end())
-          step.add(key_of<S>(prefix, detail::newly_named(known.insert(name), name)), stored, gradient->second);
+        if (gradient == gradients.end()) return;
+        detail::newly_named(known.insert(gradient->first), name);
+        step.add(key_of<S>(prefix, name), stored, gradient->second);
       }
     });
     for (const auto& [name, gradient] : gradients) {
-      if (!known.contains(name))
+      if (known.size() < gradients.size() && !known.contains(name))
         detail::fail("AdamW", {"there is a gradient for '", name, "', but the layer has no such parameter to train"});
     }
     step.run();
@@ -172,12 +173,12 @@ class AdamW {
 
     template <class Stored>
     detail::AdamMoments<S>& add(const std::string& key, const Stored& stored, const Parameter<S>& gradient) {
-      const std::vector<Index> shape = stored.shape.list();
-      if (gradient.shape != shape || gradient.values.size() != stored.rows * stored.columns())
-        detail::fail("AdamW", {"'", key, "' is ", shape, ", but its gradient is ", std::span(gradient.shape), " with ",
+      const std::vector<Index>& shape = gradient.shape;
+      if (!stored.shape.is(shape) || gradient.values.size() != stored.rows * stored.columns())
+        detail::fail("AdamW", {"'", key, "' is ", stored.shape.list(), ", but its gradient is ", shape, " with ",
                                gradient.values.size(), " values"});
       const double squares =
-          detail::sum_of_squares("AdamW", gradient.values.data(), gradient.values.size(), 1, context_);
+          detail::sum_of_squares("AdamW", gradient.values.data(), gradient.values.size(), S(1), context_);
       if (!(squares <= static_cast<double>((std::numeric_limits<S>::max)())))
         detail::fail("AdamW", {"the gradient of '", key,
                                "' is not finite, or its squares overflow; skip this batch, or clip the gradients"});

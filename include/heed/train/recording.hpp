@@ -30,6 +30,30 @@ namespace detail {
 template <class X>
 concept FloatingInput = Dense<X> && is_supported_float<ScalarOf<X>>;
 
+/// Refuses a module that is not the one which a tape recorded, or not as it then was.
+struct Recognition {
+  const std::vector<ParameterMark>& marks;
+  bool is_current = std::all_of(marks.begin(), marks.end(), std::mem_fn(&ParameterMark::is_current));
+  std::optional<bool> is_known{};  // whether the tape has read any of the module's parameters, if it has some
+
+  template <class Stored>
+  void meet(const Stored& stored) {
+    const auto is_own = [&](const ParameterMark& mark) { return mark.identity == stored.identity; };
+    is_known = is_known.value_or(false) || std::any_of(marks.begin(), marks.end(), is_own);
+    if constexpr (std::is_same_v<Stored, StoredParameter<ComputeType<typename Stored::Value>>>) {
+      for (std::size_t i = 0; stored.identity->is_exposed && i < marks.size(); ++i)
+        is_current = is_current && (!is_own(marks[i]) || marks[i].digest == digest_of(stored.strips));
+    }
+  }
+
+  void check(const char* name) const {
+    if (!is_known.value_or(true) && !marks.empty()) fail(name, {"the forward pass was made by another layer"});
+    if (!is_current)
+      fail(name, {"the layer's parameters have changed since the forward pass, or it was a temporary; keep it, and "
+                  "call backward before the step"});
+  }
+};
+
 /// A recorded call that computes in S.
 template <class S>
 class RecordedCall {
@@ -71,15 +95,15 @@ class RecordedCall {
   LayerGradients<X> gradients(const char* name, const M& module, const G& grad_out, const AlsoGradients& also,
                               Context& context) const {
     guard_.check("ForwardPass");
-    check_current(name, module);
     LayerGradients<X> result{};
     Call call(name, context);
     {
       Backprop back(*call, tape);
       back.also = also;
-      back.add(output_, checked_seed(name, lift<Mode::running>(*call, grad_out), EigenVector<G>));
       std::vector<std::pair<const std::string*, const Identity*>> wanted;
+      Recognition recognition{tape.parameters};
       for_each_parameter(module, "", [&]<class Stored>(const std::string& key, const Stored& stored) {
+        if (is_kept_) recognition.meet(stored);
         check_compute_type<S, Stored>();
         if (!Stored::has_gradient) return;
         auto& [own_key, gradient] = newly_named(result.parameters.try_emplace(key), key);
@@ -87,6 +111,8 @@ class RecordedCall {
         back.want(wanted.emplace_back(&own_key, stored.identity).second,
                   resized(gradient, stored.rows * stored.columns()));
       });
+      recognition.check(name);
+      back.add(output_, checked_seed(name, lift<Mode::running>(*call, grad_out), EigenVector<G>));
       const std::array targets{target_for(back, 0, result.x), target_for(back, 1, result.key),
                                target_for(back, 2, result.value)};
       std::for_each(tape.steps.rbegin(), tape.steps.rend(), [&](const Handle<Step>& step) { step->run(back); });
@@ -110,26 +136,6 @@ class RecordedCall {
 
  private:
   using WideSlot = Slot<S, max_rank>;
-
-  /// Refuses a module that is not the one which was recorded, or not as it then was.
-  void check_current(const char* name, const auto& module) const {
-    const std::vector<ParameterMark>& marks = tape.parameters;
-    bool is_current = std::all_of(marks.begin(), marks.end(), std::mem_fn(&ParameterMark::is_current));
-    std::optional<bool> is_known;  // whether the tape has read any of the module's parameters, if it has some
-    const auto compare = [&]<class Stored>(const std::string& /*key*/, const Stored& stored) {
-      const auto is_own = [&](const ParameterMark& mark) { return mark.identity == stored.identity; };
-      is_known = is_known.value_or(false) || std::any_of(marks.begin(), marks.end(), is_own);
-      if constexpr (std::is_same_v<Stored, StoredParameter<S>>) {
-        for (std::size_t i = 0; stored.identity->is_exposed && i < marks.size(); ++i)
-          is_current = is_current && (!is_own(marks[i]) || marks[i].digest == digest_of(stored.strips));
-      }
-    };
-    if (is_kept_) for_each_parameter(module, "", compare);
-    if (!is_known.value_or(true) && !marks.empty()) fail(name, {"the forward pass was made by another layer"});
-    if (!is_current)
-      fail(name, {"the layer's parameters have changed since the forward pass, or it was a temporary; keep it, and "
-                  "call backward before the step"});
-  }
 
   static void check_gradient_is_whole(const char* name, const std::string& key, bool is_reached, bool missed_the_tape,
                                       bool may_be_unused) {

@@ -32,16 +32,18 @@ class AdamUpdate {
     const Index columns = problem.weights.extents[3];
     for (Index column = 0; column < columns; column += tile_width) {
       const Index width = min(tile_width, columns - column);
-      copy_in(weights.from(0, column), rows, width, tile, tile_width);
-      for (Index r = 0; r < rows; ++r) update_row(problem, tile + r * tile_width, (row + r) * columns + column, width);
-      copy_out(tile, tile_width, rows, width, weights.from(0, column));
+      const Index runs = width == columns ? 1 : rows;  // Whole rows follow each other in every array.
+      copy_in(weights.from(0, column), rows, width, tile, width);
+      for (Index r = 0; r < runs; ++r)
+        update_run(problem, tile + r * width, (row + r) * columns + column, rows / runs * width);
+      copy_out(tile, width, rows, width, weights.from(0, column));
     }
   }
 
   HEED_INLINE static Vec<T> constant(double value) { return splat(static_cast<T>(value)); }
 
   /// The problem is a copy, which the stores cannot alias.
-  static void update_row(const AdamProblem problem, T* weights, Index offset, Index size) {
+  static void update_run(const AdamProblem problem, T* weights, Index offset, Index size) {
     const T* gradients = static_cast<const T*>(problem.gradient) + offset;
     T* means = static_cast<T*>(problem.mean) + offset;
     T* squares = static_cast<T*>(problem.mean_square) + offset;
