@@ -457,6 +457,20 @@ TEST(RealTime, ReserveCoversAModuleOfTheUsersOwn) {
   EXPECT_TRUE(equal(out, expected));
 }
 
+TEST(RealTime, SmallResultsThatLastDoNotEachHoldALargeBuffer) {
+  const auto x = full<float>({64, 16384}, 1);
+  const auto keeps_sums = [](const auto& in) {
+    std::vector<decltype(sum(in, 0))> kept;
+    for (int i = 0; i < 12; ++i) {
+      const auto column_sums = sum(in * 2, 0);
+      kept.insert(kept.end(), {column_sums, column_sums * 2});
+    }
+    return kept.back();
+  };
+  // One product is alive at a time, one more buffer may be lent to a sum, and the sums come to 3/8 of one.
+  EXPECT_LT(heap::peak_during([&] { (void)apply(keeps_sums, x); }), 3 * x.size() * Index{sizeof(float)});
+}
+
 TEST(RealTime, ReserveCoversEveryPaddingAndNarrowInputs) {
   const auto block = TransformerLayer<float>::random({.width = 16, .hidden = 40}, {.attention = {.heads = 2}}, 1);
   auto x = randn<Half>({2, 30, 16}, 1);

@@ -99,9 +99,12 @@ class Workspace : public Block {
     if (memory != nullptr) return memory;
     Buffer<std::byte>* fit = nullptr;
     for (Buffer<std::byte>& idle : idle_) {
-      if (size >= least_idle && idle.size() >= size && (fit == nullptr || idle.size() < fit->size())) fit = &idle;
+      const bool serves = idle.size() == size || (idle.size() > size && size >= least_idle && !has_lent_larger_);
+      if (serves && (fit == nullptr || idle.size() < fit->size())) fit = &idle;
     }
-    return (own.overflow = fit != nullptr ? std::exchange(*fit, {}) : Buffer<std::byte>(size)).data();
+    own.overflow = fit != nullptr ? std::exchange(*fit, {}) : Buffer<std::byte>(size);
+    if (own.overflow.size() > size) has_lent_larger_ = true;
+    return own.overflow.data();
   }
 
   /// The arena grows only when a call ends. Until then the last few large buffers are kept, or else each layer of a
@@ -118,6 +121,7 @@ class Workspace : public Block {
   Handle<HeldChange> changes_;
   std::array<Buffer<std::byte>, 8> idle_;
   std::size_t evicted_ = 0;
+  bool has_lent_larger_ = false;  // Only one at a time, or small Vars that last would each hold a large buffer.
 };
 
 void Block::dispose() noexcept {
@@ -125,6 +129,7 @@ void Block::dispose() noexcept {
   const bool keeps = is_reusable;
   Lease memory = std::move(lease);
   this->~Block();
+  if (memory.overflow.size() > memory.end - memory.begin) lender.has_lent_larger_ = false;
   lender.keep_idle(memory.overflow);
   memory.loan ? lender.spares_->take_back(std::move(memory.loan), keeps)
               : lender.arena_.give_back(memory.begin, memory.end);
