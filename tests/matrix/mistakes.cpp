@@ -66,8 +66,10 @@ void mistake() {
 #elif MISTAKE == 27  // reduce it with heed::mean or heed::sum
   (void)heed::value_and_grad(
       layer, [](const auto& x) { return x * 2; }, q);
-#elif MISTAKE == 28  // keep the state in a DeltaNetCache
+#elif MISTAKE == 28  // keep the state in a named DeltaNetCache
   heed::Tensor<float, 4> state;
   (void)heed::apply([&](const auto& x) { return heed::linear_attention(x, x, x, state); }, q);
+#elif MISTAKE == 29  // keep the state in a named DeltaNetCache
+  (void)heed::apply([&](const auto& x) { return heed::linear_attention(x, x, x, heed::DeltaNetCache<float>{q}); }, q);
 #endif
 }

@@ -34,6 +34,10 @@ TEST(Pass, OwnsItsOptions) {
   expect_same(found.parameters, expected.parameters);
 }
 
+TEST(Pass, IsRefusedWhileItIsEmpty) {
+  EXPECT_REFUSED(backward(Linear<float>::random(3, 3, 1), Vector({3}), ForwardPass<Vector>()), "ForwardPass is empty");
+}
+
 TEST(Pass, IsStaleAfterAStepOnAnyParameter) {
   auto layer = MultiHeadAttention<float>::random(
       4, {.heads = 2, .qk_norm = QkNorm::rms(1e-6), .t5_buckets = T5Buckets::encoder()}, 1);

@@ -65,7 +65,7 @@ template <Dense Q, Dense K, Dense V, Dense State>
   return detail::like_values<V>(std::move(out));
 }
 
-/// The same on a cache's `state`. A module's call needs this form, so that it can put the state back if it fails.
+/// The same on a cache's `state`. Vars take only this form, so that `apply` can put the state back if it fails.
 template <Dense Q, Dense K, Dense V, class T>
 [[nodiscard]] auto linear_attention(const Q& q, const K& k, const V& v, DeltaNetCache<T>& cache,
                                     const LinearAttentionOptions& options = {}, const OptionalContext& context = {}) {

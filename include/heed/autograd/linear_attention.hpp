@@ -44,8 +44,8 @@ template <AnyVar Q, class State>
 [[nodiscard]] Q linear_attention(const Q& q, const Q& k, const Q& v, State&& cache,
                                  const LinearAttentionOptions& options = {}) {
   static_assert(!detail::records<Q>, "heed::linear_attention has no derivative, so it cannot be recorded");
-  constexpr bool is_cache = std::is_same_v<std::remove_reference_t<State>, DeltaNetCache<typename Q::Scalar>>;
-  static_assert(is_cache, "heed::linear_attention: in a module, keep the state in a DeltaNetCache of q's type");
+  constexpr bool is_cache = std::is_same_v<State, DeltaNetCache<typename Q::Scalar>&>;
+  static_assert(is_cache, "heed::linear_attention: in a module, keep the state in a named DeltaNetCache of q's type");
   if constexpr (is_cache) {
     detail::Workspace& workspace = detail::workspace_of(q, k, v);
     const detail::LinearCall call("linear_attention", detail::values(q), detail::values(k), detail::values(v),

@@ -53,8 +53,8 @@ struct LinearParts {
 
   /// The product that projects the operands' tokens, and neither reads nor writes any others.
   GemmProblem product(const char* function, const GemmOperand& x, const GemmOperand& out, bool adds = false) const {
-    GemmProblem
-        problem;  // With braces GCC would clear all of it first, which costs a tiny product a tenth of its time.
+    // With braces GCC would clear all of it first, by an instruction that is slow to start.
+    GemmProblem problem;
     problem.function = function, problem.a = x, problem.c = out;
     problem.packed_b = packed.data(), problem.bias = bias.data(), problem.accumulate = adds;
     return problem;

@@ -178,7 +178,7 @@ class AdamW {
         detail::fail("AdamW", {"'", key, "' is ", stored.shape.list(), ", but its gradient is ", shape, " with ",
                                gradient.values.size(), " values"});
       const double squares =
-          detail::sum_of_squares("AdamW", gradient.values.data(), gradient.values.size(), S(1), context_);
+          detail::sum_of_squares("AdamW", gradient.values.data(), gradient.values.size(), 1, context_);
       if (!(squares <= static_cast<double>((std::numeric_limits<S>::max)())))
         detail::fail("AdamW", {"the gradient of '", key,
                                "' is not finite, or its squares overflow; skip this batch, or clip the gradients"});

@@ -95,6 +95,7 @@ class RecordedCall {
   LayerGradients<X> gradients(const char* name, const M& module, const G& grad_out, const AlsoGradients& also,
                               Context& context) const {
     guard_.check("ForwardPass");
+    if (output_rank_ < 0) fail(name, {"the ForwardPass is empty; assign it what `forward` gives"});
     LayerGradients<X> result{};
     Call call(name, context);
     {
@@ -207,7 +208,7 @@ class RecordedCall {
   std::array<WideSlot, 3> inputs_;
   std::set<const Identity*> unrecorded_;
   WideSlot output_;
-  int output_rank_ = 0;
+  int output_rank_ = -1;  // until a call is recorded
   bool is_kept_ = false;  // as a ForwardPass, which may be handed to the wrong module
   MoveGuard guard_;
 };

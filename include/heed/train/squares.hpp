@@ -40,7 +40,8 @@ double sum_of_squares(const char* function, const S* values, Index size, double 
   constexpr Index most_lines = 256;
   const Index length = max(round_up(ceil_div(size, most_lines), 32), 2048);
   const Index whole = size / length;
-  std::array<double, most_lines + 1> sums{};
+  std::array<double, most_lines + 1> sums;
+  sums[to_size(whole)] = 0;
   const auto sum_lines = [&](Index first, const Extents<2>& extents) {
     const View<double, 2> out(sums.data() + first, {extents[0], 1});
     run_plain_loops({function, {out, View<const S, 2>(values + first * length, extents)}, max_rank - 1},
