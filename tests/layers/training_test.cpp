@@ -65,6 +65,20 @@ TEST(AdamW, UpdatesPackedWeightsAndRefusesBeforeItChangesAny) {
   EXPECT_TRUE(equal(linear.bias(), bias));
 }
 
+TEST(AdamW, ReachesEveryWeightOfAnyWidthAndLayout) {
+  const auto check = [](auto layer) {
+    const auto before = parameters(layer);
+    auto gradients = before;
+    for (auto& [name, gradient] : gradients) gradient.values = gradient.values.sign();
+    AdamW({.rate = 0.5, .epsilon = 1e-30, .weight_decay = 1}).step(layer, gradients);
+    for (const auto& [name, after] : parameters(layer))
+      EXPECT_TRUE(close(after.values, before.at(name).values / 2 - gradients.at(name).values / 2, rounding<float>));
+  };
+  for (const Index width : {1, 17, 512, 4100}) check(Linear<float>::random(width, 21, 1));
+  check(Conv1d<float>::random(38, 38, 3, {.groups = 2}, 1));
+  check(Linear<double>::random(530, 11, 1));
+}
+
 TEST(AdamW, APrefixMayPassToACopyButTwoLayersCannotShareIt) {
   auto first = Linear<float>::random(3, 2, 1);
   const Parameters<float> gradients = parameters(first);

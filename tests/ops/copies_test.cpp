@@ -39,6 +39,53 @@ TEST(Copies, ConvertAsACastDoesInAnyLayout) {
   check_conversion<bool, float>(context), check_conversion<std::int8_t, int>(context);
 }
 
+template <class T>
+void check_repeats() {
+  const auto row = table_of<T>({1, 203}, [](Index i) { return i % 100; });
+  for (const Index first : {0, 1, 5}) {
+    auto x = table_of<T>({4, 220}, [](Index) { return 101; });
+    const auto expect = [&](const auto& value_at) {
+      for (Index i = 0; i < x.size(); ++i) {
+        const Index j = i % 220 - first;
+        ASSERT_EQ(x.data()[i], j >= 0 && j < 203 ? value_at(j) : T(101)) << i;
+      }
+    };
+    x.slice(1, first, first + 203).assign(row);
+    expect([&](Index j) { return row(0, j); });
+    x.slice(1, first, first + 203).assign(7);
+    expect([](Index) { return T(7); });
+  }
+}
+
+TEST(Copies, RepeatARowOrANumberAtAnyAlignment) {
+  check_repeats<std::int8_t>(), check_repeats<Half>(), check_repeats<float>(), check_repeats<std::int64_t>();
+}
+
+TEST(Copies, TransposeAtAnyAlignment) {
+  const auto x = table_of<float>({160, 144}, [](Index i) { return i; });
+  for (const Extents<2> start : {Extents<2>(0, 3), Extents<2>(5, 0), Extents<2>(15, 9)}) {
+    for (const Extents<2> size : {Extents<2>(131, 130), Extents<2>(4, 130), Extents<2>(131, 7), Extents<2>(15, 18)}) {
+      Tensor<float, 2> y({144, 160});
+      y.slice(0, start[1], start[1] + size[1])
+          .slice(1, start[0], start[0] + size[0])
+          .assign(x.slice(0, start[0], start[0] + size[0]).slice(1, start[1], start[1] + size[1]).transpose());
+      EXPECT_TRUE(equal(y, table_of<float>({144, 160}, [&](Index at) {
+                          const Index i = at % 160 - start[0], j = at / 160 - start[1];
+                          return i >= 0 && i < size[0] && j >= 0 && j < size[1] ? x(at % 160, at / 160) : 0;
+                        })));
+    }
+  }
+}
+
+TEST(Copies, AndCheapMapsTakeARowLongerThanTheCaches) {
+  auto x = table_of<float>({1, 600'001}, [](Index i) { return i % 1000 - 500; });
+  EXPECT_TRUE(equal(clamp(x, -3, 4) + x,
+                    table_of<float>(x.extents(), [&](Index i) { return std::clamp(x(0, i), -3.0F, 4.0F) + x(0, i); })));
+  EXPECT_TRUE(equal(Tensor<Half, 2>(x), table_of<Half>(x.extents(), [&](Index i) { return x(0, i); })));
+  x(0, 599'999) = 65520;
+  EXPECT_REFUSED((Tensor<Half, 2>(x)), "holds 65520");
+}
+
 TEST(Copies, FindAValueOutOfRangeWhereverItIs) {
   for (const Index at : {0, 63, 64, 1023, 1024, 70 * 65 - 1}) {
     const auto with = [at](double value) {

@@ -100,6 +100,36 @@ TEST(Operations, MaskedMeanTakesWideRowsOfAnyTypeAndStrides) {
   EXPECT_TRUE(close(by_columns, expected, rounding<float>));
 }
 
+TEST(Operations, MaskedMeanHasTheSameBitsForAnyLayoutAndMask) {
+  Random random(2);
+  for (const Index width : {3, 32, 75}) {
+    auto x = random.normal<float, 2>({700, width});
+    const auto keep = random.mask<1>({700}, 80);
+    Eigen::RowVectorXd total = Eigen::RowVectorXd::Zero(width);
+    for (Index token = 0; token < 700; ++token) {
+      if (keep(token)) total += x.matrix().row(token).cast<double>();
+      if (!keep(token)) x[token] = nan;
+    }
+    const auto found = masked_mean(x, keep);
+    EXPECT_TRUE(close(found.unsqueeze(0), total / static_cast<double>(sum(keep)), rounding<float>));
+    const Tensor<float, 2> columns(x.transpose());
+    EXPECT_TRUE(equal(masked_mean(columns.transpose(), keep, Context(3)), found));
+    EXPECT_TRUE(equal(masked_mean(Scrambled(x, random).view, Tensor<int, 1>(keep)), found));
+  }
+}
+
+TEST(Operations, EmbeddingWidensATableOfAnyLayout) {
+  const auto table = Random(3).normal<Half, 2>({50, 300});
+  const Tensor<Half, 2> columns(table.transpose());
+  const Tensor<int, 2> ids({2, 3}, {49, 0, 7, 7, 16, 33});
+  Tensor<float, 3> expected({2, 3, 300});
+  for (Index i = 0; i < expected.size(); ++i) expected.data()[i] = table(ids.data()[i / 300], i % 300);
+  EXPECT_TRUE(equal(embedding(columns.transpose(), ids), expected));
+  EXPECT_TRUE(equal(embedding(columns.transpose(), ids[1]), expected[1]));
+  EXPECT_TRUE(equal(Embedding<Half>(table)(ids), expected));
+  EXPECT_REFUSED(embedding(table, std::vector<std::int8_t>{3, -1}), "token 1 has id -1");
+}
+
 TEST(Operations, EmbeddingTakesABatchOfIdsWithAnyStrides) {
   const Eigen::Matrix<int, 2, 3> ids{{0, 1, 2}, {2, 2, 0}};
   const Tensor<float, 2> table({3, 1}, {10, 20, 30});

@@ -102,9 +102,14 @@ template <class T, int Rank, Mode M>
   masked_mean_into(detail::writable(y), detail::values(x), detail::values(keep),
                    detail::workspace_of(x, keep).context());
   if constexpr (M == Mode::recording) {
-    detail::record(y, x, [mask = detail::lift(keep, x), extents = x.extents()](detail::Backprop& back, auto g) {
-      const auto is_kept = (back.read(mask) != 0).reshape(detail::without_axis(extents, Rank - 1)).unsqueeze(-1);
-      return where(is_kept, (g / sum(where(is_kept, T(1), T(0)), -2)).unsqueeze(-2), 0);
+    detail::record_step(y, [mask = detail::lift(keep, x), slot = detail::slot_of(x)](detail::Backprop& back, auto g) {
+      const auto is_kept = (back.read(mask) != 0).reshape(detail::without_axis(slot.extents, Rank - 1)).unsqueeze(-1);
+      const auto shares = (g / sum(where(is_kept, T(1), T(0)), -2)).unsqueeze(-2);
+      back.accumulate(slot, [&](const View<T, Rank>& dx, bool adds) {
+        if (adds) return back.store<T, Rank>({dx, true}, detail::values(where(is_kept, shares, 0)));
+        detail::map_into<detail::Where>("backward", back.context, dx, detail::values(is_kept), detail::values(shares),
+                                        0);
+      });
     });
   }
   return y;

@@ -263,9 +263,7 @@ void copy_values(const WideView& from, const WideView& to, Context& context) {
       };
       return converter.copy(matrix(from), matrix(to), rows, columns);
     }
-    LoopNest({"Var", {to, from}}).run(context, [&](const RowBlock& block) {
-      converter.copy(block.arrays[1], block.arrays[0], block.rows, block.columns);
-    });
+    copy_floats<S>("Var", from, to, context);
   } else {
     copy_tensor("Var", from, to, context, &copy_bits<S>);
   }

@@ -83,9 +83,11 @@ template <class S>
 void bias_gradient(const GemmOperand& grads, const View<S, 2>& dbias, Context& context) {
   const auto add_tokens = [&](Index /*group*/, SumProblem::Add add) {
     grads.for_each_block({0, grads.rows(), 0, grads.columns()},
-                         [&](const MatrixRef& block, const Region& part) { add(block, part.rows); });
+                         [&](const MatrixRef& block, const Region& part) { add(block, part.rows, nullptr); });
   };
-  run_sums<S>({"backward", 1, grads.rows(), grads.columns(), rows_of(dbias.data(), 0), add_tokens}, context);
+  run_sums<S>({"backward", 1, grads.rows(), grads.columns(), rows_of(dbias.data(), 0), add_tokens, false,
+               grads.strides()[1] > 1},
+              context);
 }
 
 /// dx = G W, or dx += G W. The rounding of x before quantised weights counts as no change.

@@ -30,7 +30,13 @@ class CheckedIds {
  public:
   CheckedIds(const char* function, const Ids& ids, Index vocabulary, std::optional<Index> ignored = {})
       : given_(index_input(ids)) {
-    for (Index i = 0; i < size(); ++i) {
+    bool all_fit = true;
+    for (Index b = 0; b < ids_.extents[2] && size() > 0; ++b) {
+      const auto* row = given_.typed().data() + b * ids_.strides[2];
+      for (Index t = 0, count = ids_.extents[3], stride = ids_.strides[3]; t < count; ++t)
+        all_fit &= static_cast<std::uint64_t>(+row[t * stride]) < static_cast<std::uint64_t>(max(vocabulary, 0));
+    }
+    for (Index i = 0; !all_fit && i < size(); ++i) {
       const auto id = static_cast<double>(read(i));
       if (id >= 0 && id < static_cast<double>(vocabulary)) continue;
       if (!ignored) fail(function, {"token ", i, " has id ", id, ", but the table has ", vocabulary, " rows"});
@@ -62,6 +68,29 @@ class CheckedIds {
   const AnyView& ids_ = *given_;
 };
 
+/// `embedding` between two floating types, by way of S.
+template <class S, class Stored, class Ids>
+void convert_rows(const AnyView& out, const View<Stored, 2>& table, const CheckedIds<Ids>& ids, Context& context) {
+  const Converter<S>& converter = converter_for<S>("embedding", context);
+  const Index bytes = out.size() * size_of<Stored>;
+  if (table.stride(1) > 1 && out.size() >= least_bulk_copy && can_spare("embedding", context, bytes, 1)) {
+    // A column-major table is taken from a column at a time, which stays in cache, and converted afterwards.
+    const ScratchFrame memory = take_scratch("embedding", context, bytes);
+    const auto [batch, tokens, width] = std::array{out.extents[1], out.extents[2], out.extents[3]};
+    const View<std::remove_const_t<Stored>, 3> taken(Arena(memory.data()).take<std::remove_const_t<Stored>>(0),
+                                                     {batch, tokens, width}, {tokens, 1, batch * tokens});
+    TakeInputs("embedding", table, with_rank<2>(ids.typed()), 0, context).run(taken, context);
+    return copy_floats<S>("embedding", taken, WideView(out), context);
+  }
+  const RowMajor<S> to("embedding", out, context);
+  const auto copy = [&](Index i, Index /*worker*/) {
+    converter.copy(AnyView(table).block(0, 0, ids[i]), ids.row(to.view(), i), 1, out.extents[3]);
+  };
+  parallel_for("embedding", context, ids.size(), workers_for(context, static_cast<double>(out.size())), copy,
+               {.grain = 32});
+  to.write();
+}
+
 }  // namespace detail
 
 /// `embedding`, written to `out`, which may be of any floating type.
@@ -82,14 +111,7 @@ void embedding_into(Out&& out, const Table& table, const Ids& ids, const Optiona
     detail::TakeInputs("embedding", rows.typed(), tokens.typed(), 0, *context).run(out, *context);
   } else if constexpr (detail::is_supported_float<detail::ScalarOf<Table>> &&
                        detail::is_supported_float<detail::ScalarOf<Out>>) {
-    const auto& converter = detail::converter_for<detail::WidestOf<Table, Out>>("embedding", *context);
-    const detail::RowMajor to("embedding", result, *context);
-    const auto copy = [&](Index i, Index /*worker*/) {
-      converter.copy(rows->block(0, 0, tokens[i]), tokens.row(to.view(), i), 1, result.extents[3]);
-    };
-    detail::parallel_for("embedding", *context, tokens.size(),
-                         detail::workers_for(*context, static_cast<double>(result.size())), copy, {.grain = 32});
-    to.write();
+    detail::convert_rows<detail::WidestOf<Table, Out>>(result, rows.typed(), tokens, *context);
   } else {
     const auto to = detail::with_rank<3>(view(out));
     for (Index i = 0; i < tokens.size(); ++i)
@@ -156,22 +178,26 @@ void masked_mean_into(Out&& out, const X& x, const Mask& keep, const OptionalCon
   detail::DenseMask{*mask}.refuse_additive("masked_mean", "keep");
   detail::check_output("masked_mean", {"out", result}, {1, 1, batch, input->extents[3]},
                        {{"x", *input}, {"keep", *mask}});
-  const detail::RowMajor copy("masked_mean", *input, *context);
-  const detail::AnyView& rows = copy.read();
   const auto add_kept = [&](Index b, detail::SumProblem::Add add) {
     const auto* kept = mask.typed().data() + b * mask->strides[2];
-    const auto is_kept = [&](Index token) { return kept[token * mask->strides[3]] != detail::ScalarOf<Mask>(0); };
-    for (Index first = 0, end = 0; first < tokens; first = ++end) {
-      while (end < tokens && is_kept(end)) ++end;
-      if (end > first) add(rows.block(0, b, first), end - first);
+    const Index stride = mask->strides[3];
+    if constexpr (std::is_same_v<detail::ScalarOf<Mask>, bool>) {
+      if (stride == 1) return add(input->block(0, b, 0), tokens, kept);
+    }
+    bool flags[256];
+    for (Index first = 0; first < tokens; first += std::ssize(flags)) {
+      const Index count = detail::min(std::ssize(flags), tokens - first);
+      for (Index i = 0; i < count; ++i) flags[i] = kept[(first + i) * stride] != detail::ScalarOf<Mask>(0);
+      add(input->block(0, b, first), count, flags);
     }
   };
-  detail::run_sums<detail::ComputeOf<X>>(
-      {"masked_mean", batch, batch * tokens, input->extents[3], result.block(0, 0, 0), add_kept, true}, *context);
+  detail::run_sums<detail::ComputeOf<X>>({"masked_mean", batch, batch * tokens, input->extents[3],
+                                          result.block(0, 0, 0), add_kept, true, input->strides[3] > 1},
+                                         *context);
 }
 
 /// The mean of the tokens of [batch, tokens, width] where `keep`, [batch, tokens], is nonzero, as [batch, width].
-/// The others are not read, and a sequence with none gives zeros. A matrix is one sequence, and gives a vector.
+/// The others reach no result, and a sequence with none gives zeros. A matrix is one sequence, and gives a vector.
 ///
 /// Use: auto sentences = heed::masked_mean(rows, mask);
 template <Dense X, MaskArray Mask>
@@ -179,7 +205,6 @@ template <Dense X, MaskArray Mask>
   const detail::Input input(detail::with_axes<2>(x));
   auto out = detail::zeros_of<detail::ResultLike<detail::InputType<X, 2>, detail::ScalarOf<X>, rank_of<X> - 1>>(
       {1, 1, input->extents[1], input->extents[3]});
-  const detail::AllocatingCall scope("masked_mean", *context);
   masked_mean_into(out, input.typed(), keep, context);
   return out;
 }

@@ -54,7 +54,7 @@ void run_norm_backward(const RowProblem& problem, Index rows, const Norm& norm, 
   run_rows<T>(problem, NormBackward{norm, sums}, context);
   for (Index which = 0; which < (bias != nullptr ? 2 : 1); ++which) {
     const auto add_blocks = [&](Index /*group*/, SumProblem::Add add) {
-      if (blocks > 0) add(rows_of(sums + which * width, 2 * width), blocks);
+      if (blocks > 0) add(rows_of(sums + which * width, 2 * width), blocks, nullptr);
     };
     run_sums<T>({problem.function, 1, blocks, width, rows_of(which == 0 ? weight : bias, 0), add_blocks}, context);
   }
@@ -84,8 +84,8 @@ template <class S, class Ids>
 void sum_by_id(const AnyView& table, const AnyView& gradients, const CheckedIds<Ids>& ids, Context& context) {
   if (table.size() == 0) return;
   const AllocatingCall scope("embedding_backward", context);
-  const RowMajor sums("embedding_backward", table, context);
-  const RowMajor terms("embedding_backward", gradients, context);
+  const RowMajor<S> sums("embedding_backward", table, context);
+  const RowMajor<S> terms("embedding_backward", gradients, context);
   const AnyView& rows = terms.read();
   const Index vocabulary = table.extents[2];
   // Each id's tokens, as a list that is linked through `next`.
@@ -93,7 +93,8 @@ void sum_by_id(const AnyView& table, const AnyView& gradients, const CheckedIds<
   std::vector<Index> next(to_size(ids.size()));
   for (Index token = ids.size(); token-- > 0;) next[to_size(token)] = std::exchange(first[to_size(ids[token])], token);
   const auto add_uses = [&](Index id, SumProblem::Add add) {
-    for (Index token = first[to_size(id)]; token >= 0; token = next[to_size(token)]) add(ids.row(rows, token), 1);
+    for (Index token = first[to_size(id)]; token >= 0; token = next[to_size(token)])
+      add(ids.row(rows, token), 1, nullptr);
   };
   run_sums<S>({"embedding_backward", vocabulary, vocabulary + ids.size(), table.extents[3], sums.view().block(0, 0, 0),
                add_uses},

@@ -6,6 +6,8 @@
 namespace heed::detail {
 
 /// An array, or if its rows are not contiguous and the context can spare the scratch, a stand-in whose rows are.
+/// S is the compute type.
+template <class S>
 class RowMajor {
  public:
   RowMajor(const char* function, const AnyView& array, Context& context)
@@ -37,7 +39,8 @@ class RowMajor {
  private:
   Index bytes() const { return given_.size() * element_size(given_.type); }
   void copy(const AnyView& from, const AnyView& to) const {
-    copy_tensor(function_, WideView(from), WideView(to), context_);
+    if (from.type != element_of<S>) return copy_tensor(function_, WideView(from), WideView(to), context_);
+    copy_floats<S>(function_, WideView(from), WideView(to), context_);
   }
 
   const char* function_;

@@ -5,6 +5,7 @@
 #include <optional>
 #include <span>
 
+#include "heed/core/buffer.hpp"
 #include "heed/core/function_ref.hpp"
 #include "heed/problem/token_set.hpp"
 
@@ -58,7 +59,8 @@ struct Merge {
 
 /// For each of some groups of rows, the sum or the mean of its rows.
 struct SumProblem {
-  using Add = FunctionRef<void(const MatrixRef& first, Index rows)>;
+  /// `keep` has a flag for each row, or is null to keep them all.
+  using Add = FunctionRef<void(const MatrixRef& first, Index rows, const bool* keep)>;
 
   const char* function;
   Index groups;
@@ -67,6 +69,7 @@ struct SumProblem {
   MatrixRef out;                                  // a row for each group
   FunctionRef<void(Index group, Add add)> visit;  // passes a group's rows to `add`
   bool mean = false;
+  bool is_column_major = false;  // Tasks then take a few columns each, and follow them to their ends.
 };
 
 /// Sums of products, each channel by itself: out[i] = start + the sum over j of weights[j] x[first + i step + j
@@ -101,7 +104,8 @@ struct DepthwiseProblem {
 /// One step of AdamW on a matrix, where it lies.
 struct AdamProblem {
   const char* function;
-  AnyView weights;  // [1, strip, row within the strip, column]; the last strip may have rows of padding
+  AnyView weights;  // [1, strip, row within the strip, column]; rows or columns are contiguous. The last strip may have
+                    // rows of padding.
   Index rows;
   const void* gradient;  // This and the two moments are row-major, and of the compute type.
   void* mean;
@@ -111,6 +115,20 @@ struct AdamProblem {
   double decay;  // The new weight is weight x decay - step x mean / (sqrt(mean_square) + epsilon).
   double step;
   double epsilon;
+
+  static constexpr Index tile_width = 4096;
+
+  /// An odd number of cache lines, so that a tile's rows do not collide in L1.
+  template <class T>
+  static Index tile_stride(Index width) {
+    return (ceil_div(width, cache_line_elements<T>) | 1) * cache_line_elements<T>;
+  }
+
+  /// For each thread.
+  template <class T>
+  static Index scratch_bytes(Index columns) {
+    return tile_stride<T>(min(columns, tile_width)) * cache_line;
+  }
 };
 
 }  // namespace heed::detail

@@ -198,6 +198,7 @@ class AdamW {
       if (adam_.private_.awaits_resuming && !moments.is_loaded && moments.steps > 0)
         detail::fail("AdamW", {"none of the loaded state has been used, and '", key,
                                "' is not in it; step under the prefix that it was saved with"});
+      widest_ = detail::max(widest_, stored.columns());
       if constexpr (std::is_same_v<Stored, detail::StoredParameter<S>>) {
         updates_.emplace_back([=, this, &moments, &gradient] { update(stored, stored.strips, gradient, moments); });
       } else {
@@ -213,6 +214,9 @@ class AdamW {
 
     void run() {
       const detail::ScratchFrame claim = detail::take_scratch("AdamW", context_, 0);
+      // Once a call has had a frame, one as large cannot fail.
+      detail::take_scratch("AdamW", context_,
+                           detail::add_bytes(0, context_.threads(), detail::AdamProblem::scratch_bytes<S>(widest_)));
       state_.merge(fresh_);
       for (auto& each : updates_) each();
     }
@@ -254,6 +258,7 @@ class AdamW {
     Context& context_;
     detail::AdamState<S> fresh_;
     std::vector<std::function<void()>> updates_;
+    Index widest_ = 0;  // of the parameters' rows
   };
 
   struct States {

@@ -30,7 +30,7 @@ struct Copier {
         to.row_stride == columns)
       columns *= std::exchange(rows, 1);
     const bool transposes =
-        to.column_stride == 1 && from.column_stride != 1 && from.column_stride != 0 && from.row_stride == 1;
+        to.column_stride == 1 && from.column_stride != 1 && from.column_stride != 0 && from.row_stride == 1 && rows > 1;
     const int conversions = (from.type != element_of<T>)+(to.type != element_of<T>);
     const bool suits_vectors =
         to.column_stride == 1 &&
@@ -38,6 +38,9 @@ struct Copier {
     if (!suits_vectors && conversions == 0 && factor == 1) return copy_bits<T>(from, to, rows, columns);
     if (conversions + transposes > 1) return copy_in_two_steps(from, to, rows, columns, factor);
 
+    if (!suits_vectors && to.column_stride == 1 && columns >= lanes && element_size(from.type) == 2 &&
+        lanes * size_of < T >> 16)
+      return gather_and_widen(from, to, rows, columns, factor);
     if (suits_vectors && transposes)
       return transpose_squares(from.as<T>(), from.column_stride, to.as<T>(), to.row_stride, rows, columns, factor);
     if (!suits_vectors || !copy_vectors(from, to, rows, columns, factor)) copy_scalars(from, to, rows, columns, factor);
@@ -61,6 +64,22 @@ struct Copier {
       for (Index j = 0; j < columns; j += side) {
         copy(from.from(i, j), tile, min(side, rows - i), min(side, columns - j), factor);
         copy(tile, to.from(i, j), min(side, rows - i), min(side, columns - j));
+      }
+    }
+  }
+
+  /// For strided 16-bit floats, which are slow to widen one at a time.
+  HEED_NOINLINE void gather_and_widen(const MatrixRef& from, const MatrixRef& to, Index rows, Index columns,
+                                      T factor) const {
+    std::uint16_t gathered[256];
+    const MatrixRef run{rows_of(gathered, 0).data, from.type, 0, 1};
+    for (Index i = 0; i < rows; ++i) {
+      for (Index j = 0; j < columns; j += std::ssize(gathered)) {
+        const Index count = min(std::ssize(gathered), columns - j);
+        const std::byte* first = from.at(i, j);
+        for (Index n = 0; n < count; ++n)
+          gathered[n] = load_unaligned<std::uint16_t>(first + 2 * n * from.column_stride);
+        copy(run, to.from(i, j), 1, count, factor);
       }
     }
   }

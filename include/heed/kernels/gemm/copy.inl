@@ -59,17 +59,27 @@ HEED_NOINLINE void transpose_narrow(const T* from, Index from_stride, T* to, Ind
   }
 }
 
-/// The last square of each side may overlap the one before. With a factor of 1, it changes no bit.
+/// Where the squares along these lines should start, at 0 or before it, so that no vector straddles two cache lines.
+/// Lines that share a set of L1 would lose the second before its turn. It costs a square, so short lines do without.
+template <class T>
+Index aligned_start(const T* lines, Index stride, Index length) {
+  if (stride % lanes<T> != 0 || length < 8 * lanes<T>) return 0;
+  return -static_cast<Index>(reinterpret_cast<std::uintptr_t>(lines) / sizeof(T) % lanes<T>);
+}
+
+/// The first and the last square of each side may overlap their neighbours. With a factor of 1, it changes no bit.
 template <class T>
 void transpose_squares(const T* from, Index from_stride, T* to, Index to_stride, Index rows, Index columns, T factor) {
   if (min(rows, columns) < lanes<T>) return transpose_narrow(from, from_stride, to, to_stride, rows, columns, factor);
   // Stores to many rows that share a set of L1 are slower than such loads. So then it goes along those rows.
   const Index height = to_stride * size_of<T> % 2048 == 0 ? lanes<T> : 64;
-  for (Index top = 0; top < rows; top += height) {
-    for (Index across = 0; across < columns; across += lanes<T>) {
+  const Index first_row = aligned_start(from, from_stride, rows);
+  const Index first_column = aligned_start(to, to_stride, columns);
+  for (Index top = first_row; top < rows; top += height) {
+    for (Index across = first_column; across < columns; across += lanes<T>) {
       for (Index down = top; down < min(top + height, rows); down += lanes<T>) {
-        const Index i = min(down, rows - lanes<T>);
-        const Index j = min(across, columns - lanes<T>);
+        const Index i = std::clamp<Index>(down, 0, rows - lanes<T>);
+        const Index j = std::clamp<Index>(across, 0, columns - lanes<T>);
         Vec<T> square[to_size(lanes<T>)];
         load_transposed(square, from + j * from_stride + i, from_stride);
         if (factor != 1) {

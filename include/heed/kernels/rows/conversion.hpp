@@ -1,4 +1,4 @@
-// Converts an array to another element type, and checks each element's range on the way, as a plain loop.
+// Copies an array, or converts it to another element type and checks each element's range on the way, as plain loops.
 #pragma once
 
 #include <atomic>
@@ -9,20 +9,67 @@
 
 namespace heed::detail {
 
+/// A map that changes no bit. Output: to. Input: from.
+template <class T>
+struct SameTypeCopy {
+  const Copier<std::conditional_t<std::is_same_v<T, double>, double, float>>* copier =
+      nullptr;  // for transposing floats and doubles
+
+  HEED_INLINE void operator()(const RowBlock& block) const {
+    const MatrixRef to = block.arrays[0];
+    const MatrixRef from = block.arrays[1];
+    const Index bytes = block.columns * size_of<T>;
+    if constexpr (std::is_floating_point_v<T>) {
+      if (to.column_stride == 1 && from.row_stride == 1 && from.column_stride > 1)
+        return copier->copy(from, to, block.rows, block.columns);
+    }
+    // Where the source stays in L1, the widest stores are twice as fast as memcpy or the narrowest.
+    const bool repeats = from.column_stride == 0 || (from.column_stride == 1 && from.row_stride == 0 && block.rows > 1);
+    if (!repeats || to.column_stride != 1 || bytes < 2 * cache_line)
+      return copy_bits<T>(from, to, block.rows, block.columns);
+    for (Index r = 0; r < block.rows; ++r) {
+      T* row = to.as<T>() + r * to.row_stride;
+      from.column_stride == 0 ? store_lines<0>(from.row<T>(r), row, block.columns)
+                              : store_lines<1>(from.row<T>(r), row, block.columns);
+    }
+  }
+
+ private:
+  /// All but the first and the last store are whole cache lines.
+  template <Index Stride>
+  HEED_INLINE static void store_lines(const T* from, T* to, Index size) {
+    using Word = WordOf<size_of<T>>;
+    constexpr Index line = cache_line_elements<T>;
+    const auto value = load_unaligned<Word>(reinterpret_cast<const std::byte*>(from));
+    const auto store_line = [&](Index j) {
+      HEED_INDEPENDENT
+      for (Index i = j; i < j + line; ++i) {
+        std::memcpy(static_cast<void*>(to + i), Stride == 0 ? static_cast<const void*>(&value) : from + i, sizeof(T));
+      }
+    };
+    store_line(0);
+    const auto skipped = static_cast<Index>(-reinterpret_cast<std::uintptr_t>(to) % cache_line / sizeof(T));
+    for (Index j = skipped; j < size - line; j += line) store_line(j);
+    store_line(size - line);
+  }
+};
+
 /// A map. Output: to. Input: from. The loop sees only gapless elements, of which 16-bit ones are floats. Any others go
 /// through a tile in L1.
 template <class To, class From>
 struct Conversion {
-  const Converter<float>* copier;  // for 16-bit floats
-  bool writes;                     // Otherwise it only checks.
-  std::atomic<bool>* fits;         // is cleared if an element is outside the range of To
+  const Converter<float>* copier;           // for 16-bit floats
+  bool writes;                              // Otherwise it only checks.
+  std::atomic<bool>* fits;                  // is cleared if an element is outside the range of To
+  const Copier<double>* doubles = nullptr;  // for transposing those
 
   HEED_INLINE void operator()(const RowBlock& block) const {
     const MatrixRef to = block.arrays[0];
     const MatrixRef from = block.arrays[1];
     const bool transposes = from.column_stride != 1 && from.row_stride == 1;
-    const Index width = min(block.columns, transposes ? 32 : tile_size);
-    const Index height = tile_size / width;
+    const bool needs_no_tile = only_floats && std::is_same_v<From, float> && from.column_stride == 1 && block.rows == 1;
+    const Index width = min(block.columns, transposes ? 32 : needs_no_tile ? 16 * tile_size : tile_size);
+    const Index height = max(tile_size / width, 1);
     for (Index r = 0; r < block.rows; r += height) {
       for (Index j = 0; j < block.columns; j += width) {
         if (!convert_tile(from.from(r, j), to.from(r, j), min(height, block.rows - r), min(width, block.columns - j)))
@@ -43,6 +90,7 @@ struct Conversion {
   template <class T>
   void copy(const MatrixRef& from, const MatrixRef& to, Index rows, Index columns) const {
     if constexpr (is_16_bit_float<T>) return copier->copy(from, to, rows, columns);
+    if (std::is_same_v<T, double> && doubles != nullptr) return doubles->copy(from, to, rows, columns);
     if constexpr (!is_16_bit_float<T>) return copy_bits<T>(from, to, rows, columns);
   }
 
