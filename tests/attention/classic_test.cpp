@@ -30,6 +30,16 @@ TEST(Classic, EachMechanismMatchesPyTorchOnBothKernels) {
   }
 }
 
+TEST(Classic, CosineTakesKeysOfAnyLength) {
+  // Against the query, the cosines are 0.6 whatever the length. But a key is divided by at least 1e-8, so that of
+  // length 5e-9 scores 0.3, and that of zeros 0.
+  const Tensor<float, 2> q({1, 2}, {2, 0});
+  const Tensor<float, 2> k({4, 2}, {3, 4, 3e30F, 4e30F, 3e-9F, 4e-9F, 0, 0});
+  const double all = 2 * std::exp(1.2) + std::exp(0.6) + 1;
+  EXPECT_TRUE(close(attention_weights(classic::cosine(q, k, 2.0)),
+                    {std::exp(1.2) / all, std::exp(1.2) / all, std::exp(0.6) / all, 1 / all}, rounding<float>));
+}
+
 TEST(Classic, AdditiveByHand) {
   // Scores 2 tanh(1 + [0, -1]) = [1.523188, 0], so the first weight is 1 / (1 + e^-1.523188) = 0.821007.
   const Eigen::MatrixXf one = Eigen::MatrixXf::Ones(1, 1);

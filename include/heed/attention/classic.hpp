@@ -47,18 +47,26 @@ Tensor<T, 4> project_heads(const char* function, const char* name, const Tensor<
   return matmul(x, rows.permute(1, 0));
 }
 
-/// Gives each row the length `length(row index)`. A row of zeros stays so, as in PyTorch's cosine_similarity.
-template <class T, class Length>
-Tensor<T, 4> with_lengths(Tensor<T, 4> x, const Length& length) {
+/// A copy with four axes, in which each row is divided by its length, or by 1e-8 if that is more, as in PyTorch's
+/// cosine_similarity. The first is an RMS norm.
+template <class T, int Axes = 2, class X>
+Tensor<T, 4> unit_heads(const X& array) {
+  const Input input(with_axes<Axes>(array));
+  const auto x = with_rank<4>(input.typed());
   const Index features = x.extent(3);
-  for (Index row = 0; row * features < x.size(); ++row) {
-    T* values = x.data() + row * features;
+  const auto gain = static_cast<T>(1 / std::sqrt(static_cast<double>(features)));
+  auto unit = uninitialized<Tensor<T, 4>>(x.extents());
+  run_rows<T>({"classic::cosine", {unit.view()}, {x, View<const T, 1>(&gain, {features}, {0})}}, Norm{false, 0},
+              *OptionalContext());
+  for_each_index(without_axis(x.extents(), 3), [&](const Extents<3>& at) {
+    const auto* row = x.data() + at[0] * x.strides()[0] + at[1] * x.strides()[1] + at[2] * x.strides()[2];
+    const auto value = [&](Index f) { return static_cast<double>(row[f * x.strides()[3]]); };
     double squares = 0;
-    for (Index f = 0; f < features; ++f) squares += static_cast<double>(values[f]) * static_cast<double>(values[f]);
-    const double factor = length(row) / (squares < 1e-16 ? 1e-8 : std::sqrt(squares));
-    for (Index f = 0; f < features; ++f) values[f] = static_cast<T>(static_cast<double>(values[f]) * factor);
-  }
-  return x;
+    for (Index f = 0; f < features && squares < 1e-16; ++f) squares += value(f) * value(f);
+    for (Index f = 0; f < features && squares < 1e-16; ++f)
+      unit(at[0], at[1], at[2], f) = static_cast<T>(value(f) * 1e8);
+  });
+  return unit;
 }
 
 }  // namespace detail
@@ -169,14 +177,17 @@ template <Dense Q, Dense W>
 template <Dense Q, Dense K>
 [[nodiscard]] auto cosine(const Q& q, const K& k, const NumberList& sharpness) {
   using T = detail::ComputeOf<Q>;
-  Tensor<T, 4> queries = detail::as_heads<T, 1>(q);
+  Tensor<T, 4> queries = detail::unit_heads<T, 1>(q);
   const Index rows = queries.extent(0) * queries.extent(1) * queries.extent(2);
   const detail::AnyView each = detail::read_list("classic::cosine", "sharpness", sharpness);
   if (!each.given() || (each.size() != 1 && each.size() != rows))
     detail::fail("classic::cosine", {"sharpness must have 1 or ", rows, " entries, but has ", each.size()});
-  return detail::scoring<Q, K>(
-      {detail::with_lengths(std::move(queries), [&](Index row) { return each.read(0, 0, 0, row); }),
-       detail::with_lengths(detail::as_heads<T>(k), [](Index) { return 1.0; })});
+  for (Index row = 0, features = queries.extent(3); row < rows; ++row) {
+    const double factor = each.read(0, 0, 0, row);
+    for (T& value : std::span(queries.data() + row * features, detail::to_size(features)))
+      value = static_cast<T>(static_cast<double>(value) * factor);
+  }
+  return detail::scoring<Q, K>({std::move(queries), detail::unit_heads<T>(k)});
 }
 
 template <Dense Q, Dense K, std::convertible_to<NumberList::Entry> N>

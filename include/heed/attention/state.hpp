@@ -118,8 +118,19 @@ void forward_into(const char* function, State& state, const Q& q, const K& k, co
 /// Merges states of equal extents and of type T. `out` may be `a` or `b`.
 template <class T>
 void merge_states(const StateViews& out, const StateViews& a, const StateViews& b, Context& context) {
-  run_rows<T>({"merge", {out.output, out.max, out.sum}, {a.output, a.max, a.sum, b.output, b.max, b.sum}},
-              Merge{a.sinks, b.sinks}, context);
+  std::array arrays{out.output, out.max, out.sum, a.output, a.max, a.sum, b.output, b.max, b.sum};
+  // The kernel takes a vector of rows at a time. Without sinks it need not know their heads, so short ones are joined.
+  const Extents<4> n = out.output.extents;
+  const auto has_even_rows = [&](const AnyView& x) {
+    return (n[1] == 1 || x.strides[1] == n[2] * x.strides[2]) &&
+           (n[0] == 1 || x.strides[0] == n[1] * n[2] * x.strides[2]);
+  };
+  if (a.sinks.empty() && b.sinks.empty() && std::all_of(arrays.begin(), arrays.end(), has_even_rows)) {
+    for (AnyView& x : arrays) x.extents = {1, 1, n[0] * n[1] * n[2], x.extents[3]};
+  }
+  run_rows<T>(
+      {"merge", {arrays[0], arrays[1], arrays[2]}, {arrays[3], arrays[4], arrays[5], arrays[6], arrays[7], arrays[8]}},
+      Merge{a.sinks, b.sinks}, context);
 }
 
 }  // namespace detail

@@ -97,9 +97,7 @@ struct BackEnd {
   template <class F, class T> static MapKernel map() { return &map_block<F, T>; }
   template <class F, class Stored> static MapKernel map_16_bit() { return &map_16_bit_block<F, Stored>; }
   template <class T, class Op> static void lines(const Op& op, const RowBlock& block) { run_block<T>(op, block); }
-  template <class Op, class T> static void rows(const Op& op, RowCall<T>& call) {
-    for (; call.count > 0; call.advance()) run_row(op, call);
-  }
+  template <class Op, class T> static void rows(const Op& op, RowCall<T>& call) { run_norm_rows(op, call); }
   template <class T> static void rows(const Rotation& op, RowCall<T>& call) { rotate_heads(op, call); }
   template <class T> static void rows(const Merge& op, RowCall<T>& call) { merge_rows(op, call); }
 };

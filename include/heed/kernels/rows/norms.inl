@@ -7,14 +7,15 @@
 /// squares of a huge or tiny row into range.
 template <class T>
 struct Moments {
-  T scale = 1;
-  T mean = 0;
-  T correction = 0;
+  T scale;
+  T mean;
+  T correction;
   T inverse_stddev;
 
-  Moments(const Norm& norm, const T* x, Index size) {
+  HEED_INLINE void find(const Norm& norm, const T* x, Index size) {
     constexpr auto range_scale = static_cast<T>(sizeof(T) == 4 ? 0x1p80 : 0x1p600);
     constexpr double tiny = sizeof(T) == 4 ? 0x1p-80 : 0x1p-800;
+    scale = 1, mean = correction = 0;
     double variance = measure(norm, x, size);
     const double squares = variance + static_cast<double>(mean) * static_cast<double>(mean) + norm.epsilon;
     if (variance < infinity<double> && squares >= tiny) {
@@ -61,14 +62,13 @@ struct Moments {
   }
 };
 
+/// The moments are a copy, which the stores cannot alias.
 template <class T>
-void run_row(const Norm& norm, const RowCall<T>& call) {
+HEED_INLINE void run_row(const Norm& norm, const Moments<T> moments, const RowCall<T>& call) {
   T* out = call.rows[0];
   const T* x = call.rows[1];
   const T* weight = call.rows[2];
   const T* bias = call.rows[3];
-  const Moments<T> measured(norm, x, call.size);
-  const Moments<T> moments = measured;  // A copy that the stores below cannot alias.
   const Vec<T> offset = splat(static_cast<T>(norm.weight_offset));
   for (Cursor<T> at(call.size); at; ++at) {
     const Vec<T> normalised = moments.normalise(at.read(x));
@@ -107,7 +107,7 @@ struct NormTerms {
 
 /// dx = (g - mean(g) - n x mean(g n)) / deviation. An RMS norm leaves out mean(g). `dx` may be `grad_out`.
 template <class T>
-void run_row(const NormBackward& norm, const RowCall<T>& call) {
+HEED_INLINE void run_row(const NormBackward& norm, const Moments<T> moments, const RowCall<T>& call) {
   T* dx = call.rows[0];
   const T* grad_out = call.rows[1];
   const T* x = call.rows[2];
@@ -121,8 +121,6 @@ void run_row(const NormBackward& norm, const RowCall<T>& call) {
     std::fill_n(dx, size, T(0));
     return;
   }
-  const Moments<T> measured(norm, x, size);
-  const Moments<T> moments = measured;
   const auto terms = sweep<T>(
       size, NormTerms<T>{moments, static_cast<T>(norm.weight_offset), grad_out, x, weight, dx, weight_sum, bias_sum});
   const T slope = -moments.inverse_stddev * static_cast<T>(terms.gn_sum.total() / static_cast<double>(size));
@@ -132,5 +130,19 @@ void run_row(const NormBackward& norm, const RowCall<T>& call) {
     const Vec<T> centred = mul_add(at.read(x), splat(moments.scale), splat(-moments.mean));
     const Vec<T> numerator = mul_add(centred, splat(slope), at.read(dx) - splat(shift));
     at.write(dx, numerator * splat(moments.inverse_stddev) * splat(moments.scale));
+  }
+}
+
+/// A short row would wait for its square root, so several are measured before the first is used.
+template <class Op, class T>
+void run_norm_rows(const Op& op, RowCall<T>& call) {
+  constexpr std::size_t x = std::is_same_v<Op, NormBackward> ? 2 : 1;
+  constexpr Index most = 8;
+  const Index together = call.size > 512 ? 1 : most;
+  while (call.count > 0) {
+    Moments<T> moments[most];
+    const Index count = min(together, call.count);
+    for (Index r = 0; r < count; ++r) moments[r].find(op, call.rows[x] + r * call.strides[x], call.size);
+    for (Index r = 0; r < count; ++r, call.advance()) run_row(op, moments[r], call);
   }
 }
