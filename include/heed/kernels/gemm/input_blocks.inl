@@ -17,36 +17,70 @@ struct InputBlock {
   float bias;   // takes away the sum's zero. It is NaN if an input is not finite, or is over `largest_input`.
 };
 
+/// The largest lane of each of `lanes` vectors, which it overwrites.
+HEED_INLINE Vec<float> largest_lanes(Vec<float>* x) {
+  transpose(x);
+  HEED_UNROLL
+  for (int half = lanes<float> / 2; half > 0; half /= 2) {
+    HEED_UNROLL
+    for (int i = 0; i < half; ++i) x[i] = maximum(x[i], x[i + half]);
+  }
+  return x[0];
+}
+
+/// Rounds as many blocks as a vector has lanes, so that one instruction serves the scales of all. They may repeat.
 template <class Dot>
-HEED_INLINE void round_inputs(const float* from, InputBlock<Dot>& to) {
+HEED_INLINE void round_blocks(const float* const* from, InputBlock<Dot>* const* to, Index blocks) {
   constexpr int count = block_terms / lanes<float>;
-  Vec<float> x[to_size(count)];
-  Vec<float> top = splat(0x1p-118F);  // keeps the scale a normal number
+  Vec<float> partial[to_size(lanes<float>)];
   HEED_UNROLL
-  for (Index i = 0; i < count; ++i) {
-    x[i] = load(from + i * lanes<float>);
-    top = maximum(top, magnitude(x[i]));
+  for (Index b = 0; b < lanes<float>; ++b) {
+    partial[b] = splat(0x1p-118F);  // keeps the scale a normal number
+    HEED_UNROLL
+    for (Index i = 0; i < count; ++i) partial[b] = maximum(partial[b], magnitude(load(from[b] + i * lanes<float>)));
   }
-  const float largest = largest_lane(top);
-  const Vec<float> steps = splat(127 / largest);
-  Vec<float> total = zero<float>();
+  const Vec<float> tops = largest_lanes(partial);
+  float largest[lanes<float>];
+  float steps[lanes<float>];
+  float sums[lanes<float>];
+  store(largest, tops);
+  store(steps, splat(127.0F) / tops);
+  for (Index b = 0; b < blocks; ++b) {
+    Vec<float> x[to_size(count)];
+    partial[b] = zero<float>();
+    prefetch(from[b], 4096), prefetch(from[b], 4096 + cache_line);
+    HEED_UNROLL
+    for (Index i = 0; i < count; ++i) {
+      x[i] = mul_add(load(from[b] + i * lanes<float>), splat(steps[b]), splat(integer_zero));
+      partial[b] = partial[b] + (x[i] - splat(integer_zero));
+    }
+    Dot::store_integers(to[b]->integers, x);
+  }
   HEED_UNROLL
-  for (Vec<float>& each : x) {
-    each = mul_add(each, steps, splat(integer_zero));
-    total = total + (each - splat(integer_zero));
+  for (Index b = 0; b < lanes<float>; b += 4) store_four_sums(sums + b, partial + b);
+  float starts[lanes<float>];
+  float scales[lanes<float>];
+  float biases[lanes<float>];
+  for (Index b = 0; b < lanes<float>; ++b) {
+    starts[b] = Dot::zero - Dot::offset * sums[b];
+    scales[b] = __builtin_bit_cast(float, (__builtin_bit_cast(std::uint32_t, largest[b] * (1.0F / 127)) + 2) & ~3U);
   }
-  Dot::store_integers(to.integers, x);
-  const float sum = sum_of_lanes(total);
-  to.start = Dot::zero - Dot::offset * sum;
-  to.scale = __builtin_bit_cast(float, (__builtin_bit_cast(std::uint32_t, largest * (1.0F / 127)) + 2) & ~3U);
-  to.bias = 0 * (largest > largest_input ? infinity<float> : sum) - Dot::zero * to.scale;
+  store(biases, zero<float>() * where_less(splat(largest_input), tops, splat(infinity<float>), load(sums)) -
+                    splat(Dot::zero) * load(scales));
+  for (Index b = 0; b < blocks; ++b) to[b]->start = starts[b], to[b]->scale = scales[b], to[b]->bias = biases[b];
 }
 
 template <class Dot>
 HEED_NOINLINE void round_rows(const float* from, Index from_stride, Index rows, Index blocks, InputBlock<Dot>* to,
                               Index stride) {
-  for (Index r = 0; r < rows; ++r) {
-    for (Index i = 0; i < blocks; ++i) round_inputs(from + r * from_stride + i * block_terms, to[r * stride + i]);
+  for (Index left = rows * blocks, r = 0, i = 0; left > 0; left -= lanes<float>) {
+    const float* sources[lanes<float>];
+    InputBlock<Dot>* targets[lanes<float>];
+    for (Index b = 0; b < lanes<float>; ++b) {
+      sources[b] = from + r * from_stride + i * block_terms, targets[b] = to + r * stride + i;
+      if (b + 1 < left && ++i == blocks) i = 0, ++r;
+    }
+    round_blocks(sources, targets, min(left, lanes<float>));
   }
 }
 

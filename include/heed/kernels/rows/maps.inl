@@ -26,6 +26,8 @@ class RowReader {
     }
   }
 
+  HEED_INLINE void prefetch_after(Index column) const { prefetch<Cache::l1>(data_ + (column & index_mask_), 2048); }
+
  private:
   const Stored* data_;
   Index index_mask_;
@@ -44,6 +46,7 @@ struct RepeatReader {
   HEED_INLINE Vec<T> read(Index /*column*/, Index /*count*/) const {
     return value;
   }
+  HEED_INLINE void prefetch_after(Index /*column*/) const {}
 };
 
 template <bool Whole, class T>
@@ -76,6 +79,14 @@ HEED_INLINE Index map_in_fours([[maybe_unused]] T* out, [[maybe_unused]] const T
 
 template <class F, class T, class... Readers>
 HEED_INLINE void map_row(Index j, std::byte* out, Index columns, const Readers&... inputs) {
+  // These wait for memory in a row that is too long for the caches. In a short one, prefetching would slow them.
+  if constexpr (has_edge_kernels &&
+                (is_cheap<F> || std::is_base_of_v<OfSign, F> || std::is_same_v<F, Relu> || std::is_same_v<F, Clamp>)) {
+    for (; columns > (2 << 20) / size_of<T> && j + lanes<T> <= columns; j += lanes<T>) {
+      (inputs.prefetch_after(j), ...);
+      write_lanes<true, T>(out, j, 0, evaluate(F(), inputs.template read<true>(j, 0)...));
+    }
+  }
   for (; j + lanes<T> <= columns; j += lanes<T>)
     write_lanes<true, T>(out, j, 0, evaluate(F(), inputs.template read<true>(j, 0)...));
   if (j < columns)

@@ -128,6 +128,7 @@ bool has_finite_from(const MatrixRef& x, Index rows, Index columns, double limit
 
 template <class To>
 HEED_INLINE void narrow_vector(const float* from, To* to, Index at, Vec<float>& squares) {
+  prefetch<Cache::l1>(from + at, 2048);
   const Vec<float> x = in_register(load(from + at));
   store(to + at, x);
   squares = mul_add(x, x, squares);
