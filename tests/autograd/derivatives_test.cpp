@@ -111,6 +111,20 @@ TEST(Derivatives, OfAttentionReachALearnedBiasAndSinks) {
         [](auto a) { return Bias::t5(a, T5Buckets::encoder()); });
 }
 
+TEST(Derivatives, OfAnInputThatFusedOperationsUseSeveralTimes) {
+  Random random(4);
+  Pair<2, 1> module{random.normal<double, 2>({4, 4}), random.normal<double, 1>({4})};
+  const auto keep = Tensor<bool, 1>({4}, {true, false, true, true});
+  const auto loss = [&](const auto& in) {
+    const auto pooled = masked_mean(in, keep) * masked_mean(in.transpose(), keep) * module.b.like(in);
+    const auto products = matmul(matmul(in, module.a.like(in)), in.transpose());
+    return sum(pooled) + sum(tanh(products)) + sum(tanh(attention(in.slice(0, 1, 3), in, in)));
+  };
+  const auto x = random.normal<double, 2>({4, 4});
+  EXPECT_TRUE(agrees(check_gradients(module, loss, x)));
+  EXPECT_TRUE(agrees(check_gradients(module, loss, Eigen::MatrixXd(x.matrix()))));
+}
+
 TEST(Derivatives, OfBatchedProductsTablesAndTheLoss) {
   Random random(2);
   Pair<2, 3> module{random.normal<double, 2>({5, 3}), random.normal<double, 3>({2, 3, 3})};

@@ -94,13 +94,10 @@ Var<S, Rank, M> normalise(const char* function, const Norm& norm, Var<S, Rank, M
   return y;
 }
 
-/// The product of two Vars of 4 axes, whose first two broadcast. Its matrices lie by rows or by columns.
+/// y = a b, for Vars of 4 axes whose first two broadcast.
 template <class S, Mode M>
-Var<S, 4, M> multiply_matrices(const Var<S, 4, M>& a, const Var<S, 4, M>& b, bool by_columns = false) {
-  const Extents<4> n = product_extents(values(a), values(b));
-  const auto y = by_columns ? fresh_like(a, Extents<4>(n[0], n[1], n[3], n[2])).transpose(2, 3) : fresh_like(a, n);
+void multiply_matrices(const Var<S, 4, M>& y, const Var<S, 4, M>& a, const Var<S, 4, M>& b) {
   run_gemm<S>(describe_product(values(a), values(b), values(y)), workspace_of(a).context());
-  return y;
 }
 
 /// Whether a product over the rows of `grads` is rounded, and meets one that is all zeros. That row is masked, so the
@@ -119,19 +116,25 @@ bool rounds_masked_rows(const GemmProblem& product, const AnyView& grads, const 
   return found;
 }
 
-/// x' g, the gradient of the right side of a product. A masked row of x has no gradient and may hold NaN, which 0 x NaN
-/// would spread along a row of the result. So if its first column is not finite, it is done again without those rows.
+/// Adds x' g to the gradient of a product's right side. A masked row of x has no gradient and may hold NaN, which 0 x
+/// NaN would spread along a row of the result. So if its first column is not finite, it is done again without those
+/// rows.
 template <class S>
-Gradient<S, 4> right_gradient(const Gradient<S, 4>& x, const Gradient<S, 4>& g, const View<const S, 4>& right) {
-  const bool by_columns = right.stride(2) == 1 && right.stride(3) != 1;  // The gradient lies as its operand does.
+void add_right_gradient(Backprop& back, const Gradient<S, 4>& x, const Gradient<S, 4>& g, const Slot<S, 4>& right) {
   const AnyView left = values(x).transpose(2, 3);
-  AnyView result;
-  result.extents = product_extents(left, values(g));
-  if (!rounds_masked_rows<S>(describe_product(left, values(g), result), values(g), workspace_of(g).context())) {
-    const auto found = multiply_matrices(x.transpose(2, 3), g, by_columns);
-    if (found.size() == 0 || std::isfinite(values(sum(found.slice(3, 0, 1)))())) return found;
+  const Extents<4> n = product_extents(left, values(g));
+  // The gradient lies as its operand does.
+  Gradient<S, 4> found = n == right.extents && right.covers_block() ? back.fresh_for(right)
+                         : right.strides[2] == 1 && right.strides[3] != 1
+                             ? fresh_like(g, Extents<4>(n[0], n[1], n[3], n[2])).transpose(2, 3)
+                             : fresh_like(g, n);
+  bool masks = rounds_masked_rows<S>(describe_product(left, values(g), values(found)), values(g), back.context);
+  if (!masks) {
+    multiply_matrices(found, x.transpose(2, 3), g);
+    masks = found.size() > 0 && !std::isfinite(values(sum(found.slice(3, 0, 1)))());
   }
-  return multiply_matrices(where(max(abs(g), -1).unsqueeze(-1) == 0, 0, x).transpose(2, 3), g, by_columns);
+  if (masks) multiply_matrices(found, where(max(abs(g), -1).unsqueeze(-1) == 0, 0, x).transpose(2, 3), g);
+  back.add(right, std::move(found));
 }
 
 }  // namespace detail
@@ -169,20 +172,20 @@ template <class A, class B>
   const detail::Product product(detail::values(left), detail::values(right));
   const auto x = detail::var_of<mode>(detail::typed<S>(product.a), detail::block_of(left));
   const auto w = detail::var_of<mode>(detail::typed<S>(product.b), detail::block_of(right));
-  const auto y = detail::multiply_matrices(x, w);
+  const auto y = detail::fresh_like(x, detail::product_extents(product.a, product.b));
+  detail::multiply_matrices(y, x, w);
   if constexpr (mode == Mode::recording) {
     detail::record_step(y, [x, w](detail::Backprop& back, auto g) {
       if (detail::slot_of(x))
-        back.add(detail::slot_of(x), detail::right_gradient(back.read(w).transpose(2, 3), g.transpose(2, 3),
-                                                            detail::values(x).transpose(2, 3))
-                                         .transpose(2, 3));
+        detail::add_right_gradient(back, back.read(w).transpose(2, 3), g.transpose(2, 3),
+                                   detail::slot_of(x).transposed());
       if (!detail::slot_of(w)) return;
       // Where one matrix serves the whole batch, the batch counts as one tall matrix.
       const auto stacked = [&](const auto& all) {
         const Extents<4> n = all.extents();
         return w.extent(0) == 1 && w.extent(1) == 1 ? all.reshape(1, 1, n[0] * n[1] * n[2], n[3]) : all;
       };
-      back.add(detail::slot_of(w), detail::right_gradient(stacked(back.read(x)), stacked(g), detail::values(w)));
+      detail::add_right_gradient(back, stacked(back.read(x)), stacked(g), detail::slot_of(w));
     });
   }
   constexpr int rank = decltype(product)::rank;

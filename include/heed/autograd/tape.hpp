@@ -46,6 +46,14 @@ struct Slot {
   bool covers_block() const { return covers(extents, strides, size); }
   View<T, Rank> within(std::byte* block) const { return {Arena(block).take<T>(0) + offset, extents, strides}; }
 
+  /// With the last two axes swapped.
+  Slot transposed() const {
+    Slot other = *this;
+    std::swap(other.extents[Rank - 2], other.extents[Rank - 1]);
+    std::swap(other.strides[Rank - 2], other.strides[Rank - 1]);
+    return other;
+  }
+
   Index node = -1;
   Index size = 0;  // of the block
   Index offset = 0;
@@ -131,11 +139,15 @@ class Backprop {
     compute(to.view, to.adds);
   }
 
-  /// For a kernel that only assigns: memory for a slot's gradient, laid out so that `add` can share it.
+  /// For a kernel that only assigns: memory for a slot's gradient, laid out so that `add` can share it. The first to
+  /// ask for all of an input's gets the caller's array.
   template <class T, int Rank>
   Gradient<T, Rank> fresh_for(const Slot<T, Rank>& slot) {
-    auto g = fresh<T, Rank, Mode::running>(workspace, slot.extents);
-    return slot && slot.covers_block() ? var_of<Mode::running>(slot.within(block_of(g)->data), block_of(g)) : g;
+    if (!slot || !slot.covers_block()) return fresh<T, Rank, Mode::running>(workspace, slot.extents);
+    if (Node& node = nodes_[to_size(slot.node)]; node.destination != nullptr && !node.owner)
+      return var_of<Mode::running>(slot.within(std::exchange(node.destination, nullptr)), Handle<Block>(&workspace));
+    const Handle<Block> block = workspace.make(slot.size * size_of<T>);
+    return var_of<Mode::running>(slot.within(block->data), block);
   }
 
   template <class T, int Rank>
