@@ -47,10 +47,13 @@ struct StoredParameter {
     return {{x.data(), {1, rows, x.size() / max(rows, 1)}}, rows, x.extents(), identity};
   }
 
-  /// Zeros, for a weight of [outputs, inputs].
-  static Packed allocate(const Extents<2>& shape) {
+  /// For a weight of [outputs, inputs]. It holds zeros, but for so many rows that the caller is about to write.
+  static Packed allocate(const Extents<2>& shape, Index written) {
     constexpr Index strip = strip_width<ComputeType<S>>;
-    return Packed({round_up(shape[0], packed_multiple<ComputeType<S>>) / strip, shape[1], strip});
+    const Index strips = round_up(shape[0], packed_multiple<ComputeType<S>>) / strip;
+    auto packed = uninitialized<Packed>({strips, shape[1], strip});
+    std::fill(packed.begin() + written / strip * shape[1] * strip, packed.end(), S(0));
+    return packed;
   }
 
   static StoredParameter weight(const Packed& x, const Extents<2>& shape, Identity* identity) {
@@ -75,6 +78,8 @@ struct StoredParameter {
   void read_row(Index row, const View<To, 1>& to) const {
     copy_each(strips[row / strips.extent(1)][row % strips.extent(1)], to);
   }
+
+  MatrixRef row_at(Index row) const { return AnyView(strips).block(0, row / strips.extent(1), row % strips.extent(1)); }
 
   /// Refuses what `write` cannot store.
   template <class From>

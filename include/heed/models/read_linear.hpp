@@ -51,7 +51,7 @@ Linear<T> read_linear(const PrefixReader& reader, const std::string& name, const
   // An empty weight takes no bytes, so a tiny file could ask for any amount of memory.
   if (min(outputs, inputs) == 0 && max(outputs, inputs) > 1 << 16)
     reader.refuse(name, {"is ", Extents<2>(outputs, inputs), ", so it has no weights"});
-  auto parts = LinearParts<T>::zeros({outputs, inputs});
+  auto parts = LinearParts<T>::allocate({outputs, inputs}, outputs);
   const Index step = round_up(ceil_div(Index{1} << 17, max(inputs, 1)), block_columns) * context.threads();
   auto piece = uninitialized<Tensor<WeightOf<T>, 2>>({min(step, outputs), inputs});
   for (Index first = 0; first < outputs && inputs > 0; first += step) {

@@ -25,8 +25,13 @@ void copy_table_rows(const Out& out, const Linear<T>& table, const Ids& ids, Con
       check_in_range<To>("embedding", "the table holds", row.view);
     }
   }
+  const auto& converter = converter_for<ComputeType<T>>("embedding", context);
   const auto copy = [&](Index i, Index /*worker*/) {
-    stored.read_row(tokens[i], result[i / result.extent(1)][i % result.extent(1)]);
+    if constexpr (is_16_bit_float<T> && std::is_same_v<To, float>) {
+      converter.copy(stored.row_at(tokens[i]), tokens.row(result, i), 1, table.inputs());
+    } else {
+      stored.read_row(tokens[i], result[i / result.extent(1)][i % result.extent(1)]);
+    }
   };
   parallel_for("embedding", context, tokens.size(), workers_for(context, 8 * static_cast<double>(result.size())), copy,
                {.grain = 8});

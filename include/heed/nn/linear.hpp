@@ -28,7 +28,7 @@ class Linear {
   /// `weight` is [outputs, inputs], as PyTorch stores it. The context's threads quantise it.
   explicit Linear(const Dense auto& weight, const OptionalContext& context = {}) {
     const detail::Input values(detail::with_axes<2>(weight));
-    private_ = detail::LinearParts<T>::zeros({values->extents[2], values->extents[3]});
+    private_ = detail::LinearParts<T>::allocate({values->extents[2], values->extents[3]}, values->extents[2]);
     set_weight(values.typed(), context);
   }
 

@@ -31,8 +31,10 @@ struct LinearParts {
   OwnIdentity weight_identity{};
   OwnIdentity bias_identity{};
 
-  static LinearParts zeros(const Extents<2>& shape) {
-    return {shape, false, StoredWeight<T>::allocate(shape), Tensor<S, 1>({round_up(shape[0], packed_multiple<S>)})};
+  /// The weight is zeros, but for so many rows that the caller is about to write.
+  static LinearParts allocate(const Extents<2>& shape, Index written = 0) {
+    return {shape, false, StoredWeight<T>::allocate(shape, written),
+            Tensor<S, 1>({round_up(shape[0], packed_multiple<S>)})};
   }
 
   StoredWeight<T> stored_weight() const {

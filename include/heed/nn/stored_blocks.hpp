@@ -24,7 +24,7 @@ struct StoredBlocks {
   ParameterShape shape;
   Identity* identity;
 
-  static Packed allocate(const Extents<2>& shape) {
+  static Packed allocate(const Extents<2>& shape, Index /*written*/) {
     checked_size("Linear", shape);
     Packed packed(checked_size("Linear", Extents<2>(ceil_div(shape[0], block_columns), Layout::strip_size(shape[1]))));
     std::fill_n(packed.data(), packed.size(), Element{});

@@ -23,8 +23,8 @@ class UpProjection {
         features(key_features),
         value_features(weight.extent(0) / heads - features),
         latent(weight.extent(1)),
-        keys_(LinearParts<KeyStorage>::zeros({heads * padded(latent), features})),
-        values_(LinearParts<T>::zeros({heads * padded(value_features), latent})) {
+        keys_(LinearParts<KeyStorage>::allocate({heads * padded(latent), features})),
+        values_(LinearParts<T>::allocate({heads * padded(value_features), latent})) {
     stored().check(function, "the up-projection", weight, 0, context);
     stored().write(function, weight, 0, context);
   }
