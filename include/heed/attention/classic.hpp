@@ -48,7 +48,7 @@ Tensor<T, 4> project_heads(const char* function, const char* name, const Tensor<
 }
 
 /// A copy with four axes, in which each row is divided by its length, or by 1e-8 if that is more, as in PyTorch's
-/// cosine_similarity. The first is an RMS norm.
+/// cosine_similarity. An RMS norm with a gain of 1 / sqrt(features) divides, and the shorter rows are then redone.
 template <class T, int Axes = 2, class X>
 Tensor<T, 4> unit_heads(const X& array) {
   const Input input(with_axes<Axes>(array));

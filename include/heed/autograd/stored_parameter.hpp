@@ -47,7 +47,7 @@ struct StoredParameter {
     return {{x.data(), {1, rows, x.size() / max(rows, 1)}}, rows, x.extents(), identity};
   }
 
-  /// For a weight of [outputs, inputs]. It holds zeros, but for so many rows that the caller is about to write.
+  /// For a weight of [outputs, inputs]. The caller must write the first `written` rows. The rest are zeros.
   static Packed allocate(const Extents<2>& shape, Index written) {
     constexpr Index strip = strip_width<ComputeType<S>>;
     const Index strips = round_up(shape[0], packed_multiple<ComputeType<S>>) / strip;

@@ -119,8 +119,10 @@ class Backprop {
       same_layout =
           same_layout && (slot.extents[axis] == 1 || slot.strides[axis] == values(g).strides()[N - Rank + axis]);
     if (!has(slot.node) && same_layout && slot.covers_block()) {
-      nodes_[to_size(slot.node)].owner = block_of(g);
-      nodes_[to_size(slot.node)].data = reinterpret_cast<std::byte*>(writable(g).data());
+      Node& node = nodes_[to_size(slot.node)];
+      node.owner = block_of(g);
+      node.data = reinterpret_cast<std::byte*>(writable(g).data());
+      if (node.lent != nullptr && node.lent == node.data) node.destination = node.lent;
       return;
     }
     store(target(slot), values(g));
@@ -145,7 +147,8 @@ class Backprop {
   Gradient<T, Rank> fresh_for(const Slot<T, Rank>& slot) {
     if (!slot || !slot.covers_block()) return fresh<T, Rank, Mode::running>(workspace, slot.extents);
     if (Node& node = nodes_[to_size(slot.node)]; node.destination != nullptr && !node.owner)
-      return var_of<Mode::running>(slot.within(std::exchange(node.destination, nullptr)), Handle<Block>(&workspace));
+      return var_of<Mode::running>(slot.within(node.lent = std::exchange(node.destination, nullptr)),
+                                   Handle<Block>(&workspace));
     const Handle<Block> block = workspace.make(slot.size * size_of<T>);
     return var_of<Mode::running>(slot.within(block->data), block);
   }
@@ -180,6 +183,7 @@ class Backprop {
     Handle<Block> owner;  // null until the first write
     std::byte* data = nullptr;
     std::byte* destination = nullptr;
+    std::byte* lent = nullptr;  // the destination, which no other writer may use from `fresh_for` until its `add`
   };
 
   struct Wanted {

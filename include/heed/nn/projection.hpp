@@ -31,7 +31,7 @@ struct LinearParts {
   OwnIdentity weight_identity{};
   OwnIdentity bias_identity{};
 
-  /// The weight is zeros, but for so many rows that the caller is about to write.
+  /// The caller must write the weight's first `written` rows. The rest are zeros.
   static LinearParts allocate(const Extents<2>& shape, Index written = 0) {
     return {shape, false, StoredWeight<T>::allocate(shape, written),
             Tensor<S, 1>({round_up(shape[0], packed_multiple<S>)})};

@@ -28,8 +28,8 @@ inline constexpr int gemm_vectors = 2;
 /// Whether loading half types is cheap enough to do inside decode's products, and not once beforehand.
 inline constexpr bool widens_in_registers = false;
 
-/// Whether the rows and queries left over at an edge get register tiles of their own shapes. False here to save compile
-/// time, since every program compiles this back end and few run it.
+/// Whether the rows and queries left over at an edge get register tiles of their own shapes, and loops their
+/// special cases. False here to save compile time, since every program compiles this back end and few run it.
 inline constexpr bool has_edge_kernels = false;
 
 /// Whether it has `fraction` and `scale_by_floor` for float, which make exp two instructions shorter.

@@ -214,7 +214,7 @@ class AdamW {
 
     void run() {
       const detail::ScratchFrame claim = detail::take_scratch("AdamW", context_, 0);
-      // Once a call has had a frame, one as large cannot fail.
+      // The kernel's scratch is allocated now, so that no update can fail once another has run.
       detail::take_scratch("AdamW", context_,
                            detail::add_bytes(0, context_.threads(), detail::AdamProblem::scratch_bytes<S>(widest_)));
       state_.merge(fresh_);

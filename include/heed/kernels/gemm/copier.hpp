@@ -38,8 +38,7 @@ struct Copier {
     if (!suits_vectors && conversions == 0 && factor == 1) return copy_bits<T>(from, to, rows, columns);
     if (conversions + transposes > 1) return copy_in_two_steps(from, to, rows, columns, factor);
 
-    if (!suits_vectors && to.column_stride == 1 && columns >= lanes && element_size(from.type) == 2 &&
-        lanes * size_of < T >> 16)
+    if (!suits_vectors && to.column_stride == 1 && columns >= lanes && element_size(from.type) == 2)
       return gather_and_widen(from, to, rows, columns, factor);
     if (suits_vectors && transposes)
       return transpose_squares(from.as<T>(), from.column_stride, to.as<T>(), to.row_stride, rows, columns, factor);
