@@ -62,13 +62,6 @@ struct StoredParameter {
 
   Index columns() const { return strips.extent(2); }
 
-  /// A copy, as [rows, columns].
-  Tensor<S, 2> read() const {
-    auto matrix = uninitialized<Tensor<S, 2>>({rows, columns()});
-    read_into(matrix.view());
-    return matrix;
-  }
-
   template <class To>
   void read_into(const View<To, 2>& matrix) const {
     for_each_strip(matrix, 0, [](const auto& strip, const auto& part) { copy_elements(strip, part); });
@@ -107,5 +100,13 @@ struct StoredParameter {
     }
   }
 };
+
+/// A copy of a stored parameter, as [rows, columns].
+template <class Stored>
+auto matrix_of(const Stored& stored) {
+  auto matrix = uninitialized<Tensor<typename Stored::Value, 2>>({stored.rows, stored.columns()});
+  stored.read_into(matrix.view());
+  return matrix;
+}
 
 }  // namespace heed::detail

@@ -60,7 +60,7 @@ template <Module M>
 void save(const std::filesystem::path& path, const M& module, const std::string& prefix = "") {
   SafetensorsWriter writer;
   const auto add = [&](const std::string& name, const auto& stored, const auto& settings) {
-    const auto matrix = stored.read();
+    const auto matrix = detail::matrix_of(stored);
     detail::with_extents("save", stored.shape.list(),
                          [&](const auto& extents) { writer.add(name, matrix.reshape(extents)); });
     detail::add_settings(writer, name, settings);

@@ -71,7 +71,7 @@ struct LatentParts {
   /// Attention as the paper defines it, from operations that have derivatives. LatentForms is its fast twin.
   template <AnyVar Heads, AnyVar X>
   X attend_expanded(const Heads& q, const X& latents, const Heads& shared_key, const Plan& plan) const {
-    const Tensor<S, 2> weight(up.stored().read());
+    const Tensor<S, 2> weight(matrix_of(up.stored()));
     const auto kv =
         split_heads(matmul(latents, parameter_var(weight.view(), up.stored().identity, q).transpose()), heads());
     const auto rotary_q = rotated(q.slice(3, up.features, features()), options.rope, plan, {plan->queries(), true});

@@ -68,7 +68,7 @@ class Linear {
   Index bytes() const { return checked().packed.size() * detail::size_of<decltype(*private_.packed.data())>; }
 
   /// A copy of the weights, [outputs, inputs]. Quantised ones come as floats.
-  auto weight() const { return checked().stored_weight().read(); }
+  auto weight() const { return detail::matrix_of(checked().stored_weight()); }
 
   /// A copy of the bias, or zeros.
   Tensor<Compute, 1> bias() const { return Tensor<Compute, 1>(private_.bias.slice(0, 0, outputs())); }

@@ -101,7 +101,7 @@ void input_gradient(const Stored& weight, const GemmOperand& grads, const GemmOp
   if constexpr (Stored::has_gradient) {
     multiply(weight.strips);
   } else {
-    const Tensor<float, 2> widened = weight.read();
+    const Tensor<float, 2> widened = matrix_of(weight);
     multiply(widened.view());
   }
 }

@@ -94,7 +94,7 @@ class PendingWrites {
     const auto matrix = values();
     stored.check(function_, label, matrix, 0, context_);
     if constexpr (!Stored::has_gradient) {  // Quantising weights a second time could move them.
-      const auto old = stored.read();
+      const auto old = matrix_of(stored);
       if (std::equal(old.begin(), old.end(), matrix.data())) return;
     }
     writes_.emplace_back([this, stored, kept = std::move(values)] {

@@ -40,12 +40,6 @@ struct StoredBlocks {
   /// The strip that holds a row's weights.
   Element* strip_of(Index row) const { return strips + row / block_columns * Layout::strip_size(inputs); }
 
-  Tensor<float, 2> read() const {
-    auto matrix = uninitialized<Tensor<float, 2>>({rows, inputs});
-    read_into(matrix.view());
-    return matrix;
-  }
-
   void read_into(const View<float, 2>& matrix) const {
     for (Index row = 0; row < rows; ++row) read_row(row, matrix[row]);
   }

@@ -41,12 +41,6 @@ class UpProjection {
 
     Index columns() const { return up.latent; }
 
-    Tensor<Value, 2> read() const {
-      auto matrix = uninitialized<Tensor<Value, 2>>({rows, columns()});
-      read_into(matrix.view());
-      return matrix;
-    }
-
     template <class To>
     void read_into(const View<To, 2>& matrix) const {
       up.for_each_part(matrix, [](const auto& stored, const auto& part, Index first) {

@@ -226,7 +226,7 @@ class AdamW {
     /// weight.
     template <class Stored>
     static Parameter<S> unrounded(const Stored& stored, const Parameter<S>& master) {
-      Parameter<S> weights(stored.read());
+      Parameter<S> weights(detail::matrix_of(stored));
       weights.shape = stored.shape.list();
       for (Index i = 0; master.shape == weights.shape && i < master.values.size(); ++i) {
         if (static_cast<S>(static_cast<typename Stored::Value>(master.values[i])) == weights.values[i])

@@ -87,7 +87,7 @@ template <Module M, class Loss, ModuleInput X>
     if constexpr (Stored::has_gradient && !std::is_same_v<typename Stored::Value, S>) {
       detail::fail("check_gradients", {"'", name, "' is stored in 16 bits; check the module in float or double"});
     } else if constexpr (Stored::has_gradient) {
-      Tensor<S, 2> matrix = stored.read();
+      Tensor<S, 2> matrix = detail::matrix_of(stored);
       if (!found.parameters.contains(name)) found.parameters[name].values.setZero(matrix.size());  // None reached it.
       compare(name, matrix, found.parameters.at(name).values.data(),
               [&] { stored.write("check_gradients", matrix.view(), 0, *context); });
