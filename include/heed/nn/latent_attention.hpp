@@ -62,13 +62,8 @@ class LatentAttention {
 
   /// A cache of one head, whose keys are the latent and then the rotary key, and which has no values.
   template <class Storage = Compute>
-  [[nodiscard]] KvCache<Storage> make_cache(CacheOptions options) const {
-    if (options.heads == 0) options.heads = 1;
-    if (options.features == 0) options.features = private_.key_width();
-    if (!options.value_features) options.value_features = 0;
-    KvCache<Storage> cache(options);
-    private_.check_cache(name, cache);
-    return cache;
+  [[nodiscard]] KvCache<Storage> make_cache(const CacheOptions& options) const {
+    return detail::cache_for<Storage>(name, options, private_.template kv_shape<KvCache<Storage>>());
   }
 
   /// Gives a context the memory for `apply_into` on up to this batch and these tokens.

@@ -94,10 +94,7 @@ struct LatentParts {
     };
     QkvExtents extents{of(heads(), key_width()), of(1, key_width()), of(1, up.latent), nullptr, rotary_axes(options)};
     if (records<X>) extents.q = extents.k = of(heads(), features()), extents.v = of(heads(), up.value_features);
-    if constexpr (is_kv_cache<Cache>) {
-      check_cache(function, cache);
-      extents.cache = &add_cache<S>(*plan, cache, call);
-    }
+    if constexpr (is_kv_cache<Cache>) extents.cache = &add_cache<S>(function, *plan, cache, kv_shape<Cache>(), call);
     plan->check(function, extents);
     plan->remove_padding(!is_kv_cache<Cache>);
     return plan;
@@ -152,16 +149,13 @@ struct LatentParts {
   Index rotary() const { return key_width() - up.latent; }
   Index features() const { return up.features + rotary(); }
 
-  template <class Storage>
-  void check_cache(const char* function, const KvCache<Storage>& cache) const {
+  /// The [heads, features, value features] of its cache. A latent serves as both key and value.
+  template <class Cache>
+  Extents<3> kv_shape() const {
     static_assert(
-        takes<KvCache<Storage>>,
+        takes<Cache>,
         "heed::LatentAttention: a latent is both key and value, which int8 stores differently; use Eigen::half");
-    const Extents<3> found(cache.heads(), cache.features(), cache.value_features());
-    if (const Extents<3> own(1, key_width(), 0); found != own) {
-      fail(function, {"the cache has [heads, features, value features] = ", found, ", but the layer makes ", own,
-                      ", since a latent serves as both key and value"});
-    }
+    return {1, key_width(), 0};
   }
 };
 

@@ -126,11 +126,29 @@ inline constexpr bool is_kv_cache = false;
 template <class Storage>
 inline constexpr bool is_kv_cache<KvCache<Storage>> = true;
 
+/// Refuses stored keys and values unless their [heads, features, value features] are a layer's `own`.
+inline void check_kv_shape(const char* function, const char* source, const Extents<3>& found, const Extents<3>& own) {
+  if (found != own)
+    fail(function, {source, " has [heads, features, value features] = ", found, ", but the layer makes ", own});
+}
+
+/// A cache for a layer whose keys and values have this shape, which the options need not repeat.
+template <class Storage>
+KvCache<Storage> cache_for(const char* function, CacheOptions options, const Extents<3>& own) {
+  if (options.heads == 0) options.heads = own[0];
+  if (options.features == 0) options.features = own[1];
+  if (!options.value_features) options.value_features = own[2];
+  check_kv_shape(function, "the cache", {options.heads, options.features, *options.value_features}, own);
+  return KvCache<Storage>(options);
+}
+
 /// Puts a cache into a plan. A rolling cache adds its sink tokens to the layer's window. A const one is only read.
 template <class S, class Cache>
-const Paging& add_cache(AttentionPlan& plan, Cache& cache, const AttentionOptions& call) {
+const Paging& add_cache(const char* function, AttentionPlan& plan, Cache& cache, const Extents<3>& shape,
+                        const AttentionOptions& call) {
   static_assert(!std::is_same_v<const Cache, const KvCache<double>> || std::is_same_v<S, double>,
                 "heed: a cache of double needs a layer of double");
+  check_kv_shape(function, "the cache", {cache.heads(), cache.features(), cache.value_features()}, shape);
   plan.paging = PrivateAccess::of(cache).paging(!std::is_const_v<Cache>);
   Window& window = plan.options.window;
   if (!PrivateAccess::of(call.window).given && plan.paging.window.prefix > PrivateAccess::of(window).prefix)

@@ -226,13 +226,8 @@ class MultiHeadAttention {
 
   /// A cache with this layer's heads and features: `layer.make_cache<Eigen::half>({.capacity = 4096})`.
   template <class Storage = Compute>
-  [[nodiscard]] KvCache<Storage> make_cache(CacheOptions options) const {
-    if (options.heads == 0) options.heads = kv_heads();
-    if (options.features == 0) options.features = features();
-    if (!options.value_features) options.value_features = value_features();
-    checked().check_source(name, "the cache", {0, options.heads, 0, options.features},
-                           {0, options.heads, 0, *options.value_features});
-    return KvCache<Storage>(options);
+  [[nodiscard]] KvCache<Storage> make_cache(const CacheOptions& options) const {
+    return detail::cache_for<Storage>(name, options, checked().kv_shape());
   }
 
   /// Gives a context the memory for `apply_into` on up to this batch, these tokens and, in cross-attention, these keys.

@@ -185,9 +185,8 @@ struct MultiHeadParts {
       extents.v = heads_of(function, "value", values(x), value, kv_heads());
     }
     if constexpr (is_cache) {
-      extents.cache = &add_cache<S>(*plan, source, call);
+      extents.cache = &add_cache<S>(function, *plan, source, kv_shape(), call);
       extents.k = plan->paging.keys.array.extents, extents.v = plan->paging.values.array.extents;
-      check_source(function, "the cache", extents.k, extents.v);
     } else if constexpr (!is_self) {
       describe_memory(function, source, plan->options, extents);
     }
@@ -203,6 +202,7 @@ struct MultiHeadParts {
   Index features() const { return query.outputs() / options.heads; }
   Index kv_heads() const { return key.outputs() / features(); }
   Index value_features() const { return value.outputs() / kv_heads(); }
+  Extents<3> kv_shape() const { return {kv_heads(), features(), value_features()}; }
 
   /// The user may have replaced a projection, so each call checks again.
   void check(const char* function) const {
@@ -242,15 +242,6 @@ struct MultiHeadParts {
                     " outputs, but goes from ", linear.inputs(), " to ", linear.outputs()});
   }
 
-  /// For the K and V of a cache or of a projected memory.
-  void check_source(const char* function, const char* source, const Extents<4>& k, const Extents<4>& v) const {
-    const Extents<3> own(kv_heads(), features(), value_features());
-    if (Extents<3>(k[1], k[3], v[3]) != own) {
-      fail(function, {source, " has [heads, features, value features] = ", Extents<3>(k[1], k[3], v[3]),
-                      ", but the layer makes ", own});
-    }
-  }
-
  private:
   /// The extents of a projection's heads, after a check of its input.
   static Extents<4> heads_of(const char* function, const char* name, const AnyView& x, const Linear<T>& linear,
@@ -278,7 +269,7 @@ struct MultiHeadParts {
                        QkvExtents& extents) const {
     static_assert(readable_for<Storage, S>, "heed: a memory of double needs a layer of double");
     extents.k = memory.k.extents(), extents.v = memory.v.extents();
-    check_source(function, "the memory", extents.k, extents.v);
+    check_kv_shape(function, "the memory", {extents.k[1], extents.k[3], extents.v[3]}, kv_shape());
     const bool packed = PrivateAccess::of(all.key_lengths).packed;
     if (extents.rotary_axes > 0 && packed)
       fail(function,
