@@ -178,7 +178,7 @@ template <class A, class B>
     detail::record_step(y, [x, w](detail::Backprop& back, auto g) {
       if (detail::slot_of(x))
         detail::add_right_gradient(back, back.read(w).transpose(2, 3), g.transpose(2, 3),
-                                   detail::slot_of(x).transposed());
+                                   detail::slot_of(x.transpose(2, 3)));
       if (!detail::slot_of(w)) return;
       // Where one matrix serves the whole batch, the batch counts as one tall matrix.
       const auto stacked = [&](const auto& all) {

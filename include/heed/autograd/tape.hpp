@@ -46,14 +46,6 @@ struct Slot {
   bool covers_block() const { return covers(extents, strides, size); }
   View<T, Rank> within(std::byte* block) const { return {Arena(block).take<T>(0) + offset, extents, strides}; }
 
-  /// With the last two axes swapped.
-  Slot transposed() const {
-    Slot other = *this;
-    std::swap(other.extents[Rank - 2], other.extents[Rank - 1]);
-    std::swap(other.strides[Rank - 2], other.strides[Rank - 1]);
-    return other;
-  }
-
   Index node = -1;
   Index size = 0;  // of the block
   Index offset = 0;

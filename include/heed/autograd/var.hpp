@@ -253,15 +253,14 @@ X reuse(const X& x) {
 template <class S>
 void copy_values(const WideView& from, const WideView& to, Context& context) {
   if constexpr (std::is_floating_point_v<S>) {
-    const Converter<S>& converter = converter_for<S>("Var", context);
     const Index rows = to.extents[max_rank - 2];
     const Index columns = to.extents[max_rank - 1];
-    if (to.size() == rows * columns && to.size() > 0 &&
-        to.size() <= 4096) {  // Planning would take longer than copying.
+    // For one small matrix, planning would take longer than copying.
+    if (to.size() == rows * columns && to.size() > 0 && to.size() <= 4096) {
       const auto matrix = [](const WideView& x) {
         return MatrixRef{x.data, x.type, x.strides[max_rank - 2], x.strides[max_rank - 1]};
       };
-      return converter.copy(matrix(from), matrix(to), rows, columns);
+      return converter_for<S>("Var", context).copy(matrix(from), matrix(to), rows, columns);
     }
     copy_floats<S>("Var", from, to, context);
   } else {
@@ -306,6 +305,12 @@ auto lift(const auto& array, const X& like) {
   return lift<X::mode>(workspace_of(like, array), array);
 }
 
+/// An array or a range as a Tensor. Elements of 16 bits become float.
+auto widened_copy(const auto& array) {
+  const auto input = index_input(array);
+  return Tensor<Widened<ScalarOf<decltype(input.typed())>>, rank_of<decltype(input.typed())>>(input.typed());
+}
+
 }  // namespace detail
 
 /// Copies an array into the same kind as `x`. If `x` is a Var, the copy is a Var with no gradient, so a layer that is
@@ -314,12 +319,10 @@ auto lift(const auto& array, const X& like) {
 /// Use: auto positions = heed::constant(heed::arange<int>(8), x);
 template <TensorLike X>
 [[nodiscard]] auto constant(const auto& array, const X& x) {
-  const auto input = detail::index_input(detail::values(array));
   if constexpr (AnyVar<X>) {
-    return detail::copy_of<X::mode>(detail::workspace_of(x, array), input.typed());
+    return detail::copy_of<X::mode>(detail::workspace_of(x, array), detail::index_input(detail::values(array)).typed());
   } else {
-    return Tensor<detail::Widened<detail::ScalarOf<decltype(input.typed())>>, rank_of<decltype(input.typed())>>(
-        input.typed());
+    return detail::widened_copy(detail::values(array));
   }
 }
 

@@ -38,11 +38,12 @@ void add_optimiser(SafetensorsWriter& writer, const AdamW& optimiser, const std:
   };
   const auto& states = detail::PrivateAccess::of(optimiser);
   states.guard.check("AdamW");
+  const auto& [floats, doubles] = states.by_type;
   const auto undo = detail::all_or_none_added(writer);
   writer.add(detail::with_dot(prefix) + "count",
-             Tensor<std::int64_t, 1>({1}, {std::ssize(states.floats) + std::ssize(states.doubles)}));
-  add(states.floats);
-  add(states.doubles);
+             Tensor<std::int64_t, 1>({1}, {std::ssize(floats) + std::ssize(doubles)}));
+  add(floats);
+  add(doubles);
 }
 
 /// Reads what `add_optimiser` wrote. With the same options and weights, training resumes with the same bits.
@@ -64,15 +65,16 @@ template <class = void>
                                                reader.has(name + ".master") ? part(".master") : Parameter<S>(), true});
   };
   auto& states = detail::PrivateAccess::of(optimiser);
+  auto& [floats, doubles] = states.by_type;
   constexpr std::string_view ending = ".exp_avg";
   for (const std::string& tensor : reader.names()) {
     if (!tensor.ends_with(ending)) continue;
     const std::string name = tensor.substr(0, tensor.size() - ending.size());
-    checkpoint.dtype(reader.prefix() + tensor) == "F64" ? read(states.doubles, name) : read(states.floats, name);
+    checkpoint.dtype(reader.prefix() + tensor) == "F64" ? read(doubles, name) : read(floats, name);
   }
   if (!reader.has("count")) reader.refuse("", {"is not the prefix of an optimiser's state", reader.hint("")});
   const auto count = checkpoint.read<std::int64_t, 1>(reader.prefix() + "count");
-  const Index found = std::ssize(states.floats) + std::ssize(states.doubles);
+  const Index found = std::ssize(floats) + std::ssize(doubles);
   if (count.size() != 1 || count(0) != found)
     reader.refuse("count", {"does not match the ", found, " parameters that are there"});
   reader.ignore("count");

@@ -8,6 +8,7 @@
 #include <numbers>
 #include <set>
 #include <string>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -78,7 +79,7 @@ double decay_factor(double share, std::int64_t step) {
 class AdamW {
  public:
   /// An optimiser that has taken no step.
-  explicit AdamW(const AdamWOptions& options = {}) : private_(States{options, {}, {}, {}}) { check(); }
+  explicit AdamW(const AdamWOptions& options = {}) : private_(States{options}) { check(); }
 
   /// Its options, which may be changed between steps. A schedule sets `options().rate`.
   AdamWOptions& options() { return private_.options; }
@@ -263,18 +264,13 @@ class AdamW {
 
   struct States {
     AdamWOptions options;
-    detail::AdamState<float> floats;
-    detail::AdamState<double> doubles;
-    detail::MoveGuard guard;
+    std::tuple<detail::AdamState<float>, detail::AdamState<double>> by_type{};
+    detail::MoveGuard guard{};
     bool awaits_resuming = false;  // It was loaded, and no step has used any of that yet.
 
     template <class S>
     detail::AdamState<S>& of() {
-      if constexpr (std::is_same_v<S, float>) {
-        return floats;
-      } else {
-        return doubles;
-      }
+      return std::get<detail::AdamState<S>>(by_type);
     }
   };
   detail::StrongCopyAssign<States> private_;

@@ -4,6 +4,7 @@
 #include <limits>
 #include <string_view>
 
+#include "heed/nn/apply.hpp"
 #include "heed/nn/parameters.hpp"
 #include "heed/train/squares.hpp"
 
@@ -37,13 +38,9 @@ void for_each_gradient(const Visit& visit, X& gradients, std::string_view name =
 template <class... Gradients>
 double clip_by_norm(double max_norm, Gradients&... gradients) {
   if (!(max_norm > 0)) detail::fail("clip_by_norm", {"max_norm must be positive, but is ", max_norm});
-  const OptionalContext serial;
-  Context* given = nullptr;
-  const auto find_context = [&]<class X>(X& x) {
-    if constexpr (std::is_same_v<X, Context>) given = &x;
-  };
-  (find_context(gradients), ...);
-  Context& context = given != nullptr ? *given : *serial;
+  detail::CallSettings settings;
+  settings.take_from(gradients...);
+  Context& context = settings.context();
   const auto norm_times = [&](double scale) {
     double squares = 0;
     (detail::for_each_gradient(

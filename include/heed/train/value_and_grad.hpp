@@ -61,9 +61,7 @@ template <Module M, class Loss, ModuleInput X>
                                             const OptionalContext& context = {}) {
   using S = detail::CallCompute<M, X>;
   auto found = value_and_grad(module, loss, x, {.unused = true}, context).gradients;
-  const auto given = detail::index_input(x);
-  Tensor<detail::Widened<detail::ScalarOf<decltype(given.typed())>>, rank_of<decltype(given.typed())>> input(
-      given.typed());
+  auto input = detail::widened_copy(x);
   GradientCheck worst;
   // `store()` puts the changed `elements` where the loss reads them.
   const auto compare = [&](const std::string& name, auto& elements, const S* gradient, const auto& store) {
