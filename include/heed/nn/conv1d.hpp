@@ -6,6 +6,42 @@
 #include "heed/nn/convolution.hpp"
 
 namespace heed {
+namespace detail {
+
+/// The convolution of a Var of [tokens, channels] or [batch, tokens, channels].
+template <class T, AnyVar X>
+X convolve(const ConvolutionParts<T>& parts, const X& x, Lengths lengths) {
+  using S = ComputeType<T>;
+  Workspace& workspace = workspace_of(x);
+  if constexpr (records<X>) own(lengths, workspace);
+  const Convolution<T> call({"Conv1d", workspace.context()}, parts.checked_shape(), values(x), lengths);
+  X y = fresh<S, X::rank, X::mode>(workspace, call.output);
+  const DryRun dry(workspace.context(), result_is_unread(x));
+  call.run(parts, values(y), X::mode);
+  if constexpr (records<X>) {
+    const LinearParts<T>& linear = PrivateAccess::of(parts.linear);
+    record_step(y, [x, lengths, shape = parts.shape, weight = linear.stored_weight(), grouped = parts.grouped.view(),
+                    bias = linear.mark(*workspace.tape)](Backprop& back, auto g) {
+      const Convolution<T> again({"backward", back.context}, shape, values(x), lengths);
+      assign_gradient<S>(back, bias, {1, shape.outputs}, [&](const View<S, 2>& sums) {
+        bias_gradient({values(g), again.tokens()}, sums, back.context);
+      });
+      View<S, 2> dw;
+      back.for_parameter<S>(weight.identity, Extents<2>(shape.outputs, shape.patch()), [&](const auto& target) {
+        dw = target.view;
+        if (!target.adds) dw.assign(0);
+      });
+      if (!slot_of(x)) return again.run_backward(weight, grouped, values(g), {}, dw);
+      back.accumulate(slot_of(x), [&](const auto& dx, bool adds) {
+        if (!adds) fill_with_zeros(dx, back.context);
+        again.run_backward(weight, grouped, values(g), dx, dw);
+      });
+    });
+  }
+  return y;
+}
+
+}  // namespace detail
 
 /// A convolution along the tokens of [tokens, channels] or [batch, tokens, channels]; PyTorch's has the channels first.
 /// With one group the weights are stored as T, as in Linear, and with several in the compute type.
