@@ -25,6 +25,12 @@ inline constexpr Index cache_line = 64;
 template <class T>
 inline constexpr Index cache_line_elements = cache_line / size_of<T>;
 
+/// A stride for rows of so many elements: an odd number of cache lines, so that the rows do not collide in L1.
+template <class T>
+constexpr Index odd_line_stride(Index elements) {
+  return (ceil_div(elements, cache_line_elements<T>) | 1) * cache_line_elements<T>;
+}
+
 /// `used` + `count` x `size` bytes. With a 32-bit Index, arrays that each fit may together not.
 inline Index add_bytes(Index used, Index count, Index size = 1) {
   if constexpr (sizeof(Index) < 8) {

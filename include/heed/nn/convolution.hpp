@@ -169,11 +169,10 @@ class Convolution {
   std::span<const Sequence> sequences;
 
  private:
-  /// A column-major matrix in scratch. Its columns are an odd number of cache lines apart, so they do not collide in
-  /// L1.
+  /// A column-major matrix in scratch.
   struct Columns {
     Columns(const LayerCall& call, Index rows, Index columns)
-        : memory(call, columns, rows == 1 ? 1 : (ceil_div(rows, cache_line_elements<S>) | 1) * cache_line_elements<S>),
+        : memory(call, columns, rows == 1 ? 1 : odd_line_stride<S>(rows)),
           view(memory.view.slice(1, 0, rows).transpose()) {}
 
     ScratchRows<S> memory;

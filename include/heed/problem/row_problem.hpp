@@ -118,16 +118,10 @@ struct AdamProblem {
 
   static constexpr Index tile_width = 4096;
 
-  /// An odd number of cache lines, so that a tile's rows do not collide in L1.
-  template <class T>
-  static Index tile_stride(Index width) {
-    return (ceil_div(width, cache_line_elements<T>) | 1) * cache_line_elements<T>;
-  }
-
   /// For each thread.
   template <class T>
   static Index scratch_bytes(Index columns) {
-    return tile_stride<T>(min(columns, tile_width)) * cache_line;
+    return odd_line_stride<T>(min(columns, tile_width)) * cache_line;
   }
 };
 

@@ -8,12 +8,6 @@ inline constexpr LineLimit token_limit{infinity<float>, not_a_number<float>};
 /// NaN where `check` is not finite, and else x.
 HEED_INLINE F only_if_finite(F check, F x) { return mul_add(check, zero<float>(), x); }
 
-/// The elements of a row of pairs for so many tokens or features: an odd number of cache lines, so that rows do not
-/// collide in L1.
-constexpr Index padded_row(Index count) {
-  return (ceil_div(count, cache_line_elements<Pair>) | 1) * cache_line_elements<Pair>;
-}
-
 /// The micro-kernel, for an A whose rows are adjacent and a B that is one panel.
 template <Int16Form Form>
 struct Int16PanelKernel {
@@ -96,7 +90,7 @@ using PackedPanel = PackedLanes<Form, panel_width<float>>;
 
 /// A block of keys.
 template <Int16Form Form>
-using PackedKeys = PackedLanes<Form, padded_row(max_tile_keys)>;
+using PackedKeys = PackedLanes<Form, odd_line_stride<Pair>(max_tile_keys)>;
 
 /// result[key][lane] = the dot product of a key, counted from `first`, and a lane of the panel.
 template <Int16Form Form>
@@ -105,7 +99,8 @@ HEED_NOINLINE void dot_with_panel(const PackedKeys<Form>& keys, Index first, Ind
                                   Prefetcher& prefetcher) {
   constexpr Index width = panel_width<float>;
   GemmArgs<Int16PanelKernel<Form>> product{
-      keys.data() + first, 1, padded_row(max_tile_keys), panel.data(), width, result, width, ceil_div(features, 2)};
+      keys.data() + first,  1, odd_line_stride<Pair>(max_tile_keys), panel.data(), width, result, width,
+      ceil_div(features, 2)};
   product.scales = panel.units;
   product.row_scales = keys.units + first;
   product.row_corrections = keys.pairs + first;
@@ -120,7 +115,7 @@ class PackedValues {
   PackedValues(Arena& arena, Index features)
       : largest(arena.take<float>(max_tile_keys)),
         features_(features),
-        stride_(padded_row(features)),
+        stride_(odd_line_stride<Pair>(features)),
         pairs_(arena.take<Pair>(max_tile_keys / 2 * stride_)),
         corrections_(arena.take<Pair>(stride_)) {}
 

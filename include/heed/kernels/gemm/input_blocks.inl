@@ -17,17 +17,6 @@ struct InputBlock {
   float bias;   // takes away the sum's zero. It is NaN if an input is not finite, or is over `largest_input`.
 };
 
-/// The largest lane of each of `lanes` vectors, which it overwrites.
-HEED_INLINE Vec<float> largest_lanes(Vec<float>* x) {
-  transpose(x);
-  HEED_UNROLL
-  for (int half = lanes<float> / 2; half > 0; half /= 2) {
-    HEED_UNROLL
-    for (int i = 0; i < half; ++i) x[i] = maximum(x[i], x[i + half]);
-  }
-  return x[0];
-}
-
 /// Rounds as many blocks as a vector has lanes, so that one instruction serves the scales of all. They may repeat.
 template <class Dot>
 HEED_INLINE void round_blocks(const float* const* from, InputBlock<Dot>* const* to, Index blocks) {
@@ -39,7 +28,7 @@ HEED_INLINE void round_blocks(const float* const* from, InputBlock<Dot>* const* 
     HEED_UNROLL
     for (Index i = 0; i < count; ++i) partial[b] = maximum(partial[b], magnitude(load(from[b] + i * lanes<float>)));
   }
-  const Vec<float> tops = largest_lanes(partial);
+  const Vec<float> tops = fold_each<Maximum, float>(partial);
   float largest[lanes<float>];
   float steps[lanes<float>];
   float sums[lanes<float>];
@@ -48,7 +37,6 @@ HEED_INLINE void round_blocks(const float* const* from, InputBlock<Dot>* const* 
   for (Index b = 0; b < blocks; ++b) {
     Vec<float> x[to_size(count)];
     partial[b] = zero<float>();
-    prefetch(from[b], 4096), prefetch(from[b], 4096 + cache_line);
     HEED_UNROLL
     for (Index i = 0; i < count; ++i) {
       x[i] = mul_add(load(from[b] + i * lanes<float>), splat(steps[b]), splat(integer_zero));

@@ -35,7 +35,7 @@ class AdamUpdate {
     for (Index column = 0; column < columns; column += AdamProblem::tile_width) {
       const Index width = min(AdamProblem::tile_width, columns - column);
       const bool is_one_run = columns < 512;  // Short rows follow each other in every array.
-      const Index stride = is_one_run ? width : AdamProblem::tile_stride<T>(width);
+      const Index stride = is_one_run ? width : odd_line_stride<T>(width);
       const MatrixRef tile = weights.from(0, column);
       const Index weights_step = tile.column_stride == 1 ? tile.row_stride : width;
       for (Index r = 0; r < (is_one_run ? 1 : rows); ++r) {

@@ -81,10 +81,7 @@ class LoopNest {
   HEED_NOINLINE void run_here(FunctionRef<void(const RowBlock&)> kernel) const {
     if (problem_.arrays[0].size() == 0) return;
     if (loops_[2].extent > 1) return run_rows(kernel, 0, all_rows(), 0, loops_[0].extent, {});
-    RowBlock whole{loops_[1].extent, loops_[0].extent, {}};
-    for (std::size_t i = 0; i < max_tensors; ++i)
-      whole.arrays[i] = {problem_.arrays[i].data, problem_.arrays[i].type, loops_[1].strides[i], loops_[0].strides[i]};
-    kernel(whole);
+    kernel(block_at(0, 0));
   }
 
  private:
@@ -172,7 +169,7 @@ class LoopNest {
   }
 
   /// From there to the ends of the two inner loops. Rows are numbered through all the outer loops.
-  RowBlock block_at(Index row, Index column) const {
+  HEED_INLINE RowBlock block_at(Index row, Index column) const {
     RowBlock block{loops_[1].extent - row % loops_[1].extent, loops_[0].extent - column, {}};
     for (std::size_t level = 1; row > 0; row /= loops_[level++].extent) {
       for (std::size_t i = 0; i < max_tensors; ++i)

@@ -14,6 +14,19 @@ inline bool runs_across(const MatrixRef& x, Index length) {
   return length <= short_line || (x.row_stride == 1 && x.column_stride != 1);
 }
 
+/// Lane i of the result combines the lanes of x[i], in halves. There is a vector for each lane, and all are
+/// overwritten.
+template <class F, class T>
+HEED_INLINE Vec<T> fold_each(Vec<T>* x) {
+  transpose(x);
+  HEED_UNROLL
+  for (int half = lanes<T> / 2; half > 0; half /= 2) {
+    HEED_UNROLL
+    for (int i = 0; i < half; ++i) x[i] = evaluate(F(), x[i], x[i + half]);
+  }
+  return x[0];
+}
+
 template <class F, class T>
 class Reduction {
  public:
@@ -94,13 +107,7 @@ class Reduction {
         if (!in_place) copy_in(x.from(line, 0), 1, terms, staged, 0);
         partials[i] = partials_of(in_place ? x.as<const T>() + line * x.row_stride : staged, terms);
       }
-      transpose(partials);
-      HEED_UNROLL
-      for (int half = lanes<T> / 2; half > 0; half /= 2) {
-        HEED_UNROLL
-        for (int i = 0; i < half; ++i) partials[i] = evaluate(F(), partials[i], partials[i + half]);
-      }
-      store(results + first, partials[0]);
+      store(results + first, fold_each<F, T>(partials));
     }
   }
 
