@@ -51,12 +51,15 @@ inline Settings saved_setting(const char* function, const Checkpoint& file, cons
   return Settings::parse(file.metadata<std::string>(key), label, function);
 }
 
-/// A number may have been worked out by another maths library, or have passed through a float.
-inline bool is_same_setting(const Json& a, const Json& b) {
-  if (a.is_array() && b.is_array()) return std::equal(a.begin(), a.end(), b.begin(), b.end(), is_same_setting);
-  if (a.is_number_float() && b.is_number())
-    return std::abs(a.get<double>() - b.get<double>()) <= 1e-7 * std::abs(a.get<double>());
-  return a == b;
+/// Whole numbers must be equal. Others may differ by this share, since they may have been worked out by another maths
+/// library, or have passed through a float.
+inline bool is_same_setting(const Json& a, const Json& b, double share) {
+  if (a.is_array() && b.is_array()) {
+    return std::equal(a.begin(), a.end(), b.begin(), b.end(),
+                      [share](const Json& x, const Json& y) { return is_same_setting(x, y, share); });
+  }
+  if (!a.is_number() || !b.is_number() || (a.is_number_integer() && b.is_number_integer())) return a == b;
+  return std::abs(a.get<double>() - b.get<double>()) <= share * std::abs(a.get<double>());
 }
 
 /// The settings of each layer in a module, to be compared with those in a file.
@@ -84,7 +87,7 @@ class ModuleSettings {
       const Settings in_file = saved_setting(function, file, prefix + name);
       const Json if_unset = to_json(unset);
       const auto in_effect = [&](const Json& value) { return value.is_null() ? if_unset : value; };
-      if (is_same_setting(in_effect(in_module), in_effect(in_file.json()))) continue;
+      if (is_same_setting(in_effect(in_module), in_effect(in_file.json()), 1e-7)) continue;
       fail(function,
            {"the setting ", quote(prefix + name), " is ", shown(in_file.json(), "one list"), " in the file, but ",
             shown(in_module, "another list"), " in the module, so the same weights would give other results; ",

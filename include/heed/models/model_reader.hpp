@@ -12,13 +12,6 @@
 
 namespace heed::detail {
 
-/// Numbers may differ as a float and a double do.
-inline bool are_near(const Json& a, const Json& b) {
-  if (a.is_array() && b.is_array()) return std::equal(a.begin(), a.end(), b.begin(), b.end(), are_near);
-  if (!a.is_number() || !b.is_number()) return a == b;
-  return std::abs(a.get<double>() - b.get<double>()) <= 1e-6 * std::abs(a.get<double>());
-}
-
 /// A number that values are multiplied or divided by in float, or 1.
 inline double factor_in(const Settings& setting) {
   if (!(setting.number(1) >= 1e-12 && setting.number(1) <= 1e12))
@@ -126,7 +119,7 @@ class ModelReader : public PrefixReader {
 
   /// Refuses an option that the file contradicts.
   void check_agreement(const std::string& key, const Json& given, const Json& found) const {
-    if (are_near(found, given)) return;
+    if (is_same_setting(found, given, 1e-6)) return;
     const auto shown = [](const Json& value) { return value.is_null() ? "none" : value.dump().substr(0, 60); };
     refuse("", {"has ", key, " ", shown(found), " by its file, but the options give ", shown(given), "; leave out .",
                 key.substr(0, key.find('.'))});
