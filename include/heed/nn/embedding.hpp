@@ -49,9 +49,8 @@ void embedding_into(Out&& out, const Linear<T>& table, const Ids& ids, const Opt
 /// The rows of a Linear's weight, which serves as the table, as a Tensor of its compute type.
 template <class T, TokenIds Ids>
 [[nodiscard]] auto embedding(const Linear<T>& table, const Ids& ids, const OptionalContext& context = {}) {
-  const detail::CheckedIds tokens("embedding", ids, table.outputs());
-  auto out =
-      detail::uninitialized<Tensor<ComputeType<T>, detail::id_rank<Ids> + 1>>(tokens.row_extents(table.inputs()));
+  auto out = detail::uninitialized<Tensor<ComputeType<T>, detail::id_rank<Ids> + 1>>(
+      detail::id_row_extents(ids, table.inputs()));
   embedding_into(out, table, ids, context);
   return out;
 }
@@ -61,8 +60,7 @@ template <class T, AnyVar Ids>
   using S = ComputeType<T>;
   detail::Workspace& workspace = detail::workspace_of(ids);
   const auto& numbers = detail::values(ids);
-  auto rows = detail::fresh<S, Ids::rank + 1, Ids::mode>(
-      workspace, detail::CheckedIds("embedding", numbers, table.outputs()).row_extents(table.inputs()));
+  auto rows = detail::fresh<S, Ids::rank + 1, Ids::mode>(workspace, detail::id_row_extents(numbers, table.inputs()));
   const detail::DryRun dry(workspace.context(), detail::result_is_unread(ids));
   detail::copy_table_rows(detail::writable(rows), table, numbers, workspace.context());
   if constexpr (detail::records<Ids>) {

@@ -24,6 +24,12 @@ namespace detail {
 template <class Ids>
 inline constexpr int id_rank = axes_of<std::conditional_t<Dense<Ids>, Ids, View<int, 1>>>;
 
+/// The extents of a row of this width for each id.
+Extents<4> id_row_extents(const auto& ids, Index width) {
+  const auto given = index_input(ids);
+  return {1, given->extents[2], given->extents[3], width};
+}
+
 /// Token ids as [batch, tokens], each of which is in the vocabulary, or else is the `ignored` one.
 template <class Ids>
 class CheckedIds {
@@ -128,9 +134,8 @@ void embedding_into(Out&& out, const Table& table, const Ids& ids, const Optiona
 template <Dense Table, TokenIds Ids>
 [[nodiscard]] auto embedding(const Table& table, const Ids& ids, const OptionalContext& context = {}) {
   const detail::Input rows(detail::with_axes<2>(table));
-  const detail::CheckedIds tokens("embedding", ids, rows->extents[2]);
   auto out = detail::uninitialized<detail::ResultLike<Table, detail::ComputeOf<Table>, detail::id_rank<Ids> + 1>>(
-      tokens.row_extents(rows->extents[3]));
+      detail::id_row_extents(ids, rows->extents[3]));
   const detail::AllocatingCall scope("embedding", *context);
   embedding_into(out, rows.typed(), ids, context);
   return out;
