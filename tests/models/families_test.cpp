@@ -159,6 +159,9 @@ TEST(Families, RefuseAnOptionThatTheFileContradicts) {
   EXPECT_REFUSED(load("qwen3", {.attention = {.rope = Rope(8, Pairing::interleaved, {.base = 50})}}), "rope.pairing");
   EXPECT_REFUSED(load("qwen3", {.attention = {.rope = Rope::none(8)}}), "leave out .rope");
   EXPECT_REFUSED(load("mistral", {.attention = {.window = Window::last(9)}}), "leave out .window");
+  EXPECT_REFUSED(load_transformer_layer<float>(Edited("mistral", R"({"sliding_window": 4000000})").open(),
+                                               "model.layers.0", {.attention = {.window = Window::last(4000001)}}),
+                 "leave out .window");
   EXPECT_REFUSED(load("llama", {.activation = Activation::silu}), "has activation \"relu\"");
   EXPECT_REFUSED(load("llama", {.epsilon = 1e-6}), "leave out .epsilon");
   EXPECT_REFUSED(load("llama", {.family = Family::gemma}), "is 'llama', but .family is gemma");
