@@ -62,13 +62,14 @@ if(CMAKE_CXX_FLAGS_RELEASE MATCHES "-fsanitize")
   heed_compile_unoptimised(heed_test_support test-core test-ops test-tensors test-layers test-cache test-blocks test-io)
   target_compile_definitions(heed_test_support PUBLIC HEED_SANITIZED)
 else() # Sanitizers bring their own allocator.
-  heed_suite(real-time layers/cost_test.cpp layers/real_time_test.cpp)
+  heed_suite(real-time layers/cost_test.cpp layers/real_time_test.cpp layers/system_calls_test.cpp)
   target_link_options(test-real-time PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--wrap=pthread_mutex_lock>)
 endif()
 
 if(HEED_BUILD_EXAMPLES AND UNIX)
   heed_suite(text examples/text_test.cpp LIBRARIES heed_text)
-  heed_test_program(examples examples/mixers_test.cpp examples/models_test.cpp examples/programs_test.cpp
+  heed_test_program(examples examples/embed_test.cpp examples/generate_test.cpp examples/inspect_test.cpp
+    examples/mixers_test.cpp examples/programs_test.cpp examples/transcribe_test.cpp
     examples/program_test.cpp examples/settings_test.cpp examples/tutorial_test.cpp releases/flags_test.cpp LIBRARIES heed_text)
   heed_compile_unoptimised(test-examples)
   add_test(NAME examples COMMAND test-examples --gtest_brief=1)
