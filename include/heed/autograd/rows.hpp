@@ -175,10 +175,9 @@ template <class A, class B>
   const auto y = detail::fresh_like(x, detail::product_extents(product.a, product.b));
   detail::multiply_matrices(y, x, w);
   if constexpr (mode == Mode::recording) {
-    detail::record_step(y, [x, w](detail::Backprop& back, auto g) {
-      if (detail::slot_of(x))
-        detail::add_right_gradient(back, back.read(w).transpose(2, 3), g.transpose(2, 3),
-                                   detail::slot_of(x.transpose(2, 3)));
+    detail::record_step(y, [x, w, dx_transposed = detail::slot_of(x.transpose(2, 3))](detail::Backprop& back, auto g) {
+      if (dx_transposed)
+        detail::add_right_gradient(back, back.read(w).transpose(2, 3), g.transpose(2, 3), dx_transposed);
       if (!detail::slot_of(w)) return;
       // Where one matrix serves the whole batch, the batch counts as one tall matrix.
       const auto stacked = [&](const auto& all) {

@@ -76,7 +76,8 @@ class Backprop {
   Backprop(Workspace& own, const std::same_as<Tape> auto& tape)
       : workspace(own), context(own.context()), nodes_(to_size(tape.nodes)) {}
 
-  /// A value that the tape keeps, as an operand for gradients. A tape may be run by several threads, so it is borrowed.
+  /// A value that the tape keeps, as an operand for gradients. It is borrowed, since several threads may run a tape,
+  /// and a Var's count is not atomic. So a derivative may neither copy a Var that it keeps, nor change its shape.
   template <class A>
   auto read(const A& saved) const {
     if constexpr (AnyVar<A>) {
