@@ -80,6 +80,39 @@ TEST(Recording, RefusesALayerThatIsAlsoUsedOnAPlainArray) {
   EXPECT_REFUSED(value_and_grad(table, tied, x), "'weight' was also used on a plain array");
 }
 
+TEST(Recording, RefusesAParameterThatIsAlsoReadOrCopied) {
+  const auto x = randn<float>({3, 4}, 1);
+  const auto check = [&](const auto& layer, const std::string& name, const auto& penalty) {
+    const auto loss = [&](const auto& in) { return sum(layer(in)) + penalty(); };
+    EXPECT_REFUSED(value_and_grad(layer, loss, x), "'" + name + "' was also used on a plain array, or read or copied");
+    const float before = penalty();
+    const auto with_constant = [&](const auto& in) { return sum(layer(in)) + before; };
+    EXPECT_NO_THROW((void)value_and_grad(layer, with_constant, x));
+  };
+  const auto linear = Linear<float>::random(4, 4, 1);
+  check(linear, "weight", [&] { return sum(linear.weight()); });
+  check(linear, "bias", [&] { return sum(linear.bias()); });
+  check(linear, "weight", [&] { return parameters(linear).at("weight").values.sum(); });
+  check(linear, "weight", [&] { return sum(Linear<float>(linear)(x)); });
+  const LayerNorm<float> norm(4);
+  check(norm, "weight", [&] { return sum(norm.weight()); });
+  check(norm, "bias", [&] { return sum(norm.bias()); });
+  auto attention = MultiHeadAttention<float>::random(4, {.heads = 2, .qk_norm = QkNorm::rms(1e-6)}, 1);
+  attention.set_sinks({1, 2});
+  check(attention, "sinks", [&] { return sum(*attention.sinks()); });
+  check(attention, "q_norm.weight", [&] { return sum(attention.query_norm()); });
+  check(attention, "k_norm.weight", [&] { return sum(std::as_const(attention).key_norm()); });
+
+  const auto through_a_copy = [&](const auto& in) { return sum(LayerNorm<float>(norm)(norm(in) * in)); };
+  EXPECT_REFUSED(value_and_grad(norm, through_a_copy, x), "take layers by reference");
+  const auto table = Embedding<float>::random(5, 4, 1);
+  const auto tied = [&](const auto& ids) {
+    const auto weight = table.weight();
+    return sum(matmul(table(ids), weight.transpose()));
+  };
+  EXPECT_REFUSED(value_and_grad(table, tied, std::vector{0, 1}), "table.head() for a tied head");
+}
+
 struct SameName {
   Linear<float> first, second;
 

@@ -38,8 +38,8 @@ struct ParameterMark {
   bool was_temporary = false;         // It ended within the recorded call, and the copy serves in its place.
 };
 
-/// While it lasts, it lists the parameters that this thread uses without recording. A layer that is called on a plain
-/// array cannot otherwise know of the tape that it misses.
+/// While it lasts, it lists the parameters that this thread uses, reads or copies without recording. A layer that is
+/// called on a plain array cannot otherwise know of the tape that it misses.
 class UnrecordedUses {
  public:
   explicit UnrecordedUses(std::set<const Identity*>& list) : outer_(std::exchange(current, &list)) {}
@@ -59,7 +59,7 @@ class UnrecordedUses {
 class OwnIdentity {
  public:
   OwnIdentity() = default;
-  OwnIdentity(const OwnIdentity& other) : guard_(other.guard_) {}
+  OwnIdentity(const OwnIdentity& other) : guard_(other.guard_) { other.note_read(); }
   OwnIdentity(OwnIdentity&&) noexcept = default;
   OwnIdentity& operator=(OwnIdentity other) noexcept {
     identity_.swap(other.identity_);
@@ -73,6 +73,9 @@ class OwnIdentity {
     guard_.check(owner);
     return identity_.get();
   }
+
+  /// The values are about to leave the parameter, as a plain array or as a copy.
+  void note_read() const { UnrecordedUses::note(identity_.get()); }
 
  private:
   std::shared_ptr<Identity> identity_ = std::make_shared<Identity>();

@@ -26,7 +26,8 @@ struct LearnableParts {
   }
 
   StoredParameter<S> stored() const { return StoredParameter<S>::plain(value.view(), identity.get("Learnable")); }
-  Tensor<S, Rank>& exposed() { return identity.get("Learnable")->is_exposed = true, value; }
+  const Tensor<S, Rank>& read() const { return identity.note_read(), value; }
+  Tensor<S, Rank>& exposed() { return identity.get("Learnable")->is_exposed = true, identity.note_read(), value; }
 
   /// The values as a Var that is used at once, and so need not share them.
   auto borrowed(const AnyVar auto& x) const { return parameter_var(value.view(), identity.get("Learnable"), x); }
@@ -79,9 +80,9 @@ class Learnable {
   }
   void like(const auto&) const&& = delete;  // a view would outlive this temporary: name the Learnable first
 
-  /// The values, for inspection. Nothing that is computed from them has a gradient.
-  const Tensor<S, Rank>& value() const& { return private_.value; }
-  Tensor<S, Rank> value() const&& { return private_.value; }
+  /// The values, for inspection. They have no gradient, so a recorded call that trains them may not read them here.
+  const Tensor<S, Rank>& value() const& { return private_.read(); }
+  Tensor<S, Rank> value() const&& { return private_.read(); }
 
  private:
   friend detail::PrivateAccess;

@@ -68,10 +68,16 @@ class Linear {
   Index bytes() const { return checked().packed.size() * detail::size_of<decltype(*private_.packed.data())>; }
 
   /// A copy of the weights, [outputs, inputs]. Quantised ones come as floats.
-  auto weight() const { return detail::matrix_of(checked().stored_weight()); }
+  auto weight() const {
+    private_.weight_identity.note_read();
+    return detail::matrix_of(checked().stored_weight());
+  }
 
   /// A copy of the bias, or zeros.
-  Tensor<Compute, 1> bias() const { return Tensor<Compute, 1>(private_.bias.slice(0, 0, outputs())); }
+  Tensor<Compute, 1> bias() const {
+    private_.bias_identity.note_read();
+    return Tensor<Compute, 1>(private_.bias.slice(0, 0, outputs()));
+  }
 
   /// Replaces the weights with others of the same shape.
   template <Dense W>

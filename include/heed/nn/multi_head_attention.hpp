@@ -120,7 +120,7 @@ class MultiHeadAttention {
     count_write();
   }
   /// The learned sinks, if `set_sinks` was called.
-  const std::optional<Tensor<Compute, 1>>& sinks() const { return private_.sinks; }
+  const std::optional<Tensor<Compute, 1>>& sinks() const { return private_.sinks_identity.note_read(), private_.sinks; }
 
   /// The options that it was built with.
   const LayerOptions& options() const { return private_.options; }

@@ -230,9 +230,10 @@ struct MultiHeadParts {
     if (options.rope && options.rope->features() != features()) {
       fail(function, {"the rope is for ", options.rope->features(), " features, but a head has ", features()});
     }
-    if (options.qk_norm && (query_norm.value().size() != features() || key_norm.value().size() != features())) {
-      fail(function, {"the Q and K norms have ", query_norm.value().size(), " and ", key_norm.value().size(),
-                      " weights, but a head has ", features(), " features"});
+    const Index q_norm = PrivateAccess::of(query_norm).value.size(), k_norm = PrivateAccess::of(key_norm).value.size();
+    if (options.qk_norm && (q_norm != features() || k_norm != features())) {
+      fail(function,
+           {"the Q and K norms have ", q_norm, " and ", k_norm, " weights, but a head has ", features(), " features"});
     }
   }
 

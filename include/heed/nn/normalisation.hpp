@@ -29,8 +29,9 @@ class Normalisation {
 
   /// The extent of the axis that it runs along.
   Index width() const {
-    detail::PrivateAccess::of(private_.weight).identity.get(name());
-    return weight().size();
+    const auto& own = detail::PrivateAccess::of(private_.weight);
+    own.identity.get(name());
+    return own.value.size();
   }
   /// What is added to the variance, or to the mean square.
   double epsilon() const { return private_.norm.epsilon; }
@@ -62,7 +63,7 @@ class Normalisation {
   }
 
   void apply_into(Viewable auto&& out, const Dense auto& x, const OptionalContext& context = {}) const {
-    detail::UnrecordedUses::note(detail::PrivateAccess::of(private_.weight).identity.get(name()));
+    width();  // refuses a norm that was moved from
     if (is_rms()) return detail::norm_into("RmsNorm", *context, out, x, epsilon(), detail::Input(weight()));
     detail::norm_into("LayerNorm", *context, out, x, epsilon(), detail::Input(weight()), detail::Input(bias()));
   }

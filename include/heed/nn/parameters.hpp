@@ -124,6 +124,7 @@ template <Module M>
   Parameters<detail::ModuleCompute<M>> all;
   const auto copy = [&]<class Stored>(const std::string& name, const Stored& stored, auto settings) {
     detail::check_compute_type<detail::ModuleCompute<M>, Stored>();
+    detail::UnrecordedUses::note(stored.identity);
     auto& parameter = detail::newly_named(all.try_emplace(name), name).second;
     stored.read_into(
         View(detail::resized(parameter, stored.rows * stored.columns()), Extents<2>(stored.rows, stored.columns())));

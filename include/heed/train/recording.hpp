@@ -49,7 +49,8 @@ struct Recognition {
   void check(const char* name) const {
     if (!is_known.value_or(true) && !marks.empty()) fail(name, {"the forward pass was made by another layer"});
     if (!is_current)
-      fail(name, {"the layer's parameters have changed since the forward pass, or it was a temporary; keep it, and "
+      fail(name, {"the layer's parameters have changed since the forward pass, or it was a temporary, such as a copy; "
+                  "keep it, and "
                   "call backward before the step"});
   }
 };
@@ -141,12 +142,16 @@ class RecordedCall {
   static void check_gradient_is_whole(const char* name, const std::string& key, bool is_reached, bool missed_the_tape,
                                       bool may_be_unused) {
     if (is_reached && missed_the_tape) {
-      fail(name, {"'", key, "' was also used on a plain array, whose share of the gradient would be lost. Write ",
-                  "heed::constant(array, x) for that array, and heed::detach the result if it is to have no gradient"});
+      fail(name,
+           {"'", key, "' was also used on a plain array, or read or copied, so a share of its gradient would be lost. ",
+            "Write heed::constant(array, x) for an array, like(x) for a Learnable and table.head() for a tied head, "
+            "and ",
+            "take layers by reference. For no gradient, heed::detach the result, or read the values before the call"});
     }
     if (!is_reached && !may_be_unused) {
       fail(name, {"no gradient reached '", key, "'. If it was used on a plain array, write heed::constant(array, x) ",
-                  "for that; if it is meant to be unused, give {.unused = true}"});
+                  "for that; if the loss holds a copy of the module, capture it by reference; if it is meant to be "
+                  "unused, give {.unused = true}"});
     }
   }
 
