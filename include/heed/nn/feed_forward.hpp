@@ -50,13 +50,18 @@ auto project_activated(Activation activation, const X& x, const Linears&... line
   }
 }
 
+/// Where dropout falls in a TransformerLayer: on each branch's result, and on the hidden values. Each seeds a mask.
+enum class DropoutPlace : std::uint8_t { attention, cross_attention, feed_forward, hidden };
+
 /// Dropout on the rows of a plan's queries. Each sequence has a mask of its own, so padding changes none.
 struct TokenDropout {
   DropoutRule rule{};
   Plan plan{};
 
   /// The same for another place in the layer, with another mask.
-  TokenDropout at(Index place) const { return {{split_mix(rule.seed, ~place), rule.threshold, rule.gain}, plan}; }
+  TokenDropout at(DropoutPlace place) const {
+    return {{split_mix(rule.seed, ~static_cast<Index>(place)), rule.threshold, rule.gain}, plan};
+  }
 
   template <AnyVar X>
   X operator()(X rows) const {

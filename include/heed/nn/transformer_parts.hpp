@@ -54,27 +54,32 @@ struct TransformerParts {
   std::optional<Normalisation<S>> feed_forward_output_norm{};
 
   /// The layer, on rows: the tokens end to end, without their padding. `cross` is left out if it has no
-  /// cross-attention.
+  /// cross-attention. Each `change` is a branch whose last projection has yet to run.
   template <AnyVar X>
   X operator()(X x, const Plan& plan, auto& cache, const auto&... cross) const {
     const TokenDropout dropout = dropout_of(plan);
     std::optional<X> beside;  // what the feed-forward layer reads, if it runs beside the attention
     if (options.parallel) beside.emplace(feed_forward_norm(x));
     x = self_attention(std::move(x), plan, cache);
-    [[maybe_unused]] const auto attend_to = [&](const auto& call) {
-      const auto change =
-          PrivateAccess::of(*cross_attention).attend(input(x, *cross_attention_norm), call.plan, call.memory);
-      x = joined(std::move(x), change, *cross_attention_norm, {}, dropout.at(1));
-    };
-    (attend_to(cross), ...);
-    const auto change = PrivateAccess::of(feed_forward)(beside ? *beside : input(x, feed_forward_norm), dropout.at(3));
-    return joined(std::move(x), change, feed_forward_norm, feed_forward_output_norm, dropout.at(2));
+    ((x = memory_attention(std::move(x), cross, dropout)), ...);
+    const auto change = PrivateAccess::of(feed_forward)(beside ? *beside : input(x, feed_forward_norm),
+                                                        dropout.at(DropoutPlace::hidden));
+    return joined(std::move(x), change, feed_forward_norm, feed_forward_output_norm,
+                  dropout.at(DropoutPlace::feed_forward));
   }
 
   template <AnyVar X>
   X self_attention(X x, const Plan& plan, auto& cache) const {
     const auto change = PrivateAccess::of(attention).attend(input(x, attention_norm), plan, cache);
-    return joined(std::move(x), change, attention_norm, attention_output_norm, dropout_of(plan).at(0));
+    return joined(std::move(x), change, attention_norm, attention_output_norm,
+                  dropout_of(plan).at(DropoutPlace::attention));
+  }
+
+  template <AnyVar X>
+  X memory_attention(X x, const auto& cross, const TokenDropout& dropout) const {
+    const auto change =
+        PrivateAccess::of(*cross_attention).attend(input(x, *cross_attention_norm), cross.plan, cross.memory);
+    return joined(std::move(x), change, *cross_attention_norm, {}, dropout.at(DropoutPlace::cross_attention));
   }
 
   /// What a branch reads.
