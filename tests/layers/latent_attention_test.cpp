@@ -173,7 +173,8 @@ TEST(LatentAttention, SaysWhatDoesNotFit) {
   EXPECT_REFUSED(load({.heads = 2, .kv_heads = 2, .rope = rope}), "takes no kv_heads");
   auto layer = deepseek_v2();
   KvCache<float> other({.heads = 1, .features = 22, .capacity = 9});
-  EXPECT_REFUSED(layer(modern("x"), other), "[1, 22, 22], but the layer makes [1, 22, 0]");
+  EXPECT_REFUSED(layer(modern("x"), other),
+                 "[1, 22, 22], but the layer makes [1, 22, 0], since a latent serves as both");
   auto small = layer.make_cache({.batch = 2, .capacity = 9});
   EXPECT_REFUSED(layer(modern("x"), small), "the capacity is 9");
   EXPECT_EQ(small.length(), 0);

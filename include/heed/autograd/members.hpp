@@ -98,16 +98,17 @@ class ParameterWalk {
       if (at != seen_.end() && *at == member.identity) return;  // A shared parameter goes by its first name.
       seen_.insert(at, member.identity);
       if constexpr (wants_settings) {
-        std::vector<CarriedSettings> settings = around_;
-        for (CarriedSettings& layer : settings) layer.carrier = name_.substr(layer.carrier.size());
+        std::vector<CarriedSettings> settings;
+        for (const auto& [start, values, compared] : around_)
+          settings.push_back({name_.substr(start), values, compared});
         visit_.visit(std::as_const(name_), member, std::move(settings));
       } else {
         visit_(std::as_const(name_), member);
       }
     } else if constexpr (is_described<A>) {
       if constexpr (wants_settings) {
-        around_.push_back(
-            {name_, std::make_shared<SettingMap>(member.list()), std::make_shared<SettingMap>(member.compared())});
+        around_.push_back({name_.size(), std::make_shared<SettingMap>(member.list()),
+                           std::make_shared<SettingMap>(member.compared())});
       }
     } else if constexpr (requires { member.like(Tensor<int, 0>()); }) {
       step(PrivateAccess::of(member).stored());
@@ -126,10 +127,16 @@ class ParameterWalk {
     }
   }
 
+  struct LayerSettings {
+    std::size_t prefix_length;
+    std::shared_ptr<const SettingMap> values;
+    std::shared_ptr<const SettingMap> compared;
+  };
+
   const Visit& visit_;
-  std::string name_;                     // of the member that the walk is at
-  std::vector<Identity*> seen_;          // sorted
-  std::vector<CarriedSettings> around_;  // of the layers that the walk is in, with their prefixes as carriers
+  std::string name_;                   // of the member that the walk is at
+  std::vector<Identity*> seen_;        // sorted
+  std::vector<LayerSettings> around_;  // of the layers that the walk is in
 };
 
 /// Calls `visit(name, stored)` for each parameter, with a StoredParameter or a type like it.

@@ -51,15 +51,15 @@ inline Settings saved_setting(const char* function, const Checkpoint& file, cons
   return Settings::parse(file.metadata<std::string>(key), label, function);
 }
 
-/// Whole numbers must be equal. Others may differ by this share, since they may have been worked out by another maths
+/// Two integers must be equal. Other numbers may differ a little, since they may have been worked out by another maths
 /// library, or have passed through a float.
-inline bool is_same_setting(const Json& a, const Json& b, double share) {
+inline bool is_same_setting(const Json& a, const Json& b, double relative_tolerance) {
   if (a.is_array() && b.is_array()) {
     return std::equal(a.begin(), a.end(), b.begin(), b.end(),
-                      [share](const Json& x, const Json& y) { return is_same_setting(x, y, share); });
+                      [=](const Json& x, const Json& y) { return is_same_setting(x, y, relative_tolerance); });
   }
   if (!a.is_number() || !b.is_number() || (a.is_number_integer() && b.is_number_integer())) return a == b;
-  return std::abs(a.get<double>() - b.get<double>()) <= share * std::abs(a.get<double>());
+  return std::abs(a.get<double>() - b.get<double>()) <= relative_tolerance * std::abs(a.get<double>());
 }
 
 /// The settings of each layer in a module, to be compared with those in a file.

@@ -50,7 +50,7 @@ void embedding_into(Out&& out, const Linear<T>& table, const Ids& ids, const Opt
 template <class T, TokenIds Ids>
 [[nodiscard]] auto embedding(const Linear<T>& table, const Ids& ids, const OptionalContext& context = {}) {
   auto out = detail::uninitialized<Tensor<ComputeType<T>, detail::id_rank<Ids> + 1>>(
-      detail::id_row_extents(ids, table.inputs()));
+      detail::id_row_extents(*detail::index_input(ids), table.inputs()));
   embedding_into(out, table, ids, context);
   return out;
 }

@@ -128,8 +128,9 @@ inline constexpr bool is_kv_cache<KvCache<Storage>> = true;
 
 /// Refuses stored keys and values unless their [heads, features, value features] are a layer's `own`.
 inline void check_kv_shape(const char* function, const char* source, const Extents<3>& found, const Extents<3>& own) {
-  if (found != own)
-    fail(function, {source, " has [heads, features, value features] = ", found, ", but the layer makes ", own});
+  if (found == own) return;
+  fail(function, {source, " has [heads, features, value features] = ", found, ", but the layer makes ", own,
+                  own[2] == 0 ? ", since a latent serves as both key and value" : ""});
 }
 
 /// A cache for a layer whose keys and values have this shape, which the options need not repeat.

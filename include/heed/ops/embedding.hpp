@@ -25,10 +25,7 @@ template <class Ids>
 inline constexpr int id_rank = axes_of<std::conditional_t<Dense<Ids>, Ids, View<int, 1>>>;
 
 /// The extents of a row of this width for each id.
-Extents<4> id_row_extents(const auto& ids, Index width) {
-  const auto given = index_input(ids);
-  return {1, given->extents[2], given->extents[3], width};
-}
+inline Extents<4> id_row_extents(const AnyView& ids, Index width) { return {1, ids.extents[2], ids.extents[3], width}; }
 
 /// Token ids as [batch, tokens], each of which is in the vocabulary, or else is the `ignored` one.
 template <class Ids>
@@ -54,7 +51,7 @@ class CheckedIds {
 
   Index size() const { return ids_.size(); }
   Index operator[](Index i) const { return static_cast<Index>(read(i)); }
-  Extents<4> row_extents(Index width) const { return {1, ids_.extents[2], ids_.extents[3], width}; }
+  Extents<4> row_extents(Index width) const { return id_row_extents(ids_, width); }
   const AnyView& view() const { return ids_; }
   const auto& typed() const { return given_.typed(); }
 
@@ -135,7 +132,7 @@ template <Dense Table, TokenIds Ids>
 [[nodiscard]] auto embedding(const Table& table, const Ids& ids, const OptionalContext& context = {}) {
   const detail::Input rows(detail::with_axes<2>(table));
   auto out = detail::uninitialized<detail::ResultLike<Table, detail::ComputeOf<Table>, detail::id_rank<Ids> + 1>>(
-      detail::id_row_extents(ids, rows->extents[3]));
+      detail::id_row_extents(*detail::index_input(ids), rows->extents[3]));
   const detail::AllocatingCall scope("embedding", *context);
   embedding_into(out, rows.typed(), ids, context);
   return out;

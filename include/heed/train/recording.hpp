@@ -50,8 +50,7 @@ struct Recognition {
     if (!is_known.value_or(true) && !marks.empty()) fail(name, {"the forward pass was made by another layer"});
     if (!is_current)
       fail(name, {"the layer's parameters have changed since the forward pass, or it was a temporary, such as a copy; "
-                  "keep it, and "
-                  "call backward before the step"});
+                  "keep it, and call backward before the step"});
   }
 };
 
@@ -144,9 +143,8 @@ class RecordedCall {
     if (is_reached && missed_the_tape) {
       fail(name,
            {"'", key, "' was also used on a plain array, or read or copied, so a share of its gradient would be lost. ",
-            "Write heed::constant(array, x) for an array, like(x) for a Learnable and table.head() for a tied head, "
-            "and ",
-            "take layers by reference. For no gradient, heed::detach the result, or read the values before the call"});
+            "Write heed::constant(array, x) for an array, like(x) for a Learnable and table.head() for a tied head, ",
+            "and take layers by reference. For no gradient, heed::detach the result, or read the values beforehand"});
     }
     if (!is_reached && !may_be_unused) {
       fail(name, {"no gradient reached '", key, "'. If it was used on a plain array, write heed::constant(array, x) ",
