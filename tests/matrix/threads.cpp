@@ -19,7 +19,7 @@ std::vector<float> work(const heed::MultiHeadAttention<float>& layer, const Eige
   return all;
 }
 
-/// It uses each kind of operation that keeps Vars on a tape.
+/// Layers and tensor functions whose derivatives read Vars that the tape keeps.
 struct Model {
   heed::Embedding<float> table = heed::Embedding<float>::random(9, 16, 1);
   heed::Conv1d<float> convolution = heed::Conv1d<float>::random(16, 16, 3, {.causal = true}, 2);
