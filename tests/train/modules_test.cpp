@@ -304,6 +304,8 @@ TEST(Modules, LoadRefusesALayerThatWasSavedWithOtherSettings) {
   EXPECT_REFUSED(load(other, file, "block"), "epsilon' is '0.25' in the file, but '0.5' in the module");
   other = layer({.heads = 2, .rope = rope(200)}, 0.25, 2);
   EXPECT_REFUSED(load(other, file, "block"), "rope.frequencies' is one list in the file");
+  EXPECT_FALSE(detail::is_same_setting(2, 2.0000001, 1e-7));
+  EXPECT_TRUE(detail::is_same_setting(2.0, 2.0000001, 1e-7));
 
   load(other, file, "block", {.weights_only = true});
   EXPECT_TRUE(equal(other(x), layer({.heads = 2, .rope = rope(200)}, 0.25, 1)(x)));

@@ -51,15 +51,15 @@ inline Settings saved_setting(const char* function, const Checkpoint& file, cons
   return Settings::parse(file.metadata<std::string>(key), label, function);
 }
 
-/// Two integers must be equal. Other numbers may differ a little, since they may have been worked out by another maths
-/// library, or have passed through a float.
-inline bool is_same_setting(const Json& a, const Json& b, double relative_tolerance) {
-  if (a.is_array() && b.is_array()) {
-    return std::equal(a.begin(), a.end(), b.begin(), b.end(),
+/// An integer that the program gives must be found exactly. Any other number may differ a little, since it may have
+/// been worked out by another maths library, or have passed through a float.
+inline bool is_same_setting(const Json& given, const Json& found, double relative_tolerance) {
+  if (given.is_array() && found.is_array()) {
+    return std::equal(given.begin(), given.end(), found.begin(), found.end(),
                       [=](const Json& x, const Json& y) { return is_same_setting(x, y, relative_tolerance); });
   }
-  if (!a.is_number() || !b.is_number() || (a.is_number_integer() && b.is_number_integer())) return a == b;
-  return std::abs(a.get<double>() - b.get<double>()) <= relative_tolerance * std::abs(a.get<double>());
+  if (!given.is_number_float() || !found.is_number()) return given == found;
+  return std::abs(given.get<double>() - found.get<double>()) <= relative_tolerance * std::abs(given.get<double>());
 }
 
 /// The settings of each layer in a module, to be compared with those in a file.

@@ -119,7 +119,7 @@ class ModelReader : public PrefixReader {
 
   /// Refuses an option that the file contradicts.
   void check_agreement(const std::string& key, const Json& given, const Json& found) const {
-    if (is_same_setting(found, given, 1e-6)) return;
+    if (is_same_setting(given, found, 1e-6)) return;
     const auto shown = [](const Json& value) { return value.is_null() ? "none" : value.dump().substr(0, 60); };
     refuse("", {"has ", key, " ", shown(found), " by its file, but the options give ", shown(given), "; leave out .",
                 key.substr(0, key.find('.'))});
